@@ -1,0 +1,118 @@
+"""Patch-wise cosine similarity between the features of an input and of its truth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from candle_cli.data.pictures import Picture
+from candle_cli.errors import CandleError
+from candle_cli.images import Image, resize
+from candle_cli.parallel import map_ahead
+from candle_cli.priors import pretrained
+from candle_cli.progress import Progress
+from candle_cli.tensors import to_tensor
+
+WORST_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Example:
+    """The last layer of one pair, for Figure 1."""
+
+    input_pca: Image
+    truth_pca: Image
+    similarity: Image
+
+
+@dataclass(frozen=True)
+class Consistency:
+    layers: list[dict[str, float]]
+    """For each layer: its number, `mean`, `worst`, and `unrelated`, which is NaN for one scene."""
+    examples: list[Example]
+
+    def document(self) -> dict[str, Any]:
+        return {key: self.layers[-1][key] for key in ("mean", "worst", "unrelated")} | {
+            "layers": self.layers
+        }
+
+
+class FeatureMaps:
+    """Four layers of a transformer, evenly spaced, or a convolutional network's last four stages."""
+
+    def __init__(self, name: str, file: Path | None, side: int, device: torch.device) -> None:
+        self.network = pretrained.load_pretrained(name, file).to(device)
+        if not hasattr(self.network, "forward_intermediates"):
+            raise CandleError(f"timm gives no access to the layers of {name}")
+        self.side, self.device = side, device
+        depth = len(self.network.feature_info)
+        if hasattr(self.network, "patch_embed"):
+            self.indices = sorted({max(0, depth * quarter // 4 - 1) for quarter in (1, 2, 3, 4)})
+            self.numbers = [index + 1 for index in self.indices]
+        else:
+            self.indices = self.numbers = list(range(depth))[-4:]
+
+    @torch.inference_mode()
+    def __call__(self, image: Image) -> list[Tensor]:
+        """C×h×w maps of unit vectors."""
+        batch = pretrained.normalise(
+            to_tensor(resize(image, (self.side, self.side)), self.device), self.network
+        )
+        maps = self.network.forward_intermediates(
+            batch, indices=self.indices, intermediates_only=True
+        )
+        return [F.normalize(features[0], dim=0) for features in maps]
+
+
+def mean_and_worst(similarity: Tensor) -> tuple[float, float]:
+    ordered = similarity.flatten().sort().values
+    return float(ordered.mean()), float(ordered[: max(1, round(WORST_SHARE * len(ordered)))].mean())
+
+
+def shared_pca(first: Tensor, second: Tensor) -> list[Image]:
+    """Two C×h×w maps as colour pictures, on one basis and one scale, so that they compare."""
+    rows = torch.cat([first.flatten(1), second.flatten(1)], 1).T.cpu()
+    centred = rows - rows.mean(0)
+    projected = (centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:3].T).numpy()
+    low, high = np.quantile(projected, [0.01, 0.99], axis=0)
+    colours = np.clip((projected - low) / (high - low + 1e-9), 0, 1).astype(np.float32)
+    return list(colours.reshape(2, *first.shape[1:], 3))
+
+
+def measure(
+    features: FeatureMaps,
+    pairs: Sequence[tuple[Picture, Picture]],
+    scenes: Sequence[str],
+    shown: Sequence[int],
+    progress: Progress,
+) -> Consistency:
+    """The control compares each input with a truth of the scene before its own."""
+    order = sorted(range(len(pairs)), key=scenes.__getitem__)
+    decoded = map_ahead(lambda index: [picture.read() for picture in pairs[index]], order, 2)
+    last_scene = scenes[order[-1]]
+    has_control = scenes[order[0]] != last_scene
+    truth = stranger = features(pairs[order[-1]][1].read())
+    table, examples = [], {}
+    for images, index in zip(progress.track("comparing", decoded, len(order)), order, strict=True):
+        if scenes[index] != last_scene:
+            stranger, last_scene = truth, scenes[index]
+        lit, truth = map(features, images)
+        similarities = [(a * b).sum(0) for a, b in zip(lit, truth, strict=True)]
+        controls = [
+            float((a * b).sum(0).mean()) if has_control else np.nan
+            for a, b in zip(lit, stranger, strict=True)
+        ]
+        table.append([(*mean_and_worst(s), c) for s, c in zip(similarities, controls, strict=True)])
+        if index in shown:
+            input_pca, truth_pca = shared_pca(lit[-1], truth[-1])
+            examples[index] = Example(input_pca, truth_pca, similarities[-1].cpu().numpy())
+    layers = [
+        {"layer": number, **dict(zip(("mean", "worst", "unrelated"), row, strict=True))}
+        for number, row in zip(features.numbers, np.mean(table, 0).tolist(), strict=True)
+    ]
+    return Consistency(layers, [examples[index] for index in shown])

@@ -1,0 +1,67 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from candle_cli.cli import options
+from candle_cli.cli.console import print_json, print_table, showing_progress
+from candle_cli.errors import counted
+
+
+def analyze(
+    inputs: Annotated[Path, Argument(help="Photos under coloured light.")],
+    truth: Annotated[Path, Argument(metavar="GT", help="The same scenes under white light.")],
+    output: options.OutputFolder,
+    encoder: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME[=FILE]",
+            help="A timm name. By default: DINOv3, DINOv2, CLIP and ResNet-50.",
+        ),
+    ] = None,
+    size: Annotated[
+        int, Option(min=64, max=2048, metavar="N", help="The side that encoders see.")
+    ] = 448,
+    max_pairs: Annotated[
+        int, Option(min=1, metavar="N", help="Take at most this many, evenly.")
+    ] = 100,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """Show how steady each encoder's features are under your lighting."""
+    from candle_cli.analysis import run
+
+    with showing_progress() as progress:
+        result = run.analyze(
+            inputs,
+            truth,
+            output,
+            encoder or (),
+            side=size,
+            max_pairs=max_pairs,
+            device=device,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result)
+        return
+    rows = [
+        (
+            name,
+            str(layer["layer"]),
+            *(f"{layer[key]:.3f}".replace("nan", "-") for key in ("mean", "worst", "unrelated")),
+        )
+        for name, found in result["encoders"].items()
+        for layer in found["layers"]
+    ]
+    print_table(
+        (
+            f"similarity over {counted(result['count'], 'pair')}",
+            "layer",
+            "mean",
+            "worst 10%",
+            "unrelated",
+        ),
+        rows,
+    )
+    print(f"See {output / 'features.png'} and {output / 'consistency.png'}")

@@ -1,0 +1,92 @@
+"""The `candle` command, and the one place where errors become messages."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from candle_cli.cli import (
+    analyze,
+    check_submission,
+    demo,
+    ensemble,
+    finetune,
+    infer,
+    info,
+    package_submission,
+    prepare,
+    render,
+    score,
+    synth,
+    train,
+)
+from candle_cli.cli.console import say
+from candle_cli.errors import CandleError
+from candle_cli.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Plain help appears at once, and plain errors take two lines.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    infer.infer,
+    ensemble.ensemble,
+    score.score,
+    package_submission.package_submission,
+    check_submission.check_submission,
+    prepare.prepare,
+    train.train,
+    finetune.finetune,
+    synth.synth,
+    render.render,
+    analyze.analyze,
+    info.info,
+    demo.demo,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"candle {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn photos lit by coloured or directional lamps into scenes under even white light."""
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        app(arguments, prog_name="candle")
+    except SystemExit as ending:
+        if ending.code == 130:
+            say("interrupted; no file was left half-written, and a second run will finish the job")
+        return int(ending.code or 0)
+    except CandleError as error:
+        say(f"error: {error}")
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    return 1
+
+
+def main() -> None:
+    # Large tensors in huge pages: page faults otherwise take a third of a CPU's time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # No file name may end a finished job.
+    sys.exit(run())

@@ -1,0 +1,92 @@
+"""The terminal: results on stdout; progress and notices on stderr."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich import progress as bars
+from rich.cells import cell_len
+from rich.console import Console
+
+from candle_cli.progress import Progress
+
+PLAIN_LINE_SECONDS = 30
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_json(document: Any) -> None:
+    from candle_cli.files import to_json
+
+    print(to_json(document))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Plain columns, never cut to the terminal's width: names on the left, figures on the right."""
+    lines = [header, *rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for name, *cells in lines:
+        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        print("  ".join([name + " " * (widths[0] - cell_len(name)), *figures]).rstrip())
+
+
+class _Lines(Progress):
+    """An occasional line, for logs."""
+
+    def __init__(self) -> None:
+        self._starts: dict[str, tuple[float, int]] = {}
+        self._last_line = time.monotonic()
+
+    def notice(self, message: str) -> None:
+        say(f"note: {message}")
+
+    def update(self, task: str, done: int, total: int, detail: str = "") -> None:
+        now = time.monotonic()
+        if done == 0 or task not in self._starts:
+            self._starts[task] = (now, done)
+        started, first = self._starts[task]
+        if now - self._last_line > PLAIN_LINE_SECONDS and done > first:
+            left = timedelta(seconds=round((now - started) / (done - first) * (total - done)))
+            say(f"{task}: {done}/{total}, {left} left" + (f", {detail}" if detail else ""))
+            self._last_line = now
+
+
+class _Bars(_Lines):
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+        self._tasks: dict[str, bars.TaskID] = {}
+
+    def update(self, task: str, done: int, total: int, detail: str = "") -> None:
+        if task not in self._tasks:
+            self._display.start()
+            self._tasks[task] = self._display.add_task(task, total=total, completed=done, detail="")
+        self._display.update(self._tasks[task], completed=done, total=total, detail=detail)
+        if done >= total:
+            self._display.remove_task(self._tasks.pop(task))
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[detail]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    try:
+        yield _Bars(display)
+    finally:
+        if display.live.is_started:
+            display.stop()

@@ -1,0 +1,95 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Exit, Option
+
+from candle_cli.cli import options
+from candle_cli.cli.console import print_json, say, showing_progress
+from candle_cli.errors import counted
+
+
+def infer(
+    inputs: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
+    output: options.OutputFolder,
+    weights: options.Weights = None,
+    mode: options.Mode = "auto",
+    tile: Annotated[
+        int | None, Option(min=16, metavar="N", help="Tile side. By default, the checkpoint's.")
+    ] = None,
+    overlap: Annotated[
+        int | None, Option(min=0, metavar="N", help="By default, an eighth of the tile.")
+    ] = None,
+    tta: options.Tta = "none",
+    device: options.Device = "auto",
+    devices: options.Devices = 1,
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16", "fp16"],
+        Option(help="auto is mixed on CUDA, and fp32 elsewhere."),
+    ] = "auto",
+    file_format: Annotated[
+        Literal["png", "jpg", "tiff"], Option("--format", help="The results' file type.")
+    ] = "png",
+    bit_depth: Annotated[
+        Literal["8", "16"], Option(help="Bits in each channel of the results.")
+    ] = "8",
+    overwrite: Annotated[bool, Option("--overwrite", help="Redo finished images too.")] = False,
+    encoder_weights: options.EncoderWeights = None,
+    maps: options.Maps = None,
+    depth_model: Annotated[
+        str | None, Option(metavar="NAME|DIR", help="Another depth model, for DenseSR.")
+    ] = None,
+    compiled: Annotated[
+        bool, Option("--compile", help="Use torch.compile: slow to start, and needs a compiler.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Normalise the light in photos of any size."""
+    if file_format == "jpg" and bit_depth == "16":
+        raise BadParameter("JPEG holds 8 bits; use png or tiff", param_hint="--bit-depth")
+    if tile and overlap and 2 * overlap > tile:
+        raise BadParameter("it must be at most half of --tile", param_hint="--overlap")
+    from candle_cli.inference.jobs import plan_jobs
+
+    with showing_progress() as progress:
+        jobs = plan_jobs(inputs, output, f".{file_format}", progress)
+
+        from candle_cli.inference.folder import FolderOptions, run_jobs
+        from candle_cli.inference.loading import Weights
+        from candle_cli.inference.settings import InferenceSettings
+
+        settings = InferenceSettings(
+            mode=mode, tile=tile, overlap=overlap, tta=tta, precision=precision
+        )
+        chosen = FolderOptions(
+            settings, device, devices, file_format, int(bit_depth), overwrite, maps, compiled
+        )
+        result = run_jobs(
+            jobs, output, Weights.open(weights, encoder_weights, depth_model), chosen, progress
+        )
+
+    for problem in result.failed.values():
+        say(f"error: {problem}")
+    record = result.record
+    if as_json:
+        failed = [{"input": name, "error": problem} for name, problem in result.failed.items()]
+        print_json(
+            {
+                "output": str(output),
+                "written": result.written,
+                "skipped": result.skipped,
+                "failed": failed,
+            }
+            | {"device": record.device, "seconds_per_image": record.seconds_per_image}
+        )
+    else:
+        parts = [f"Wrote {counted(len(result.written), 'image')} to {output}"]
+        parts += (
+            [f"{record.seconds_per_image:.2f} s each on {record.device_name}"]
+            if result.written
+            else []
+        )
+        parts += [f"{len(result.skipped)} already done"] if result.skipped else []
+        parts += [f"{len(result.failed)} failed"] if result.failed else []
+        print(", ".join(parts))
+    if result.failed:
+        raise Exit(1)

@@ -1,0 +1,65 @@
+from typing import Annotated, Any
+
+from typer import Argument
+
+from candle_cli.cli import options
+from candle_cli.cli.console import print_json, print_table
+
+
+def info(
+    subject: Annotated[
+        str | None, Argument(metavar="[WEIGHTS|RECIPE]", help="Without one: devices and weights.")
+    ] = None,
+    overrides: options.Overrides = None,
+    as_json: options.Json = False,
+) -> None:
+    """Describe a checkpoint, a recipe, or this installation."""
+    from candle_cli.inventory import describe_installation, describe_model
+
+    found = describe_model(subject, overrides or ()) if subject else describe_installation()
+    if as_json:
+        print_json(found)
+    elif subject:
+        _print_model(found)
+    else:
+        print(f"candle {found['version']}, torch {found['torch']}")
+        print(f"devices: {', '.join(found['devices'])}")
+        print(f"recipes: {', '.join(found['recipes'])}")
+        print("weights:")
+        for name, path in found["weights"].items():
+            print(f"  {name}: {path or 'not on this disk; downloaded on first use'}")
+
+
+def _print_model(found: dict[str, Any]) -> None:
+    width, height = found["model"]["working_size"]
+    print(f"{found['name']}: {found['architecture']}, working size {width}×{height}")
+    parts = {f"  {name}": part for name, part in found["parts"].items()}
+    rows = {"backbone": found, **parts, "refiner": found["refiner"]}
+    if found["encoder"]:
+        rows[f"{found['encoder']['name']} (frozen)"] = found["encoder"]
+    print_table(
+        ("", "parameters", "GMACs at 128×128"),
+        [
+            (name, f"{part['parameters']:,}", f"{part['gmacs']:.3f}")
+            for name, part in rows.items()
+            if part
+        ],
+    )
+    if (record := found["training"]) and record["steps"]:
+        earlier = (
+            f", after {record['earlier_samples']:,} earlier ones"
+            if record["earlier_samples"]
+            else ""
+        )
+        print(
+            f"trained on {', '.join(record['data'])}: {record['steps']:,} steps, {record['samples']:,} samples{earlier}"
+        )
+        answers = {True: "yes", False: "no", None: "not known"}
+        print(
+            f"extra data: {answers[record['extra_data']]}; test inputs used: {answers[record['used_test_inputs']]}"
+        )
+        if record["validation"]:
+            print(
+                "validation: "
+                + ", ".join(f"{name} {value:.3f}" for name, value in record["validation"].items())
+            )

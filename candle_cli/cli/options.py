@@ -1,0 +1,64 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import BadParameter, Option
+
+
+def _check_device(name: str) -> str:
+    kind, _, index = name.partition(":")
+    if name not in ("auto", "cpu", "cuda", "mps") and not (kind == "cuda" and index.isdigit()):
+        raise BadParameter("choose auto, cpu, cuda, cuda:N or mps")
+    return name
+
+
+OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+Device = Annotated[
+    str, Option(metavar="NAME", callback=_check_device, help="auto, cpu, cuda, cuda:N or mps.")
+]
+Devices = Annotated[int, Option(min=1, metavar="N", help="GPUs to use, or workers on a CPU.")]
+Weights = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|FILE", help="A checkpoint or a bundled name.", show_default="candle-small"
+    ),
+]
+EncoderWeights = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="Local weights for the model's DINO encoder, instead of a download."
+    ),
+]
+Maps = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR", help="Depth or normal maps named like the inputs, if the model takes them."
+    ),
+]
+MetricWeights = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        envvar="CANDLE_METRIC_WEIGHTS",
+        help="A folder with alexnet and inception weights, instead of downloads.",
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. May be repeated."),
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in the output folder, exactly.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same pictures.")]
+Mode = Annotated[
+    Literal["auto", "guided", "tiled"],
+    Option(help="guided runs the network at its working size; tiled, on every pixel."),
+]
+Tta = Annotated[
+    Literal["none", "flips", "d4"], Option(help="Average over 4 flips, or 8 flips and turns.")
+]
+ChallengeInputs = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="The challenge's inputs, to check names, count and sizes."),
+]

@@ -1,0 +1,51 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from candle_cli.cli import options
+from candle_cli.cli.console import print_json, say, showing_progress
+from candle_cli.errors import counted
+
+
+def synth(
+    data: Annotated[
+        Path, Argument(help="White-light pairs, folders of shots of one scene, or plain photos.")
+    ],
+    output: options.OutputFolder,
+    count: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Pairs to write. By default, one for each source."),
+    ] = None,
+    seed: options.Seed = 0,
+    material: Annotated[
+        Literal["auto", "photos", "pairs", "shots"], Option(help="What DATA holds.")
+    ] = "auto",
+    light: Annotated[
+        Literal["coloured", "white", "mixed"], Option(help="mixed is what training draws.")
+    ] = "coloured",
+    as_json: options.Json = False,
+) -> None:
+    """Write coloured-light pairs from white-lit images."""
+    from candle_cli.data.manifest import SYNTHETIC_SHEET
+    from candle_cli.synthesis.pairs import synthesise
+
+    with showing_progress() as progress:
+        result = synthesise(
+            data, output, count=count, seed=seed, material=material, light=light, progress=progress
+        )
+    for problem in result.failed:
+        say(f"error: {problem}")
+    if as_json:
+        print_json({"output": str(output)} | asdict(result))
+    elif result.count:
+        nouns = {"photos": "photo", "pairs": "white-lit pair", "shots": "multi-lamp scene"}
+        sources = " and ".join(
+            counted(number, nouns[kind]) for kind, number in result.material.items()
+        )
+        print(
+            f"Wrote {counted(result.count, 'pair')} from {sources}; see {output / SYNTHETIC_SHEET}"
+        )
+    if result.failed:
+        raise Exit(1)

@@ -1,0 +1,1 @@
+"""Finding, pairing, splitting and caching images."""

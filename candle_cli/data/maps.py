@@ -1,0 +1,44 @@
+"""Depth and normal maps on disk."""
+
+from pathlib import Path
+
+import numpy as np
+
+from candle_cli.errors import CandleError
+from candle_cli.images import IMAGE_SUFFIXES, Image, read_image, to_float
+
+MAP_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
+
+
+def _read_array(path: Path) -> Image:
+    try:
+        array = np.load(path, allow_pickle=False).astype(np.float32)
+    except (OSError, ValueError, EOFError) as error:
+        raise CandleError(
+            f"cannot read {path}: it is damaged, or not an array of numbers"
+        ) from error
+    if not np.isfinite(array).all():
+        raise CandleError(f"{path} holds NaN or infinite values")
+    return array.squeeze() if array.ndim > 2 else array
+
+
+def read_depth(path: Path) -> Image:
+    """H×W, in any unit."""
+    if path.suffix.lower() != ".npy":
+        return to_float(read_image(path)[..., 0])
+    depth = _read_array(path)
+    if depth.ndim != 2:
+        raise CandleError(f"{path} has the shape {depth.shape}; a depth map is H×W")
+    return depth
+
+
+def read_normals(path: Path) -> Image:
+    """H×W×3. Pictures, and arrays with no negative value, hold (n + 1) / 2."""
+    normals = _read_array(path) if path.suffix.lower() == ".npy" else to_float(read_image(path))
+    if normals.ndim == 3 and normals.shape[0] == 3 and normals.shape[2] != 3:
+        normals = np.ascontiguousarray(normals.transpose(1, 2, 0))
+    if normals.ndim != 3 or normals.shape[2] != 3:
+        raise CandleError(f"{path} has the shape {normals.shape}; a normal map is H×W×3 or 3×H×W")
+    if normals.min() < 0 or np.allclose(np.linalg.norm(normals, axis=2), 1, atol=0.01):
+        return normals
+    return normals / (255 if normals.max() > 1 else 1) * 2 - 1

@@ -1,0 +1,1 @@
+"""Blending the outputs of several models."""

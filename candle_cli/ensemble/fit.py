@@ -1,0 +1,102 @@
+"""Learning a blend on validation truth, and judging it on scenes that it was not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from candle_cli.data.pictures import Picture
+from candle_cli.ensemble.blend import LEVELS, blend_images, decompose
+from candle_cli.errors import CandleError
+from candle_cli.images import Image, convert, to_float
+from candle_cli.metrics.fidelity import MAX_PSNR, psnr
+from candle_cli.parallel import map_ahead
+from candle_cli.progress import Progress
+
+KINDS = ("equal", "per_member", "per_band")
+"""From the simplest to the richest."""
+FOLDS = 5
+MARGIN_DB = 0.01
+"""What a richer blend must gain, to be chosen."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Image
+    chosen: str
+    folds: int
+    members: list[float]
+    blends: dict[str, float]
+    """Mean PSNR. The fitted blends' is cross-validated."""
+
+
+def error_products(images: Sequence[Image], truth: Image) -> Image:
+    """bands × members × members. A blend's squared error in a band is wᵀ·products·w."""
+    products = np.zeros((LEVELS + 1, len(images), len(images)))
+    for channel in range(3):
+        target = to_float(truth[..., channel])
+        errors = [decompose(to_float(image[..., channel]) - target, LEVELS) for image in images]
+        for band, bands in enumerate(zip(*errors, strict=True)):
+            rows = np.stack([values.ravel() for values in bands])
+            products[band] += rows @ rows.T
+    # PSNR is averaged by image, so each image should count alike, however large its error.
+    return products / (products.sum(0).trace() + truth.size * 10 ** (-MAX_PSNR / 10))
+
+
+def solve(products: Image, kind: str) -> Image:
+    """members × bands: the weights of least error that are not negative and sum to 1."""
+    count = products.shape[-1]
+    if kind == "equal":
+        return np.full((count, 1), 1 / count)
+    columns = []
+    for matrix in products if kind == "per_band" else products.sum(0, keepdims=True):
+        # A slight ridge shares the weight between members that are alike.
+        ridged = matrix / (matrix.trace() + 1e-30) + 1e-6 * np.eye(count)
+        # Up to scale, least squares with a row for the sum has the constrained problem's answer.
+        system = np.vstack([np.linalg.cholesky(ridged).T, np.ones(count)])
+        weights = nnls(system, np.eye(count + 1)[-1])[0]
+        columns.append(weights / weights.sum())
+    return np.stack(columns, 1)
+
+
+def fit_blend(
+    groups: Sequence[Sequence[Picture]],
+    truths: Sequence[Picture],
+    scenes: Sequence[str],
+    progress: Progress,
+) -> Fit:
+    """`groups` holds, for each truth, the members' pictures of it."""
+    distinct = {scene: number for number, scene in enumerate(sorted(set(scenes)))}
+    if len(distinct) < 2:
+        raise CandleError(
+            "--fit needs at least two scenes, to judge the blend on one that it has not seen"
+        )
+    folds = np.array([distinct[scene] % FOLDS for scene in scenes])
+
+    def read(index: int) -> tuple[list[Image], Image]:
+        return [picture.read() for picture in groups[index]], truths[index].read()
+
+    def each_image(task: str) -> "enumerate[tuple[list[Image], Image]]":
+        return enumerate(progress.track(task, map_ahead(read, range(len(truths)), 1), len(truths)))
+
+    products = np.array([error_products(*pair) for _, pair in each_image("fitting")])
+    held_out = {
+        fold: [solve(products[folds != fold].sum(0), kind) for kind in KINDS] for fold in set(folds)
+    }
+    table = []
+    for index, (images, truth) in each_image("cross-validating"):
+        table.append(
+            [min(psnr(convert(image, np.uint8), truth), MAX_PSNR) for image in images]
+            + [
+                min(psnr(blend_images(images, weights), truth), MAX_PSNR)
+                for weights in held_out[folds[index]]
+            ]
+        )
+    means = np.mean(table, 0).tolist()
+    blends = dict(zip(KINDS, means[-len(KINDS) :], strict=True))
+    chosen = KINDS[0]
+    for kind in KINDS[1:]:
+        if blends[kind] > blends[chosen] + MARGIN_DB:
+            chosen = kind
+    return Fit(solve(products.sum(0), chosen), chosen, len(held_out), means[: -len(KINDS)], blends)

@@ -1,0 +1,142 @@
+"""Finding files, and writing them so that no reader ever sees half of one."""
+
+import csv
+import hashlib
+import json
+import math
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from candle_cli.errors import CandleError
+
+
+class WriteError(CandleError):
+    """The disk is full, or refuses us."""
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, our own unfinished files, and what macOS leaves in archives."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Every visible file below `folder` with one of `suffixes`, in any letter case, sorted."""
+    if not folder.is_dir():
+        raise CandleError(f"{folder} is not a folder")
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not is_hidden(name) and os.path.realpath(Path(parent, name)) not in visited
+        )
+        base = Path(parent)
+        found += (
+            base / name
+            for name in sorted(names)
+            if not is_hidden(name) and os.path.splitext(name)[1].lower() in suffixes
+        )
+    return found
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None:
+    """Create `folder` and prove that it takes files, before any work is spent."""
+    for source in apart_from:
+        if source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
+            raise CandleError(
+                f"the output folder {folder} lies in the input folder {source}, where results "
+                "would be taken for inputs; choose a folder outside it"
+            )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise WriteError(
+            f"cannot write to {folder}: {error.strerror}; choose another folder"
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden name to write to; it becomes `path` only if the block succeeds."""
+    # A fixed name, so that a second run replaces what a killed one left.
+    partial = path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_array(path: Path, array: NDArray[Any]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.save(file, array)
+
+
+def to_json(document: Any) -> str:
+    """Strict JSON: infinities and NaN become null."""
+    return json.dumps(_finite(document), indent=2)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        csv.writer(file).writerows([_as_text(cell) for cell in row] for row in (header, *rows))
+
+
+def _as_text(cell: object) -> object:
+    """Keep a spreadsheet from running a file name as a formula."""
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_stamp(path: Path) -> str:
+    """Changes when the file does, and costs no reading."""
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "candle"
+    return Path(os.environ.get("CANDLE_CACHE") or default)

@@ -1,0 +1,95 @@
+"""Tiled mode: the network sees every native pixel.
+
+Left alone, each tile would choose its own white balance. So tiles share the overview's context,
+and take their low frequencies from the overview's result.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from candle_cli.images import Image, Size, size_of
+from candle_cli.inference.guided import store
+from candle_cli.inference.restorer import Restorer
+from candle_cli.inference.transfer import ColourMap
+from candle_cli.tensors import to_tensor
+from candle_cli.tiling import Region, blend_weights, spread, strips
+
+OnTile = Callable[[int, int], None]
+"""Told how many tiles are done, and how many there are."""
+
+_MIN_CELL = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: int
+    overlap: int
+    batch: int = 1
+
+
+def restore_tiled(
+    image: Image,
+    restorer: Restorer,
+    context: Any,
+    colour_map: ColourMap,
+    tiling: Tiling,
+    dtype: DTypeLike,
+    on_tile: OnTile,
+) -> Image:
+    """One row of tiles at a time, so that working memory does not grow with the height."""
+    device = colour_map.coefficients.device
+    width, height = size = size_of(image)
+    columns, rows = (spread(length, tiling.tile, tiling.overlap) for length in size)
+    across, down = (
+        [torch.from_numpy(weights).to(device) for weights in blend_weights(spans)]
+        for spans in (columns, rows)
+    )
+    result = np.empty(image.shape, dtype)
+    band = torch.zeros(1, 3, rows[0].stop, width, device=device)
+    for row, (span, next_top) in enumerate(
+        zip(rows, [*(r.start for r in rows[1:]), height], strict=True)
+    ):
+        pixels = to_tensor(image[span], device)
+        for group in strips(len(columns), tiling.batch):
+            regions = [Region(span, column) for column in columns[group]]
+            tiles = torch.cat([pixels[..., region.columns] for region in regions])
+            windows = tiles.new_tensor([region.window(size) for region in regions])
+            restored = _anchor(
+                restorer.restore(tiles, windows, context), tiles, regions, size, colour_map
+            )
+            for tile, region, weights in zip(restored, regions, across[group], strict=True):
+                band[..., region.columns] += tile * (down[row][:, None] * weights)
+            on_tile(row * len(columns) + group.stop, len(rows) * len(columns))
+        finished = next_top - span.start
+        store(band[:, :, :finished], result[span.start : next_top])
+        band = F.pad(band[:, :, finished:], (0, 0, 0, finished))
+    return result
+
+
+def _anchor(
+    restored: Tensor, tiles: Tensor, regions: list[Region], size: Size, colour_map: ColourMap
+) -> Tensor:
+    """Give restored tiles the colours of the guided result, and leave them their own detail."""
+    guided = torch.cat(
+        [
+            colour_map.apply(tile[None], region, size)
+            for tile, region in zip(tiles, regions, strict=True)
+        ]
+    )
+    height, width = tiles.shape[2:]
+    cell = max(_MIN_CELL, size[0] / colour_map.coefficients.shape[-1])
+    cells = (max(1, round(height / cell)), max(1, round(width / cell)))
+    before, after = (
+        F.interpolate(x, cells, mode="bilinear", antialias=True)
+        for x in (restored, guided.clamp(0, 1))
+    )
+    return ColourMap.fit(before, after).apply(
+        restored, Region(slice(0, height), slice(0, width)), (width, height)
+    )

@@ -1,0 +1,1 @@
+"""Synthetic coloured light, shared by training and `candle synth`."""

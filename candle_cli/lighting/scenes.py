@@ -1,0 +1,118 @@
+"""Scenes that can be lit in any colours.
+
+Light adds in linear RGB, so every kind of scene answers the same question: what does it look like
+under these lamps? All images here are linear.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from candle_cli.colour import brightness
+from candle_cli.images import Image, resize, shrink, size_of
+from candle_cli.lighting import camera, lamps
+from candle_cli.lighting.relief import Relief, blur, foreground, guess_height, log_uniform
+
+SHADING_SIDE = 768
+"""Shading is worked out at this size at most, and enlarged."""
+
+
+class Scene(Protocol):
+    @property
+    def truth(self) -> Image:
+        """The scene under even white light."""
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        """The scene under one lamp for each row of `colours`, and a share `fill` of white."""
+
+
+def _mix(maps: Sequence[Image], colours: Image) -> Image:
+    return np.stack(maps, -1) @ colours
+
+
+@dataclass(frozen=True)
+class SculptedScene:
+    """Colours painted on a relief, which gives the shading and casts the shadows."""
+
+    truth: Image
+    albedo: Image
+    relief: Relief
+    gloss: Image | float = 0.0
+    sharpness: float = 50.0
+
+    @classmethod
+    def from_photo(cls, photo: Image, rng: Generator) -> "SculptedScene":
+        """The photo stays the truth, and its shading is invented."""
+        small = shrink(photo, SHADING_SIDE)
+        return cls(photo, photo, Relief(guess_height(small, foreground(small, rng), rng)))
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        shines = [lamps.shine(self.relief, self.sharpness, rng) for _ in colours]
+        diffuse = _mix([shine.diffuse for shine in shines], colours)
+        lit = resize(diffuse, size_of(self.truth)) * self.albedo
+        lit += self.truth * (fill * float(diffuse.mean()))
+        if np.any(self.gloss):
+            lit += _mix([shine.highlight * self.gloss for shine in shines], colours)
+        return lit
+
+
+@dataclass(frozen=True)
+class ShadowedScene:
+    """A white-lit pair. Its real shading is split between the lamps by how bright it is."""
+
+    truth: Image
+    shadowed: Image
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        shadowed, truth = (shrink(image, SHADING_SIDE) for image in (self.shadowed, self.truth))
+        sigma = max(truth.shape) / 300
+        shading = (blur(brightness(shadowed), sigma) + 0.004) / (
+            blur(brightness(truth), sigma) + 0.004
+        )
+        # The deepest shadows see one lamp, and each brighter layer of the shading sees another.
+        levels = np.quantile(shading, np.sort(rng.uniform(0.05, 0.6, len(colours) - 1)))
+        floors, ceilings = (0.0, *map(float, levels)), (*map(float, levels), np.inf)
+        layers = [
+            (np.clip(shading, floor, ceiling) - floor) * lamps.draw_beam(size_of(shading), rng)
+            for floor, ceiling in zip(floors, ceilings, strict=True)
+        ]
+        total = np.sum(layers, 0) + 1e-6
+        tint = _mix([layer / total for layer in layers], colours / colours.mean(1, keepdims=True))
+        return self.shadowed * resize((tint + fill) / (1 + fill), size_of(self.truth))
+
+
+@dataclass(frozen=True)
+class ShotScene:
+    """Shots from one viewpoint, each under a different white lamp: tint some, and sum them."""
+
+    truth: Image
+    shots: Sequence[Image]
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        chosen = rng.permutation(len(self.shots))
+        lit = self.truth * (fill * float(colours.sum(0).mean()))
+        for index, colour in zip(chosen, colours, strict=False):
+            lit += self.shots[index] * colour
+        return lit
+
+
+def scene_from(truth: Image, shots: Sequence[Image], rng: Generator) -> Scene:
+    """The most faithful scene that a truth and its white-lit shots allow."""
+    if len(shots) > 1:
+        return ShotScene(truth, shots)
+    return ShadowedScene(truth, shots[0]) if shots else SculptedScene.from_photo(truth, rng)
+
+
+def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
+    """The scene under randomly drawn lamps, as an 8-bit picture."""
+    kind = mix.draw(rng)
+    if kind == "even":
+        dimming = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.3, 1.1)
+        return camera.add_flaws(scene.truth * dimming, rng)
+    colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng)
+    lit = scene.under(colours, lamps.draw_fill(kind, rng), rng)
+    level = camera.draw_level(rng) * camera.white_level(scene.truth) / camera.TRUTH_LEVEL
+    return camera.add_flaws(camera.expose(lit, level), rng)

@@ -1,0 +1,1 @@
+"""Scores, and the conventions behind them."""

@@ -1,0 +1,93 @@
+"""What the backbone is shown, and how its last features become a picture."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candle_cli.models.layers import Pointwise, conv3x3, zeroed
+
+BLACK_LEVEL = 0.04
+"""Added before taking ratios or logarithms, so that noise in the blacks does not rule them."""
+
+
+class ResidualHead(nn.Module):
+    """The paper's head: the image goes in as it is, and Y = I + f(I)."""
+
+    input_channels = 3
+
+    def __init__(self, channels: int, stride: int) -> None:
+        super().__init__()
+        self.change = nn.Sequential(conv3x3(channels, 3 * stride**2), nn.PixelShuffle(stride))
+
+    def describe(self, image: Tensor, whole: Tensor) -> Tensor:
+        return image
+
+    def summarise(self, latent: Tensor, whole: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The latent to decode, and the scene-wide term that `forward` takes."""
+        return latent, None
+
+    def forward(self, image: Tensor, features: Tensor, overall: Tensor | None) -> Tensor:
+        return image + self.change(features)
+
+
+class GainHead(nn.Module):
+    """Our head for small networks. Light multiplies, so predict a gain for each channel.
+
+    A second term borrows from the pixel's brightness, since no gain restores a channel that a pure
+    lamp has crushed. Classical white-balance estimates are given, so they need not be learned.
+    """
+
+    input_channels = 9
+
+    def __init__(self, channels: int, stride: int, latent_channels: int) -> None:
+        super().__init__()
+        self.local = nn.Sequential(
+            zeroed(conv3x3(channels, 6 * stride**2)), nn.PixelShuffle(stride)
+        )
+        self.confidence = Pointwise(latent_channels, 1)
+        self.norm = nn.LayerNorm(latent_channels)
+        self.scene = nn.Sequential(
+            nn.Linear(2 * latent_channels + 12, 2 * latent_channels),
+            nn.GELU(),
+            nn.Linear(2 * latent_channels, latent_channels),
+            nn.GELU(),
+        )
+        self.to_latent = zeroed(nn.Linear(latent_channels, latent_channels))
+        self.to_gain = zeroed(nn.Linear(latent_channels, 3 + 12))
+
+    def describe(self, image: Tensor, whole: Tensor) -> Tensor:
+        """The image, and two copies that are blind to an overall tint."""
+        grey_world, _, bright, _ = light_estimates(whole)[..., None, None].unbind(1)
+        level = (image + BLACK_LEVEL).log()
+        balanced = (level - bright).exp()
+        return torch.cat([4 * image - 2, 2 * (level - grey_world), 3 * balanced - 2], 1)
+
+    def summarise(self, latent: Tensor, whole: Tensor) -> tuple[Tensor, Tensor | None]:
+        estimates = light_estimates(whole).expand(len(latent), -1, -1)
+        tints = estimates - estimates.mean(2, keepdim=True)
+        weights = self.confidence(latent).flatten(2).softmax(-1)
+        pooled = (latent.mean((2, 3)), (latent.flatten(2) * weights).sum(-1))
+        clues = [*map(self.norm, pooled), (estimates + 4 * tints).flatten(1)]
+        scene = self.scene(torch.cat(clues, 1))
+        bias, trust = self.to_gain(scene).split([3, 12], 1)
+        trust = trust.unflatten(1, (4, 3))
+        exposure = estimates - tints
+        overall = bias - (trust[..., :1] * tints + trust[..., 1:2] * exposure).sum(1)
+        overall = overall - (trust[..., 2:] * tints.abs() * tints).sum(1)
+        return latent + self.to_latent(scene)[..., None, None], overall[..., None, None]
+
+    def forward(self, image: Tensor, features: Tensor, overall: Tensor | None) -> Tensor:
+        gain, borrowed = (0.25 * self.local(features).float()).chunk(2, 1)
+        if overall is not None:
+            gain = gain + overall
+        scaled = (image + BLACK_LEVEL) * gain.clamp(-4, 4).exp() - BLACK_LEVEL
+        return scaled + borrowed * image.mean(1, keepdim=True)
+
+
+def light_estimates(image: Tensor) -> Tensor:
+    """B×4×3 logarithms of the light's colour, by power means from grey world to white patch."""
+    pixels = F.avg_pool2d(image.float(), 2, ceil_mode=True).flatten(2).clamp(0, 1) + BLACK_LEVEL
+    level = pixels.log()
+    count = torch.tensor(float(level.shape[-1])).log()
+    means = [((power * level).logsumexp(-1) - count) / power for power in (3, 10, 40)]
+    return torch.stack([level.mean(-1), *means], 1)

@@ -1,0 +1,58 @@
+"""Small layers that several networks use."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Pointwise(nn.Linear):
+    """A 1×1 convolution. On channels-last tensors it is one matrix product, which is faster."""
+
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = False) -> None:
+        super().__init__(inputs, outputs, bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features.permute(0, 2, 3, 1), self.weight, self.bias).permute(0, 3, 1, 2)
+
+
+def conv3x3(inputs: int, outputs: int, *, bias: bool = False) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias)
+
+
+def depthwise3x3(channels: int, *, bias: bool = False) -> nn.Conv2d:
+    return nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=bias)
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    """The layer with all-zero weights, so that the residual it feeds starts as the identity."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def as_rows(features: Tensor) -> Tensor:
+    """B×C×H×W as B×HW×C. Free when the layout is channels-last."""
+    return features.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def as_map(rows: Tensor, height: int) -> Tensor:
+    """The inverse of `as_rows`."""
+    return rows.unflatten(1, (height, -1)).permute(0, 3, 1, 2)
+
+
+class ChannelNorm(nn.LayerNorm):
+    """LayerNorm of each pixel, over its channels."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        pixels = features.permute(0, 2, 3, 1)
+        normed = F.layer_norm(pixels, self.normalized_shape, self.weight, self.bias, self.eps)
+        return normed.permute(0, 3, 1, 2)
+
+
+class Downsample(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(conv3x3(inputs, outputs // 4), nn.PixelUnshuffle(2))
+
+
+class Upsample(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(conv3x3(inputs, outputs * 4), nn.PixelShuffle(2))

@@ -1,0 +1,102 @@
+"""NAFNet (Chen et al., 2022): the paper's refiner, and one of its baselines."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+from torch import Tensor, nn, zeros
+
+from candle_cli.models.layers import ChannelNorm, Pointwise, conv3x3, depthwise3x3, zeroed
+from candle_cli.models.priors import Priors
+from candle_cli.schema import Settings
+
+
+class NafNetConfig(Settings):
+    """The defaults are the authors' refiner."""
+
+    kind: Literal["nafnet"] = "nafnet"
+    width: int = Field(48, gt=0, multiple_of=2)
+    encoders: tuple[NonNegativeInt, ...] = (1, 2, 4, 8)
+    middle: NonNegativeInt = 6
+    decoders: tuple[NonNegativeInt, ...] = (1, 1, 2, 2)
+
+    semantic_layers: ClassVar[int] = 0
+    geometry: ClassVar[str] = "none"
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        if len(self.encoders) != len(self.decoders):
+            raise ValueError("encoders and decoders must have the same number of levels")
+        return self
+
+    @property
+    def multiple(self) -> int:
+        return 1 << len(self.encoders)
+
+    def build(self, token_width: int = 0) -> nn.Module:
+        return NafNet(self)
+
+
+class SimpleGate(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        first, second = features.chunk(2, 1)
+        return first * second
+
+
+class NafBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.mix = nn.Sequential(
+            ChannelNorm(channels, eps=1e-6),
+            Pointwise(channels, 2 * channels, bias=True),
+            depthwise3x3(2 * channels, bias=True),
+            SimpleGate(),
+        )
+        self.attend = Pointwise(channels, channels, bias=True)
+        self.close = Pointwise(channels, channels, bias=True)
+        self.feed_forward = nn.Sequential(
+            ChannelNorm(channels, eps=1e-6),
+            Pointwise(channels, 2 * channels, bias=True),
+            SimpleGate(),
+            Pointwise(channels, channels, bias=True),
+        )
+        self.beta = nn.Parameter(zeros(channels))
+        self.gamma = nn.Parameter(zeros(channels))
+
+    def forward(self, features: Tensor) -> Tensor:
+        mixed = self.mix(features)
+        mixed = self.close(mixed * self.attend(mixed.mean((2, 3), keepdim=True)))
+        features = features + mixed * self.beta[:, None, None]
+        return features + self.feed_forward(features) * self.gamma[:, None, None]
+
+
+def _blocks(depth: int, channels: int) -> nn.Sequential:
+    return nn.Sequential(*(NafBlock(channels) for _ in range(depth)))
+
+
+class NafNet(nn.Module):
+    """B×3×H×W to the same shape. It starts as the identity, so a new refiner does no harm."""
+
+    def __init__(self, config: NafNetConfig) -> None:
+        super().__init__()
+        widths = [config.width << level for level in range(len(config.encoders))]
+        self.stem = conv3x3(3, config.width, bias=True)
+        self.encoder = nn.ModuleList(map(_blocks, config.encoders, widths))
+        self.down = nn.ModuleList(nn.Conv2d(width, 2 * width, 2, 2) for width in widths)
+        self.middle = _blocks(config.middle, config.width << len(widths))
+        self.up = nn.ModuleList(
+            nn.Sequential(Pointwise(2 * width, 4 * width), nn.PixelShuffle(2))
+            for width in widths[::-1]
+        )
+        self.decoder = nn.ModuleList(map(_blocks, config.decoders, widths[::-1]))
+        self.head = zeroed(conv3x3(config.width, 3, bias=True))
+
+    def forward(self, image: Tensor, priors: Priors) -> Tensor:
+        features = self.stem(image)
+        skips = []
+        for encode, down in zip(self.encoder, self.down, strict=True):
+            skips.append(encode(features))
+            features = down(skips[-1])
+        features = self.middle(features)
+        for up, decode in zip(self.up, self.decoder, strict=True):
+            features = decode(up(features) + skips.pop())
+        return image + self.head(features)

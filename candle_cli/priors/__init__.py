@@ -1,0 +1,1 @@
+"""What guides a network: frozen encoders and geometry."""

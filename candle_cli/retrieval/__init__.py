@@ -1,0 +1,1 @@
+"""Choosing the training pairs that resemble the test inputs."""

@@ -1,0 +1,101 @@
+"""Finding the targets' neighbours, and showing what was found."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+
+from candle_cli.data.pairs import Pair
+from candle_cli.data.pictures import Picture
+from candle_cli.files import write_csv
+from candle_cli.images import read_image, shrink, write_image
+from candle_cli.priors import pretrained
+from candle_cli.priors.dino import EncoderConfig
+from candle_cli.progress import Progress
+from candle_cli.reports.sheets import contact_sheet
+from candle_cli.retrieval.cache import EmbeddingCache
+from candle_cli.retrieval.embed import Embedder, embed
+from candle_cli.retrieval.neighbours import Neighbour, nearest
+from candle_cli.tiling import strips
+
+_SHEET_TARGETS = 50
+_SHEET_NEIGHBOURS = 8
+_THUMBNAIL = 176
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    top_k: int = 10
+    per_scene: int = 3
+    clip: str = pretrained.CLIP
+    """A timm name, a file, or `none`."""
+    clip_weight: float = 0.5
+
+
+@dataclass(frozen=True)
+class Found:
+    targets: Sequence[Picture]
+    pool: Sequence[Pair]
+    neighbours: list[list[Neighbour]]
+    embedded: int
+    """How many images were not in the cache."""
+
+    @property
+    def retrieved(self) -> list[Pair]:
+        return [
+            self.pool[index]
+            for index in sorted({near.pair for row in self.neighbours for near in row})
+        ]
+
+    def write(self, folder: Path) -> None:
+        rows = (
+            (target.name.as_posix(), rank, self.pool[near.pair].name, round(near.similarity, 6))
+            for target, row in zip(self.targets, self.neighbours, strict=True)
+            for rank, near in enumerate(row, 1)
+        )
+        write_csv(folder / "neighbours.csv", ("target", "rank", "pair", "similarity"), rows)
+        thumbnail = lru_cache(1000)(lambda path: shrink(read_image(path), _THUMBNAIL))
+        for page, span in enumerate(strips(len(self.targets), _SHEET_TARGETS), 1):
+            pictures, captions = [], []
+            for target, row in zip(self.targets[span], self.neighbours[span], strict=True):
+                shown = [
+                    (self.pool[near.pair].input, near.similarity)
+                    for near in row[:_SHEET_NEIGHBOURS]
+                ]
+                pictures.append([thumbnail(target.path), *(thumbnail(path) for path, _ in shown)])
+                captions.append(
+                    [target.name.name, *(f"{value:.2f} {path.name}" for path, value in shown)]
+                )
+            sheet = contact_sheet(pictures, ("target", "neighbours"), captions, _THUMBNAIL)
+            write_image(
+                folder / ("neighbours.png" if page == 1 else f"neighbours-{page}.png"), sheet
+            )
+
+
+def search(
+    targets: Sequence[Picture],
+    pool: Sequence[Pair],
+    dino: EncoderConfig,
+    options: SearchOptions,
+    device: torch.device,
+    progress: Progress,
+) -> Found:
+    embedders, weights = [Embedder.find(dino.name, dino.file)], [1.0]
+    if options.clip.lower() != "none":
+        embedders.append(Embedder.clip(options.clip))
+        weights = [1 - options.clip_weight, options.clip_weight]
+    paths = [*(target.path for target in targets), *(pair.input for pair in pool)]
+    with closing(EmbeddingCache()) as cache:
+        vectors, embedded = embed(paths, embedders, cache, device, progress)
+    neighbours = nearest(
+        [matrix[: len(targets)] for matrix in vectors],
+        [matrix[len(targets) :] for matrix in vectors],
+        weights,
+        [pair.scene for pair in pool],
+        options.top_k,
+        options.per_scene,
+    )
+    return Found(targets, pool, neighbours, embedded)

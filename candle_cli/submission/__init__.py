@@ -1,0 +1,1 @@
+"""The zip that the leaderboard takes."""

@@ -1,0 +1,96 @@
+"""Checking anyone's zip, without extracting it."""
+
+import zipfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from candle_cli.data.pictures import open_zip, read_entry
+from candle_cli.errors import CandleError, name_some
+from candle_cli.files import is_hidden
+from candle_cli.images import IMAGE_SUFFIXES, Size, decode, read_header
+from candle_cli.parallel import map_ahead
+from candle_cli.progress import SILENT, Progress
+from candle_cli.submission import rules
+from candle_cli.submission.readme import MAX_README_BYTES, README, readme_problems
+
+
+@dataclass(frozen=True)
+class Findings:
+    count: int
+    problems: list[str]
+    """What the leaderboard would reject or mis-score."""
+    warnings: list[str]
+
+
+def check_zip(
+    path: Path, expected: Mapping[str, Size] | None = None, progress: Progress = SILENT
+) -> Findings:
+    problems, warnings = [], rules.size_warnings(path.stat().st_size)
+    with open_zip(path) as archive:
+        names = Counter(archive.namelist())
+        nested = [name for name in names if "/" in name or "\\" in name]
+        top = [
+            entry
+            for entry in archive.infolist()
+            if "/" not in entry.filename and "\\" not in entry.filename
+        ]
+        images = [entry for entry in top if entry.filename.endswith(".png")]
+        others = [
+            entry.filename
+            for entry in top
+            if not entry.filename.endswith(".png") and entry.filename != README
+        ]
+
+        if nested:
+            problems.append(
+                f"the scorer looks in no folder; zip the files, and not their folder: {name_some(nested)}"
+            )
+        if repeated := [name for name, count in names.items() if count > 1]:
+            problems.append(f"in the zip twice: {name_some(repeated)}")
+        if misnamed := [name for name in others if Path(name).suffix.lower() in IMAGE_SUFFIXES]:
+            problems.append(f"the scorer counts only names that end in .png: {name_some(misnamed)}")
+        if hidden := [entry.filename for entry in images if is_hidden(entry.filename)]:
+            problems.append(
+                f"hidden files that the scorer would count as images: {name_some(hidden)}"
+            )
+        if stray := [name for name in others if Path(name).suffix.lower() not in IMAGE_SUFFIXES]:
+            warnings.append(f"not part of a submission: {name_some(stray)}")
+        if not images:
+            problems.append("there is no PNG at the top level")
+        if expected is not None:
+            problems += rules.name_problems({entry.filename: None for entry in images}, expected)
+        problems += _check_readme(archive)
+
+        checks = map_ahead(partial(_check_image, archive, expected or {}), images)
+        for found in progress.track("checking", checks, len(images)):
+            problems += found
+    return Findings(len(images), problems, warnings)
+
+
+def _check_readme(archive: zipfile.ZipFile) -> list[str]:
+    if README not in archive.namelist():
+        return [f"there is no {README} at the top level"]
+    entry = archive.getinfo(README)
+    if entry.file_size > MAX_README_BYTES:
+        return [f"{README} has {entry.file_size:,} bytes, over the limit of {MAX_README_BYTES:,}"]
+    try:
+        return readme_problems(read_entry(archive, entry))
+    except CandleError as error:
+        return [str(error)]
+
+
+def _check_image(
+    archive: zipfile.ZipFile, expected: Mapping[str, Size], entry: zipfile.ZipInfo
+) -> list[str]:
+    name = entry.filename
+    try:
+        data = read_entry(archive, entry)
+        header = read_header(data, name)
+        departures = rules.departures(header, decode(data, name))
+    except CandleError as error:
+        return [str(error)]
+    problems = [f"{name} is not an 8-bit RGB PNG: {', '.join(departures)}"] if departures else []
+    return problems + rules.size_problems(name, header.size, expected)

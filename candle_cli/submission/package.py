@@ -1,0 +1,120 @@
+"""Writing the zip: flat, the same bytes for the same images, and read back before it counts."""
+
+import zipfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from candle_cli.data.names import plain
+from candle_cli.data.pictures import Picture, folder_pictures
+from candle_cli.errors import CandleError, counted
+from candle_cli.files import replacing
+from candle_cli.images import Size, convert, decode, encode, is_opaque, read_header
+from candle_cli.parallel import map_ahead
+from candle_cli.progress import SILENT, Progress
+from candle_cli.submission import rules
+from candle_cli.submission.check import check_zip
+from candle_cli.submission.declaration import Stated, declare
+from candle_cli.submission.readme import README, Readme
+
+
+@dataclass(frozen=True)
+class Package:
+    count: int
+    readme: Readme
+    converted: dict[str, list[str]]
+    """The images that were made 8-bit RGB PNGs, and what they were before."""
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    data: bytes = b""
+    departures: Sequence[str] = ()
+    problems: Sequence[str] = ()
+
+
+def package(
+    folder: Path,
+    target: Path,
+    stated: Stated,
+    inputs: Path | None = None,
+    progress: Progress = SILENT,
+) -> Package:
+    if target.suffix.lower() != ".zip" or target.is_dir():
+        raise CandleError(f"the output must be a .zip file, and {target} is not")
+    pictures = sorted(folder_pictures(folder), key=_entry_name)
+    names = [_entry_name(picture) for picture in pictures]
+    expected = rules.expected_sizes(inputs) if inputs else None
+    problems = [] if expected is None else rules.name_problems(dict.fromkeys(names), expected)
+    repeats = Counter(map(plain, names))
+    problems += (
+        f"{picture.path} shares the name {name} with another image"
+        for picture, name in zip(pictures, names, strict=True)
+        if repeats[plain(name)] > 1
+    )
+    readme = None
+    try:
+        readme = declare(folder, pictures, stated, progress)
+    except CandleError as error:
+        problems.append(str(error))
+
+    converted = {}
+    entries = map_ahead(partial(_as_entry, expected or {}), pictures)
+    with replacing(target) as unfinished:
+        with zipfile.ZipFile(unfinished, "w") as archive:
+            for entry, name in zip(
+                progress.track("packing", entries, len(names)), names, strict=True
+            ):
+                problems += entry.problems
+                if entry.departures:
+                    converted[name] = list(entry.departures)
+                if not problems:
+                    _add(archive, name, entry.data)
+            if problems or readme is None:
+                raise _refusal(problems)
+            _add(archive, README, readme.text().encode(errors="replace"))
+        findings = check_zip(unfinished, expected, progress)
+        if findings.problems:
+            raise _refusal(findings.problems)
+    return Package(findings.count, readme, converted, findings.warnings)
+
+
+def _entry_name(picture: Picture) -> str:
+    return f"{picture.name.stem}.png"
+
+
+def _refusal(problems: Sequence[str]) -> CandleError:
+    if len(problems) == 1:
+        return CandleError(f"nothing was written: {problems[0]}")
+    return CandleError(
+        "\n  ".join(
+            [f"nothing was written, because of {counted(len(problems), 'problem')}:", *problems]
+        )
+    )
+
+
+def _as_entry(expected: Mapping[str, Size], picture: Picture) -> _Entry:
+    try:
+        data = picture.data()
+        header, image = read_header(data, picture.path), decode(data, picture.path)
+        problems = rules.size_problems(_entry_name(picture), header.size, expected)
+        if header.has_alpha and not is_opaque(data, picture.path):
+            problems.append(f"{picture.path} has transparent pixels; flatten it onto a background")
+    except (CandleError, OSError) as error:
+        return _Entry(problems=[str(error)])
+    departures = rules.departures(header, image)
+    if departures:
+        data = encode(convert(image, np.uint8), ".png", header.profile)
+    return _Entry(data, departures, problems)
+
+
+def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
+    """Stored, since PNGs are compressed already, and with nothing of this machine or this day."""
+    entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
+    entry.create_system, entry.external_attr = 3, 0o100644 << 16
+    archive.writestr(entry, data)
