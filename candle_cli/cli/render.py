@@ -16,7 +16,7 @@ def render(
     size: Annotated[
         int, Option(min=16, max=8192, metavar="N", help="The side of the pictures.")
     ] = 256,
-    samples: Annotated[int, Option(min=1, metavar="N", help="Rays for each pixel.")] = 16,
+    samples: Annotated[int, Option(min=1, metavar="N", help="Rays for each pixel.")] = 4,
     as_json: options.Json = False,
 ) -> None:
     """Render table-tops under one white lamp at a time, with Mitsuba."""

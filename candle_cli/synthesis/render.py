@@ -16,6 +16,7 @@ from candle_cli.synthesis.pairs import write_sheet
 
 LAMPS = 5
 _TEXTURE_SIDE = 192
+_BOUNCED = 0.08
 
 
 def _mitsuba() -> Any:
@@ -34,7 +35,7 @@ def render_tabletops(
     count: int,
     seed: int = 0,
     side: int = 256,
-    samples: int = 16,
+    samples: int = 4,
     progress: Progress = SILENT,
 ) -> None:
     """Writes `input/SCENE_LAMP.png` and `gt/SCENE.png`, in 16 bits."""
@@ -68,15 +69,18 @@ def _render_scene(
     things = tabletop.furnish(mi, lambda: staging.material(view, rng), rng)
     sensor = tabletop.draw_camera(mi, side, rng)
 
-    def shoot(lamp: dict[str, Any], spp: int) -> Image:
-        integrator = {"type": "path", "max_depth": 3, "hide_emitters": True}
+    def shoot(lamp: dict[str, Any], spp: int, depth: int) -> Image:
+        integrator = {"type": "path", "max_depth": depth, "hide_emitters": True}
         scene = mi.load_dict(
             {"type": "scene", "integrator": integrator, "lamp": lamp, **things}, optimize=False
         )
         return np.array(mi.render(scene, sensor=sensor, spp=spp, seed=int(rng.integers(2**31))))
 
     azimuths = np.linspace(-100, 100, LAMPS) + rng.uniform(-15, 15, LAMPS)
-    shots = [shoot(tabletop.draw_lamp(azimuth, rng), samples) for azimuth in azimuths]
-    sky = shoot({"type": "constant"}, 4 * samples)
-    truth = camera.expose(sky * 0.8 + np.mean(shots, 0) * 0.5)
+    shots = [shoot(tabletop.draw_lamp(azimuth, rng), samples, 2) for azimuth in azimuths]
+    sky = shoot({"type": "constant"}, 4 * samples, 3)
+    # Tracing a small lamp's bounces leaves speckles. A little of the sky's light stands in for them.
+    shots = [shot + sky * (_BOUNCED * shot.mean() / sky.mean()) for shot in shots]
+    even = np.mean(shots, 0)
+    truth = camera.expose(sky / sky.mean() + even / even.mean())
     return [*(camera.expose(shot, 0.6) for shot in shots), truth]

@@ -130,7 +130,7 @@ def _on_sphere(azimuth: float, elevation: float, distance: float) -> list[float]
 def draw_camera(mi: Any, side: int, rng: Generator) -> Any:
     origin = _on_sphere(rng.uniform(-20, 20), rng.uniform(15, 85), 5)
     view = mi.ScalarTransform4f().look_at(origin, [0, 0, 0.35], [0, 0, 1])
-    film = {"type": "hdrfilm", "width": side, "height": side, "rfilter": {"type": "tent"}}
+    film = {"type": "hdrfilm", "width": side, "height": side, "rfilter": {"type": "box"}}
     camera = {"type": "perspective", "fov": rng.uniform(22, 30), "to_world": view, "film": film}
     return mi.load_dict(camera | {"sampler": {"type": "multijitter"}})
 
