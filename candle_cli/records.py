@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 
 from candle_cli.schema import Settings, Stored
 
@@ -30,13 +30,13 @@ class Provenance(Settings):
 
 
 class TrainingRecord(Provenance):
-    recipe: dict[str, Any] = {}
+    recipe: dict[str, Any] = Field(default_factory=dict)
     data: tuple[str, ...] = ()
     steps: int = 0
     samples: int = 0
     earlier_samples: int = 0
     """What the weights that training started from had seen."""
-    validation: dict[str, float | None] = {}
+    validation: dict[str, float | None] = Field(default_factory=dict)
 
 
 class ImageRecord(Settings):
@@ -59,7 +59,7 @@ class RunRecord(Stored, Provenance):
     """cpu, cuda or mps; None when an ensemble's members left no record."""
     device_name: str = ""
     seconds_per_image: NonNegativeFloat | None = None
-    images: dict[str, ImageRecord] = {}
+    images: dict[str, ImageRecord] = Field(default_factory=dict)
 
     @classmethod
     def beside(cls, folder: Path) -> "RunRecord | None":

@@ -43,7 +43,7 @@ class Consistency:
 
 
 class FeatureMaps:
-    """Four layers of a transformer, evenly spaced, or a convolutional network's last four stages."""
+    """Four evenly spaced layers of a transformer, or a convolutional network's last four."""
 
     def __init__(self, name: str, file: Path | None, side: int, device: torch.device) -> None:
         self.network = pretrained.load_pretrained(name, file).to(device)

@@ -40,7 +40,7 @@ def analyze(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
-    """An encoder is `NAME` or `NAME=FILE`. Of the default ones, those that cannot be had are named."""
+    """An encoder is `NAME` or `NAME=FILE`. A default one that cannot be had is left out."""
     pictures = only("input", folder_pictures(inputs))
     truths = match_truths(pictures, truth, partial=True, noun="input")
     all_scenes, chosen = scenes_of(pictures, truths), _evenly(len(pictures), max_pairs)

@@ -19,14 +19,18 @@ STEPS = (
     "synth photos/val -o data/val --count 4 --seed 1",
     "synth photos/test -o data/test --count 6 --seed 2",
     "prepare data -o prepared --size 384x288",
-    "finetune prepared --targets data/test/input -o run --clip none --steps 4 --set stages.0.rate=2e-5 --resume",
-    "ensemble run/last.safetensors densesr-small --inputs data/val/input --fit data/val/gt -o val-blend",
+    "finetune prepared --targets data/test/input -o run --clip none"
+    " --steps 4 --set stages.0.rate=2e-5 --resume",
+    "ensemble run/last.safetensors densesr-small"
+    " --inputs data/val/input --fit data/val/gt -o val-blend",
     "infer data/test/input -o candle --weights run/last.safetensors",
     "infer data/test/input -o densesr --weights densesr-small",
     "ensemble candle densesr --blend val-blend/blend.json -o blend",
-    "package-submission blend -o submission.zip --inputs data/test/input --description 'The candle demo.'",
+    "package-submission blend -o submission.zip --inputs data/test/input"
+    " --description 'The candle demo.'",
     "check-submission submission.zip --inputs data/test/input",
-    "score submission.zip data/test/gt --inputs data/test/input --against densesr --csv scores.csv --report report.html",
+    "score submission.zip data/test/gt --inputs data/test/input --against densesr"
+    " --csv scores.csv --report report.html",
 )
 _MARK = ".candle-demo"
 

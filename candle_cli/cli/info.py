@@ -45,21 +45,17 @@ def _print_model(found: dict[str, Any]) -> None:
             if part
         ],
     )
-    if (record := found["training"]) and record["steps"]:
-        earlier = (
-            f", after {record['earlier_samples']:,} earlier ones"
-            if record["earlier_samples"]
-            else ""
-        )
-        print(
-            f"trained on {', '.join(record['data'])}: {record['steps']:,} steps, {record['samples']:,} samples{earlier}"
-        )
-        answers = {True: "yes", False: "no", None: "not known"}
-        print(
-            f"extra data: {answers[record['extra_data']]}; test inputs used: {answers[record['used_test_inputs']]}"
-        )
-        if record["validation"]:
-            print(
-                "validation: "
-                + ", ".join(f"{name} {value:.3f}" for name, value in record["validation"].items())
-            )
+    if found["training"] and found["training"]["steps"]:
+        _print_training(found["training"])
+
+
+def _print_training(record: dict[str, Any]) -> None:
+    length = f"{record['steps']:,} steps, {record['samples']:,} samples"
+    if record["earlier_samples"]:
+        length += f", after {record['earlier_samples']:,} earlier ones"
+    print(f"trained on {', '.join(record['data'])}: {length}")
+    answers = {True: "yes", False: "no", None: "not known"}
+    print(f"extra data: {answers[record['extra_data']]}")
+    print(f"test inputs used: {answers[record['used_test_inputs']]}")
+    if scores := [f"{name} {value:.3f}" for name, value in record["validation"].items()]:
+        print(f"validation: {', '.join(scores)}")

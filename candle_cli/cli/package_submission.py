@@ -50,10 +50,9 @@ def package_submission(
         say(f"warning: {warning}")
     if inputs is None:
         say("note: names and sizes were not checked; add --inputs to check them")
+    size = target.stat().st_size
     if as_json:
-        print_json({"zip": str(target), "bytes": target.stat().st_size} | asdict(result))
+        print_json({"zip": str(target), "bytes": size} | asdict(result))
     else:
-        print(
-            f"Wrote and checked {target}: {counted(result.count, 'image')}, {target.stat().st_size / 10**6:.1f} MB"
-        )
+        print(f"Wrote and checked {target}: {counted(result.count, 'image')}, {size / 1e6:.1f} MB")
         print(result.readme.text(), end="")

@@ -37,9 +37,8 @@ def prepare(
             data, output, (int(sides[1]), int(sides[2])), validation_share, progress
         )
     if result.orphans:
-        say(
-            f"note: {counted(len(result.orphans), 'image')} with no partner: {name_some(result.orphans, 20)}"
-        )
+        count = counted(len(result.orphans), "image")
+        say(f"note: {count} with no partner: {name_some(result.orphans, 20)}")
     for problem in result.broken:
         say(f"error: {problem}")
     splits = {

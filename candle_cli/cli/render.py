@@ -30,6 +30,4 @@ def render(
     if as_json:
         print_json({"output": str(output), "count": count, "lamps": LAMPS})
     else:
-        print(
-            f"Rendered {counted(count, 'scene')} under {LAMPS} lamps; see {output / SYNTHETIC_SHEET}"
-        )
+        print(f"Rendered {counted(count, 'scene')}; see {output / SYNTHETIC_SHEET}")

@@ -108,9 +108,8 @@ def _print(evaluation: "Evaluation") -> None:
     from candle_cli.metrics.protocols import METRICS
 
     protocol, names = evaluation.scorer.protocol, evaluation.scorer.metrics
-    print(
-        f"{counted(len(evaluation.truths), 'image')}, protocol {protocol.name} ({protocol.description})"
-    )
+    count = counted(len(evaluation.truths), "image")
+    print(f"{count}, protocol {protocol.name} ({protocol.description})")
     print_table(
         ("", *(METRICS[name].title for name in names)),
         [

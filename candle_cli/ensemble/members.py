@@ -40,7 +40,7 @@ class Member:
             return cls.of_folder(name, Path(name))
         if name not in bundled_models() and not Path(name).is_file():
             raise CandleError(
-                f"the member {name} is not a folder, a file, or one of {', '.join(bundled_models())}"
+                f"the member {name} is no folder or file, nor one of {', '.join(bundled_models())}"
             )
         if inputs is None:
             raise CandleError(

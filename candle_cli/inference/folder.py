@@ -1,4 +1,4 @@
-"""Many photos: reading, the model and writing overlap, and a second run picks up the first's work."""
+"""Many photos: reading, the model and writing overlap, and a second run resumes the first."""
 
 import time
 from collections.abc import Sequence

@@ -32,7 +32,8 @@ def plan_jobs(
             other = jobs.setdefault(plain(job.name), job)
             if other is not job and other.source.resolve() != source.resolve():
                 raise CandleError(
-                    f"{other.source} and {source} would both be written as {output / job.name}; rename one"
+                    f"{other.source} and {source} would both be written as {output / job.name}; "
+                    "rename one"
                 )
     sources = {job.source.resolve() for job in jobs.values()}
     if lost := [

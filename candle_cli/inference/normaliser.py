@@ -109,9 +109,8 @@ class Normaliser:
                 if not devices.is_out_of_memory(error):
                     raise
                 attempt = _smaller(attempt, max(overview.shape))
-                notes.append(
-                    f"out of memory; restarted with tiles of {attempt.tiling.tile}, {attempt.tiling.batch} at a time"
-                )
+                side, batch = attempt.tiling.tile, attempt.tiling.batch
+                notes.append(f"out of memory; restarted with tiles of {side}, {batch} at a time")
         devices.synchronise(self._device)
         tile = attempt.tiling.tile if mode == "tiled" or attempt.limit else None
         return result, ImageRecord(

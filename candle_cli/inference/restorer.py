@@ -37,7 +37,7 @@ class NetworkRestorer:
 
 @dataclass(frozen=True)
 class Augmented:
-    """Test-time augmentation: the mean over flipped and turned copies, each with its own context."""
+    """Test-time augmentation: the mean over flipped and turned copies, each with its context."""
 
     restorer: Restorer
     symmetries: tuple[Symmetry, ...]

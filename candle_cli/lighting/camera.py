@@ -31,7 +31,7 @@ def draw_level(rng: Generator) -> float:
 
 
 def add_flaws(light: Image, rng: Generator) -> Image:
-    """Encode to 8-bit sRGB, with some of a camera's habits: crosstalk, a tone curve, noise, JPEG."""
+    """Encode to 8-bit sRGB, with a camera's habits: crosstalk, a tone curve, noise, JPEG."""
     if rng.random() < 0.15:
         light = light + (brightness(light)[..., None] - light) * rng.uniform(0, 0.06)
     picture = np.empty_like(light)

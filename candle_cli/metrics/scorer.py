@@ -67,8 +67,8 @@ class Scorer:
             if own != due
         ]:
             raise CandleError(
-                f"the size differs from the truth's in {counted(len(odd), 'image')}: {name_some(odd, 3)}. "
-                "Only --protocol rln2 resizes"
+                f"the size differs from the truth's in {counted(len(odd), 'image')}: "
+                f"{name_some(odd, 3)}. Only --protocol rln2 resizes"
             )
         for name, side in self._smallest.items():
             if small := [picture.name for picture, size, _ in sizes if min(size) < side]:

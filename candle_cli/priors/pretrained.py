@@ -82,7 +82,7 @@ def _download(name: str, remedy: str) -> Path:
 
 
 def find_weights(name: str, file: Path | None = None, remedy: str = "") -> Path:
-    """`file`, or else the network's published weights. `remedy` ends a failed download's message."""
+    """`file`, or else the published weights. `remedy` ends a failed download's message."""
     if file and not file.is_file():
         raise CandleError(f"no weights for {name} at {file}")
     return file or local_weights(name) or _download(name, remedy)

@@ -46,7 +46,7 @@ def check_zip(
 
         if nested:
             problems.append(
-                f"the scorer looks in no folder; zip the files, and not their folder: {name_some(nested)}"
+                f"the scorer looks in no folder; zip the files themselves: {name_some(nested)}"
             )
         if repeated := [name for name, count in names.items() if count > 1]:
             problems.append(f"in the zip twice: {name_some(repeated)}")

@@ -1,4 +1,4 @@
-"""The NTIRE 2026 leaderboards, from Tables 7 and 8 of the CANDLE paper. These are not our scores."""
+"""The NTIRE 2026 leaderboards, from Tables 7 and 8 of the CANDLE paper. None is our score."""
 
 import math
 from collections.abc import Mapping, Sequence

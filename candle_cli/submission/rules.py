@@ -73,6 +73,7 @@ def size_warnings(byte_count: int) -> list[str]:
     if byte_count <= CODALAB_BYTES:
         return []
     return [
-        f"the zip is {byte_count / 10**6:.0f} MB; CodaLab's default limit is {CODALAB_BYTES // 10**6} MB, "
-        f"and zips over about {CODABENCH_BYTES // 10**9} GB have hung or scored zero on Codabench"
+        f"the zip is {byte_count / 10**6:.0f} MB; CodaLab's default limit is "
+        f"{CODALAB_BYTES // 10**6} MB, and zips over about {CODABENCH_BYTES // 10**9} GB have "
+        "hung or scored zero on Codabench"
     ]

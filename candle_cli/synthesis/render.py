@@ -79,7 +79,7 @@ def _render_scene(
     azimuths = np.linspace(-100, 100, LAMPS) + rng.uniform(-15, 15, LAMPS)
     shots = [shoot(tabletop.draw_lamp(azimuth, rng), samples, 2) for azimuth in azimuths]
     sky = shoot({"type": "constant"}, 4 * samples, 3)
-    # Tracing a small lamp's bounces leaves speckles. A little of the sky's light stands in for them.
+    # Tracing a small lamp's bounces leaves speckles. A little sky light stands in for them.
     shots = [shot + sky * (_BOUNCED * shot.mean() / sky.mean()) for shot in shots]
     even = np.mean(shots, 0)
     truth = camera.expose(sky / sky.mean() + even / even.mean())

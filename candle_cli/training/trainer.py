@@ -152,7 +152,8 @@ class Trainer:
         if self._skips_in_a_row >= min(MAX_SKIPS_IN_A_ROW, self.legs[-1].steps.stop):
             raise CandleError(
                 f"the loss has not been finite for {self._skips_in_a_row} steps, up to step "
-                f"{step + 1}; any saved checkpoint is still good. Try a lower rate, or precision=fp32"
+                f"{step + 1}; any saved checkpoint is still good. "
+                "Try a lower rate, or precision=fp32"
             )
 
     def _show(self, leg: Leg) -> None:
