@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 import cv2
 import numpy as np
 import PIL.Image
+import tifffile
 from numpy.typing import DTypeLike, NDArray
 
 from candle_cli.errors import CandleError
@@ -131,6 +132,10 @@ def is_opaque(data: bytes, name: object) -> bool:
 def encode(image: Image, suffix: str, profile: bytes | None = None, quality: int = 95) -> bytes:
     """An image as a file's bytes. Floats are stored in 8 bits."""
     stored = convert(image, np.uint8) if image.dtype == np.float32 else image
+    if suffix in (".tif", ".tiff"):  # OpenCV would drop the profile.
+        buffer = io.BytesIO()
+        tifffile.imwrite(buffer, stored, photometric="rgb", iccprofile=profile)
+        return buffer.getvalue()
     # Naming a PNG compression level only makes OpenCV slower.
     options = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
     kinds = [cv2.IMAGE_METADATA_ICCP] if profile else []
@@ -149,7 +154,7 @@ def write_image(path: Path, image: Image, profile: bytes | None = None) -> None:
 
 def full_scale(dtype: DTypeLike) -> float:
     """The value of white."""
-    return float(np.iinfo(np.dtype(dtype)).max) if np.issubdtype(dtype, np.integer) else 1.0
+    return 256.0 ** np.dtype(dtype).itemsize - 1 if np.issubdtype(dtype, np.integer) else 1.0
 
 
 def convert(image: Image, dtype: DTypeLike) -> Image:

@@ -45,8 +45,8 @@ class Settings(BaseModel):
 def _as_typed(location: tuple[str | int, ...], document: Any) -> list[str]:
     """A pydantic location without the union tags, which the user never wrote."""
     parts = []
-    for part in location:
-        if isinstance(document, dict) and part not in document and part == document.get("kind"):
+    for place, part in enumerate(location, 1):
+        if isinstance(document, dict) and part not in document and place < len(location):
             continue
         parts.append(str(part))
         document = document.get(part) if isinstance(document, dict) else None
@@ -62,10 +62,10 @@ def check_format(found: object, known: int, source: object) -> None:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise CandleError(f"{path} is not UTF-8 text; save it with the encoding UTF-8") from error
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\ufffd" in text or "\0" in text:
+        raise CandleError(f"{path} is not UTF-8 text; save it with the encoding UTF-8")
+    return text
 
 
 class Stored(Settings):

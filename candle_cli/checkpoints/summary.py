@@ -25,7 +25,11 @@ def summarise(config: ModelConfig, side: int = 128) -> dict[str, Any]:
         priors = Priors(encoder(image) if encoder else (), torch.empty(1, 6, side, side))
         backbone = in_textbook_form(model.backbone)
         parts = _by_part(backbone, lambda: run_padded(backbone, model.multiple, image, priors))
-        summary = {"architecture": config.network.kind, **_total(parts), "parts": parts}
+        summary: dict[str, Any] = {
+            "architecture": config.network.kind,
+            **_total(parts),
+            "parts": parts,
+        }
         summary |= {"encoder": None, "refiner": None}
         if encoder:
             cost = _total(_by_part(encoder, lambda: encoder(image)))

@@ -73,10 +73,10 @@ def _from_pairs(root: Path) -> list[Capture]:
 
 
 def _are_shots(folders: list[list[Path]]) -> bool:
-    """Whether each folder shows one viewpoint: its first two pictures share their edges."""
+    """Whether each folder shows one viewpoint: its first and last pictures share their edges."""
     if any(len(shots) < 2 for shots in folders):
         return False
-    return all(_share_edges(*shots[:2]) for shots in islice(folders, 5))
+    return all(_share_edges(shots[0], shots[-1]) for shots in islice(folders, 5))
 
 
 def _share_edges(first: Path, second: Path) -> bool:
@@ -87,4 +87,4 @@ def _share_edges(first: Path, second: Path) -> bool:
     except CandleError:
         return False
     edges = [np.abs(cv2.Laplacian(np.log(grey + 0.04), -1)).ravel() for grey in small]
-    return min(map(np.std, edges)) > 0 and bool(np.corrcoef(*edges)[0, 1] > 0.45)
+    return all(map(np.std, edges)) and bool(np.corrcoef(np.stack(edges))[0, 1] > 0.45)

@@ -45,9 +45,9 @@ def plan_jobs(
     return list(jobs.values())
 
 
-def _sources(given: Path, output: Path, progress: Progress) -> list[tuple[Path, PurePath]]:
+def _sources(given: Path, output: Path, progress: Progress) -> list[tuple[Path, Path]]:
     if given.is_file():
-        return [(given, PurePath(given.name))]
+        return [(given, Path(given.name))]
     if not given.is_dir():
         raise CandleError(f"{given} does not exist")
     found = [(path, path.relative_to(given)) for path in find_images(given)]

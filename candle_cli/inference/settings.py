@@ -11,7 +11,7 @@ MIN_TILE = 16
 
 class InferenceSettings(Settings):
     mode: Literal["auto", "guided", "tiled"] = "auto"
-    tile: int | None = Field(None, ge=MIN_TILE)
+    tile: int | None = Field(default=None, ge=MIN_TILE)
     """By default, the checkpoint's."""
     overlap: NonNegativeInt | None = None
     """By default, an eighth of the tile."""

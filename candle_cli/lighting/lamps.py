@@ -22,6 +22,8 @@ class LightMix(Settings):
     coloured: NonNegativeFloat = 0.51
     pure: NonNegativeFloat = 0.07
     """Lamps such as neon, which leave a channel almost empty."""
+    soft: NonNegativeFloat = 0.12
+    """Broad pale lamps, as in most rooms, whose shadows are faint."""
 
     @model_validator(mode="after")
     def _check_some(self) -> "LightMix":
@@ -34,13 +36,19 @@ class LightMix(Settings):
         return str(rng.choice(kinds, p=np.array(shares) / sum(shares)))
 
 
-SATURATIONS = {"white": (0, 0.03), "pale": (0.1, 0.65), "coloured": (0.65, 1), "pure": (0.97, 1)}
+SATURATIONS = {
+    "white": (0, 0.03),
+    "soft": (0.05, 0.7),
+    "pale": (0.1, 0.65),
+    "coloured": (0.65, 1),
+    "pure": (0.97, 1),
+}
 
 
 def draw_colours(kind: str, count: int, rng: Generator) -> Image:
     """count×3 lamp colours in linear light. Their powers vary too."""
     hues = rng.random(count)
-    if kind == "pale" and rng.random() < 0.5:  # Warm bulbs beside cool daylight.
+    if kind in ("pale", "soft") and rng.random() < 0.5:  # Warm bulbs beside cool daylight.
         hues = (0.1 + 0.53 * (np.arange(count) + rng.integers(2)) + rng.normal(0, 0.04, count)) % 1
     colours = [
         colorsys.hsv_to_rgb(hue, rng.uniform(*SATURATIONS[kind]), rng.uniform(0.4, 1))

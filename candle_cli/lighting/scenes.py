@@ -106,6 +106,13 @@ def scene_from(truth: Image, shots: Sequence[Image], rng: Generator) -> Scene:
     return ShadowedScene(truth, shots[0]) if shots else SculptedScene.from_photo(truth, rng)
 
 
+def _flood(truth: Image, colours: Image, rng: Generator) -> Image:
+    """The scene under lamps so broad that they cast no shadow."""
+    size = size_of(shrink(truth, SHADING_SIDE))
+    beams = _mix([lamps.draw_beam(size, rng) for _ in colours], colours)
+    return camera.expose(truth * resize(beams, size_of(truth)))
+
+
 def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
     """The scene under randomly drawn lamps, as an 8-bit picture."""
     kind = mix.draw(rng)
@@ -114,5 +121,7 @@ def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
         return camera.add_flaws(scene.truth * dimming, rng)
     colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng)
     lit = scene.under(colours, lamps.draw_fill(kind, rng), rng)
+    if kind == "soft":
+        lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.truth, colours, rng)
     level = camera.draw_level(rng) * camera.white_level(scene.truth) / camera.TRUTH_LEVEL
     return camera.add_flaws(camera.expose(lit, level), rng)

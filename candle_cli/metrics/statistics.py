@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 10_000
 
@@ -16,13 +16,15 @@ def frechet_distance(first: ArrayLike, second: ArrayLike) -> float:
     That needs no matrix square root, which is slow and turns complex on small sets.
     """
     x, y = (np.asarray(features, np.float64) for features in (first, second))
-    # R of a QR has the same covariance, and never more rows than columns.
-    a, b = (
-        np.linalg.qr((rows - rows.mean(0)) / np.sqrt(len(rows) - 1), mode="r") for rows in (x, y)
-    )
+    a, b = _covariance_root(x), _covariance_root(y)
     scale = np.square(x.mean(0) - y.mean(0)).sum() + np.square(a).sum() + np.square(b).sum()
     distance = float(scale - 2 * np.linalg.svd(a @ b.T, compute_uv=False).sum())
     return distance if distance > 1e-12 * scale else 0.0
+
+
+def _covariance_root(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """R of a QR has the same covariance as the rows, and never more rows than columns."""
+    return np.asarray(np.linalg.qr((rows - rows.mean(0)) / np.sqrt(len(rows) - 1), mode="r"))
 
 
 @dataclass(frozen=True)

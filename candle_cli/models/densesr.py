@@ -21,8 +21,8 @@ class DenseSRConfig(Settings):
     kind: Literal["densesr"] = "densesr"
     width: Literal[4, 8, 16, 32, 64] = 32
     blocks: PositiveInt = 2
-    window: int = Field(8, gt=0, multiple_of=2)
-    drop_path: float = Field(0.1, ge=0, lt=1)
+    window: int = Field(default=8, ge=4, multiple_of=2)
+    drop_path: float = Field(default=0.1, ge=0, lt=1)
     geometry: Literal["depth", "none"] = "depth"
 
     semantic_layers: ClassVar[int] = 4

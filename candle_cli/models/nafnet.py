@@ -14,7 +14,7 @@ class NafNetConfig(Settings):
     """The defaults are the authors' refiner."""
 
     kind: Literal["nafnet"] = "nafnet"
-    width: int = Field(48, gt=0, multiple_of=2)
+    width: int = Field(default=48, gt=0, multiple_of=2)
     encoders: tuple[NonNegativeInt, ...] = (1, 2, 4, 8)
     middle: NonNegativeInt = 6
     decoders: tuple[NonNegativeInt, ...] = (1, 1, 2, 2)

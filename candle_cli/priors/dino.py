@@ -68,7 +68,7 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def forward(self, image: Tensor) -> list[Tensor]:
-        kind = image.device.type
+        kind = "cpu" if image.is_meta else image.device.type
         # DINOv3's activations overflow fp16.
         mixed = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
         with torch.autocast(kind, torch.bfloat16, enabled=mixed):
@@ -84,7 +84,7 @@ class Encoder(nn.Module):
 
     def _prepare(self, image: Tensor) -> Tensor:
         height, width = image.shape[2:]
-        span = self.config.pixels_per_token or self.patch
+        span: float = self.config.pixels_per_token or self.patch
         if self.config.grid:
             span = max((height * width) ** 0.5, max(height, width) / 4) / self.config.grid
         size = [max(1, round(side / span)) * self.patch for side in (height, width)]

@@ -45,7 +45,7 @@ def build_untrained(name: str) -> Any:
         options = {"dynamic_img_size": True, "dynamic_img_pad": True, "global_pool": "token"}
     try:
         return timm.create_model(architecture, pretrained=False, **options)
-    except (RuntimeError, TypeError) as error:
+    except (AssertionError, RuntimeError, TypeError) as error:
         raise CandleError(f"cannot build the encoder {name}: {first_line(error)}") from error
 
 

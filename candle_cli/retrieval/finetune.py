@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.data.matching import only
@@ -52,9 +53,8 @@ def finetuning_recipe(checkpoint: Checkpoint, overrides: Sequence[str] = ()) -> 
         "warmup_steps": 5,
         "trains": "both" if config.refiner else "backbone",
     }
-    document = {key: dict(trained[key]) for key in ("loss", "optimiser") if key in trained}
-    document |= {"model": config.document()}
-    recipe = {"name": "finetune", **document, "stages": [stage]}
+    recipe: dict[str, Any] = {"name": "finetune", "model": config.document(), "stages": [stage]}
+    recipe |= {key: dict(trained[key]) for key in ("loss", "optimiser") if key in trained}
     for override in overrides:
         apply_override(recipe, override)
     return Recipe.parse(recipe, "the finetuning recipe")

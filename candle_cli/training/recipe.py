@@ -22,7 +22,7 @@ from candle_cli.training.optimisers import OptimiserConfig
 class DataConfig(Settings):
     weights: tuple[PositiveFloat, ...] = ()
     """Each data set's share of the samples. By default, its share of the pairs."""
-    validation_share: float = Field(VALIDATION_SHARE, gt=0, lt=1)
+    validation_share: float = Field(default=VALIDATION_SHARE, gt=0, lt=1)
     """The share of scenes to hold out from a data set that has no validation split."""
     relight: LightMix | None = None
     """Make the inputs on the fly, by lighting white-lit photos, pairs or shots."""
@@ -71,7 +71,7 @@ class Recipe(Stored):
     optimiser: OptimiserConfig = OptimiserConfig()
     stages: tuple[Stage, ...] = Field(min_length=1)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    ema: float = Field(0.0, ge=0, lt=1)
+    ema: float = Field(default=0.0, ge=0, lt=1)
     """The decay of the weights' moving average; 0 for none."""
     average_best: NonNegativeInt = 0
     """Also write the mean of this many best checkpoints."""

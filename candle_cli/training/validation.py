@@ -30,7 +30,8 @@ def validate(learner: Learner, sources: Sequence[Source], cluster: Cluster) -> V
     """Each process takes every n-th example, with no padding, so that each counts once."""
     examples = [(source, index) for source in sources for index in range(len(source))]
     mine = examples[cluster.rank :: cluster.size]
-    rows, pictures = [], []
+    rows = []
+    pictures: list[list[Image]] = []
     for number, (source, index) in enumerate(mine):
         example = source.whole(index)
         batch = {key: value[None].to(learner.device) for key, value in as_tensors(example).items()}

@@ -1,0 +1,93 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.torch import save_file
+
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.data.layouts import find_data_set
+from candle_cli.images import read_image
+from candle_cli.priors import pretrained
+from candle_cli.retrieval.neighbours import nearest
+
+FINETUNE = "finetune data --targets targets -o run --weights tiny.safetensors --json"
+
+
+@pytest.fixture(autouse=True)
+def _targets(data, weights):
+    shutil.copytree(data / "input", "targets")
+
+
+def neighbours():
+    with open("run/neighbours.csv", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def test_ranking_takes_the_weighted_mean_with_a_cap_for_each_scene():
+    target = [np.float32([[1]])] * 2
+    pool = [np.float32([[0.9], [0.8], [0.7], [0.1]]), np.float32([[0.1], [0.8], [0.7], [0.5]])]
+    (found,) = nearest(target, pool, [3, 1], ["a", "b", "b", "c"], top_k=3, per_scene=1)
+    assert [near.pair for near in found] == [1, 0, 3]
+    assert [near.similarity for near in found] == pytest.approx([0.8, 0.7, 0.2])
+
+
+def test_a_dry_run_finds_each_image_itself_and_never_a_held_out_scene(candle, data):
+    candle(f"{FINETUNE} --clip none --dry-run --top-k 3")
+    training, held_out = (
+        {pair.name for pair in side} for side in find_data_set(data).for_training()
+    )
+    rows = neighbours()
+    assert list(rows[0]) == ["target", "rank", "pair", "similarity"]
+    assert len(rows) == 8 * 3
+    assert not {row["pair"] for row in rows} & held_out
+    found = {
+        row["pair"]
+        for row in rows
+        if row["pair"] == f"input/{row['target']}" and row["rank"] == "1"
+    }
+    assert found == training
+    assert read_image(Path("run/neighbours.png")).std() > 0
+    assert not Path("run/last.safetensors").exists()
+
+
+def test_embeddings_are_cached_by_content(candle, monkeypatch):
+    candle(f"{FINETUNE} --clip none --dry-run")
+    first = [row["similarity"] for row in neighbours()]
+    Path("targets/0_0.png").rename("targets/0_0 copy.png")
+    monkeypatch.delattr(pretrained, "load_pretrained")
+    assert candle(f"{FINETUNE} --clip none --dry-run").json["embedded"] == 0
+    assert [row["similarity"] for row in neighbours()] == first
+
+
+def test_finetuning_is_scored_and_declared(candle):
+    result = candle(f"{FINETUNE} --clip none --steps 12 --set stages.0.rate=3e-3").json
+    assert result["after"]["psnr"] > result["before"]["psnr"]
+    assert Checkpoint.read(Path("run/last.safetensors")).training.used_test_inputs
+    candle("infer targets -o out --weights run/last.safetensors")
+    candle("ensemble out out -o blend")
+    readme = candle("package-submission blend --description Ours. --json").json["readme"]
+    assert readme["description"].startswith("Ours.")
+    assert "test inputs" in readme["description"]
+
+
+@pytest.mark.usefixtures("offline")
+def test_a_missing_clip_stops_and_names_the_choices(candle):
+    error = candle(FINETUNE, code=1).err
+    assert "--clip FILE" in error
+    assert "--clip none" in error
+
+
+def test_clip_loads_from_a_local_file_and_changes_the_similarities(candle):
+    for path in (*Path("targets").glob("[123]_*"), *Path("data").glob("*/*_1.png")):
+        path.unlink()
+    candle(f"{FINETUNE} --clip none --dry-run")
+    alone = neighbours()
+    network = pretrained.build_untrained(pretrained.CLIP)
+    assert network.num_classes == 512
+    save_file(network.half().state_dict(), "clip.safetensors")
+    candle(f"{FINETUNE} --clip clip.safetensors --dry-run")
+    assert len(neighbours()) == len(alone)
+    assert neighbours() != alone
+    Path("clip.safetensors").unlink()

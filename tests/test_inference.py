@@ -1,0 +1,198 @@
+"""The modes, on stand-in networks whose right result is known."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import candle_cli
+from candle_cli.errors import CandleError
+from candle_cli.images import convert, to_float
+from candle_cli.inference.normaliser import Normaliser
+from candle_cli.inference.settings import InferenceSettings
+from candle_cli.metrics.fidelity import psnr
+from candle_cli.models.priors import Priors
+from candle_cli.symmetry import D4
+from candle_cli.tiling import blend_weights, spread
+from tests.support import photo
+
+MODES = ("guided", "tiled")
+
+
+class Standing:
+    """A restorer made of a function, which remembers the sizes that it was shown."""
+
+    def __init__(self, function=lambda pixels: pixels):
+        self.function, self.sizes = function, []
+
+    def prepare(self, overview, geometry):
+        return None
+
+    def restore(self, regions, windows, context):
+        self.sizes.append(tuple(regions.shape[2:]))
+        return self.function(regions.clone())
+
+
+def normaliser(restorer, working_size=(48, 32), **settings):
+    return Normaliser(restorer, working_size, 32, InferenceSettings(**settings))
+
+
+@pytest.mark.parametrize("tta", ["none", "flips", "d4"])
+@pytest.mark.parametrize("mode", MODES)
+def test_an_identity_model_changes_no_pixel(mode, tta):
+    image = photo(size=(97, 131))
+    np.testing.assert_array_equal(normaliser(Standing(), mode=mode, tta=tta)(image), image)
+
+
+@given(st.integers(1, 120), st.integers(1, 120), st.sampled_from(MODES))
+def test_every_size_survives(width, height, mode):
+    image = photo(size=(width, height))
+    np.testing.assert_array_equal(normaliser(Standing(), mode=mode)(image), image)
+
+
+@given(st.integers(1, 3000), st.integers(16, 800), st.floats(0, 0.5))
+def test_tile_weights_are_positive_and_sum_to_one(length, tile, share):
+    spans, total = spread(length, tile, int(tile * share)), np.zeros(length)
+    for span, weights in zip(spans, blend_weights(spans), strict=True):
+        assert weights.min() > 0
+        total[span] += weights
+    np.testing.assert_allclose(total, 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("overlap", [0, 4])
+def test_tiles_that_disagree_leave_no_step(overlap):
+    ramp = np.linspace(60, 180, 131)[None, :, None].repeat(97, 0).repeat(3, 2).round()
+    offsets = np.random.default_rng(0).uniform(-0.1, 0.1, 1000).tolist()
+    wayward = Standing(lambda pixels: pixels + offsets.pop())
+    result = normaliser(wayward, mode="tiled", overlap=overlap)(ramp.astype(np.uint8))
+    assert len(wayward.sizes) > 10
+    for axis in (0, 1):
+        assert np.abs(np.diff(result - ramp, axis=axis)).max() <= 1
+
+
+@pytest.mark.parametrize("mode", ["auto", *MODES])
+def test_the_network_never_sees_more_than_a_tile_or_the_working_size(mode):
+    restorer = Standing()
+    normaliser(restorer, mode=mode)(photo(size=(300, 200)))
+    assert max(height * width for height, width in restorer.sizes) == 48 * 32
+
+
+def test_guided_mode_keeps_native_detail_under_a_gain():
+    image, gain = photo(size=(480, 320)), np.float32([0.6, 1.0, 1.1])
+    restorer = Standing(lambda pixels: pixels * torch.from_numpy(gain)[:, None, None])
+    expected = convert(to_float(image) * gain, np.uint8)
+    assert psnr(normaliser(restorer, mode="guided")(image), expected) > 48
+
+
+def test_guided_mode_leaves_no_halo_at_a_shadows_edge():
+    lit = np.full((320, 480, 3), 0.7, np.float32)
+    cv2.circle(lit, (233, 151), 97, (0.2, 0.3, 0.6), -1)
+    restorer = Standing(lambda pixels: torch.full_like(pixels, 0.7))
+    assert np.abs(normaliser(restorer, mode="guided")(lit) - 0.7).max() < 0.06
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_running_out_of_memory_restarts_with_smaller_tiles(mode):
+    def frugal(pixels):
+        if max(pixels.shape[2:]) > 64:
+            raise torch.OutOfMemoryError
+        return pixels
+
+    image = photo(size=(300, 200))
+    run = normaliser(Standing(frugal), (150, 100), mode=mode, tile=256).run
+    result, record = run(image, np.uint8)
+    np.testing.assert_array_equal(result, image)
+    assert record.tile == 64
+    assert "out of memory" in record.notes[0]
+
+
+def test_other_errors_are_not_taken_for_memory():
+    def broken(pixels):
+        raise RuntimeError("CUDA error: device-side assert")
+
+    with pytest.raises(RuntimeError, match="device-side"):
+        normaliser(Standing(broken))(photo())
+
+
+def test_nan_in_half_precision_is_retried_in_fp32():
+    fragile = Standing(lambda pixels: pixels * (np.nan if torch.is_autocast_enabled("cpu") else 1))
+    result, record = normaliser(fragile, precision="fp16").run(photo(), np.uint8)
+    np.testing.assert_array_equal(result, photo())
+    assert "fp32" in record.notes[0]
+
+
+def test_nan_in_fp32_is_an_error():
+    with pytest.raises(CandleError, match="NaN"):
+        normaliser(Standing(lambda pixels: pixels * np.nan))(photo())
+
+
+@pytest.mark.parametrize("size", [(48, 32), (101, 67)])
+@pytest.mark.parametrize("mode", MODES)
+def test_values_are_rounded_and_not_truncated(mode, size):
+    image = photo(size=size)
+    result = normaliser(Standing(lambda pixels: pixels - 0.3 / 255), mode=mode)(image)
+    np.testing.assert_array_equal(result, image)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_flat_image_stays_flat(weights, mode):
+    result = candle_cli.load(weights, mode=mode)(np.full((67, 101, 3), (200, 90, 40), np.uint8))
+    assert np.ptp(result, axis=(0, 1)).max() == 0
+
+
+@pytest.mark.parametrize("symmetry", D4)
+def test_eight_way_augmentation_commutes_with_every_symmetry(weights, symmetry):
+    def turn(image):
+        return symmetry.apply(torch.from_numpy(image).permute(2, 0, 1)).permute(1, 2, 0).numpy()
+
+    restore, image = candle_cli.load(weights, tta="d4"), to_float(photo())
+    np.testing.assert_allclose(restore(turn(image)), turn(restore(image)), atol=1e-5)
+
+
+@pytest.mark.parametrize("symmetry", D4)
+def test_a_turned_window_sees_the_turned_priors(symmetry):
+    whole, window = torch.rand(1, 1, 8, 8), torch.tensor([[0.5, -0.25, 0.5, 0.5]])
+    turned = Priors(windows=symmetry.apply_to_windows(window))
+    expected = symmetry.apply(Priors(windows=window).aligned(whole, (4, 4)))
+    torch.testing.assert_close(turned.aligned(symmetry.apply(whole), (4, 4)), expected)
+
+
+def test_tiles_in_batches_equal_tiles_one_by_one(weights, monkeypatch):
+    image, restore = photo(size=(130, 70)), candle_cli.load(weights, mode="tiled")
+    singly = restore(image)
+    monkeypatch.setattr("candle_cli.devices.free_memory", lambda _: 3 * 32**2 * 4096)
+    assert psnr(restore(image), singly) > 60
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_bf16_stays_close_to_fp32(weights, mode):
+    half, full = (
+        candle_cli.load(weights, mode=mode, precision=precision)(photo(size=(70, 50)))
+        for precision in ("bf16", "fp32")
+    )
+    assert 40 < psnr(half, full) < np.inf
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32, np.float64])
+def test_the_python_call_keeps_the_type(weights, dtype):
+    restore, image = candle_cli.load(weights), photo(size=(70, 50))
+    result = restore(convert(image, dtype)[:, ::-1][:, ::-1])
+    assert result.dtype == dtype
+    assert psnr(convert(result, np.uint8), restore(image)) > 50
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((4, 4), np.uint8), "H×W×3"),
+        (np.zeros((0, 4, 3), np.uint8), "H×W×3"),
+        (np.zeros((4, 4, 3), np.int64), "int64"),
+        (np.full((4, 4, 3), 255.0), "between 0 and 1"),
+        (np.full((4, 4, 3), np.nan), "between 0 and 1"),
+    ],
+)
+def test_the_python_call_names_a_wrong_array(image, message):
+    with pytest.raises(CandleError, match=message):
+        normaliser(Standing())(image)

@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import pytest
+
+from candle_cli.errors import CandleError
+from candle_cli.training.recipe_files import bundled_recipes, load_recipe
+from candle_cli.training.schedule import plan_legs
+from tests.support import ROOT, TINY_RECIPE
+
+
+@pytest.mark.parametrize(
+    "path", [*bundled_recipes().values(), *ROOT.glob("weights/*.toml")], ids=lambda path: path.name
+)
+def test_every_shipped_recipe_loads(path):
+    assert load_recipe(path).name == path.stem
+
+
+def test_color_is_the_papers_recipe():
+    recipe = load_recipe("color")
+    assert recipe.model.encoder.name == "vit_large_patch16_dinov3.lvd1689m"
+    assert recipe.model.working_size == (1024, 768)
+    assert (recipe.loss.l1, recipe.loss.ssim, recipe.optimiser.betas) == (1, 0.7, (0.9, 0.99))
+    curriculum = [(stage.crop, stage.epochs, stage.rate) for stage in recipe.stages[:3]]
+    assert curriculum == [(256, 12, 1e-4), (512, 10, 5e-5), (768, 8, 2e-5)]
+    assert [stage.trains for stage in recipe.stages[2:]] == ["backbone", "refiner", "both"]
+
+
+def test_the_rate_follows_a_cosine_in_each_stage():
+    _, second, third, *_ = plan_legs(load_recipe("color").stages, 400)
+    assert (second.steps.start, len(second.steps)) == (1200, 1000)
+    assert second.rate(1200) == 5e-5
+    assert second.rate(1700) == pytest.approx((5e-5 + 1e-6) / 2)
+    assert third.rate(third.steps.start) == 2e-5
+
+
+def test_set_reaches_stages_by_name_number_and_star():
+    overrides = ["stages.*.batch=8", "stages.1.crop=384", "stages.joint.epochs=1"]
+    recipe = load_recipe("color", [*overrides, r"model.encoder.file=C:\new\dino.pth"])
+    assert {stage.batch for stage in recipe.stages} == {8}
+    assert (recipe.stages[1].crop, recipe.stages[-1].epochs) == (384, 1)
+    assert str(recipe.model.encoder.file) == r"C:\new\dino.pth"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("loss.sim=1", r"loss.sim \(did you mean ssim"),
+        ("model.network.guidance=dino", "model.network.guidance"),
+        ("stages.last.crop=64", "crop256"),
+        ("stages.crop768.crop=1024", "crop768 crops 1024"),
+        ("stages.0.rate=1,5", "stages.0.rate"),
+        ("stages.0.rate=nan", "stages.0.rate"),
+        ("seed", "KEY=VALUE"),
+    ],
+)
+def test_a_wrong_setting_is_named(override, message):
+    with pytest.raises(CandleError, match=message):
+        load_recipe("color", [override])
+
+
+def test_a_recipe_as_notepad_saves_it_is_the_same():
+    Path("a.toml").write_text(TINY_RECIPE)
+    clean = load_recipe("a.toml")
+    Path("a.toml").write_bytes(TINY_RECIPE.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert load_recipe("a.toml") == clean
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (TINY_RECIPE.encode("utf-16"), "UTF-8"),
+        (TINY_RECIPE.encode("utf-16-le"), "UTF-8"),
+        (f"# café\n{TINY_RECIPE}".encode("cp1252"), "UTF-8"),
+        (TINY_RECIPE.replace('"first"', "“first”").encode(), "curly quotes"),
+        (b'[model.encoder]\nfile = "C:\\Users\\dino.pth"', "single quotes"),
+        (b'[model.encoder]\nfile = "C:\\temp\\new.pth"', "single quotes"),
+        (b'extends = "a.toml"', "extends itself"),
+        (b"format_version = 2", "upgrade candle"),
+    ],
+)
+def test_an_unreadable_recipe_names_the_cause(data, message):
+    Path("a.toml").write_bytes(data)
+    with pytest.raises(CandleError, match=message):
+        load_recipe("a.toml")
+
+
+def test_extends_changes_only_what_it_names():
+    Path("a.toml").write_text('extends = "color"\n[model.network]\nsffb = false')
+    recipe, base = load_recipe("a.toml"), load_recipe("color")
+    assert recipe.stages == base.stages
+    assert (recipe.model.network.sffb, recipe.model.network.bfacg) == (False, True)

@@ -1,0 +1,129 @@
+import csv
+import shutil
+from pathlib import Path
+
+import cv2
+import pytest
+from skimage.metrics import peak_signal_noise_ratio
+
+from candle_cli.images import write_image
+from tests.support import photo, tinted, write_photos
+
+NAMES = ["0.png", "1.png", "2.png"]
+SCORE = "score pred gt --metrics psnr,ssim"
+
+
+@pytest.fixture(autouse=True)
+def _folders(_isolated):
+    write_photos("gt", NAMES)
+    write_photos("pred", NAMES, change=tinted)
+
+
+def test_json_follows_the_contract(candle):
+    scores = candle(f"{SCORE} --json").json
+    expected = [peak_signal_noise_ratio(photo(n), tinted(photo(n))) for n in range(3)]
+    assert (scores["protocol"]["name"], scores["count"]) == ("ntire", 3)
+    assert [row["name"] for row in scores["images"]] == NAMES
+    assert [row["psnr"] for row in scores["images"]] == pytest.approx(expected)
+    assert scores["mean"]["psnr"] == pytest.approx(sum(expected) / 3)
+    assert scores["mean"]["fid"] is None
+
+
+def test_an_infinite_psnr_is_null(candle):
+    mean = candle("score gt gt --metrics psnr,ssim --json").json["mean"]
+    assert (mean["psnr"], mean["ssim"]) == (None, pytest.approx(1))
+
+
+def test_the_protocol_and_the_count_are_printed(candle):
+    assert "3 images, protocol candle" in candle(f"{SCORE} --protocol candle").out
+
+
+def test_equal_counts_with_other_names_are_not_paired_in_order(candle):
+    Path("pred/2.png").rename("pred/9.png")
+    error = candle(SCORE, code=1).err
+    assert "9.png" in error
+    assert "2.png" in error
+
+
+def test_a_missing_prediction_is_an_error_unless_allowed(candle):
+    Path("pred/2.png").unlink()
+    assert "2.png" in candle(SCORE, code=1).err
+    assert candle(f"{SCORE} --partial --json").json["count"] == 2
+
+
+def test_unequal_sizes_are_an_error_unless_the_protocol_resizes(candle):
+    small = photo(0, (24, 16))
+    write_image(Path("pred/0.png"), small)
+    assert "24×16" in candle(SCORE, code=1).err
+    row = candle("score pred gt --metrics psnr --protocol rln2 --json").json["images"][0]
+    pair = [cv2.resize(x, (1440, 1080), interpolation=cv2.INTER_LANCZOS4) for x in (small, photo())]
+    assert row["psnr"] == pytest.approx(peak_signal_noise_ratio(*pair))
+
+
+@pytest.mark.parametrize(
+    ("prediction", "truth"),
+    [
+        ("10/10_14_IN.png", "10_GT.png"),
+        ("10_1_SH_IN.png", "10_GT.png"),
+        ("10_14_IN.png", "10_14_GT.png"),
+        ("10_14_IN.png", "10.png"),
+        ("10_in.png", "10_gt.png"),
+        ("10_input.png", "10_gt.tif"),
+        ("10-3.png", "10-3.png"),
+    ],
+)
+def test_every_naming_finds_its_truth(candle, prediction, truth):
+    write_photos("a", [prediction, prediction.replace("10", "1")])
+    write_photos("b", [truth, truth.replace("10", "1")])
+    assert candle("score a b --metrics ssim --json").json["mean"]["ssim"] == pytest.approx(1)
+
+
+def test_a_zip_scores_as_its_folder(candle):
+    shutil.make_archive("entry", "zip", "pred")
+    assert (
+        candle("score entry.zip gt --metrics psnr,ssim --json").json
+        == candle(f"{SCORE} --json").json
+    )
+
+
+def test_inputs_against_and_track(candle):
+    write_photos("other", NAMES, change=lambda image: tinted(image, (1, 0.9, 0.9)))
+    flags = "--inputs other --against other --track color"
+    scores = candle(f"{SCORE} {flags} --json").json
+    gap = scores["difference"]["psnr"]
+    assert gap["mean"] == pytest.approx(scores["mean"]["psnr"] - scores["inputs"]["mean"]["psnr"])
+    assert gap["low"] < gap["mean"] < gap["high"] < 0
+    assert scores["track"]["ranks"]["ssim"] == 1
+    assert "other images" in candle(f"{SCORE} {flags}").out
+
+
+def test_a_file_name_stays_text_in_the_csv(candle):
+    for folder in ("pred", "gt"):
+        Path(folder, "0.png").rename(Path(folder, '=SUM(1,"é").png'))
+    candle(f"{SCORE} --csv scores.csv")
+    with open("scores.csv", encoding="utf-8-sig") as file:
+        names = [row["name"] for row in csv.DictReader(file)]
+    assert names == ["1.png", "2.png", '\'=SUM(1,"é").png']
+
+
+@pytest.mark.usefixtures("offline")
+def test_missing_metric_weights_are_said_or_refused(candle):
+    ran = candle("score pred gt --json")
+    assert ran.json["mean"]["lpips"] is None
+    assert ran.json["mean"]["psnr"] > 0
+    assert "--metric-weights" in ran.err
+    assert "cannot compute lpips" in candle("score pred gt --metrics lpips", code=1).err
+
+
+@pytest.mark.usefixtures("metric_weights")
+def test_fid_needs_two_images_and_takes_mixed_sizes(candle):
+    ran = candle("score pred/0.png gt/0.png --json")
+    assert ran.json["mean"]["fid"] is None
+    assert "at least 2" in ran.err
+    write_image(Path("gt/3.png"), photo(3, (40, 70)))
+    assert candle("score gt gt --metrics fid --json").json["mean"]["fid"] == 0
+
+
+def test_another_network_is_never_taken_for_alexnet(candle, weights):
+    weights.rename("alexnet.safetensors")
+    assert "AlexNet" in candle("score pred gt --metrics lpips --metric-weights .", code=1).err

@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.colour import to_linear
+from candle_cli.data.captures import find_captures
+from candle_cli.files import file_hash
+from candle_cli.images import read_image, write_image
+from candle_cli.lighting import camera, staging
+from candle_cli.lighting.lamps import LightMix
+from candle_cli.lighting.relief import Relief
+from candle_cli.lighting.scenes import ShadowedScene, ShotScene, photograph, scene_from
+from candle_cli.metrics.fidelity import colour_error
+from tests.support import TINY_RECIPE, photo, tinted, write_photos
+
+NAMES = ["a.png", "b.jpg", "c.png"]
+
+
+def hashes(folder):
+    return {path.name: file_hash(path) for path in Path(folder, "input").iterdir()}
+
+
+def test_a_wall_casts_a_shadow_as_long_as_it_is_high_at_45_degrees():
+    height = np.zeros((8, 64), np.float32)
+    height[:, 40:44] = 10
+    seen = Relief(height).visibility(np.array([1, 0, 1]) / np.sqrt(2), softness=0.1)[4]
+    assert np.flatnonzero(seen < 0.5).tolist() == list(range(31, 40))
+
+
+def test_shots_add_in_linear_light():
+    shot = to_linear(photo())
+    colours = np.float32([[1, 0, 0], [0, 0.5, 0.25]])
+    lit = ShotScene(shot, [shot, shot]).under(colours, 0, np.random.default_rng(0))
+    np.testing.assert_allclose(lit, shot * [1, 0.5, 0.25], atol=1e-6)
+
+
+def test_a_white_lit_pair_keeps_its_real_shading():
+    truth = to_linear(photo())
+    shadowed = truth * np.where(np.arange(48) < 20, 0.2, 1)[:, None].astype(np.float32)
+    scene, rng = ShadowedScene(truth, shadowed), np.random.default_rng(0)
+    np.testing.assert_allclose(
+        scene.under(np.ones((2, 3), np.float32), 0, rng), shadowed, atol=1e-3
+    )
+    ratio = scene.under(np.float32([[1, 0.1, 0.1], [0.1, 0.1, 1]]), 0, rng) / shadowed
+    assert ratio[:, :15, 2].mean() < 0.5 * ratio[:, 25:, 2].mean()
+
+
+@given(st.integers(0, 10**6), st.integers(1, 60), st.integers(1, 60), st.integers(0, 2))
+def test_any_scene_of_any_size_can_be_photographed(seed, width, height, shots):
+    rng, truth = np.random.default_rng(seed), to_linear(photo(seed, (width, height)))
+    with np.errstate(invalid="raise"):
+        picture = photograph(scene_from(truth, [truth / 2] * shots, rng), LightMix(), rng)
+    assert (picture.shape, picture.dtype) == (truth.shape, np.uint8)
+
+
+@given(st.integers(0, 10**6))
+def test_every_staged_truth_has_the_same_exposure(seed):
+    scene = staging.stage(lambda *_: to_linear(photo(seed, (32, 32))), np.random.default_rng(seed))
+    assert np.quantile(scene.truth.max(2), 0.99) == pytest.approx(camera.TRUTH_LEVEL, abs=0.03)
+
+
+def test_synth_is_seeded_and_keeps_the_truth(candle):
+    write_photos("photos", NAMES)
+    for folder, seed in (("one", 1), ("again", 1), ("other", 2)):
+        candle(f"synth photos -o {folder} --count 5 --seed {seed}")
+    assert len(hashes("one")) == 5
+    assert hashes("one") == hashes("again")
+    assert not set(hashes("one").values()) & set(hashes("other").values())
+    name = next(Path("one/gt").glob("0000_*")).name
+    np.testing.assert_array_equal(read_image(Path("one/gt", name)), photo())
+    assert colour_error(read_image(Path("one/input", name)), photo()) > 5
+    assert read_image(Path("one/contact-sheet.png")).std() > 0
+    assert "other data or settings" in candle("synth photos -o one --seed 2", code=1).err
+
+
+def test_photos_pairs_and_shots_are_told_apart(data):
+    write_photos("photos/trip", NAMES)
+    for scene in range(2):
+        for lamp, level in enumerate((0.5, 0.9)):
+            write_image(
+                Path(f"shots/{scene}/{lamp}.png"), tinted(photo(scene, (128, 128)), [level] * 3)
+            )
+    for folder, kind in (("photos", "photos"), (data, "pairs"), ("shots", "shots")):
+        assert {capture.kind for capture in find_captures(Path(folder))} == {kind}
+
+
+def test_training_on_synthetic_pairs_counts_as_extra_data(candle):
+    write_photos("photos", NAMES)
+    Path("tiny.toml").write_text(TINY_RECIPE)
+    candle("synth photos -o made")
+    candle("prepare made -o ready --size 48x32")
+    candle("train ready -o run --recipe tiny.toml")
+    assert Checkpoint.read(Path("run/last.safetensors")).training.extra_data
+
+
+def test_renders_are_shots_that_synth_can_tint(candle):
+    pytest.importorskip("mitsuba")
+    write_photos("photos", NAMES)
+    candle("render photos -o renders --count 2 --size 24")
+    first, last = (read_image(Path(f"renders/input/00000_{lamp}.png")) for lamp in (0, 4))
+    assert (first.shape, first.dtype) == ((24, 24, 3), np.uint16)
+    assert (first != last).any()
+    assert candle("synth renders -o made --json").json["material"] == {"shots": 2}
