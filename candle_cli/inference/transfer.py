@@ -15,7 +15,7 @@ from candle_cli.images import Size
 from candle_cli.models.heads import BLACK_LEVEL
 from candle_cli.tiling import Region
 
-STIFFNESS = 0.03**2
+STIFFNESS = 0.015**2
 """Colour variance below which the map falls back to a plain gain, which keeps all detail."""
 
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candle_cli.models.layers import Pointwise, conv3x3
+from candle_cli.models.layers import Pointwise, as_map, as_rows, conv3x3
 
 
 def kernels(logits: Tensor) -> Tensor:
@@ -17,19 +17,23 @@ def kernels(logits: Tensor) -> Tensor:
 
 
 def filter_with(features: Tensor, taps: Tensor) -> Tensor:
-    """Filter each pixel with its own kernel. Features at half the kernels' size are enlarged."""
-    side = round(taps.shape[1] ** 0.5)
+    """Filter each pixel with its own 3×3 kernel."""
     height, width = taps.shape[2:]
-    scale = height // features.shape[2]
-    padded = F.pad(features, (side // 2,) * 4, mode="reflect")
-    if scale > 1:
-        padded = F.interpolate(padded, scale_factor=scale)
-    # Tap by tap: unfolding would hold side² copies of the features.
+    padded = F.pad(features, (1, 1, 1, 1), mode="reflect")
+    # Tap by tap: unfolding would hold nine copies of wide features.
     total = padded.new_zeros(())
-    for tap, (row, column) in enumerate(product(range(0, side * scale, scale), repeat=2)):
-        neighbour = padded[..., row : row + height, column : column + width]
-        total = torch.addcmul(total, neighbour, taps[:, tap : tap + 1])
+    for tap, (row, column) in zip(taps.split(1, 1), product(range(3), repeat=2), strict=True):
+        total = torch.addcmul(total, padded[..., row : row + height, column : column + width], tap)
     return total
+
+
+def enlarge_with(coarse: Tensor, taps: Tensor) -> Tensor:
+    """CARAFE: each fine pixel weighs the 5×5 coarse pixels around it with its own kernel."""
+    batch, channels, height, width = coarse.shape
+    patches = F.unfold(F.pad(coarse, (2, 2, 2, 2), mode="reflect"), 5).mT
+    quads = as_rows(F.pixel_unshuffle(taps, 2))
+    fine = patches.reshape(-1, channels, 25) @ quads.reshape(-1, 25, 4)
+    return F.pixel_shuffle(as_map(fine.view(batch, height * width, -1), height), 2)
 
 
 class DenseFusion(nn.Module):
@@ -53,8 +57,8 @@ class DenseFusion(nn.Module):
         near, far = self.compress_fine(fine), self.compress_coarse(coarse)
         high = self.high(near)
         low = self.low(_sharpen(near, high))
-        low = low + filter_with(self.low(far), kernels(low))
-        high = high + filter_with(self.high(far), kernels(low))
+        low = low + enlarge_with(self.low(far), kernels(low))
+        high = high + enlarge_with(self.high(far), kernels(low))
         return _sharpen(fine, high)
 
 

@@ -27,6 +27,9 @@ class Embedder:
     name: str
     file: Path
 
+    def cache_prefix(self, cache: EmbeddingCache) -> str:
+        return f"{self.name}:{cache.content_hash(self.file)}:"
+
     @classmethod
     def find(cls, name: str, file: Path | None = None) -> "Embedder":
         return cls(name, pretrained.find_weights(name, file))
@@ -56,7 +59,7 @@ def embed(
 ) -> tuple[list[Vector], int]:
     """A paths × width matrix for each embedder, and how many images were not in the cache."""
     hashes = [cache.content_hash(path) for path in progress.track("hashing", paths, len(paths))]
-    prefixes = [f"{embedder.name}:{cache.content_hash(embedder.file)}:" for embedder in embedders]
+    prefixes = [embedder.cache_prefix(cache) for embedder in embedders]
     missing = [
         (digest, path)
         for digest, path in dict(zip(hashes, paths, strict=True)).items()

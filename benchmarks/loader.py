@@ -1,0 +1,58 @@
+"""The training loader alone on one core, and the start of a run on long file lists."""
+
+import json
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from harness import best_time, parser, report, run_candle, run_python, scratch
+
+from candle_cli.images import write_image
+from candle_cli.tensors import CPU
+from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.samples import Crops, load_batches
+from candle_cli.training.training_data import gather
+
+LIGHTS_PER_SCENE = 40
+
+
+def write_set(root, scenes, size):
+    """In CL3AN's layout. A scene's inputs are links to its truth."""
+    rng = np.random.default_rng(0)
+    for scene in range(scenes):
+        truth = Path(root, f"Train/GT/{scene}_GT.png")
+        write_image(truth, rng.integers(256, size=(*size[::-1], 3), dtype=np.uint8))
+        Path(root, f"Train/IN_CR/{scene}").mkdir(parents=True)
+        for light in range(LIGHTS_PER_SCENE):
+            os.link(truth, Path(root, f"Train/IN_CR/{scene}/{scene}_{light}_IN.png"))
+
+
+def crops_per_second():
+    write_set("raw", 3, (1024, 768))
+    run_candle("prepare raw -o ready")
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+    crops = Crops(gather([Path("ready")], load_recipe("color")).training, (), 512, 0)
+    numbers = [range(first, first + 4) for first in range(0, 100, 4)]
+    return 100 / best_time(lambda: all(load_batches(crops, numbers, 0, CPU)))
+
+
+def start_up(pairs):
+    write_set(f"set{pairs}", pairs // LIGHTS_PER_SCENE, (16, 16))
+    cost = run_python(__file__, "--gather", f"set{pairs}")
+    return {"seconds": json.loads(cost.out), "gigabytes": cost.gigabytes}
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__)
+    arguments.add_argument("--gather", type=Path, help="time the start on this data set alone")
+    chosen = arguments.parse_args()
+    if chosen.gather:
+        print(best_time(lambda: gather([chosen.gather], load_recipe("color")), 1))
+    else:
+        with scratch():
+            figures = {"crops_per_second_per_core": crops_per_second()}
+            figures |= {f"start, {pairs} pairs": start_up(pairs) for pairs in (4_000, 40_000)}
+        report(figures, chosen.json)

@@ -1,0 +1,100 @@
+"""Does retrieval help? And Table 5's stack, with a small network under synthetic light.
+
+    python experiments/finetuning.py PHOTOS RUNS DOMAIN...
+
+The pool holds pairs from every folder of PHOTOS. The targets come from other photos, of the
+folders named DOMAIN alone.
+"""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from scoring import SMALL_RECIPE, print_table, spread
+
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.data.layouts import find_data_set
+from candle_cli.data.pictures import folder_pictures
+from candle_cli.images import find_images, read_image, resize, write_image
+from candle_cli.progress import SILENT
+from candle_cli.records import Provenance
+from candle_cli.retrieval.finetune import RETRIEVED_SHARE, finetuning_recipe
+from candle_cli.retrieval.search import SearchOptions, search
+from candle_cli.synthesis.pairs import synthesise
+from candle_cli.tensors import CPU
+from candle_cli.training.launch import RunOptions, set_up
+from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.training_data import TrainingData, pair_source
+
+SEEDS = (1, 2, 3)
+POOL_PHOTOS, TARGET_PHOTOS, STEPS = 400, 24, 50
+REFINER = "model.refiner={width=16,encoders=[1,1],middle=1,decoders=[1,1]}"
+
+
+def lit_pairs(photos, folder, count, seed):
+    for number, photo in enumerate(photos):
+        path = folder / "photos" / f"{number:04d}.png"
+        if not path.exists():
+            write_image(path, resize(read_image(photo), (160, 160)))
+    synthesise(folder / "photos", folder / "pairs", count=count, seed=seed, material="photos")
+    return find_data_set(folder / "pairs").splits["train"]
+
+
+def run(folder, recipe, init, parts, weights, targets):
+    """The last weights, and their scores on the targets, which choose nothing."""
+    *sources, validation = (pair_source(part, recipe.model) for part in (*parts, targets))
+    data = TrainingData(sources, [validation], (), Provenance(), weights)
+    options = RunOptions(resume=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    outcome = set_up(data, folder, recipe, init, options, options.cluster(), SILENT).run()
+    return Checkpoint.read(folder / "last.safetensors"), outcome.last
+
+
+def main(photos, runs, domains):
+    rng = np.random.default_rng(0)
+    shuffled = list(rng.permutation(find_images(photos)))
+    wanted = [path for path in shuffled if set(domains) & set(path.parts)][:TARGET_PHOTOS]
+    others = [path for path in shuffled if path not in wanted]
+    targets = lit_pairs(wanted, runs / "targets", 4 * TARGET_PHOTOS, 1)
+    pool = lit_pairs(others[:POOL_PHOTOS], runs / "pool", POOL_PHOTOS, 2)
+    extra = lit_pairs(others[POOL_PHOTOS : 2 * POOL_PHOTOS], runs / "extra", POOL_PHOTOS, 3)
+
+    recipe = load_recipe(SMALL_RECIPE, ["stages.0.steps=200", "validate_every=1000"])
+    base, start = run(runs / "base", recipe, None, [pool], (), targets)
+    pictures = folder_pictures(runs / "targets/pairs/input")
+    searching = SearchOptions(top_k=3, clip="none")
+    retrieved = search(pictures, pool, recipe.model.encoder, searching, CPU, SILENT).retrieved
+    in_domain = [set(domains) & set(others[int(p.scene)].parts) for p in retrieved]
+    print(f"Retrieved {len(retrieved)} of {len(pool)} pairs; {sum(map(bool, in_domain))} in domain")
+
+    shares, rows = (RETRIEVED_SHARE, 1 - RETRIEVED_SHARE), defaultdict(list)
+    rest = [pair for pair in pool if pair not in retrieved]
+    for seed in SEEDS:
+
+        def finetune(name, init, parts, weights, *settings, seed=seed):
+            brief = finetuning_recipe(init, [f"seed={seed}", f"stages.0.steps={STEPS}", *settings])
+            weights, row = run(runs / f"{name}-{seed}", brief, init, parts, weights, targets)
+            rows[name].append(row)
+            return weights
+
+        drawn = list(np.random.default_rng(seed).permutation(pool))
+        finetune("random", base, [drawn[: len(retrieved)], drawn[len(retrieved) :]], shares)
+        finetune("retrieved", base, [retrieved, rest], shares)
+        mixture = [retrieved, rest, extra], (0.5, 0.1, 0.4)
+        mixed = finetune("retrieved and synthetic", base, *mixture)
+        finetune("then the joint refiner", mixed, *mixture, REFINER, "stages.0.trains=both")
+
+    digits = {"psnr": 2, "ssim": 3, "colour": 2}
+    print_table(
+        ["Finetuning", "PSNR", "SSIM", "Colour°"],
+        [["none", *(f"{start[key]:.{places}f}" for key, places in digits.items())]]
+        + [
+            [name, *(spread([row[key] for row in found], n) for key, n in digits.items())]
+            for name, found in rows.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
