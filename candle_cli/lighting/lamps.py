@@ -21,9 +21,11 @@ class LightMix(Settings):
     pale: NonNegativeFloat = 0.24
     coloured: NonNegativeFloat = 0.51
     pure: NonNegativeFloat = 0.07
-    """Lamps such as neon, which leave a channel almost empty."""
+    """Lamps that leave a channel almost empty."""
     soft: NonNegativeFloat = 0.12
     """Broad pale lamps, as in most rooms, whose shadows are faint."""
+    night: NonNegativeFloat = 0.06
+    """Pure lamps that each rule a part of a dim scene, beside a patch of bright white."""
 
     @model_validator(mode="after")
     def _check_some(self) -> "LightMix":
@@ -42,6 +44,7 @@ SATURATIONS = {
     "pale": (0.1, 0.65),
     "coloured": (0.65, 1),
     "pure": (0.97, 1),
+    "night": (0.9, 1),
 }
 
 
@@ -63,7 +66,8 @@ def draw_lamp_count(rng: Generator) -> int:
 
 def draw_fill(kind: str, rng: Generator) -> float:
     """The white light that reaches everywhere, as a share of the lamps'."""
-    return log_uniform(rng, 0.003, 0.03) if kind == "pure" else log_uniform(rng, 0.02, 0.25)
+    is_pure = kind in ("pure", "night")
+    return log_uniform(rng, 0.003, 0.03) if is_pure else log_uniform(rng, 0.02, 0.25)
 
 
 def draw_direction(rng: Generator) -> Image:

@@ -14,7 +14,14 @@ from numpy.random import Generator
 from candle_cli.colour import brightness
 from candle_cli.images import Image, resize, shrink, size_of
 from candle_cli.lighting import camera, lamps
-from candle_cli.lighting.relief import Relief, blur, foreground, guess_height, log_uniform
+from candle_cli.lighting.relief import (
+    Relief,
+    blur,
+    foreground,
+    guess_height,
+    log_uniform,
+    smooth_noise,
+)
 
 SHADING_SIDE = 768
 """Shading is worked out at this size at most, and enlarged."""
@@ -113,6 +120,18 @@ def _flood(truth: Image, colours: Image, rng: Generator) -> Image:
     return camera.expose(truth * resize(beams, size_of(truth)))
 
 
+def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Image:
+    """A shop window or a headlight is white, and says nothing about the rest of the street."""
+    size, contrast = size_of(scene.truth), rng.uniform(1.5, 5)
+    zones = [np.exp(contrast * smooth_noise(size, 3, rng))[..., None] for _ in colours]
+    total, lit = np.sum(zones, 0), np.zeros_like(scene.truth)
+    for colour, zone in zip(colours, zones, strict=True):
+        lit += scene.under(colour[None], fill, rng) * (zone / total)
+    patch = smooth_noise(size, int(rng.integers(4, 12)), rng)
+    patch = np.clip(4 * (patch - patch.max() + rng.uniform(0, 1)), 0, 1)[..., None]
+    return camera.expose(lit, log_uniform(rng, 0.15, 1)) + scene.truth * patch * rng.uniform(1, 3)
+
+
 def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
     """The scene under randomly drawn lamps, as an 8-bit picture."""
     kind = mix.draw(rng)
@@ -120,7 +139,10 @@ def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
         dimming = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.3, 1.1)
         return camera.add_flaws(scene.truth * dimming, rng)
     colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng)
-    lit = scene.under(colours, lamps.draw_fill(kind, rng), rng)
+    fill = lamps.draw_fill(kind, rng)
+    lit = (
+        _at_night(scene, colours, fill, rng) if kind == "night" else scene.under(colours, fill, rng)
+    )
     if kind == "soft":
         lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.truth, colours, rng)
     level = camera.draw_level(rng) * camera.white_level(scene.truth) / camera.TRUTH_LEVEL

@@ -22,8 +22,8 @@ from candle_cli.reports.sheets import contact_sheet
 from candle_cli.synthesis.mark import Mark, claim_folder
 
 LIGHTS = {
-    "coloured": LightMix(even=0, white=0, pale=0.1, coloured=0.8, pure=0.1, soft=0),
-    "white": LightMix(even=0, white=1, pale=0, coloured=0, pure=0, soft=0),
+    "coloured": LightMix(even=0, white=0, pale=0.1, coloured=0.8, pure=0.1, soft=0, night=0),
+    "white": LightMix(even=0, white=1, pale=0, coloured=0, pure=0, soft=0, night=0),
     "mixed": LightMix(),
 }
 _MAX_SHOTS = 3
