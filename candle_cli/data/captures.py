@@ -11,7 +11,7 @@ import numpy as np
 
 from candle_cli.data.layouts import NoPairsError, find_data_set
 from candle_cli.errors import CandleError
-from candle_cli.images import find_images, read_header, read_image, resize, to_float
+from candle_cli.images import find_images, read_header, read_image, shrink, to_float
 
 Material = Literal["auto", "photos", "pairs", "shots"]
 
@@ -83,7 +83,7 @@ def _share_edges(first: Path, second: Path) -> bool:
     try:
         if read_header(first).size != read_header(second).size:
             return False
-        small = [resize(to_float(read_image(path)).mean(2), (128, 128)) for path in (first, second)]
+        small = [to_float(shrink(read_image(path), 128)).mean(2) for path in (first, second)]
     except CandleError:
         return False
     edges = [np.abs(cv2.Laplacian(np.log(grey + 0.04), -1)).ravel() for grey in small]

@@ -1,0 +1,88 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import candle_cli
+from candle_cli.cli import console
+from tests.support import COMMAND, tinted, write_photos
+
+LIGHT_COMMANDS = """
+import sys
+from candle_cli.cli.app import run
+for line in sys.argv[1:]:
+    assert run(line.split()) == 0, line
+    assert "torch" not in sys.modules, line
+"""
+
+
+def test_light_commands_do_not_import_torch():
+    write_photos("gt", ["a.png", "b.png"])
+    write_photos("pred", ["a.png", "b.png"], change=tinted)
+    lines = [
+        "--help",
+        "--version",
+        "infer --help",
+        "ensemble pred gt -o blend --fit gt",
+        "score pred gt --metrics psnr,ssim --report report.html",
+        "package-submission pred -o a.zip --runtime 1 --cpu --extra-data",
+        "check-submission a.zip",
+    ]
+    done = subprocess.run([sys.executable, "-c", LIGHT_COMMANDS, *lines], capture_output=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_public_api():
+    assert candle_cli.__all__ == ["CandleError", "__version__", "load"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "infer absent -o out",
+        "ensemble absent -o out",
+        "score absent absent",
+        "package-submission absent",
+        "check-submission absent",
+        "prepare absent -o out",
+        "synth absent -o out",
+        "train absent -o out --recipe smoke",
+        "finetune absent --targets absent -o out",
+        "analyze absent absent -o out",
+        "info absent",
+    ],
+)
+def test_a_missing_path_gets_one_line_and_no_output(candle, line):
+    ran = candle(line, code=1)
+    assert ran.out == ""
+    assert ran.err.startswith("error: ")
+    assert "absent" in ran.err
+    assert len(ran.err.splitlines()) == 1
+
+
+def test_info_tells_which_weights_are_present(candle):
+    found = candle("info --json").json
+    assert "cpu" in found["devices"]
+    assert Path(found["weights"]["candle-small"]).is_file()
+    assert "extra data: yes" in candle("info candle-small").out
+
+
+def test_a_log_gets_plain_lines_with_the_time_left(candle, monkeypatch):
+    monkeypatch.setattr(console, "PLAIN_LINE_SECONDS", 0)
+    write_photos("gt", ["a.png", "b.png"])
+    assert "scoring: 1/2, 0:00:0" in candle("score gt gt --metrics psnr").err
+
+
+def test_a_terminal_gets_a_bar_and_stdout_stays_json():
+    pty = pytest.importorskip("pty")
+    write_photos("gt", ["a.png", "b.png"])
+    screen, terminal = pty.openpty()
+    command = [*COMMAND, "score", "gt", "gt", "--metrics", "ssim", "--json"]
+    out = subprocess.check_output(command, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    assert json.loads(out)["count"] == 2
+    assert "━" in os.read(screen, 100_000).decode(errors="replace")
+    os.close(screen)
+    os.close(terminal)
