@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from candle_cli.errors import CandleError, first_line, name_some
+from candle_cli.errors import CandleError, name_some
 from candle_cli.files import to_json, write_text
 
 
@@ -81,8 +81,9 @@ class Stored(Settings):
     def from_json(cls, text: str, source: object) -> Self:
         try:
             document = json.loads(text)
-        except ValueError as error:
-            raise CandleError(f"{source} is not valid JSON: {first_line(error)}") from error
+        except json.JSONDecodeError as error:
+            near = repr(text[error.pos :][:20]) if text[error.pos :] else "the end"
+            raise CandleError(f"{source} is not valid JSON: {error}, at {near}") from error
         if isinstance(document, dict):
             known = cls.model_fields["format_version"].default
             check_format(document.get("format_version"), known, source)
