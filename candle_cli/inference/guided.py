@@ -10,7 +10,7 @@ from candle_cli.inference.transfer import ColourMap
 from candle_cli.tensors import to_tensor
 from candle_cli.tiling import Region, strips
 
-_STRIP_PIXELS = {"cpu": 200_000}
+_CPU_STRIP_PIXELS = 100_000  # Twelve maps of this size stay in the cache.
 _DEVICE_STRIP_PIXELS = 6_000_000
 
 
@@ -33,8 +33,8 @@ def apply_in_strips(image: Image, colour_map: ColourMap, dtype: DTypeLike) -> Im
     device = colour_map.coefficients.device
     width, height = size = size_of(image)
     result = np.empty(image.shape, dtype)
-    thickness = max(1, _STRIP_PIXELS.get(device.type, _DEVICE_STRIP_PIXELS) // width)
-    for rows in strips(height, thickness):
+    area = _CPU_STRIP_PIXELS if device.type == "cpu" else _DEVICE_STRIP_PIXELS
+    for rows in strips(height, max(1, area // width)):
         pixels = to_tensor(image[rows], device)
         store(colour_map.apply(pixels, Region(rows, slice(0, width)), size), result[rows])
     return result

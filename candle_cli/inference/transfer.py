@@ -56,16 +56,13 @@ class ColourMap:
 
     def apply(self, pixels: Tensor, region: Region, size: Size) -> Tensor:
         """Map N×3×H×W `pixels`, which are `region` of a picture of `size`."""
-        height, width = self.coefficients.shape[-2:]
-        across = _positions(region.columns, size[0], width).to(pixels.device)
+        height = self.coefficients.shape[-2]
         down = _positions(region.rows, size[1], height)
         # Bilinear enlargement, one axis at a time and of the rows in use alone.
         near = torch.arange(int(down[0]), min(int(down[-1]) + 2, height))
         rows = self.coefficients[..., int(near[0]) : int(near[-1]) + 1, :]
-        left = across.long()
-        wide = torch.lerp(
-            rows[..., left], rows[..., (left + 1).clamp(max=width - 1)], across - left
-        )
+        wide = F.interpolate(rows.flatten(1, 3), size[0], mode="linear")
+        wide = wide[..., region.columns].unflatten(1, rows.shape[1:4])
         maps = (1 - (down[:, None] - near).abs()).clamp(min=0).to(pixels.device) @ wide
 
         planes, result = pixels.contiguous(), maps[:, :, 3]
