@@ -31,3 +31,9 @@ def brightest_channel(image: Image) -> Image:
 
 def brightness(image: Image) -> Image:
     return (image[..., 0] + image[..., 1] + image[..., 2]) / 3
+
+
+def mean_saturation(light: Image) -> float:
+    """The saturation of an image's mean colour: 0 if it averages to grey, and at most 1."""
+    mean = light.reshape(-1, 3).mean(0)
+    return float(np.ptp(mean) / max(mean.max(), 1e-6))

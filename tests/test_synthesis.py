@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.checkpoints.store import Checkpoint
-from candle_cli.colour import to_linear
+from candle_cli.colour import mean_saturation, to_linear
 from candle_cli.data.captures import find_captures
 from candle_cli.files import file_hash
 from candle_cli.images import read_image, write_image
@@ -15,6 +15,7 @@ from candle_cli.lighting.lamps import LightMix
 from candle_cli.lighting.relief import Relief
 from candle_cli.lighting.scenes import ShadowedScene, ShotScene, photograph, scene_from
 from candle_cli.metrics.fidelity import colour_error
+from candle_cli.training.sources import RelitSource
 from tests.support import TINY_RECIPE, photo, tinted, write_photos
 
 NAMES = ["a.png", "b.jpg", "c.png"]
@@ -105,3 +106,15 @@ def test_renders_are_shots_that_synth_can_tint(candle):
     assert (first.shape, first.dtype) == ((24, 24, 3), np.uint16)
     assert (first != last).any()
     assert candle("synth renders -o made --json").json["material"] == {"shots": 2}
+
+
+def test_colourful_samples_come_more_often_when_asked_for():
+    write_image(Path("photos/grey.png"), np.full((32, 32, 3), 150, np.uint8))
+    write_image(Path("photos/orange.png"), np.full((32, 32, 3), (220, 120, 30), np.uint8))
+
+    def saturation(share):
+        source = RelitSource(find_captures(Path("photos")), (16, 16), LightMix(), colourful=share)
+        truths = (source.crop(0, 16, np.random.default_rng(seed)).truth for seed in range(100))
+        return np.mean([mean_saturation(to_linear(truth)) for truth in truths])
+
+    assert saturation(1) > saturation(0) + 0.1

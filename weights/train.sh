@@ -26,5 +26,5 @@ if [ ! -e "$runs/early-legs-done" ]; then
     touch "$runs/early-legs-done"
 fi
 render 450
-legs 5 6
-echo "The models are $runs/leg6/last.safetensors and $runs/densesr-small/last.safetensors"
+legs 5 6 7
+echo "The models are $runs/leg7/last.safetensors and $runs/densesr-small/last.safetensors"

@@ -26,6 +26,8 @@ class DataConfig(Settings):
     """The share of scenes to hold out from a data set that has no validation split."""
     relight: LightMix | None = None
     """Make the inputs on the fly, by lighting white-lit photos, pairs or shots."""
+    colourful: float = Field(default=0.0, ge=0, le=1)
+    """The share of relit training samples that take the more colourful of two scenes."""
     relit_validation: PositiveInt = 128
     """How many relit samples each data set gives to validation."""
     extra: bool | None = None

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.colour import to_linear, to_srgb
+from candle_cli.colour import mean_saturation, to_linear, to_srgb
 from candle_cli.data.captures import Capture
 from candle_cli.data.pairs import Pair
 from candle_cli.data.resizing import to_working_size
@@ -74,9 +74,14 @@ class RelitSource:
     """Each example is a new view of a capture, under new lamps, shrunk to the size asked for."""
 
     def __init__(
-        self, captures: Sequence[Capture], size: Size, mix: LightMix, length: int = 0
+        self,
+        captures: Sequence[Capture],
+        size: Size,
+        mix: LightMix,
+        length: int = 0,
+        colourful: float = 0.0,
     ) -> None:
-        self.captures, self.size, self.mix = captures, size, mix
+        self.captures, self.size, self.mix, self.colourful = captures, size, mix, colourful
         self.length = length or len(captures)
         # A folder of a hundred shirts should not outweigh a folder of ten rooms tenfold.
         folders = [capture.files[0].parent for capture in captures]
@@ -93,6 +98,9 @@ class RelitSource:
 
     def crop(self, index: int, side: int, rng: Generator) -> Example:
         scene = self._scene(side, rng)
+        # Most photos average to grey, which teaches a model to bleach those that do not.
+        if self.colourful and rng.random() < self.colourful:
+            scene = max(scene, self._scene(side, rng), key=lambda s: mean_saturation(s.truth))
         return Example(photograph(scene, self.mix, rng), to_srgb(scene.truth))
 
     def _scene(self, side: int, rng: Generator) -> Scene:

@@ -50,7 +50,7 @@ def gather(
             captures = find_captures(folder)
             check_same_size([capture.files for capture in captures], progress)
             kept, held_out = split_by_scene(captures, settings.validation_share)
-            training.append(RelitSource(kept, size, settings.relight))
+            training.append(RelitSource(kept, size, settings.relight, colourful=settings.colourful))
             if held_out:
                 validation.append(
                     RelitSource(held_out, size, settings.relight, settings.relit_validation)
