@@ -28,7 +28,7 @@ def _in_full_precision() -> AbstractContextManager[None]:
 class Lpips:
     """The whole image's value. Each block keeps only its own part of the feature maps."""
 
-    def __init__(self, weights: Path | None, device: torch.device, block: int = 1024) -> None:
+    def __init__(self, weights: Path | None, device: torch.device, block: int = 768) -> None:
         self.network, self.device, self.block = load_lpips(weights).to(device), device, block
 
     @torch.inference_mode()
