@@ -3,28 +3,24 @@
 set -euo pipefail
 photos=$1 runs=$2 recipes=$(dirname "$0")
 
-render() {
-    candle render "$photos" -o "$runs/renders" --count "$1" --size 144
-}
-
+# train NAME RENDERS [FLAG...]. A finished run is skipped: it could not resume on more renders.
 train() {
-    candle train "$photos" "$runs/renders" -o "$runs/$1" --recipe "$recipes/$1.toml" --resume "${@:2}"
+    [ ! -e "$runs/$1.done" ] || return 0
+    candle render "$photos" -o "$runs/renders" --count "$2" --size 144
+    candle train "$photos" "$runs/renders" -o "$runs/$1" --recipe "$recipes/$1.toml" --resume "${@:3}"
+    touch "$runs/$1.done"
 }
 
+# legs RENDERS NUMBER...
 legs() {
-    for number in "$@"; do
-        train "leg$number" --init "$runs/leg$((number - 1))/last.safetensors"
+    for number in "${@:2}"; do
+        train "leg$number" "$1" --init "$runs/leg$((number - 1))/last.safetensors"
     done
 }
 
-# Once the renders have grown, the earlier runs are finished, and could not resume on them.
-if [ ! -e "$runs/early-legs-done" ]; then
-    candle train "$photos" -o "$runs/leg1" --recipe small --resume
-    render 200
-    train densesr-small
-    legs 2 3 4
-    touch "$runs/early-legs-done"
-fi
-render 450
-legs 5 6 7
-echo "The models are $runs/leg7/last.safetensors and $runs/densesr-small/last.safetensors"
+candle train "$photos" -o "$runs/leg1" --recipe small --resume
+train densesr-small 200
+legs 200 2 3 4
+legs 450 5
+legs 900 6 7 8 9
+echo "The models are $runs/leg9/last.safetensors and $runs/densesr-small/last.safetensors"
