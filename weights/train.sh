@@ -22,5 +22,4 @@ candle train "$photos" -o "$runs/leg1" --recipe small --resume
 train densesr-small 200
 legs 200 2 3 4
 legs 450 5
-legs 900 6 7
-echo "The models are $runs/leg7/last.safetensors and $runs/densesr-small/last.safetensors"
+echo "The models are $runs/leg5/last.safetensors and $runs/densesr-small/last.safetensors"
