@@ -6,6 +6,7 @@ Each photo is put under synthetic light at several sizes, and scored against the
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -30,26 +31,25 @@ def lit(photo, seed):
 def compare_modes(photos):
     modes = [candle_cli.load(mode=mode) for mode in ("guided", "tiled")]
     rows = []
-    for side, count in LIGHTINGS.items():
-        truths = [shrink(photo, side) for photo in photos for _ in range(count)]
-        pairs = [(lit(truth, seed), truth) for seed, truth in enumerate(truths)]
+    for (name, photo), (side, count) in product(photos.items(), LIGHTINGS.items()):
+        truth = shrink(photo, side)
+        pairs = [(lit(truth, seed), truth) for seed in range(count)]
         found = (scores(restore, pairs) for restore in (np.copy, *modes))
-        rows.append([side, len(pairs), *("{:.2f}, {:.3f}, {:.1f}°".format(*row) for row in found)])
-    print_table(["Long side", "Images", "Unchanged", "Guided", "Tiled"], rows)
+        rows.append([name, side, count, *("{:.2f}, {:.3f}, {:.1f}°".format(*row) for row in found)])
+    print_table(["Photo", "Long side", "Lightings", "Unchanged", "Guided", "Tiled"], rows)
 
 
-def check_agreement(paths, photos):
+def check_agreement(photos):
     rows = []
-    for path, photo in zip(paths, photos, strict=True):
+    for name, photo in photos.items():
         guided = candle_cli.load(mode="guided")(photo)
         small, large = (candle_cli.load(mode="tiled", tile=tile)(photo) for tile in (256, 768))
         between_modes = psnr(*(resize(image, (150, 100)) for image in (guided, large)))
-        rows.append([path.name, f"{between_modes:.1f}", f"{psnr(small, large):.1f}"])
+        rows.append([name, f"{between_modes:.1f}", f"{psnr(small, large):.1f}"])
     print_table(["Photo", "Modes, on thumbnails (dB)", "Tiles of 256 and 768 (dB)"], rows)
 
 
 if __name__ == "__main__":
-    found = find_images(Path(sys.argv[1]))
-    images = [read_image(path) for path in found]
-    check_agreement(found, images)
+    images = {path.stem: read_image(path) for path in find_images(Path(sys.argv[1]))}
+    check_agreement(images)
     compare_modes(images)

@@ -26,8 +26,6 @@ from candle_cli.tensors import CPU, to_image, to_tensor
 GeometrySource = Callable[[Image, Path | None], Image]
 """From an overview, and its map on disk if there is one, to normals and points."""
 
-TILED_UP_TO = 1.0
-"""`auto` tiles an image up to this many times the working size a side. See docs/inference.md."""
 FEATURELESS = 3 / 255
 _BYTES_PER_TILE_PIXEL = 4096
 _MAX_BATCH = 16
@@ -123,9 +121,8 @@ class Normaliser:
             return "flat"
         if image.shape == overview.shape:
             return "whole"
-        if self.settings.mode != "auto":
-            return self.settings.mode
-        return "tiled" if max(image.shape) <= TILED_UP_TO * max(overview.shape) else "guided"
+        # Tiles scored no better at any size. See docs/inference.md.
+        return "guided" if self.settings.mode == "auto" else self.settings.mode
 
     def _first_tiling(self) -> Tiling:
         tile, overlap = self.settings.tile or MIN_TILE, self.settings.overlap or 0
