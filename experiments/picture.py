@@ -16,6 +16,8 @@ from candle_cli.lighting.scenes import photograph, scene_from
 from candle_cli.synthesis.pairs import LIGHTS
 
 HEIGHT = 280
+SEEDS = {"astronaut": 2, "coffee": 1, "chelsea": 5}
+"""Each photo's lighting, chosen by eye from the first eight."""
 
 
 def lit(photo, seed):
@@ -25,7 +27,6 @@ def lit(photo, seed):
 
 
 if __name__ == "__main__":
-    photos = (data.astronaut(), data.coffee(), data.chelsea())
-    before = [lit(photo, seed) for seed, photo in enumerate(photos)]
+    before = [lit(getattr(data, name)(), seed) for name, seed in SEEDS.items()]
     after = list(map(candle_cli.load(), before))
     write_image(Path(sys.argv[1]), np.vstack([np.hstack(before), np.hstack(after)]))
