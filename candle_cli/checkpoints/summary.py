@@ -19,7 +19,8 @@ _NESTED_PARTS = ("bfacg", "sffb", "prompt")
 def summarise(config: ModelConfig, side: int = 128) -> dict[str, Any]:
     """Counts for a side×side input. No weights are needed, and nothing is computed."""
     with torch.device("meta"):
-        encoder = Encoder.untrained(config.encoder) if config.uses_encoder else None
+        # Some timm releases make DINOv3's position periods on the CPU, whatever the default device.
+        encoder = Encoder.untrained(config.encoder).to("meta") if config.uses_encoder else None
         model = config.build(encoder)
         image = torch.empty(1, 3, side, side)
         priors = Priors(encoder(image) if encoder else (), torch.empty(1, 6, side, side))
