@@ -10,6 +10,7 @@ from torch import Tensor
 
 from candle_cli.errors import CandleError
 from candle_cli.images import Image, full_scale
+from candle_cli.pickles import unpickle_tensors
 
 CPU = torch.device("cpu")
 
@@ -35,7 +36,7 @@ def read_weights(path: Path) -> dict[str, Any]:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+        return dict(unpickle_tensors(path))
     except Exception as error:  # Damaged files raise almost anything.
         raise CandleError(
             f"cannot read weights from {path}: it is cut off, damaged, or holds more than tensors"

@@ -1,4 +1,6 @@
 import json
+import pickle
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.priors import pretrained
 from candle_cli.priors.dino import Encoder, EncoderConfig
+from candle_cli.tensors import read_weights
 from tests.support import TINY_ENCODER, write_photos
 
 DINOV3_SMALL = "vit_small_patch16_dinov3.lvd1689m"
@@ -72,9 +75,26 @@ class Payload:
         return Path.touch, (Path("ran"),)
 
 
-def test_code_in_a_pickle_is_not_run(candle):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_pytorch_files_of_both_ages_open(tmp_path, zipped):
+    saved = torch.nn.BatchNorm2d(3).state_dict()
+    saved["turned"] = torch.nn.Parameter(torch.arange(6.0).view(2, 3).T)
+    torch.save(saved, tmp_path / "model.pth", _use_new_zipfile_serialization=zipped)
+    torch.testing.assert_close(read_weights(tmp_path / "model.pth"), dict(saved), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        torch.save,
+        partial(torch.save, _use_new_zipfile_serialization=False),
+        lambda content, name: Path(name).write_bytes(pickle.dumps(content)),
+    ],
+    ids=["zip", "before zip", "plain pickle"],
+)
+def test_code_in_a_pickle_is_not_run(candle, save):
     write_photos("in", ["a.png"])
-    torch.save({"state_dict": Payload()}, "model.pth")
+    save({"state_dict": Payload()}, "model.pth")
     assert "more than tensors" in candle("infer in -o out --weights model.pth", code=1).err
     assert not Path("ran").exists()
 

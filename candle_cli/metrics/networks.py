@@ -60,7 +60,11 @@ def load_lpips(folder: Path | None) -> Any:
     import lpips
 
     with warnings.catch_warnings(action="ignore"):  # It uses torchvision's old arguments.
-        network = lpips.LPIPS(net="alex", pnet_rand=True, verbose=False)
+        network = lpips.LPIPS(net="alex", pretrained=False, pnet_rand=True, verbose=False)
+    # lpips cannot read its own calibration file with newer torch.
+    calibration = read_weights(Path(lpips.__file__).parent / "weights/v0.1/alex.pth")
+    heads = nn.ModuleDict({f"lin{index}": head for index, head in enumerate(network.lins)})
+    load_strictly(heads, calibration, "the lpips package is damaged")
     # The random trunk is replaced here, strictly: left in place, it gives plausible nonsense.
     trunk = nn.Sequential(*(layer for part in network.net.children() for layer in part))
     features = {
