@@ -10,22 +10,14 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from scoring import print_table, scores
+from scoring import lit, print_table, scores
 
 import candle_cli
-from candle_cli.colour import to_linear
 from candle_cli.images import find_images, read_image, resize, shrink
-from candle_cli.lighting.scenes import photograph, scene_from
 from candle_cli.metrics.fidelity import psnr
-from candle_cli.synthesis.pairs import LIGHTS
 
 LIGHTINGS = {192: 8, 384: 8, 1024: 4, 6000: 1}
 """For each long side, how many lightings of each photo."""
-
-
-def lit(photo, seed):
-    rng = np.random.default_rng(seed)
-    return photograph(scene_from(to_linear(photo), [], rng), LIGHTS["coloured"], rng)
 
 
 def compare_modes(photos):

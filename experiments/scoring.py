@@ -4,12 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
+from candle_cli.colour import to_linear
 from candle_cli.data.captures import find_captures
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.pairs import split_by_scene
 from candle_cli.images import convert, read_image
 from candle_cli.lighting.lamps import LightMix
+from candle_cli.lighting.scenes import photograph, scene_from
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
+from candle_cli.synthesis.pairs import LIGHTS
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.sources import RelitSource
 
@@ -19,6 +22,11 @@ SMALL_RECIPE = Path(__file__).parent / "small.toml"
 def split_photos(photos):
     """The photos that the bundled models train on, and those that they hold out."""
     return split_by_scene(find_captures(photos), load_recipe("small").data.validation_share)
+
+
+def lit(photo, seed):
+    rng = np.random.default_rng(seed)
+    return photograph(scene_from(to_linear(photo), [], rng), LIGHTS["coloured"], rng)
 
 
 def relit_pairs(captures, count, side):
