@@ -23,25 +23,26 @@ LIGHTINGS = {192: 8, 384: 8, 1024: 4, 6000: 1}
 def compare_modes(photos):
     modes = [candle_cli.load(mode=mode) for mode in ("guided", "tiled")]
     rows = []
-    for (name, photo), (side, count) in product(photos.items(), LIGHTINGS.items()):
+    for (path, photo), (side, count) in product(photos.items(), LIGHTINGS.items()):
         truth = shrink(photo, side)
         pairs = [(lit(truth, seed), truth) for seed in range(count)]
         found = (scores(restore, pairs) for restore in (np.copy, *modes))
-        rows.append([name, side, count, *("{:.2f}, {:.3f}, {:.1f}°".format(*row) for row in found)])
+        cells = ("{:.2f}, {:.3f}, {:.1f}°".format(*row) for row in found)
+        rows.append([path.stem, side, count, *cells])
     print_table(["Photo", "Long side", "Lightings", "Unchanged", "Guided", "Tiled"], rows)
 
 
 def check_agreement(photos):
     rows = []
-    for name, photo in photos.items():
+    for path, photo in photos.items():
         guided = candle_cli.load(mode="guided")(photo)
         small, large = (candle_cli.load(mode="tiled", tile=tile)(photo) for tile in (256, 768))
         between_modes = psnr(*(resize(image, (150, 100)) for image in (guided, large)))
-        rows.append([name, f"{between_modes:.1f}", f"{psnr(small, large):.1f}"])
+        rows.append([path.stem, f"{between_modes:.1f}", f"{psnr(small, large):.1f}"])
     print_table(["Photo", "Modes, on thumbnails (dB)", "Tiles of 256 and 768 (dB)"], rows)
 
 
 if __name__ == "__main__":
-    images = {path.stem: read_image(path) for path in find_images(Path(sys.argv[1]))}
+    images = {path: read_image(path) for path in find_images(Path(sys.argv[1]))}
     check_agreement(images)
     compare_modes(images)
