@@ -6,7 +6,7 @@ import cv2
 from harness import best_time, parser, report, run_candle, scratch
 
 from candle_cli.ensemble.blend import LEVELS, Blend, MemberWeights
-from candle_cli.images import read_image, write_image
+from candle_cli.imaging.images import read_image, write_image
 
 MEMBERS = "abc"
 

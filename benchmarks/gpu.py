@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from harness import best_time, parser, report
 
-from candle_cli import devices
-from candle_cli.inference.normaliser import Normaliser
+from candle_cli.encoders.dino import Encoder
+from candle_cli.inference.pipeline import Normaliser
 from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.models.textbook import in_textbook_form
-from candle_cli.priors.dino import Encoder
+from candle_cli.models.restormer.reference import in_textbook_form
+from candle_cli.runtime import devices
 from candle_cli.training.learner import Learner
 from candle_cli.training.recipe_files import load_recipe
 

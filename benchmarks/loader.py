@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from harness import best_time, parser, report, run_candle, run_python, scratch
 
-from candle_cli.images import write_image
-from candle_cli.tensors import CPU
+from candle_cli.imaging.images import write_image
+from candle_cli.imaging.tensors import CPU
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.samples import Crops, load_batches
 from candle_cli.training.training_data import gather

@@ -14,7 +14,7 @@ def build(form):
     import torch
 
     from candle_cli.models.priors import Priors
-    from candle_cli.models.textbook import in_textbook_form
+    from candle_cli.models.restormer.reference import in_textbook_form
     from candle_cli.training.recipe_files import load_recipe
 
     config, image = load_recipe("color").model.network, torch.rand(1, 3, SIDE, SIDE)

@@ -6,7 +6,14 @@ from pathlib import Path
 import cv2
 from harness import best_time, parser, repeat_file, report, run_candle, scratch
 
-from candle_cli.images import find_images, read_image, resize, scaled_size, size_of, write_image
+from candle_cli.imaging.images import (
+    find_images,
+    read_image,
+    resize,
+    scaled_size,
+    size_of,
+    write_image,
+)
 
 FEW, MANY = 2, 12
 

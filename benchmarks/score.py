@@ -5,7 +5,7 @@ from pathlib import Path
 from harness import best_time, parser, repeat_file, report, run_candle, scratch
 from skimage.metrics import structural_similarity
 
-from candle_cli.images import read_image, resize, write_image
+from candle_cli.imaging.images import read_image, resize, write_image
 
 
 def write_pair(truth):

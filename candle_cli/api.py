@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from candle_cli.images import Image
+    from candle_cli.imaging.images import Image
 
 
 def load(
@@ -25,9 +25,9 @@ def load(
     same shape and type. The options are those of `candle infer`. Mistakes raise `CandleError`.
     """
     # Imported here, so that importing the package does not import torch.
-    from candle_cli.devices import choose_device
     from candle_cli.inference.loading import Weights
     from candle_cli.inference.settings import InferenceSettings
+    from candle_cli.runtime.devices import choose_device
 
     options = {"mode": mode, "tile": tile, "overlap": overlap, "tta": tta, "precision": precision}
     settings = InferenceSettings.parse(options, "load")

@@ -12,9 +12,9 @@ import numpy as np
 from scoring import SMALL_RECIPE, print_table, read_pairs, scores, spread
 
 import candle_cli
-from candle_cli.files import write_bytes
-from candle_cli.priors.dino import Encoder
+from candle_cli.encoders.dino import Encoder
 from candle_cli.reports.plots import as_png, new_figure
+from candle_cli.runtime.files import write_bytes
 from candle_cli.training.launch import RunOptions, train
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.samples import Crops

@@ -16,7 +16,7 @@ import candle_cli
 from candle_cli.ensemble.blend import blend_images
 from candle_cli.ensemble.members import ModelOptions
 from candle_cli.ensemble.run import ensemble
-from candle_cli.images import write_image
+from candle_cli.imaging.images import write_image
 from candle_cli.metrics.fidelity import colour_error
 
 MEMBERS = ("densesr-small", "candle-small")

@@ -16,13 +16,13 @@ from scoring import SMALL_RECIPE, print_table, spread
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.pictures import folder_pictures
-from candle_cli.images import find_images, read_image, resize, write_image
-from candle_cli.progress import SILENT
-from candle_cli.records import Provenance
+from candle_cli.imaging.images import find_images, read_image, resize, write_image
+from candle_cli.imaging.tensors import CPU
 from candle_cli.retrieval.finetune import RETRIEVED_SHARE, finetuning_recipe
 from candle_cli.retrieval.search import SearchOptions, search
-from candle_cli.synthesis.pairs import synthesise
-from candle_cli.tensors import CPU
+from candle_cli.runtime.progress import SILENT
+from candle_cli.runtime.records import Provenance
+from candle_cli.synthetic.pairs import synthesise
 from candle_cli.training.launch import RunOptions, set_up
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.training_data import TrainingData, pair_source

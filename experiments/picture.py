@@ -11,7 +11,7 @@ from scoring import lit
 from skimage import data
 
 import candle_cli
-from candle_cli.images import resize, scaled_size, size_of, write_image
+from candle_cli.imaging.images import resize, scaled_size, size_of, write_image
 
 HEIGHT = 280
 SEEDS = {"astronaut": 2, "coffee": 1, "chelsea": 5}

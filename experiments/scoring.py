@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.colour import to_linear
-from candle_cli.data.captures import find_captures
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.pairs import split_by_scene
-from candle_cli.images import convert, read_image
-from candle_cli.lighting.lamps import LightMix
-from candle_cli.lighting.scenes import photograph, scene_from
+from candle_cli.imaging.colour import to_linear
+from candle_cli.imaging.images import convert, read_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
-from candle_cli.synthesis.pairs import LIGHTS
+from candle_cli.synthetic.captures import find_captures
+from candle_cli.synthetic.lamps import LightMix
+from candle_cli.synthetic.pairs import LIGHTS
+from candle_cli.synthetic.scenes import photograph, scene_from
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.sources import RelitSource
 

@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.cli.app import run
-from candle_cli.priors import pretrained
-from candle_cli.records import TrainingRecord
+from candle_cli.encoders import pretrained
+from candle_cli.runtime.records import TrainingRecord
 from tests.support import TINY_ENCODER, TINY_RECIPE, stir, tiny_config, write_pairs
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 import torch
 
-from candle_cli.checkpoints.config import ModelConfig
-from candle_cli.images import convert, to_float, write_image
+from candle_cli.imaging.images import convert, to_float, write_image
+from candle_cli.models.config import ModelConfig
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "candle_cli"]

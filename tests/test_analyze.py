@@ -6,7 +6,7 @@ import torch
 
 from candle_cli.analysis import run
 from candle_cli.analysis.consistency import mean_and_worst, shared_pca
-from candle_cli.images import read_image
+from candle_cli.imaging.images import read_image
 from tests.support import TINY_ENCODER
 
 pytestmark = pytest.mark.usefixtures("data")

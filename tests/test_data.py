@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.pairs import Pair, split_by_scene
-from candle_cli.images import read_image, write_image
-from candle_cli.symmetry import D4
-from candle_cli.tensors import to_image, to_tensor
+from candle_cli.imaging.images import read_image, write_image
+from candle_cli.imaging.symmetry import D4
+from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.training.samples import Crops
 from candle_cli.training.sources import PairSource
 from tests.support import photo, write_pairs

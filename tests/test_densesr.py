@@ -8,10 +8,10 @@ import torch
 
 from candle_cli.checkpoints.loading import open_checkpoint
 from candle_cli.checkpoints.store import Checkpoint
-from candle_cli.images import read_image
+from candle_cli.encoders.geometry import geometry_from_depth
+from candle_cli.imaging.images import read_image
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
-from candle_cli.priors.geometry import geometry_from_depth
 from tests.support import tiny_config, write_photos
 
 TINY = "model.network={kind='densesr',width=4,window=4}"

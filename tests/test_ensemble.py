@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import candle_cli
 from candle_cli.ensemble.blend import blend_images
-from candle_cli.images import read_image, to_float, write_image
+from candle_cli.imaging.images import read_image, to_float, write_image
 from candle_cli.metrics.fidelity import psnr
 from tests.support import photo, tinted, write_photos
 

@@ -8,8 +8,8 @@ from safetensors.torch import save_file
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.data.layouts import find_data_set
-from candle_cli.images import read_image
-from candle_cli.priors import pretrained
+from candle_cli.encoders import pretrained
+from candle_cli.imaging.images import read_image
 from candle_cli.retrieval.neighbours import nearest
 
 FINETUNE = "finetune data --targets targets -o run --weights tiny.safetensors --json"

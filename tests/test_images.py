@@ -14,9 +14,16 @@ from hypothesis import strategies as st
 from PIL import ImageCms, ImageOps
 from skimage.color import rgb2xyz
 
-from candle_cli.colour import to_linear, to_srgb
 from candle_cli.errors import CandleError
-from candle_cli.images import convert, find_images, read_header, read_image, size_of, write_image
+from candle_cli.imaging.colour import to_linear, to_srgb
+from candle_cli.imaging.images import (
+    convert,
+    find_images,
+    read_header,
+    read_image,
+    size_of,
+    write_image,
+)
 from candle_cli.metrics.fidelity import psnr
 from tests.support import photo, write_photos
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from candle_cli.files import file_hash
-from candle_cli.images import read_header, read_image, write_image
+from candle_cli.imaging.images import read_header, read_image, write_image
+from candle_cli.runtime.files import file_hash
 from tests.support import photo, start, wait_for, write_photos
 
 INFER = "infer in -o out --weights tiny.safetensors"

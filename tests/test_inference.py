@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 import candle_cli
 from candle_cli.errors import CandleError
-from candle_cli.images import convert, to_float
-from candle_cli.inference.normaliser import Normaliser
+from candle_cli.imaging.images import convert, to_float
+from candle_cli.imaging.symmetry import D4
+from candle_cli.imaging.tiling import blend_weights, spread
+from candle_cli.inference.pipeline import Normaliser
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.priors import Priors
-from candle_cli.symmetry import D4
-from candle_cli.tiling import blend_weights, spread
 from tests.support import photo
 
 MODES = ("guided", "tiled")
@@ -162,7 +162,7 @@ def test_a_turned_window_sees_the_turned_priors(symmetry):
 def test_tiles_in_batches_equal_tiles_one_by_one(weights, monkeypatch):
     image, restore = photo(size=(130, 70)), candle_cli.load(weights, mode="tiled")
     singly = restore(image)
-    monkeypatch.setattr("candle_cli.devices.free_memory", lambda _: 3 * 32**2 * 4096)
+    monkeypatch.setattr("candle_cli.runtime.devices.free_memory", lambda _: 3 * 32**2 * 4096)
     assert psnr(restore(image), singly) > 60
 
 

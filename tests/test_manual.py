@@ -12,7 +12,7 @@ import typer.main
 
 import candle_cli
 from candle_cli.cli.app import app, run
-from candle_cli.images import find_images, read_image
+from candle_cli.imaging.images import find_images, read_image
 from candle_cli.metrics.fidelity import colour_error, psnr
 from tests.support import ROOT
 

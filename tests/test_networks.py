@@ -5,12 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candle_cli.models import strips
-from candle_cli.models.blocks import Block
-from candle_cli.models.colour_frequency import SpectralSkip, edge_map, haar_low_band
-from candle_cli.models.dog import ResidualFusion
+from candle_cli.models.candle.colour_frequency import SpectralSkip, edge_map, haar_low_band
+from candle_cli.models.candle.dog import ResidualFusion
 from candle_cli.models.priors import Priors
-from candle_cli.models.textbook import in_textbook_form, textbook_block
+from candle_cli.models.restormer import strips
+from candle_cli.models.restormer.block import Block
+from candle_cli.models.restormer.reference import in_textbook_form, textbook_block
 from tests.support import TINY_DENSESR, TINY_REFINER, stir, tiny_config
 
 VARIANTS = {

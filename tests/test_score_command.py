@@ -6,7 +6,7 @@ import cv2
 import pytest
 from skimage.metrics import peak_signal_noise_ratio
 
-from candle_cli.images import write_image
+from candle_cli.imaging.images import write_image
 from tests.support import photo, tinted, write_photos
 
 NAMES = ["0.png", "1.png", "2.png"]

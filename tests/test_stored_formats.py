@@ -9,10 +9,10 @@ import torch
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.data.layouts import find_data_set
-from candle_cli.images import read_image
+from candle_cli.imaging.images import read_image
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
-from candle_cli.synthesis.mark import Mark
+from candle_cli.synthetic.mark import Mark
 from candle_cli.training.recipe_files import load_recipe
 
 

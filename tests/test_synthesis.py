@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.checkpoints.store import Checkpoint
-from candle_cli.colour import mean_saturation, to_linear
-from candle_cli.data.captures import find_captures
-from candle_cli.files import file_hash
-from candle_cli.images import read_image, write_image
-from candle_cli.lighting import camera, staging
-from candle_cli.lighting.lamps import LightMix
-from candle_cli.lighting.relief import Relief
-from candle_cli.lighting.scenes import ShadowedScene, ShotScene, photograph, scene_from
+from candle_cli.imaging.colour import mean_saturation, to_linear
+from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import colour_error
+from candle_cli.runtime.files import file_hash
+from candle_cli.synthetic import camera, staging
+from candle_cli.synthetic.captures import find_captures
+from candle_cli.synthetic.lamps import LightMix
+from candle_cli.synthetic.relief import Relief
+from candle_cli.synthetic.scenes import ShadowedScene, ShotScene, photograph, scene_from
 from candle_cli.training.sources import RelitSource
 from tests.support import TINY_RECIPE, photo, tinted, write_photos
 

@@ -11,7 +11,7 @@ import torch
 
 import candle_cli
 from candle_cli.checkpoints.store import Checkpoint
-from candle_cli.images import read_image, write_image
+from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.training import learner
 from candle_cli.training.learner import Learner

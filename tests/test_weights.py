@@ -8,12 +8,12 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from candle_cli.bundled import bundled_models
+from candle_cli.checkpoints.bundled import bundled_models
 from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.encoders import pretrained
+from candle_cli.encoders.dino import Encoder, EncoderConfig
 from candle_cli.errors import CandleError
-from candle_cli.priors import pretrained
-from candle_cli.priors.dino import Encoder, EncoderConfig
-from candle_cli.tensors import read_weights
+from candle_cli.imaging.tensors import read_weights
 from tests.support import TINY_ENCODER, write_photos
 
 DINOV3_SMALL = "vit_small_patch16_dinov3.lvd1689m"

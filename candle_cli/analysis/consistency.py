@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from candle_cli.data.pictures import Picture
+from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError
-from candle_cli.images import Image, resize
-from candle_cli.parallel import map_ahead
-from candle_cli.priors import pretrained
-from candle_cli.progress import Progress
-from candle_cli.tensors import to_tensor
+from candle_cli.imaging.images import Image, resize
+from candle_cli.imaging.tensors import to_tensor
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import Progress
 
 WORST_SHARE = 0.1
 

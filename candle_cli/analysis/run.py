@@ -10,11 +10,11 @@ from candle_cli.analysis.consistency import FeatureMaps, measure
 from candle_cli.analysis.figures import draw_consistency, draw_features
 from candle_cli.data.matching import match_truths, only, scenes_of
 from candle_cli.data.pictures import folder_pictures
-from candle_cli.devices import choose_device
+from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError, first_line
-from candle_cli.files import make_output_folder, to_json, write_text
-from candle_cli.priors import pretrained
-from candle_cli.progress import SILENT, Progress
+from candle_cli.runtime.devices import choose_device
+from candle_cli.runtime.files import make_output_folder, to_json, write_text
+from candle_cli.runtime.progress import SILENT, Progress
 
 DEFAULT_ENCODERS = (
     pretrained.DINOV3_LARGE,

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from candle_cli.checkpoints.config import ModelConfig
 from candle_cli.checkpoints.store import Checkpoint, ForeignCheckpointError
-from candle_cli.models.densesr import DenseSRConfig
-from candle_cli.priors.dino import EncoderConfig
-from candle_cli.priors.geometry import DepthConfig
-from candle_cli.records import TrainingRecord
-from candle_cli.tensors import read_weights
+from candle_cli.encoders.dino import EncoderConfig
+from candle_cli.encoders.geometry import DepthConfig
+from candle_cli.imaging.tensors import read_weights
+from candle_cli.models.config import ModelConfig
+from candle_cli.models.densesr.network import DenseSRConfig
+from candle_cli.runtime.records import TrainingRecord
 
 _RECOMPUTED = ("relative_position_index", "hamming_lowpass", "hamming_highpass")
 _RENAMES = {

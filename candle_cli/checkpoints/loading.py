@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from candle_cli.bundled import find_weights
+from candle_cli.checkpoints.bundled import find_weights
 from candle_cli.checkpoints.convert import read_upstream_densesr
 from candle_cli.checkpoints.store import Checkpoint
 

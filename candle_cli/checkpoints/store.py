@@ -9,14 +9,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from candle_cli.checkpoints.config import ModelConfig
+from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
-from candle_cli.files import to_json, write_bytes
+from candle_cli.imaging.tensors import load_strictly
+from candle_cli.models.config import ModelConfig
 from candle_cli.models.model import Model
-from candle_cli.priors.dino import Encoder
-from candle_cli.records import TrainingRecord
-from candle_cli.schema import Stored
-from candle_cli.tensors import load_strictly
+from candle_cli.runtime.files import to_json, write_bytes
+from candle_cli.runtime.records import TrainingRecord
+from candle_cli.runtime.schema import Stored
 
 _METADATA_KEY = "candle"
 

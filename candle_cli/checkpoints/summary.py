@@ -7,11 +7,11 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from candle_cli.checkpoints.config import ModelConfig
+from candle_cli.encoders.dino import Encoder
+from candle_cli.models.config import ModelConfig
 from candle_cli.models.model import run_padded
 from candle_cli.models.priors import Priors
-from candle_cli.models.textbook import in_textbook_form
-from candle_cli.priors.dino import Encoder
+from candle_cli.models.restormer.reference import in_textbook_form
 
 _NESTED_PARTS = ("bfacg", "sffb", "prompt")
 

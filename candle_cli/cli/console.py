@@ -11,7 +11,7 @@ from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
-from candle_cli.progress import Progress
+from candle_cli.runtime.progress import Progress
 
 PLAIN_LINE_SECONDS = 30
 
@@ -21,7 +21,7 @@ def say(message: str) -> None:
 
 
 def print_json(document: Any) -> None:
-    from candle_cli.files import to_json
+    from candle_cli.runtime.files import to_json
 
     print(to_json(document))
 

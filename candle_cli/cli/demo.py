@@ -64,8 +64,8 @@ def _lay_out(output: Path) -> None:
     from skimage import data
 
     from candle_cli.errors import CandleError
-    from candle_cli.files import is_hidden, make_output_folder
-    from candle_cli.images import write_image
+    from candle_cli.imaging.images import write_image
+    from candle_cli.runtime.files import is_hidden, make_output_folder
 
     make_output_folder(output)
     if not (output / _MARK).exists() and not all(is_hidden(path.name) for path in output.iterdir()):

@@ -14,7 +14,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Describe a checkpoint, a recipe, or this installation."""
-    from candle_cli.inventory import describe_installation, describe_model
+    from candle_cli.analysis.inventory import describe_installation, describe_model
 
     found = describe_model(subject, overrides or ()) if subject else describe_installation()
     if as_json:

@@ -21,7 +21,7 @@ def render(
 ) -> None:
     """Render table-tops under one white lamp at a time, with Mitsuba."""
     from candle_cli.data.manifest import SYNTHETIC_SHEET
-    from candle_cli.synthesis.render import LAMPS, render_tabletops
+    from candle_cli.synthetic.render import LAMPS, render_tabletops
 
     with showing_progress() as progress:
         render_tabletops(

@@ -46,10 +46,10 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Score results against the truth: PSNR, SSIM, LPIPS and FID."""
-    from candle_cli.files import write_csv
     from candle_cli.metrics.evaluation import evaluate
     from candle_cli.metrics.protocols import METRICS, PROTOCOLS
     from candle_cli.metrics.scorer import Scorer
+    from candle_cli.runtime.files import write_csv
     from candle_cli.submission.leaderboard import describe_placing, placing
 
     names = (
@@ -94,8 +94,8 @@ def score(
 
 
 def _check_output(path: Path) -> None:
-    from candle_cli.files import make_output_folder
-    from candle_cli.images import IMAGE_SUFFIXES
+    from candle_cli.imaging.images import IMAGE_SUFFIXES
+    from candle_cli.runtime.files import make_output_folder
 
     if path.is_dir() or path.suffix.lower() in {".zip", *IMAGE_SUFFIXES}:
         raise CandleError(

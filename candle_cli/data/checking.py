@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.images import Size, read_header
-from candle_cli.progress import SILENT, Progress
+from candle_cli.imaging.images import Size, read_header
+from candle_cli.runtime.progress import SILENT, Progress
 
 
 def describe(size: Size) -> str:

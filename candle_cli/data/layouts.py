@@ -10,7 +10,7 @@ from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.data.names import Counterparts, place_of, role_by_ending, scene_of
 from candle_cli.data.pairs import Pair, split_by_scene, with_settled_scenes
 from candle_cli.errors import CandleError
-from candle_cli.files import find_files
+from candle_cli.runtime.files import find_files
 
 VALIDATION_SHARE = 0.1
 

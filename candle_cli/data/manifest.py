@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from candle_cli.data.pairs import Pair
-from candle_cli.schema import Settings, Stored
+from candle_cli.runtime.schema import Settings, Stored
 
 MANIFEST = "candle-data.json"
 SYNTHETIC_MARK = "candle-synth.json"

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from candle_cli.errors import CandleError
-from candle_cli.images import IMAGE_SUFFIXES, Image, read_image, to_float
+from candle_cli.imaging.images import IMAGE_SUFFIXES, Image, read_image, to_float
 
 MAP_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 

@@ -9,8 +9,15 @@ from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 
 from candle_cli.errors import CandleError, first_line
-from candle_cli.files import is_hidden
-from candle_cli.images import IMAGE_SUFFIXES, Header, Image, decode, find_images, read_header
+from candle_cli.imaging.images import (
+    IMAGE_SUFFIXES,
+    Header,
+    Image,
+    decode,
+    find_images,
+    read_header,
+)
+from candle_cli.runtime.files import is_hidden
 
 MAX_ZIP_ENTRIES = 10_000
 MAX_ZIP_BYTES = 8 * 10**9

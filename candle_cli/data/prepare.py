@@ -14,12 +14,12 @@ from candle_cli.data.manifest import MANIFEST, Entry, Manifest
 from candle_cli.data.maps import read_depth, read_normals
 from candle_cli.data.names import is_distinguishing
 from candle_cli.data.pairs import Pair
-from candle_cli.data.resizing import to_working_size
 from candle_cli.errors import CandleError
-from candle_cli.files import WriteError, make_output_folder, write_array
-from candle_cli.images import Size, convert, read_header, read_image, write_image
-from candle_cli.parallel import map_ahead
-from candle_cli.progress import SILENT, Progress
+from candle_cli.imaging.images import Size, convert, read_header, read_image, write_image
+from candle_cli.imaging.resizing import to_working_size
+from candle_cli.runtime.files import WriteError, make_output_folder, write_array
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
 
 _FOLDERS = {"input": "input", "truth": "gt", "depth": "depth", "normal": "normal"}
 

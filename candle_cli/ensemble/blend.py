@@ -8,9 +8,9 @@ import numpy as np
 import pywt
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from candle_cli.images import Image, convert, full_scale, to_float
-from candle_cli.schema import Settings, Stored
-from candle_cli.tiling import strips
+from candle_cli.imaging.images import Image, convert, full_scale, to_float
+from candle_cli.imaging.tiling import strips
+from candle_cli.runtime.schema import Settings, Stored
 
 BLEND_FILE = "blend.json"
 WAVELET = "sym4"

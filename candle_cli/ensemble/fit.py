@@ -9,10 +9,10 @@ from scipy.optimize import nnls
 from candle_cli.data.pictures import Picture
 from candle_cli.ensemble.blend import LEVELS, blend_images, decompose
 from candle_cli.errors import CandleError
-from candle_cli.images import Image, convert, to_float
+from candle_cli.imaging.images import Image, convert, to_float
 from candle_cli.metrics.fidelity import MAX_PSNR, psnr
-from candle_cli.parallel import map_ahead
-from candle_cli.progress import Progress
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import Progress
 
 KINDS = ("equal", "per_member", "per_band")
 """From the simplest to the richest."""

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from candle_cli.bundled import bundled_models, find_weights
+from candle_cli.checkpoints.bundled import bundled_models, find_weights
 from candle_cli.data.checking import describe
 from candle_cli.data.matching import check_distinct, match_alike, only
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.files import file_hash
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.progress import Progress
-from candle_cli.records import RunRecord
+from candle_cli.runtime.files import file_hash
+from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.records import RunRecord
 
 
 @dataclass(frozen=True)

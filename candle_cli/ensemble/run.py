@@ -13,11 +13,11 @@ from candle_cli.data.pictures import Picture
 from candle_cli.ensemble.blend import BLEND_FILE, Blend, MemberWeights, blend_images
 from candle_cli.ensemble.members import Member, ModelOptions, check_sizes, line_up, run_models
 from candle_cli.errors import CandleError, counted
-from candle_cli.files import make_output_folder
-from candle_cli.images import write_image
-from candle_cli.parallel import core_count, map_ahead
-from candle_cli.progress import SILENT, Progress
-from candle_cli.records import RUN_RECORD, ImageRecord, Provenance, RunRecord
+from candle_cli.imaging.images import write_image
+from candle_cli.runtime.files import make_output_folder
+from candle_cli.runtime.parallel import core_count, map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.records import RUN_RECORD, ImageRecord, Provenance, RunRecord
 
 if TYPE_CHECKING:
     from candle_cli.ensemble.fit import Fit

@@ -11,17 +11,17 @@ from typing import Literal
 
 import numpy as np
 
-from candle_cli.devices import choose_devices, device_name
 from candle_cli.errors import CandleError
-from candle_cli.files import WriteError, file_stamp, make_output_folder
-from candle_cli.images import Image, read_header, read_image, write_image
+from candle_cli.imaging.images import Image, read_header, read_image, write_image
 from candle_cli.inference.jobs import Job, with_maps
 from candle_cli.inference.loading import Weights
-from candle_cli.inference.normaliser import Normaliser
+from candle_cli.inference.pipeline import Normaliser
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.parallel import core_count, map_ahead
-from candle_cli.progress import SILENT, Progress
-from candle_cli.records import RUN_RECORD, ImageRecord, RunRecord
+from candle_cli.runtime.devices import choose_devices, device_name
+from candle_cli.runtime.files import WriteError, file_stamp, make_output_folder
+from candle_cli.runtime.parallel import core_count, map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.records import RUN_RECORD, ImageRecord, RunRecord
 
 _RECORD_SECONDS = 1.0
 

@@ -5,10 +5,10 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from candle_cli.images import Image, full_scale, size_of
+from candle_cli.imaging.images import Image, full_scale, size_of
+from candle_cli.imaging.tensors import to_tensor
+from candle_cli.imaging.tiling import Region, strips
 from candle_cli.inference.transfer import ColourMap
-from candle_cli.tensors import to_tensor
-from candle_cli.tiling import Region, strips
 
 _CPU_STRIP_PIXELS = 100_000  # Twelve maps of this size stay in the cache.
 _DEVICE_STRIP_PIXELS = 6_000_000

@@ -7,10 +7,10 @@ from pathlib import Path, PurePath
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.data.names import Counterparts, plain
 from candle_cli.errors import CandleError, name_some
-from candle_cli.files import find_files
-from candle_cli.images import IMAGE_SUFFIXES, find_images
-from candle_cli.progress import SILENT, Progress
-from candle_cli.records import RUN_RECORD
+from candle_cli.imaging.images import IMAGE_SUFFIXES, find_images
+from candle_cli.runtime.files import find_files
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.records import RUN_RECORD
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import torch
 
-from candle_cli.bundled import find_weights
-from candle_cli.checkpoints.config import ModelConfig
+from candle_cli.checkpoints.bundled import find_weights
 from candle_cli.checkpoints.loading import open_checkpoint
 from candle_cli.checkpoints.store import Checkpoint, ForeignCheckpointError
+from candle_cli.encoders.geometry import DepthEstimator, geometry_from_depth, read_geometry
 from candle_cli.errors import CandleError
-from candle_cli.files import file_hash
-from candle_cli.images import Image, size_of
-from candle_cli.inference.normaliser import GeometrySource, Normaliser
+from candle_cli.imaging.images import Image, size_of
+from candle_cli.inference.pipeline import GeometrySource, Normaliser
 from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.inference.third_party import SpandrelRestorer
-from candle_cli.priors.geometry import DepthEstimator, geometry_from_depth, read_geometry
-from candle_cli.records import Provenance
+from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.files import file_hash
+from candle_cli.runtime.records import Provenance
 
 
 @dataclass(frozen=True)

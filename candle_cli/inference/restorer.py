@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from candle_cli.devices import autocast
+from candle_cli.imaging.symmetry import Symmetry
 from candle_cli.models.priors import Priors
-from candle_cli.symmetry import Symmetry
+from candle_cli.runtime.devices import autocast
 
 
 class Restorer(Protocol):

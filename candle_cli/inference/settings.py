@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from candle_cli.schema import Settings
+from candle_cli.runtime.schema import Settings
 
 MIN_TILE = 16
 

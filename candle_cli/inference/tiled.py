@@ -14,12 +14,12 @@ import torch.nn.functional as F
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from candle_cli.images import Image, Size, size_of
+from candle_cli.imaging.images import Image, Size, size_of
+from candle_cli.imaging.tensors import to_tensor
+from candle_cli.imaging.tiling import Region, blend_weights, spread, strips
 from candle_cli.inference.guided import store
 from candle_cli.inference.restorer import Restorer
 from candle_cli.inference.transfer import ColourMap
-from candle_cli.tensors import to_tensor
-from candle_cli.tiling import Region, blend_weights, spread, strips
 
 OnTile = Callable[[int, int], None]
 """Told how many tiles are done, and how many there are."""

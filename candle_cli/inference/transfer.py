@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from candle_cli.images import Size
-from candle_cli.models.heads import BLACK_LEVEL
-from candle_cli.tiling import Region
+from candle_cli.imaging.images import Size
+from candle_cli.imaging.tiling import Region
+from candle_cli.models.candle.heads import BLACK_LEVEL
 
 STIFFNESS = 0.015**2
 """Colour variance below which the map falls back to a plain gain, which keeps all detail."""

@@ -11,7 +11,7 @@ from candle_cli.data.pictures import Picture, open_pictures
 from candle_cli.metrics.protocols import CHALLENGE_METRICS
 from candle_cli.metrics.scorer import Scorer, Scores
 from candle_cli.metrics.statistics import Difference, paired_difference
-from candle_cli.progress import SILENT, Progress
+from candle_cli.runtime.progress import SILENT, Progress
 
 
 @dataclass(frozen=True)

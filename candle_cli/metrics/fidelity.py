@@ -8,9 +8,9 @@ from typing import Literal, TypeVar
 import cv2
 import numpy as np
 
-from candle_cli.colour import brightest_channel, to_linear
-from candle_cli.images import Image, full_scale
-from candle_cli.parallel import map_ahead
+from candle_cli.imaging.colour import brightest_channel, to_linear
+from candle_cli.imaging.images import Image, full_scale
+from candle_cli.runtime.parallel import map_ahead
 
 T = TypeVar("T")
 Window = Literal["gaussian", "uniform"]

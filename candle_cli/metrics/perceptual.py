@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from candle_cli.images import Image
+from candle_cli.imaging.images import Image
+from candle_cli.imaging.tensors import to_tensor
+from candle_cli.imaging.tiling import strips
 from candle_cli.metrics.networks import load_inception, load_lpips
-from candle_cli.tensors import to_tensor
-from candle_cli.tiling import strips
 
 _STRIDES = (4, 8, 16, 16, 16)
 _HALO = 112

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 
-from candle_cli.images import Image, Size
+from candle_cli.imaging.images import Image, Size
 from candle_cli.metrics.fidelity import Window
 
 

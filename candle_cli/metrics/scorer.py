@@ -9,12 +9,12 @@ from typing import Any
 from candle_cli.data.checking import describe
 from candle_cli.data.pictures import Picture
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.images import Image
+from candle_cli.imaging.images import Image
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.protocols import CHALLENGE_METRICS, METRICS, Protocol
 from candle_cli.metrics.statistics import frechet_distance
-from candle_cli.parallel import map_ahead
-from candle_cli.progress import SILENT, Progress
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
 
 _LPIPS_MIN_SIDE = 31
 
@@ -80,9 +80,9 @@ class Scorer:
         if not self._wanted_networks():
             return
         # Imported here: PSNR and SSIM must not wait for torch.
-        from candle_cli.devices import choose_device
         from candle_cli.metrics.networks import MissingWeightsError
         from candle_cli.metrics.perceptual import InceptionFeatures, Lpips
+        from candle_cli.runtime.devices import choose_device
 
         for name in self._wanted_networks():
             try:

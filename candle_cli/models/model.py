@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candle_cli.models.candle import CandleConfig
-from candle_cli.models.densesr import DenseSRConfig
+from candle_cli.models.candle.network import CandleConfig
+from candle_cli.models.densesr.network import DenseSRConfig
 from candle_cli.models.nafnet import NafNetConfig
 from candle_cli.models.priors import Priors
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn, zeros
 
 from candle_cli.models.layers import ChannelNorm, Pointwise, conv3x3, depthwise3x3, zeroed
 from candle_cli.models.priors import Priors
-from candle_cli.schema import Settings
+from candle_cli.runtime.schema import Settings
 
 
 class NafNetConfig(Settings):

@@ -8,13 +8,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from candle_cli.colour import brightness
-from candle_cli.files import write_text
-from candle_cli.images import Image, encode, resize, shrink, size_of, to_float
+from candle_cli.imaging.colour import brightness
+from candle_cli.imaging.images import Image, encode, resize, shrink, size_of, to_float
+from candle_cli.imaging.sheets import heat_map
 from candle_cli.metrics.evaluation import Evaluation
 from candle_cli.metrics.protocols import METRICS
 from candle_cli.reports.plots import as_png, new_figure
-from candle_cli.reports.sheets import heat_map
+from candle_cli.runtime.files import write_text
 
 WORST_SHOWN = 8
 ERROR_SCALE = 0.25

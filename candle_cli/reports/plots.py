@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from candle_cli.files import write_bytes
+from candle_cli.runtime.files import write_bytes
 
 
 def new_figure(columns: int, height: float = 3.2) -> tuple[Any, Sequence[Any]]:

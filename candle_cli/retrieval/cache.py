@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from candle_cli.errors import CandleError
-from candle_cli.files import cache_folder, file_hash, file_stamp
+from candle_cli.runtime.files import cache_folder, file_hash, file_stamp
 
 Vector = NDArray[np.float32]
 

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError
-from candle_cli.images import Image, read_image, resize
-from candle_cli.parallel import map_ahead
-from candle_cli.priors import pretrained
-from candle_cli.progress import SILENT, Progress
+from candle_cli.imaging.images import Image, read_image, resize
+from candle_cli.imaging.tensors import CPU, to_tensor
+from candle_cli.imaging.tiling import strips
 from candle_cli.retrieval.cache import EmbeddingCache, Vector
-from candle_cli.tensors import CPU, to_tensor
-from candle_cli.tiling import strips
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
 
 SIDE = 224
 _BATCH = 16

@@ -9,11 +9,11 @@ from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.data.matching import only
 from candle_cli.data.pairs import Pair
 from candle_cli.data.pictures import folder_pictures
+from candle_cli.encoders import pretrained
+from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, name_some
-from candle_cli.priors import pretrained
-from candle_cli.priors.dino import EncoderConfig
-from candle_cli.progress import SILENT, Progress
 from candle_cli.retrieval.search import Found, SearchOptions, search
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.training.launch import RunOptions, check_run_folder, set_up
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_files import apply_override

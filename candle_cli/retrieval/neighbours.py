@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from candle_cli.imaging.tiling import strips
 from candle_cli.retrieval.cache import Vector
-from candle_cli.tiling import strips
 
 
 class Neighbour(NamedTuple):

@@ -10,16 +10,16 @@ import torch
 
 from candle_cli.data.pairs import Pair
 from candle_cli.data.pictures import Picture
-from candle_cli.files import write_csv
-from candle_cli.images import read_image, shrink, write_image
-from candle_cli.priors import pretrained
-from candle_cli.priors.dino import EncoderConfig
-from candle_cli.progress import Progress
-from candle_cli.reports.sheets import contact_sheet
+from candle_cli.encoders import pretrained
+from candle_cli.encoders.dino import EncoderConfig
+from candle_cli.imaging.images import read_image, shrink, write_image
+from candle_cli.imaging.sheets import contact_sheet
+from candle_cli.imaging.tiling import strips
 from candle_cli.retrieval.cache import EmbeddingCache
 from candle_cli.retrieval.embed import Embedder, embed
 from candle_cli.retrieval.neighbours import Neighbour, nearest
-from candle_cli.tiling import strips
+from candle_cli.runtime.files import write_csv
+from candle_cli.runtime.progress import Progress
 
 _SHEET_TARGETS = 50
 _SHEET_NEIGHBOURS = 8

@@ -7,8 +7,8 @@ from statistics import fmean
 
 from candle_cli.data.pictures import Picture
 from candle_cli.errors import CandleError, name_some
-from candle_cli.progress import Progress
-from candle_cli.records import RUN_RECORD, RunRecord
+from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.records import RUN_RECORD, RunRecord
 from candle_cli.submission.readme import Readme
 
 TEST_INPUTS_NOTE = (

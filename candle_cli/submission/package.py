@@ -12,10 +12,10 @@ import numpy as np
 from candle_cli.data.names import plain
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted
-from candle_cli.files import replacing
-from candle_cli.images import Size, convert, decode, encode, is_opaque, read_header
-from candle_cli.parallel import map_ahead
-from candle_cli.progress import SILENT, Progress
+from candle_cli.imaging.images import Size, convert, decode, encode, is_opaque, read_header
+from candle_cli.runtime.files import replacing
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.submission import rules
 from candle_cli.submission.check import check_zip
 from candle_cli.submission.declaration import Stated, declare

@@ -9,7 +9,7 @@ from candle_cli.data.checking import describe
 from candle_cli.data.matching import only
 from candle_cli.data.pictures import folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.images import Header, Image, Size
+from candle_cli.imaging.images import Header, Image, Size
 
 _MODES = {
     "1": "grey",

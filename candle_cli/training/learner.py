@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from candle_cli.devices import autocast, choose_precision
-from candle_cli.models.blocks import Block
-from candle_cli.models.densesr import DenseBlock
+from candle_cli.encoders.dino import Encoder
+from candle_cli.models.densesr.network import DenseBlock
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafBlock
 from candle_cli.models.priors import Priors
-from candle_cli.priors.dino import Encoder
+from candle_cli.models.restormer.block import Block
+from candle_cli.runtime.devices import autocast, choose_precision
 from candle_cli.training.losses import total_loss
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.samples import Batch

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor, nn
 
-from candle_cli.schema import Settings
+from candle_cli.runtime.schema import Settings
 
 
 class LossConfig(Settings):

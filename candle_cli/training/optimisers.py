@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from candle_cli.schema import Settings
+from candle_cli.runtime.schema import Settings
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 

@@ -11,10 +11,10 @@ from pydantic import (
     model_validator,
 )
 
-from candle_cli.checkpoints.config import ModelConfig
 from candle_cli.data.layouts import VALIDATION_SHARE
-from candle_cli.lighting.lamps import LightMix
-from candle_cli.schema import Settings, Stored
+from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.schema import Settings, Stored
+from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.losses import LossConfig
 from candle_cli.training.optimisers import OptimiserConfig
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.errors import CandleError
-from candle_cli.schema import check_format, read_text
+from candle_cli.runtime.schema import check_format, read_text
 from candle_cli.training.recipe import Recipe
 
 FOLDER = Path(__file__).parent.parent / "recipes"

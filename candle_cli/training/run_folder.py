@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.checkpoints.store import Checkpoint, average
-from candle_cli.files import write_csv
-from candle_cli.images import Image, write_image
+from candle_cli.imaging.images import Image, write_image
+from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.reports.plots import plot_curves
-from candle_cli.reports.sheets import contact_sheet
+from candle_cli.runtime.files import write_csv
 
 COLUMNS = ("step", "stage", "samples", "rate", "loss", "skipped", "psnr", "ssim", "colour", "count")
 

@@ -17,8 +17,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from candle_cli.errors import CandleError
-from candle_cli.symmetry import D4, Symmetry
-from candle_cli.tensors import to_tensor
+from candle_cli.imaging.symmetry import D4, Symmetry
+from candle_cli.imaging.tensors import to_tensor
 from candle_cli.training.sources import Example, Source
 
 Batch = dict[str, Tensor]

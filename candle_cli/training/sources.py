@@ -9,15 +9,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.colour import mean_saturation, to_linear, to_srgb
-from candle_cli.data.captures import Capture
 from candle_cli.data.pairs import Pair
-from candle_cli.data.resizing import to_working_size
-from candle_cli.images import Image, Size, convert, read_image, resize, shrink, size_of
-from candle_cli.lighting import camera, staging
-from candle_cli.lighting.lamps import LightMix
-from candle_cli.lighting.scenes import Scene, photograph, scene_from
-from candle_cli.priors.geometry import DepthConfig, read_geometry
+from candle_cli.encoders.geometry import DepthConfig, read_geometry
+from candle_cli.imaging.colour import mean_saturation, to_linear, to_srgb
+from candle_cli.imaging.images import Image, Size, convert, read_image, resize, shrink, size_of
+from candle_cli.imaging.resizing import to_working_size
+from candle_cli.synthetic import camera, staging
+from candle_cli.synthetic.captures import Capture
+from candle_cli.synthetic.lamps import LightMix
+from candle_cli.synthetic.scenes import Scene, photograph, scene_from
 
 _CACHE_BYTES = 1_200_000_000
 _VALIDATION_SEED = 20260

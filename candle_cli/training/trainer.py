@@ -14,9 +14,9 @@ import torch
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.errors import CandleError
-from candle_cli.progress import Progress
-from candle_cli.records import Provenance, TrainingRecord
-from candle_cli.training.cluster import Cluster, stop_requests
+from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.records import Provenance, TrainingRecord
+from candle_cli.training.distributed import Cluster, stop_requests
 from candle_cli.training.learner import Learner
 from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Batch, Crops, load_batches

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
-from candle_cli.checkpoints.config import ModelConfig
-from candle_cli.data.captures import find_captures
 from candle_cli.data.checking import check_same_size
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.pairs import Pair, split_by_scene
+from candle_cli.encoders.depth_cache import cached_depth_maps
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.priors.depth_cache import cached_depth_maps
-from candle_cli.progress import SILENT, Progress
-from candle_cli.records import Provenance
-from candle_cli.tensors import CPU
+from candle_cli.imaging.tensors import CPU
+from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.records import Provenance
+from candle_cli.synthetic.captures import find_captures
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.sources import PairSource, RelitSource, Source
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from candle_cli.images import Image, convert, shrink
+from candle_cli.imaging.images import Image, convert, shrink
+from candle_cli.imaging.tensors import to_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
-from candle_cli.tensors import to_image
-from candle_cli.training.cluster import Cluster
+from candle_cli.training.distributed import Cluster
 from candle_cli.training.learner import Learner
 from candle_cli.training.samples import as_tensors
 from candle_cli.training.sources import Source

@@ -1,0 +1,62 @@
+"""What `candle info` tells: about a model, or about this installation."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from candle_cli.checkpoints.bundled import bundled_models
+from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.summary import summarise
+from candle_cli.encoders import pretrained
+from candle_cli.errors import CandleError
+from candle_cli.metrics import networks
+from candle_cli.runtime.devices import available_devices
+from candle_cli.training.recipe_files import bundled_recipes, load_recipe
+from candle_cli.version import __version__
+
+
+def describe_model(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    if name in bundled_recipes() or name.lower().endswith(".toml"):
+        recipe = load_recipe(name, overrides)
+        config, about = recipe.model, {"recipe": recipe.document(), "training": None}
+    elif overrides:
+        raise CandleError(f"--set changes recipes, and {name} is not one")
+    elif name in bundled_models() or Path(name).exists():
+        checkpoint = open_checkpoint(name)
+        config, about = (
+            checkpoint.config,
+            {"recipe": None, "training": checkpoint.training.document()},
+        )
+    else:
+        raise CandleError(
+            f"{name} is not a file, or one of {', '.join([*bundled_models(), *bundled_recipes()])}"
+        )
+    return {"name": name, **summarise(config), "model": config.document(), **about}
+
+
+def describe_installation() -> dict[str, Any]:
+    encoders = (
+        pretrained.DINOV2_SMALL,
+        pretrained.DINOV3_LARGE,
+        pretrained.CLIP,
+        pretrained.RESNET,
+    )
+    folder = os.environ.get("CANDLE_METRIC_WEIGHTS")
+    weights: dict[str, Path | None] = {
+        **bundled_models(),
+        **{name: pretrained.local_weights(name) for name in encoders},
+        **{
+            name: networks.find_weights(name, Path(folder) if folder else None)
+            for name in ("alexnet", "inception")
+        },
+    }
+    return {
+        "version": __version__,
+        "torch": torch.__version__,
+        "devices": available_devices(),
+        "recipes": list(bundled_recipes()),
+        "weights": {name: str(path) if path else None for name, path in weights.items()},
+    }

@@ -1,0 +1,28 @@
+"""Depth maps for training images, estimated once and kept."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from candle_cli.encoders.geometry import DepthEstimator
+from candle_cli.imaging.images import Size, read_image
+from candle_cli.imaging.resizing import to_working_size
+from candle_cli.runtime.files import cache_folder, file_stamp, write_array
+from candle_cli.runtime.progress import Progress
+
+
+def cached_depth_maps(
+    images: Sequence[Path], model: str, size: Size, device: torch.device, progress: Progress
+) -> dict[Path, Path]:
+    """Each image's depth map. The model is loaded only if a map is missing."""
+    maps = {}
+    for image in images:
+        key = hashlib.sha256(repr((image.resolve(), file_stamp(image), model, size)).encode())
+        maps[image] = cache_folder() / "depth" / f"{key.hexdigest()}.npy"
+    if missing := [image for image in images if not maps[image].is_file()]:
+        estimate = DepthEstimator(model, device)
+        for image in progress.track("estimating depth", missing, len(missing)):
+            write_array(maps[image], estimate(to_working_size(read_image(image), size)))
+    return maps

@@ -1,0 +1,194 @@
+"""One photo in, one photo out: choosing the mode, and recovering from what goes wrong."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+from candle_cli.errors import CandleError
+from candle_cli.imaging.images import MAX_PIXELS, Image, Size, convert, shrink, to_float
+from candle_cli.imaging.resizing import overview_of
+from candle_cli.imaging.symmetry import D4, FLIPS
+from candle_cli.imaging.tensors import CPU, to_image, to_tensor
+from candle_cli.inference.guided import apply_in_strips
+from candle_cli.inference.restorer import AtPrecision, Augmented, NotFiniteError, Restorer
+from candle_cli.inference.settings import MIN_TILE, InferenceSettings
+from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
+from candle_cli.inference.transfer import ColourMap
+from candle_cli.runtime import devices
+from candle_cli.runtime.records import ImageRecord
+
+GeometrySource = Callable[[Image, Path | None], Image]
+"""From an overview, and its map on disk if there is one, to normals and points."""
+
+FEATURELESS = 3 / 255
+_BYTES_PER_TILE_PIXEL = 4096
+_MAX_BATCH = 16
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    precision: str
+    tiling: Tiling
+    limit: int | None = None
+    """After running out of memory: the longest side that the network may be shown."""
+
+
+class Normaliser:
+    """Turns a photo under coloured light into the same scene under white light.
+
+    Call it with an H×W×3 RGB array: uint8, uint16, or floats from 0 to 1. The result has the same
+    shape and type.
+    """
+
+    def __init__(
+        self,
+        restorer: Restorer,
+        working_size: Size,
+        tile: int,
+        settings: InferenceSettings,
+        device: torch.device = CPU,
+        geometry: GeometrySource | None = None,
+    ) -> None:
+        symmetries = {"flips": FLIPS, "d4": D4}.get(settings.tta)
+        self._restorer = Augmented(restorer, symmetries) if symmetries else restorer
+        self._working_size, self._geometry, self._device = working_size, geometry, device
+        self._tile_is_chosen = settings.tile is not None
+        tile = settings.tile or max(tile, MIN_TILE)
+        resolved = {
+            "tile": tile,
+            "overlap": tile // 8 if settings.overlap is None else settings.overlap,
+            "precision": devices.choose_precision(settings.precision, device),
+        }
+        self.settings = InferenceSettings.parse(settings.document() | resolved, "settings")
+
+    def __call__(self, image: Image) -> Image:
+        image = np.asarray(image)
+        _check(image)
+        if image.dtype.kind == "f":
+            return self.run(image.astype(np.float32, copy=False), np.float32)[0].astype(
+                image.dtype, copy=False
+            )
+        return self.run(image, image.dtype)[0]
+
+    @torch.inference_mode()
+    def run(
+        self,
+        image: Image,
+        dtype: DTypeLike,
+        map_file: Path | None = None,
+        on_tile: OnTile = lambda *_: None,
+    ) -> tuple[Image, ImageRecord]:
+        """The result as `dtype`, and how it was made."""
+        started = time.perf_counter()
+        overview = to_float(overview_of(image, self._working_size))
+        geometry = (
+            to_tensor(self._geometry(overview, map_file), self._device) if self._geometry else None
+        )
+        mode = self._choose_mode(image, overview)
+        attempt, notes = _Attempt(self.settings.precision, self._first_tiling()), []
+        while True:
+            try:
+                result = self._restore(image, overview, geometry, mode, attempt, dtype, on_tile)
+                break
+            except NotFiniteError:
+                if attempt.precision == "fp32":
+                    raise CandleError(
+                        "the model returned NaN; its weights may be damaged"
+                    ) from None
+                notes.append(f"{attempt.precision} gave NaN; restarted in fp32")
+                attempt = replace(attempt, precision="fp32")
+            except (RuntimeError, MemoryError) as error:
+                if not devices.is_out_of_memory(error):
+                    raise
+                attempt = _smaller(attempt, max(overview.shape))
+                side, batch = attempt.tiling.tile, attempt.tiling.batch
+                notes.append(f"out of memory; restarted with tiles of {side}, {batch} at a time")
+        devices.synchronise(self._device)
+        tile = attempt.tiling.tile if mode == "tiled" or attempt.limit else None
+        return result, ImageRecord(
+            seconds=time.perf_counter() - started, mode=mode, tile=tile, notes=tuple(notes)
+        )
+
+    def _choose_mode(self, image: Image, overview: Image) -> str:
+        # Padding and learned maps make a network draw patterns on a picture that has none.
+        if all(np.ptp(overview[..., channel]) < FEATURELESS for channel in range(3)):
+            return "flat"
+        if image.shape == overview.shape:
+            return "whole"
+        # Tiles scored no better at any size. See docs/inference.md.
+        return "guided" if self.settings.mode == "auto" else self.settings.mode
+
+    def _first_tiling(self) -> Tiling:
+        tile, overlap = self.settings.tile or MIN_TILE, self.settings.overlap or 0
+        free = devices.free_memory(self._device)
+        if free is None:
+            return Tiling(tile, overlap)
+        pixels = free // _BYTES_PER_TILE_PIXEL
+        while not self._tile_is_chosen and tile**2 > pixels and tile >= 2 * MIN_TILE:
+            tile, overlap = tile // 2, overlap // 2
+        return Tiling(tile, overlap, min(max(1, pixels // tile**2), _MAX_BATCH))
+
+    def _restore(
+        self,
+        image: Image,
+        overview: Image,
+        geometry: torch.Tensor | None,
+        mode: str,
+        attempt: _Attempt,
+        dtype: DTypeLike,
+        on_tile: OnTile,
+    ) -> Image:
+        restorer = AtPrecision(self._restorer, attempt.precision)
+        seen = shrink(overview, attempt.limit) if attempt.limit else overview
+        before = to_tensor(seen, self._device)
+        context: Any = restorer.prepare(before, geometry)
+        after = restorer.restore(before, None, context)
+        if mode == "flat":
+            before, after = (pixels.mean((2, 3), keepdim=True) for pixels in (before, after))
+        elif seen is not overview:
+            first_map = ColourMap.fit(before, after)
+            tiled = restore_tiled(
+                overview, restorer, context, first_map, attempt.tiling, np.float32, on_tile
+            )
+            before, after = (to_tensor(pixels, self._device) for pixels in (overview, tiled))
+        if mode == "whole":
+            return convert(to_image(after), dtype)
+        colour_map = ColourMap.fit(before, after)
+        if mode == "tiled":
+            return restore_tiled(
+                image, restorer, context, colour_map, attempt.tiling, dtype, on_tile
+            )
+        return apply_in_strips(image, colour_map, dtype)
+
+
+def _smaller(attempt: _Attempt, overview_side: int) -> _Attempt:
+    """Fewer tiles at a time; then no overview larger than a tile; then smaller tiles."""
+    tiling = attempt.tiling
+    if tiling.batch > 1:
+        return replace(attempt, tiling=replace(tiling, batch=tiling.batch // 2))
+    if attempt.limit is None and overview_side > tiling.tile:
+        return replace(attempt, limit=tiling.tile)
+    if tiling.tile < 2 * MIN_TILE:
+        raise CandleError(
+            f"out of memory even with tiles of {tiling.tile}; free the device, or use --device cpu"
+        )
+    return replace(
+        attempt, tiling=Tiling(tiling.tile // 2, tiling.overlap // 2), limit=tiling.tile // 2
+    )
+
+
+def _check(image: Image) -> None:
+    if image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise CandleError(f"expected an H×W×3 RGB array, and got the shape {image.shape}")
+    if image.size > 3 * MAX_PIXELS:
+        raise CandleError(f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels")
+    if image.dtype.kind != "f" and image.dtype not in (np.uint8, np.uint16):
+        raise CandleError(f"expected uint8, uint16 or floats, and got {image.dtype}")
+    if image.dtype.kind == "f" and not (image.min() >= 0 and image.max() <= 1):
+        raise CandleError("a float image must lie between 0 and 1; scale or clip it first")

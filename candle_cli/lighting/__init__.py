@@ -1,1 +1,0 @@
-"""Synthetic coloured light, shared by training and `candle synth`."""

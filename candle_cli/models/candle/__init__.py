@@ -1,0 +1,1 @@
+"""CANDLE: a Restormer U-net with DINO guidance and colour-frequency refinement."""

@@ -1,0 +1,154 @@
+"""CANDLE (Figure 3): PromptNorm's U-net, with guidance and colour-frequency refinement."""
+
+from typing import Literal, Self
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from candle_cli.models.candle.colour_frequency import EdgeAwareBranches, SpectralSkip
+from candle_cli.models.candle.dog import OmniLayerGuidance
+from candle_cli.models.candle.guidance import (
+    Guidance,
+    InputConcatenation,
+    NormalQueries,
+    SemanticSteering,
+)
+from candle_cli.models.candle.heads import GainHead, ResidualHead
+from candle_cli.models.candle.prompt import PromptBlock
+from candle_cli.models.layers import Downsample, Pointwise, Upsample, conv3x3
+from candle_cli.models.priors import Priors
+from candle_cli.models.restormer.block import Blocks
+from candle_cli.runtime.schema import Settings
+
+PerLevel = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+PROMPT_HEADS = 4
+PROMPT_SIDES = (64, 32, 16)
+
+
+class CandleConfig(Settings):
+    """The defaults are the paper's network."""
+
+    kind: Literal["candle"] = "candle"
+    widths: PerLevel = (32, 64, 128, 256)
+    blocks: PerLevel = (4, 6, 6, 8)
+    heads: PerLevel = (1, 2, 4, 8)
+    refinement_blocks: NonNegativeInt = 4
+    expansion: PositiveFloat = 2.66
+    prompt_channels: tuple[PositiveInt, ...] = (64, 128, 320)
+    """From the top down to the latent; empty for no prompt blocks."""
+    guidance: Literal["dog", "query", "value", "concat", "normals", "none"] = "dog"
+    bfacg: bool = True
+    sffb: bool = True
+    # Our additions, for small networks.
+    stride: Literal[1, 2, 4] = 1
+    head: Literal["residual", "gain"] = "residual"
+    aligned: bool = False
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        if len(self.prompt_channels) not in (0, 3):
+            raise ValueError("prompt_channels takes three numbers, or none")
+        if any(width % 4 for width in (*self.widths, *self.prompt_channels)):
+            raise ValueError("widths and prompt_channels must be multiples of 4")
+        if any(width % heads for width, heads in zip(self.widths, self.heads, strict=True)):
+            raise ValueError("each width must be a multiple of its level's heads")
+        return self
+
+    @property
+    def multiple(self) -> int:
+        return 8 * self.stride
+
+    @property
+    def semantic_layers(self) -> int:
+        return 0 if self.guidance in ("normals", "none") else 4
+
+    @property
+    def geometry(self) -> Literal["normals", "none"]:
+        return "normals" if self.guidance == "normals" else "none"
+
+    def build(self, token_width: int) -> nn.Module:
+        return Candle(self, token_width)
+
+
+def build_guidance(config: CandleConfig, token_width: int) -> Guidance:
+    match config.guidance:
+        case "dog":
+            return OmniLayerGuidance(token_width, config.widths, aligned=config.aligned)
+        case "query" | "value":
+            return SemanticSteering(token_width, config.widths, config.guidance)
+        case "concat":
+            return InputConcatenation(token_width, config.widths[0])
+        case "normals":
+            return NormalQueries(config.widths)
+        case "none":
+            return Guidance()
+
+
+class DecoderLevel(nn.Module):
+    """Prompt the level below, enlarge it, join the filtered skip, and decode."""
+
+    def __init__(self, config: CandleConfig, level: int) -> None:
+        super().__init__()
+        width, below = config.widths[level : level + 2]
+        is_top = level == 0
+        decoded = 2 * width if is_top else width
+        self.prompt: nn.Module = nn.Identity()
+        if config.prompt_channels:
+            channels, side = config.prompt_channels[level], PROMPT_SIDES[level]
+            self.prompt = PromptBlock(below, channels, side, PROMPT_HEADS, config.expansion)
+        self.up = Upsample(below, width)
+        self.sffb = SpectralSkip(width) if config.sffb else nn.Identity()
+        self.reduce = nn.Identity() if is_top else Pointwise(2 * width, width)
+        self.blocks = Blocks(
+            config.blocks[level], decoded, config.heads[level], config.expansion, None
+        )
+        self.bfacg = EdgeAwareBranches(decoded) if config.bfacg and level < 2 else nn.Identity()
+
+    def forward(self, below: Tensor, skip: Tensor) -> Tensor:
+        joined = torch.cat([self.up(self.prompt(below)), self.sffb(skip)], 1)
+        return self.bfacg(self.blocks(self.reduce(joined)))
+
+
+class Candle(nn.Module):
+    """B×3×H×W in [0, 1] to the same shape, unclamped. Sides are multiples of `config.multiple`."""
+
+    def __init__(self, config: CandleConfig, token_width: int) -> None:
+        super().__init__()
+        widths, top = config.widths, 2 * config.widths[0]
+        self.head = (
+            GainHead(top, config.stride, widths[-1])
+            if config.head == "gain"
+            else ResidualHead(top, config.stride)
+        )
+        self.guidance = build_guidance(config, token_width)
+        self.fold = nn.PixelUnshuffle(config.stride)
+        inputs = self.head.input_channels * config.stride**2 + self.guidance.input_channels
+        self.stem = conv3x3(inputs, widths[0])
+        self.down = nn.ModuleList([nn.Identity(), *map(Downsample, widths[:-1], widths[1:])])
+        self.encoder = nn.ModuleList(
+            Blocks(depth, width, heads, config.expansion, self.guidance.steers)
+            for depth, width, heads in zip(config.blocks, widths, config.heads, strict=True)
+        )
+        self.decoder = nn.ModuleList(DecoderLevel(config, level) for level in (2, 1, 0))
+        self.refinement = Blocks(
+            config.refinement_blocks, top, config.heads[0], config.expansion, None
+        )
+
+    def forward(self, image: Tensor, priors: Priors) -> Tensor:
+        whole = image if priors.overview is None else priors.overview
+        pixels = self.fold(self.head.describe(image, whole))
+        features = self.stem(self.guidance.at_input(pixels, priors))
+
+        height, width = features.shape[2:]
+        guides = self.guidance.guides(priors, [(height >> n, width >> n) for n in range(4)])
+        skips = []
+        for level, (down, blocks) in enumerate(zip(self.down, self.encoder, strict=True)):
+            features = blocks(down(features), guides[level])
+            features = self.guidance.after_level(level, features, priors)
+            skips.append(features)
+
+        features, overall = self.head.summarise(skips.pop(), whole)
+        for decode in self.decoder:
+            features = decode(features, skips.pop())
+        return self.head(image, self.refinement(features), overall)

@@ -1,0 +1,31 @@
+"""PromptNorm's prompt block."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candle_cli.models.layers import Pointwise, conv3x3
+from candle_cli.models.restormer.block import Block
+
+PROMPT_COUNT = 5
+
+
+class PromptBlock(nn.Module):
+    """Mix learned maps by the pooled features, and merge the mixture into the features."""
+
+    def __init__(
+        self, channels: int, prompt_channels: int, side: int, heads: int, expansion: float
+    ) -> None:
+        super().__init__()
+        self.maps = nn.Parameter(torch.rand(PROMPT_COUNT, prompt_channels, side, side))
+        self.choose = nn.Linear(channels, PROMPT_COUNT)
+        self.smooth = conv3x3(prompt_channels, prompt_channels)
+        self.merge = Block(channels + prompt_channels, heads, expansion)
+        self.reduce = Pointwise(channels + prompt_channels, channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        shares = self.choose(features.mean((2, 3))).softmax(-1)
+        prompt = torch.einsum("bp,pchw->bchw", shares, self.maps)
+        prompt = prompt.contiguous(memory_format=torch.channels_last)
+        prompt = self.smooth(F.interpolate(prompt, features.shape[2:], mode="bilinear"))
+        return self.reduce(self.merge(torch.cat([features, prompt], 1)))

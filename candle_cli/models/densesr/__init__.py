@@ -1,0 +1,1 @@
+"""DenseSR (Lin et al., 2025)."""

@@ -1,0 +1,1 @@
+"""Restormer's transformer block (Zamir et al., 2022)."""

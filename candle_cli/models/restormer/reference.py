@@ -1,0 +1,59 @@
+"""The Restormer block exactly as it is published: slow, and plainly right.
+
+It is the oracle for the fast forms, and what multiply-adds are counted on.
+"""
+
+import copy
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candle_cli.models.layers import ChannelNorm
+from candle_cli.models.restormer.block import Block, LocalProjection
+
+
+def _norm(layer: ChannelNorm, x: Tensor) -> Tensor:
+    centred = x - x.mean(1, keepdim=True)
+    scaled = centred / (x.var(1, keepdim=True, correction=0) + layer.eps).sqrt()
+    return scaled * layer.weight[:, None, None] + layer.bias[:, None, None]
+
+
+def _pointwise(layer: nn.Linear, x: Tensor) -> Tensor:
+    return F.conv2d(x, layer.weight[..., None, None].clone(memory_format=torch.contiguous_format))
+
+
+def _project(layer: LocalProjection, x: Tensor) -> Tensor:
+    return layer.depthwise(_pointwise(layer.pointwise, x))
+
+
+def textbook_block(block: Block, x: Tensor, guide: Tensor | None = None) -> Tensor:
+    x = x.contiguous()
+    attention, feed_forward = block.attention, block.feed_forward
+    inputs = attention.sources(_norm(block.attention_norm, x), guide)
+    q, k, v = (
+        _project(layer, source).flatten(2).unflatten(1, (attention.heads, -1))
+        for layer, source in zip(
+            (attention.query, attention.key, attention.value), inputs, strict=True
+        )
+    )
+    weights = (F.normalize(q, dim=-1) @ F.normalize(k, dim=-1).mT * attention.temperature).softmax(
+        -1
+    )
+    x = x + _pointwise(attention.close, (weights @ v).reshape(x.shape))
+
+    normed = _norm(block.feed_forward_norm, x)
+    gated = F.gelu(_project(feed_forward.gate, normed)) * _project(feed_forward.content, normed)
+    return x + _pointwise(feed_forward.close, gated)
+
+
+def in_textbook_form(network: nn.Module) -> nn.Module:
+    """A copy of the network, whose blocks run in the textbook form."""
+    twin = copy.deepcopy(network)
+    for block in twin.modules():
+        if isinstance(block, Block):
+            for weight in block.parameters():
+                weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+            vars(block)["forward"] = partial(textbook_block, block)
+    return twin

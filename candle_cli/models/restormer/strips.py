@@ -1,0 +1,105 @@
+"""A Restormer block over a few rows at a time, for inference on a CPU.
+
+Run whole, a block spends most of its time moving maps several times its input's size to and from
+memory. A strip's intermediates stay in the cache. The result is the same.
+"""
+
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candle_cli.imaging.tiling import strips
+
+if TYPE_CHECKING:
+    from candle_cli.models.restormer.block import Block, LocalProjection
+
+STRIP_VALUES = 400_000
+"""Pixels × channels of a strip's input."""
+
+
+def suits(features: Tensor) -> bool:
+    return (
+        features.is_cpu
+        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        and not torch.compiler.is_compiling()
+        and features.shape[1] % 8 == 0
+        and features[0].numel() > 2 * STRIP_VALUES
+    )
+
+
+def run_in_strips(block: "Block", features: Tensor) -> Tensor:
+    pixels = features.permute(0, 2, 3, 1).contiguous()
+    result = torch.empty_like(pixels)
+    for image, out in zip(pixels, result, strict=True):
+        spans = strips(len(image), max(4, STRIP_VALUES // image[0].numel()))
+        _feed_forward(block, _attend(block, image, spans), spans, out)
+    return result.permute(0, 3, 1, 2)
+
+
+def _attend(block: "Block", image: Tensor, spans: list[slice]) -> Tensor:
+    """H×W×C plus its attention. The attention matrix is a sum over pixels, so strips add up."""
+    attention, channels = block.attention, image.shape[-1]
+    project = _StripProjections(
+        block.attention_norm, attention.query, attention.key, attention.value
+    )
+    values = torch.empty_like(image)
+    products, squares = image.new_zeros(channels, channels), image.new_zeros(2, channels)
+    for span in spans:
+        query, key, value = project(image, span)
+        products.addmm_(query.T, key)
+        values[span].view_as(value).copy_(value)
+        squares[0] += query.square_().sum(0)
+        squares[1] += key.square_().sum(0)
+    lengths = (squares + 1e-24).sqrt()
+    mixer = attention.mixer((products / torch.outer(*lengths))[None])[0]
+    for span in spans:
+        rows = values[span].flatten(0, 1)
+        torch.add(image[span].flatten(0, 1), rows @ mixer, out=rows)
+    return values
+
+
+def _feed_forward(block: "Block", image: Tensor, spans: list[slice], out: Tensor) -> None:
+    layer = block.feed_forward
+    project = _StripProjections(block.feed_forward_norm, layer.gate, layer.content)
+    close = F.pad(layer.close.weight, (0, _padding(layer.close.in_features))).T
+    for span in spans:
+        gate, content = project(image, span)
+        hidden = F.gelu(gate).mul_(content)
+        torch.addmm(image[span].flatten(0, 1), hidden, close, out=out[span].flatten(0, 1))
+
+
+def _padding(channels: int) -> int:
+    """The paper's hidden widths, such as 85, leave vector registers part empty."""
+    return -channels % 8
+
+
+class _StripProjections:
+    """A norm, then several local projections of it, as pixels × channels matrices."""
+
+    def __init__(self, norm: nn.LayerNorm, *layers: "LocalProjection") -> None:
+        self.norm = norm
+        extra = _padding(layers[0].pointwise.out_features)
+        self.weights = [
+            (
+                F.pad(layer.pointwise.weight, (0, 0, 0, extra)),
+                F.pad(layer.depthwise.weight, (0, 0, 0, 0, 0, 0, 0, extra)),
+            )
+            for layer in layers
+        ]
+
+    def __call__(self, image: Tensor, span: slice) -> list[Tensor]:
+        # One more row on each side, where there is one, for the 3×3.
+        first = max(span.start - 1, 0)
+        rows = image[first : span.stop + 1]
+        normed = F.layer_norm(
+            rows, rows.shape[-1:], self.norm.weight, self.norm.bias, self.norm.eps
+        )
+        results = []
+        for pointwise, depthwise in self.weights:
+            mixed = F.linear(normed, pointwise)[None].permute(0, 3, 1, 2)
+            filtered = F.conv2d(mixed, depthwise, padding=1, groups=len(depthwise))
+            inside = filtered[0].permute(1, 2, 0)[span.start - first : span.stop - first]
+            results.append(inside.flatten(0, 1))
+        return results

@@ -1,0 +1,1 @@
+"""Files, records, settings, threads, progress and devices."""

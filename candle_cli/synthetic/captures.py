@@ -1,0 +1,90 @@
+"""White-lit source material for synthetic lighting: photos, pairs, or shots of one scene."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from candle_cli.data.layouts import NoPairsError, find_data_set
+from candle_cli.errors import CandleError
+from candle_cli.imaging.images import find_images, read_header, read_image, shrink, to_float
+
+Material = Literal["auto", "photos", "pairs", "shots"]
+
+
+@dataclass(frozen=True)
+class Capture:
+    """A photo has a truth alone, and a pair has one shot too. Several shots need no truth."""
+
+    scene: str
+    truth: Path | None
+    shots: tuple[Path, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return ("photos", "pairs", "shots")[min(len(self.shots), 2)]
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.truth, *self.shots) if self.truth else self.shots
+
+
+def find_captures(root: Path, material: Material = "auto") -> list[Capture]:
+    if material in ("auto", "pairs"):
+        try:
+            return _from_pairs(root)
+        except NoPairsError:
+            if material == "pairs":
+                raise
+    photos = [root] if root.is_file() else find_images(root)
+    folders: dict[Path, list[Path]] = defaultdict(list)
+    for photo in photos:
+        folders[photo.parent].append(photo)
+    if material == "shots" or (material == "auto" and _are_shots(list(folders.values()))):
+        lone = [folder for folder, shots in folders.items() if len(shots) < 2]
+        if lone:
+            raise CandleError(f"{lone[0]} holds one shot; each scene's folder needs at least two")
+        return [
+            Capture(_scene(folder, root), None, tuple(shots)) for folder, shots in folders.items()
+        ]
+    return [Capture(_scene(photo.with_suffix(""), root), photo) for photo in photos]
+
+
+def _scene(path: Path, root: Path) -> str:
+    return path.relative_to(root).as_posix() if root in path.parents else path.name
+
+
+def _from_pairs(root: Path) -> list[Capture]:
+    """Only the training split, so that nothing of validation or test leaks into training."""
+    splits = find_data_set(root).splits
+    pairs = splits.get("train", [])
+    if not pairs:
+        raise CandleError(f"{root} has no training split; name the split's own folder to use it")
+    # CL3AN keeps its coloured inputs beside its white-lit ones.
+    white = [pair for pair in pairs if "in_cr" not in pair.name.lower().split("/")]
+    shots: dict[tuple[str, Path], list[Path]] = defaultdict(list)
+    for pair in white or pairs:
+        shots[pair.scene, pair.truth].append(pair.input)
+    return [Capture(scene, truth, tuple(files)) for (scene, truth), files in shots.items()]
+
+
+def _are_shots(folders: list[list[Path]]) -> bool:
+    """Whether each folder shows one viewpoint: its first and last pictures share their edges."""
+    if any(len(shots) < 2 for shots in folders):
+        return False
+    return all(_share_edges(shots[0], shots[-1]) for shots in islice(folders, 5))
+
+
+def _share_edges(first: Path, second: Path) -> bool:
+    try:
+        if read_header(first).size != read_header(second).size:
+            return False
+        small = [to_float(shrink(read_image(path), 128)).mean(2) for path in (first, second)]
+    except CandleError:
+        return False
+    edges = [np.abs(cv2.Laplacian(np.log(grey + 0.04), -1)).ravel() for grey in small]
+    return all(map(np.std, edges)) and bool(np.corrcoef(np.stack(edges))[0, 1] > 0.45)

@@ -1,0 +1,149 @@
+"""Scenes that can be lit in any colours.
+
+Light adds in linear RGB, so every kind of scene answers the same question: what does it look like
+under these lamps? All images here are linear.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from candle_cli.imaging.colour import brightness
+from candle_cli.imaging.images import Image, resize, shrink, size_of
+from candle_cli.synthetic import camera, lamps
+from candle_cli.synthetic.relief import (
+    Relief,
+    blur,
+    foreground,
+    guess_height,
+    log_uniform,
+    smooth_noise,
+)
+
+SHADING_SIDE = 768
+"""Shading is worked out at this size at most, and enlarged."""
+
+
+class Scene(Protocol):
+    @property
+    def truth(self) -> Image:
+        """The scene under even white light."""
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        """The scene under one lamp for each row of `colours`, and a share `fill` of white."""
+
+
+def _mix(maps: Sequence[Image], colours: Image) -> Image:
+    return np.stack(maps, -1) @ colours
+
+
+@dataclass(frozen=True)
+class SculptedScene:
+    """Colours painted on a relief, which gives the shading and casts the shadows."""
+
+    truth: Image
+    albedo: Image
+    relief: Relief
+    gloss: Image | float = 0.0
+    sharpness: float = 50.0
+
+    @classmethod
+    def from_photo(cls, photo: Image, rng: Generator) -> "SculptedScene":
+        """The photo stays the truth, and its shading is invented."""
+        small = shrink(photo, SHADING_SIDE)
+        return cls(photo, photo, Relief(guess_height(small, foreground(small, rng), rng)))
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        shines = [lamps.shine(self.relief, self.sharpness, rng) for _ in colours]
+        diffuse = _mix([shine.diffuse for shine in shines], colours)
+        lit = resize(diffuse, size_of(self.truth)) * self.albedo
+        lit += self.truth * (fill * float(diffuse.mean()))
+        if np.any(self.gloss):
+            lit += _mix([shine.highlight * self.gloss for shine in shines], colours)
+        return lit
+
+
+@dataclass(frozen=True)
+class ShadowedScene:
+    """A white-lit pair. Its real shading is split between the lamps by how bright it is."""
+
+    truth: Image
+    shadowed: Image
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        shadowed, truth = (shrink(image, SHADING_SIDE) for image in (self.shadowed, self.truth))
+        sigma = max(truth.shape) / 300
+        shading = (blur(brightness(shadowed), sigma) + 0.004) / (
+            blur(brightness(truth), sigma) + 0.004
+        )
+        # The deepest shadows see one lamp, and each brighter layer of the shading sees another.
+        levels = np.quantile(shading, np.sort(rng.uniform(0.05, 0.6, len(colours) - 1)))
+        floors, ceilings = (0.0, *map(float, levels)), (*map(float, levels), np.inf)
+        layers = [
+            (np.clip(shading, floor, ceiling) - floor) * lamps.draw_beam(size_of(shading), rng)
+            for floor, ceiling in zip(floors, ceilings, strict=True)
+        ]
+        total = np.sum(layers, 0) + 1e-6
+        tint = _mix([layer / total for layer in layers], colours / colours.mean(1, keepdims=True))
+        return self.shadowed * resize((tint + fill) / (1 + fill), size_of(self.truth))
+
+
+@dataclass(frozen=True)
+class ShotScene:
+    """Shots from one viewpoint, each under a different white lamp: tint some, and sum them."""
+
+    truth: Image
+    shots: Sequence[Image]
+
+    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+        chosen = rng.permutation(len(self.shots))
+        lit = self.truth * (fill * float(colours.sum(0).mean()))
+        for index, colour in zip(chosen, colours, strict=False):
+            lit += self.shots[index] * colour
+        return lit
+
+
+def scene_from(truth: Image, shots: Sequence[Image], rng: Generator) -> Scene:
+    """The most faithful scene that a truth and its white-lit shots allow."""
+    if len(shots) > 1:
+        return ShotScene(truth, shots)
+    return ShadowedScene(truth, shots[0]) if shots else SculptedScene.from_photo(truth, rng)
+
+
+def _flood(truth: Image, colours: Image, rng: Generator) -> Image:
+    """The scene under lamps so broad that they cast no shadow."""
+    size = size_of(shrink(truth, SHADING_SIDE))
+    beams = _mix([lamps.draw_beam(size, rng) for _ in colours], colours)
+    return camera.expose(truth * resize(beams, size_of(truth)))
+
+
+def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Image:
+    """A shop window or a headlight is white, and says nothing about the rest of the street."""
+    size, contrast = size_of(scene.truth), rng.uniform(1.5, 5)
+    zones = [np.exp(contrast * smooth_noise(size, 3, rng))[..., None] for _ in colours]
+    total, lit = np.sum(zones, 0), np.zeros_like(scene.truth)
+    for colour, zone in zip(colours, zones, strict=True):
+        lit += scene.under(colour[None], fill, rng) * (zone / total)
+    patch = smooth_noise(size, int(rng.integers(4, 12)), rng)
+    patch = np.clip(4 * (patch - patch.max() + rng.uniform(0, 1)), 0, 1)[..., None]
+    return camera.expose(lit, log_uniform(rng, 0.15, 1)) + scene.truth * patch * rng.uniform(1, 3)
+
+
+def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
+    """The scene under randomly drawn lamps, as an 8-bit picture."""
+    kind = mix.draw(rng)
+    if kind == "even":
+        dimming = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.3, 1.1)
+        return camera.add_flaws(scene.truth * dimming, rng)
+    colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng)
+    fill = lamps.draw_fill(kind, rng)
+    lit = (
+        _at_night(scene, colours, fill, rng) if kind == "night" else scene.under(colours, fill, rng)
+    )
+    if kind == "soft":
+        lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.truth, colours, rng)
+    level = camera.draw_level(rng) * camera.white_level(scene.truth) / camera.TRUTH_LEVEL
+    return camera.add_flaws(camera.expose(lit, level), rng)
