@@ -14,7 +14,7 @@ from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.pairs import LIGHTS
 from candle_cli.synthetic.scenes import photograph, scene_from
 from candle_cli.training.recipe_files import load_recipe
-from candle_cli.training.sources import RelitSource
+from candle_cli.training.relit import RelitSource
 
 SMALL_RECIPE = Path(__file__).parent / "small.toml"
 

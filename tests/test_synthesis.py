@@ -15,7 +15,7 @@ from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.relief import Relief
 from candle_cli.synthetic.scenes import ShadowedScene, ShotScene, photograph, scene_from
-from candle_cli.training.sources import RelitSource
+from candle_cli.training.relit import RelitSource
 from tests.support import TINY_RECIPE, photo, tinted, write_photos
 
 NAMES = ["a.png", "b.jpg", "c.png"]

@@ -13,7 +13,7 @@ from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import Encoder, EncoderConfig
 from candle_cli.errors import CandleError
-from candle_cli.imaging.tensors import read_weights
+from candle_cli.runtime.weight_files import read_weights
 from tests.support import TINY_ENCODER, write_photos
 
 DINOV3_SMALL = "vit_small_patch16_dinov3.lvd1689m"

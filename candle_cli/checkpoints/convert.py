@@ -7,10 +7,10 @@ from typing import Any
 from candle_cli.checkpoints.store import Checkpoint, ForeignCheckpointError
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.encoders.geometry import DepthConfig
-from candle_cli.imaging.tensors import read_weights
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.densesr.network import DenseSRConfig
 from candle_cli.runtime.records import TrainingRecord
+from candle_cli.runtime.weight_files import read_weights
 
 _RECOMPUTED = ("relative_position_index", "hamming_lowpass", "hamming_highpass")
 _RENAMES = {

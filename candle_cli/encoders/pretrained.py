@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError, first_line
-from candle_cli.imaging.tensors import load_strictly, read_weights
 from candle_cli.runtime.files import cache_folder
+from candle_cli.runtime.weight_files import load_strictly, read_weights
 
 DINOV3_LARGE = "vit_large_patch16_dinov3.lvd1689m"
 DINOV2_SMALL = "facebook/dinov2-small"

@@ -16,10 +16,11 @@ from candle_cli.imaging.resizing import overview_of
 from candle_cli.imaging.symmetry import D4, FLIPS
 from candle_cli.imaging.tensors import CPU, to_image, to_tensor
 from candle_cli.inference.guided import apply_in_strips
-from candle_cli.inference.restorer import AtPrecision, Augmented, NotFiniteError, Restorer
+from candle_cli.inference.restorer import AtPrecision, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
 from candle_cli.inference.transfer import ColourMap
+from candle_cli.inference.tta import Augmented
 from candle_cli.runtime import devices
 from candle_cli.runtime.records import ImageRecord
 

@@ -3,10 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-import torch
 from torch import Tensor, nn
 
-from candle_cli.imaging.symmetry import Symmetry
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.devices import autocast
 
@@ -33,30 +31,6 @@ class NetworkRestorer:
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
         return self.model(regions, replace(context, windows=windows))
-
-
-@dataclass(frozen=True)
-class Augmented:
-    """Test-time augmentation: the mean over flipped and turned copies, each with its context."""
-
-    restorer: Restorer
-    symmetries: tuple[Symmetry, ...]
-
-    def prepare(self, overview: Tensor, geometry: Tensor | None) -> list[Any]:
-        return [
-            self.restorer.prepare(
-                symmetry.apply(overview),
-                None if geometry is None else symmetry.apply_to_vectors(geometry),
-            )
-            for symmetry in self.symmetries
-        ]
-
-    def restore(self, regions: Tensor, windows: Tensor | None, context: list[Any]) -> Tensor:
-        total = torch.zeros_like(regions)
-        for symmetry, shared in zip(self.symmetries, context, strict=True):
-            moved = None if windows is None else symmetry.apply_to_windows(windows)
-            total += symmetry.undo(self.restorer.restore(symmetry.apply(regions), moved, shared))
-        return total / len(self.symmetries)
 
 
 class NotFiniteError(ArithmeticError):

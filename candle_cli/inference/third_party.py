@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.tensors import read_weights
+from candle_cli.runtime.weight_files import read_weights
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.tensors import load_strictly, read_weights
 from candle_cli.runtime.files import cache_folder
+from candle_cli.runtime.weight_files import load_strictly, read_weights
 
 _URLS = {
     "alexnet": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",

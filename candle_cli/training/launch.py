@@ -8,13 +8,13 @@ import torch
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.errors import CandleError
-from candle_cli.imaging.tensors import load_strictly
 from candle_cli.metrics.networks import load_lpips
 from candle_cli.runtime.devices import is_out_of_memory
 from candle_cli.runtime.files import make_output_folder, to_json, write_text
 from candle_cli.runtime.parallel import core_count
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import TrainingRecord
+from candle_cli.runtime.weight_files import load_strictly
 from candle_cli.training.distributed import Cluster
 from candle_cli.training.learner import Learner
 from candle_cli.training.recipe import Recipe, Stage

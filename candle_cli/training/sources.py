@@ -1,26 +1,15 @@
-"""Where examples come from: pairs on disk, or scenes that are lit on the fly."""
+"""What training takes its examples from, and the usual source: pairs on disk."""
 
-from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import numpy as np
 from numpy.random import Generator
 
 from candle_cli.data.pairs import Pair
 from candle_cli.encoders.geometry import DepthConfig, read_geometry
-from candle_cli.imaging.colour import mean_saturation, to_linear, to_srgb
-from candle_cli.imaging.images import Image, Size, convert, read_image, resize, shrink, size_of
+from candle_cli.imaging.images import Image, Size, read_image, size_of
 from candle_cli.imaging.resizing import to_working_size
-from candle_cli.synthetic import camera, staging
-from candle_cli.synthetic.captures import Capture
-from candle_cli.synthetic.lamps import LightMix
-from candle_cli.synthetic.scenes import Scene, photograph, scene_from
-
-_CACHE_BYTES = 1_200_000_000
-_VALIDATION_SEED = 20260
 
 
 class Example(NamedTuple):
@@ -39,7 +28,7 @@ class Source(Protocol):
         """The example at working size, the same on every call."""
 
 
-def _random_square(size: Size, side: int, rng: Generator) -> tuple[slice, slice]:
+def random_square(size: Size, side: int, rng: Generator) -> tuple[slice, slice]:
     x, y = (int(rng.integers(length - side + 1)) for length in size)
     return slice(y, y + side), slice(x, x + side)
 
@@ -66,77 +55,5 @@ class PairSource:
 
     def crop(self, index: int, side: int, rng: Generator) -> Example:
         image, truth, geometry = self.whole(index)
-        square = _random_square(size_of(image), side, rng)
+        square = random_square(size_of(image), side, rng)
         return Example(image[square], truth[square], None if geometry is None else geometry[square])
-
-
-class RelitSource:
-    """Each example is a new view of a capture, under new lamps, shrunk to the size asked for."""
-
-    def __init__(
-        self,
-        captures: Sequence[Capture],
-        size: Size,
-        mix: LightMix,
-        length: int = 0,
-        colourful: float = 0.0,
-    ) -> None:
-        self.captures, self.size, self.mix, self.colourful = captures, size, mix, colourful
-        self.length = length or len(captures)
-        # A folder of a hundred shirts should not outweigh a folder of ten rooms tenfold.
-        folders = [capture.files[0].parent for capture in captures]
-        counts = Counter(folders)
-        self._odds = np.cumsum([counts[folder] ** -0.5 for folder in folders])
-        self._loaded: OrderedDict[Path, Image] = OrderedDict()
-        self._loaded_bytes = 0
-
-    def __len__(self) -> int:
-        return self.length
-
-    def whole(self, index: int) -> Example:
-        return self.crop(index, min(self.size), np.random.default_rng([_VALIDATION_SEED, index]))
-
-    def crop(self, index: int, side: int, rng: Generator) -> Example:
-        scene = self._scene(side, rng)
-        # Most photos average to grey, which teaches a model to bleach those that do not.
-        if self.colourful and rng.random() < self.colourful:
-            scene = max(scene, self._scene(side, rng), key=lambda s: mean_saturation(s.truth))
-        return Example(photograph(scene, self.mix, rng), to_srgb(scene.truth))
-
-    def _scene(self, side: int, rng: Generator) -> Scene:
-        def view(smallest: float, largest: float) -> Image:
-            return self._views(
-                self._draw(rng).files[:1], side, rng.uniform(smallest, largest), rng
-            )[0]
-
-        capture = self._draw(rng)
-        if not capture.shots:
-            return staging.stage(view, rng)
-        views = self._views(capture.files, side, rng.uniform(0.55, 1), rng)
-        if rng.random() < 0.15:  # A scene of other colours, for nothing.
-            order = rng.permutation(3)
-            views = [view[..., order] for view in views]
-        truth, shots = (views[0], views[1:]) if capture.truth else (np.mean(views, 0), views)
-        exposure = camera.TRUTH_LEVEL / camera.white_level(truth)
-        return scene_from(truth * exposure, [shot * exposure for shot in shots], rng)
-
-    def _draw(self, rng: Generator) -> Capture:
-        return self.captures[int(np.searchsorted(self._odds, rng.uniform(0, self._odds[-1])))]
-
-    def _views(self, files: Sequence[Path], side: int, share: float, rng: Generator) -> list[Image]:
-        """The same random square of each file, in linear light."""
-        images = [self._load(path, is_photo=len(files) == 1) for path in files]
-        size = size_of(images[0])
-        square = _random_square(size, max(1, int(min(size) * share)), rng)
-        return [to_linear(resize(image[square], (side, side))) for image in images]
-
-    def _load(self, path: Path, *, is_photo: bool) -> Image:
-        if path not in self._loaded:
-            image = shrink(read_image(path), max(448, 2 * max(self.size)))
-            if is_photo:
-                image = convert(to_srgb(staging.neutralise(to_linear(image))), np.uint8)
-            self._loaded[path] = image
-            self._loaded_bytes += image.nbytes
-            while self._loaded_bytes > _CACHE_BYTES:
-                self._loaded_bytes -= self._loaded.popitem(last=False)[1].nbytes
-        return self._loaded[path]

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.tensors import read_weights
 from candle_cli.runtime.files import write_bytes
 from candle_cli.runtime.schema import check_format
+from candle_cli.runtime.weight_files import read_weights
 from candle_cli.training.recipe import Recipe
 
 STATE_FILE = "state.pt"

@@ -17,7 +17,8 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import Provenance
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.sources import PairSource, RelitSource, Source
+from candle_cli.training.relit import RelitSource
+from candle_cli.training.sources import PairSource, Source
 
 
 @dataclass(frozen=True)
