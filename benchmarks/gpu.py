@@ -9,10 +9,10 @@ import torch
 from harness import best_time, parser, report
 
 from candle_cli.encoders.dino import Encoder
-from candle_cli.inference.pipeline import Normaliser
+from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.models.restormer.reference import in_textbook_form
+from candle_cli.models.restormer.reference import in_reference_form
 from candle_cli.runtime import devices
 from candle_cli.training.learner import Learner
 from candle_cli.training.recipe_files import load_recipe
@@ -33,8 +33,8 @@ def cost(function, device):
 
 def inference(config, model, encoder, mode, image, device):
     restorer, settings = NetworkRestorer(model.eval(), encoder), InferenceSettings(mode=mode)
-    normaliser = Normaliser(restorer, config.working_size, config.tile, settings, device)
-    return cost(lambda: normaliser(image), device)
+    pipeline = Pipeline(restorer, config.working_size, config.tile, settings, device)
+    return cost(lambda: pipeline(image), device)
 
 
 def training(recipe, model, encoder, crop, device):
@@ -59,7 +59,7 @@ def measure(recipe, size, crop, device):
     image = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
     image[: size[1] // 2] //= 2
     figures = {"device": devices.device_name(device)}
-    for form, network in (("candle", model), ("textbook", in_textbook_form(model))):
+    for form, network in (("candle", model), ("textbook", in_reference_form(model))):
         figures[form] = {
             mode: inference(config, network, encoder, mode, image, device)
             for mode in ("guided", "tiled")

@@ -14,7 +14,7 @@ def build(form):
     import torch
 
     from candle_cli.models.priors import Priors
-    from candle_cli.models.restormer.reference import in_textbook_form
+    from candle_cli.models.restormer.reference import in_reference_form
     from candle_cli.training.recipe_files import load_recipe
 
     config, image = load_recipe("color").model.network, torch.rand(1, 3, SIDE, SIDE)
@@ -26,7 +26,7 @@ def build(form):
     network = config.build(1024)
     priors = Priors(torch.randn(4, 1, 1024, SIDE // 16, SIDE // 16).unbind())
     if form == "textbook":
-        network = in_textbook_form(network)
+        network = in_reference_form(network)
     else:
         network.to(memory_format=torch.channels_last)
         image = image.contiguous(memory_format=torch.channels_last)

@@ -32,4 +32,4 @@ def load(
     options = {"mode": mode, "tile": tile, "overlap": overlap, "tta": tta, "precision": precision}
     settings = InferenceSettings.parse(options, "load")
     opened = Weights.open(weights, Path(encoder_weights) if encoder_weights else None)
-    return opened.normaliser(settings, choose_device(device))
+    return opened.pipeline(settings, choose_device(device))

@@ -12,7 +12,7 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.images import convert, to_float
 from candle_cli.imaging.symmetry import D4
 from candle_cli.imaging.tiling import blend_weights, spread
-from candle_cli.inference.pipeline import Normaliser
+from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.priors import Priors
@@ -35,21 +35,21 @@ class Standing:
         return self.function(regions.clone())
 
 
-def normaliser(restorer, working_size=(48, 32), **settings):
-    return Normaliser(restorer, working_size, 32, InferenceSettings(**settings))
+def pipeline(restorer, working_size=(48, 32), **settings):
+    return Pipeline(restorer, working_size, 32, InferenceSettings(**settings))
 
 
 @pytest.mark.parametrize("tta", ["none", "flips", "d4"])
 @pytest.mark.parametrize("mode", MODES)
 def test_an_identity_model_changes_no_pixel(mode, tta):
     image = photo(size=(97, 131))
-    np.testing.assert_array_equal(normaliser(Standing(), mode=mode, tta=tta)(image), image)
+    np.testing.assert_array_equal(pipeline(Standing(), mode=mode, tta=tta)(image), image)
 
 
 @given(st.integers(1, 120), st.integers(1, 120), st.sampled_from(MODES))
 def test_every_size_survives(width, height, mode):
     image = photo(size=(width, height))
-    np.testing.assert_array_equal(normaliser(Standing(), mode=mode)(image), image)
+    np.testing.assert_array_equal(pipeline(Standing(), mode=mode)(image), image)
 
 
 @given(st.integers(1, 3000), st.integers(16, 800), st.floats(0, 0.5))
@@ -66,7 +66,7 @@ def test_tiles_that_disagree_leave_no_step(overlap):
     ramp = np.linspace(60, 180, 131)[None, :, None].repeat(97, 0).repeat(3, 2).round()
     offsets = np.random.default_rng(0).uniform(-0.1, 0.1, 1000).tolist()
     wayward = Standing(lambda pixels: pixels + offsets.pop())
-    result = normaliser(wayward, mode="tiled", overlap=overlap)(ramp.astype(np.uint8))
+    result = pipeline(wayward, mode="tiled", overlap=overlap)(ramp.astype(np.uint8))
     assert len(wayward.sizes) > 10
     for axis in (0, 1):
         assert np.abs(np.diff(result - ramp, axis=axis)).max() <= 1
@@ -75,7 +75,7 @@ def test_tiles_that_disagree_leave_no_step(overlap):
 @pytest.mark.parametrize("mode", ["auto", *MODES])
 def test_the_network_never_sees_more_than_a_tile_or_the_working_size(mode):
     restorer = Standing()
-    normaliser(restorer, mode=mode)(photo(size=(300, 200)))
+    pipeline(restorer, mode=mode)(photo(size=(300, 200)))
     assert max(height * width for height, width in restorer.sizes) == 48 * 32
 
 
@@ -83,14 +83,14 @@ def test_guided_mode_keeps_native_detail_under_a_gain():
     image, gain = photo(size=(480, 320)), np.float32([0.6, 1.0, 1.1])
     restorer = Standing(lambda pixels: pixels * torch.from_numpy(gain)[:, None, None])
     expected = convert(to_float(image) * gain, np.uint8)
-    assert psnr(normaliser(restorer, mode="guided")(image), expected) > 48
+    assert psnr(pipeline(restorer, mode="guided")(image), expected) > 48
 
 
 def test_guided_mode_leaves_no_halo_at_a_shadows_edge():
     lit = np.full((320, 480, 3), 0.7, np.float32)
     cv2.circle(lit, (233, 151), 97, (0.2, 0.3, 0.6), -1)
     restorer = Standing(lambda pixels: torch.full_like(pixels, 0.7))
-    assert np.abs(normaliser(restorer, mode="guided")(lit) - 0.7).max() < 0.1  # Of a step of 0.5.
+    assert np.abs(pipeline(restorer, mode="guided")(lit) - 0.7).max() < 0.1  # Of a step of 0.5.
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -101,7 +101,7 @@ def test_running_out_of_memory_restarts_with_smaller_tiles(mode):
         return pixels
 
     image = photo(size=(300, 200))
-    run = normaliser(Standing(frugal), (150, 100), mode=mode, tile=256).run
+    run = pipeline(Standing(frugal), (150, 100), mode=mode, tile=256).run
     result, record = run(image, np.uint8)
     np.testing.assert_array_equal(result, image)
     assert record.tile == 64
@@ -113,26 +113,26 @@ def test_other_errors_are_not_taken_for_memory():
         raise RuntimeError("CUDA error: device-side assert")
 
     with pytest.raises(RuntimeError, match="device-side"):
-        normaliser(Standing(broken))(photo())
+        pipeline(Standing(broken))(photo())
 
 
 def test_nan_in_half_precision_is_retried_in_fp32():
     fragile = Standing(lambda pixels: pixels * (np.nan if torch.is_autocast_enabled("cpu") else 1))
-    result, record = normaliser(fragile, precision="fp16").run(photo(), np.uint8)
+    result, record = pipeline(fragile, precision="fp16").run(photo(), np.uint8)
     np.testing.assert_array_equal(result, photo())
     assert "fp32" in record.notes[0]
 
 
 def test_nan_in_fp32_is_an_error():
     with pytest.raises(CandleError, match="NaN"):
-        normaliser(Standing(lambda pixels: pixels * np.nan))(photo())
+        pipeline(Standing(lambda pixels: pixels * np.nan))(photo())
 
 
 @pytest.mark.parametrize("size", [(48, 32), (101, 67)])
 @pytest.mark.parametrize("mode", MODES)
 def test_values_are_rounded_and_not_truncated(mode, size):
     image = photo(size=size)
-    result = normaliser(Standing(lambda pixels: pixels - 0.3 / 255), mode=mode)(image)
+    result = pipeline(Standing(lambda pixels: pixels - 0.3 / 255), mode=mode)(image)
     np.testing.assert_array_equal(result, image)
 
 
@@ -195,4 +195,4 @@ def test_the_python_call_keeps_the_type(weights, dtype):
 )
 def test_the_python_call_names_a_wrong_array(image, message):
     with pytest.raises(CandleError, match=message):
-        normaliser(Standing())(image)
+        pipeline(Standing())(image)

@@ -5,12 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candle_cli.models.candle.colour_frequency import SpectralSkip, edge_map, haar_low_band
-from candle_cli.models.candle.dog import ResidualFusion
+from candle_cli.models.candle.colour_frequency import SFFB, edge_map, haar_low_band
+from candle_cli.models.candle.dog import DRFB
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer import strips
-from candle_cli.models.restormer.block import Block
-from candle_cli.models.restormer.reference import in_textbook_form, textbook_block
+from candle_cli.models.restormer.block import TransformerBlock
+from candle_cli.models.restormer.reference import in_reference_form, reference_block
 from tests.support import TINY_DENSESR, TINY_REFINER, stir, tiny_config
 
 VARIANTS = {
@@ -63,17 +63,17 @@ def test_guidance_changes_the_result(variant):
 @pytest.mark.parametrize("variant", ["prompts", "query", "value"])
 def test_the_fast_form_equals_the_textbook_form(variant):
     model, image, priors = build(variant, (32, 48))
-    expected = in_textbook_form(model)(image, priors)
+    expected = in_reference_form(model)(image, priors)
     torch.testing.assert_close(model(image, priors), expected, atol=1e-4, rtol=1e-4)
 
 
 @given(st.integers(2, 30), st.integers(3, 20), st.sampled_from([1, 2, 4]))
 def test_strips_equal_the_textbook_form(height, width, heads):
-    block, features = stir(Block(16, heads, 2.66)), torch.randn(2, 16, height, width)
+    block, features = stir(TransformerBlock(16, heads, 2.66)), torch.randn(2, 16, height, width)
     with pytest.MonkeyPatch.context() as patch, torch.inference_mode():
         patch.setattr(strips, "STRIP_VALUES", 16)
         assert strips.suits(features)
-        expected = textbook_block(block, features)
+        expected = reference_block(block, features)
         torch.testing.assert_close(block(features), expected, atol=1e-4, rtol=1e-4)
 
 
@@ -85,7 +85,7 @@ def test_the_haar_low_band_is_pywavelets():
 
 @torch.no_grad()
 def test_sffb_gates_the_low_band_and_keeps_each_detail_band():
-    layer, skip = stir(SpectralSkip(2)), torch.randn(1, 2, 6, 8)
+    layer, skip = stir(SFFB(2)), torch.randn(1, 2, 6, 8)
     low, details = pywt.dwt2(skip.numpy(), "haar")
     new_low, new_details = pywt.dwt2(layer(skip).numpy(), "haar")
     gate = layer.gate(torch.from_numpy(low)).sigmoid().numpy()
@@ -103,7 +103,7 @@ def test_the_edge_map_finds_a_step():
 
 def test_drfb_starts_as_the_identity():
     features = torch.randn(1, 8, 4, 4)
-    assert torch.equal(ResidualFusion(8, 2)(features, torch.randn(1, 8, 3, 3)), features)
+    assert torch.equal(DRFB(8, 2)(features, torch.randn(1, 8, 3, 3)), features)
 
 
 def test_a_window_sees_its_own_part_of_the_priors():

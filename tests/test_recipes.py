@@ -4,7 +4,7 @@ import pytest
 
 from candle_cli.errors import CandleError
 from candle_cli.training.recipe_files import bundled_recipes, load_recipe
-from candle_cli.training.schedule import plan_legs
+from candle_cli.training.schedule import schedule_stages
 from tests.support import ROOT, TINY_RECIPE
 
 
@@ -26,7 +26,7 @@ def test_color_is_the_papers_recipe():
 
 
 def test_the_rate_follows_a_cosine_in_each_stage():
-    _, second, third, *_ = plan_legs(load_recipe("color").stages, 400)
+    _, second, third, *_ = schedule_stages(load_recipe("color").stages, 400)
     assert (second.steps.start, len(second.steps)) == (1200, 1000)
     assert second.rate(1200) == 5e-5
     assert second.rate(1700) == pytest.approx((5e-5 + 1e-6) / 2)

@@ -11,7 +11,7 @@ from candle_cli.encoders.dino import Encoder
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.model import run_padded
 from candle_cli.models.priors import Priors
-from candle_cli.models.restormer.reference import in_textbook_form
+from candle_cli.models.restormer.reference import in_reference_form
 
 _NESTED_PARTS = ("bfacg", "sffb", "prompt")
 
@@ -24,7 +24,7 @@ def summarise(config: ModelConfig, side: int = 128) -> dict[str, Any]:
         model = config.build(encoder)
         image = torch.empty(1, 3, side, side)
         priors = Priors(encoder(image) if encoder else (), torch.empty(1, 6, side, side))
-        backbone = in_textbook_form(model.backbone)
+        backbone = in_reference_form(model.backbone)
         parts = _by_part(backbone, lambda: run_padded(backbone, model.multiple, image, priors))
         summary: dict[str, Any] = {
             "architecture": config.network.kind,

@@ -15,7 +15,7 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, read_header, read_image, write_image
 from candle_cli.inference.jobs import Job, with_maps
 from candle_cli.inference.loading import Weights
-from candle_cli.inference.pipeline import Normaliser
+from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.runtime.devices import choose_devices, device_name
 from candle_cli.runtime.files import WriteError, file_stamp, make_output_folder
@@ -59,15 +59,15 @@ def run_jobs(
         jobs = with_maps(jobs, options.maps)
     make_output_folder(output)
     devices = choose_devices(options.device, options.devices)
-    normalisers = [
-        weights.normaliser(options.settings, device, has_maps=has_maps, compiled=options.compiled)
+    pipelines = [
+        weights.pipeline(options.settings, device, has_maps=has_maps, compiled=options.compiled)
         for device in devices
     ]
     record = RunRecord(
         **weights.provenance.document(),
         weights=weights.path.name,
         weights_sha256=weights.sha256,
-        settings=normalisers[0].settings.document()
+        settings=pipelines[0].settings.document()
         | {"format": options.format, "bit_depth": options.bit_depth},
         device=devices[0].type,
         device_name=device_name(devices[0]),
@@ -80,7 +80,7 @@ def run_jobs(
     pending = [job for job in jobs if job.name not in done]
     for job in pending:
         images.pop(job.name, None)
-    _Runner(normalisers, output, options.bit_depth, progress).run(pending, images, result)
+    _Runner(pipelines, output, options.bit_depth, progress).run(pending, images, result)
     return result
 
 
@@ -112,14 +112,14 @@ class _Runner:
     """Each thread takes one image from file to file, and borrows a device for the middle part."""
 
     def __init__(
-        self, normalisers: Sequence[Normaliser], output: Path, bit_depth: int, progress: Progress
+        self, pipelines: Sequence[Pipeline], output: Path, bit_depth: int, progress: Progress
     ) -> None:
         self.output, self.progress = output, progress
         self.dtype = np.uint8 if bit_depth == 8 else np.uint16
-        self.threads = len(normalisers) + min(max(1, core_count() - 1), 4 * len(normalisers))
-        self.idle: SimpleQueue[Normaliser] = SimpleQueue()
-        for normaliser in normalisers:
-            self.idle.put(normaliser)
+        self.threads = len(pipelines) + min(max(1, core_count() - 1), 4 * len(pipelines))
+        self.idle: SimpleQueue[Pipeline] = SimpleQueue()
+        for pipeline in pipelines:
+            self.idle.put(pipeline)
         self.cancelled = Event()
 
     def run(
@@ -167,8 +167,8 @@ class _Runner:
             self.progress.update(f"tiles of {job.name}", done, total)
 
         image = read_image(job.source)
-        normaliser = self.idle.get()
+        pipeline = self.idle.get()
         try:
-            return normaliser.run(image, self.dtype, job.map_file, on_tile)
+            return pipeline.run(image, self.dtype, job.map_file, on_tile)
         finally:
-            self.idle.put(normaliser)
+            self.idle.put(pipeline)

@@ -12,7 +12,7 @@ from candle_cli.checkpoints.store import Checkpoint, ForeignCheckpointError
 from candle_cli.encoders.geometry import DepthEstimator, geometry_from_depth, read_geometry
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, size_of
-from candle_cli.inference.pipeline import GeometrySource, Normaliser
+from candle_cli.inference.pipeline import GeometrySource, Pipeline
 from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.inference.third_party import SpandrelRestorer
@@ -53,18 +53,18 @@ class Weights:
         """depth, normals or none."""
         return self.checkpoint.config.network.geometry if self.checkpoint else "none"
 
-    def normaliser(
+    def pipeline(
         self,
         settings: InferenceSettings,
         device: torch.device,
         *,
         has_maps: bool = False,
         compiled: bool = False,
-    ) -> Normaliser:
+    ) -> Pipeline:
         if self.checkpoint is None:
             usual = ModelConfig()  # The file does not say what it was trained on.
             restorer = SpandrelRestorer.load(self.path, device)
-            return Normaliser(restorer, usual.working_size, usual.tile, settings, device)
+            return Pipeline(restorer, usual.working_size, usual.tile, settings, device)
         config = self.checkpoint.config
         geometry = _geometry_source(config, device, has_maps=has_maps)
         encoder = config.load_encoder()
@@ -72,7 +72,7 @@ class Weights:
         if compiled:
             model.compile()
         network = NetworkRestorer(model, encoder.to(device) if encoder else None)
-        return Normaliser(network, config.working_size, config.tile, settings, device, geometry)
+        return Pipeline(network, config.working_size, config.tile, settings, device, geometry)
 
 
 def _geometry_source(

@@ -20,7 +20,7 @@ from candle_cli.inference.restorer import AtPrecision, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
 from candle_cli.inference.transfer import ColourMap
-from candle_cli.inference.tta import Augmented
+from candle_cli.inference.tta import TTA
 from candle_cli.runtime import devices
 from candle_cli.runtime.records import ImageRecord
 
@@ -40,7 +40,7 @@ class _Attempt:
     """After running out of memory: the longest side that the network may be shown."""
 
 
-class Normaliser:
+class Pipeline:
     """Turns a photo under coloured light into the same scene under white light.
 
     Call it with an H×W×3 RGB array: uint8, uint16, or floats from 0 to 1. The result has the same
@@ -57,7 +57,7 @@ class Normaliser:
         geometry: GeometrySource | None = None,
     ) -> None:
         symmetries = {"flips": FLIPS, "d4": D4}.get(settings.tta)
-        self._restorer = Augmented(restorer, symmetries) if symmetries else restorer
+        self._restorer = TTA(restorer, symmetries) if symmetries else restorer
         self._working_size, self._geometry, self._device = working_size, geometry, device
         self._tile_is_chosen = settings.tile is not None
         tile = settings.tile or max(tile, MIN_TILE)

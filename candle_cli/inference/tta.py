@@ -11,7 +11,7 @@ from candle_cli.inference.restorer import Restorer
 
 
 @dataclass(frozen=True)
-class Augmented:
+class TTA:
     """Test-time augmentation: the mean over flipped and turned copies, each with its context."""
 
     restorer: Restorer

@@ -69,7 +69,7 @@ def _ssim_sum(window: Window, a: Image, b: Image) -> float:
         return cv2.sepFilter2D(values, -1, taps, taps)[inside, inside]
 
     total = 0.0
-    # Blocks small enough to stay in the cache.
+    # TransformerBlocks small enough to stay in the cache.
     for left in range(0, a.shape[1] - side + 1, 256):
         x, y = (_unit_range(image[:, left : left + 255 + side]) for image in (a, b))
         mean_x, mean_y = local_mean(x), local_mean(y)

@@ -14,7 +14,7 @@ from candle_cli.models.densesr.network import DenseBlock
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafBlock
 from candle_cli.models.priors import Priors
-from candle_cli.models.restormer.block import Block
+from candle_cli.models.restormer.block import TransformerBlock
 from candle_cli.runtime.devices import autocast, choose_precision
 from candle_cli.training.losses import total_loss
 from candle_cli.training.recipe import Recipe, Stage
@@ -52,7 +52,7 @@ class Learner:
         if self.model.refiner:
             self.model.refiner.requires_grad_(stage.trains != "backbone")
         for block in self.model.modules():
-            if isinstance(block, Block | DenseBlock | NafBlock):
+            if isinstance(block, TransformerBlock | DenseBlock | NafBlock):
                 vars(block).pop("forward", None)
                 if stage.checkpoint_activations:
                     vars(block)["forward"] = partial(checkpoint, block.forward, use_reentrant=False)

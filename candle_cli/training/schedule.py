@@ -8,7 +8,7 @@ from candle_cli.training.recipe import Stage
 
 
 @dataclass(frozen=True)
-class Leg:
+class ScheduledStage:
     """A stage, and where it lies in the run."""
 
     stage: Stage
@@ -29,11 +29,11 @@ class Leg:
         return warmed * (stage.final_rate + (stage.rate - stage.final_rate) * left)
 
 
-def plan_legs(stages: Sequence[Stage], pair_count: int) -> list[Leg]:
+def schedule_stages(stages: Sequence[Stage], pair_count: int) -> list[ScheduledStage]:
     legs = []
     step = sample = 0
     for stage in stages:
         length = stage.steps or math.ceil((stage.epochs or 0) * pair_count / stage.batch)
-        legs.append(Leg(stage, range(step, step + length), sample))
+        legs.append(ScheduledStage(stage, range(step, step + length), sample))
         step, sample = step + length, sample + length * stage.batch
     return legs

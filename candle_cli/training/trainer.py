@@ -20,7 +20,7 @@ from candle_cli.training.distributed import Cluster, stop_requests
 from candle_cli.training.learner import Learner
 from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Batch, Crops, load_batches
-from candle_cli.training.schedule import Leg, plan_legs
+from candle_cli.training.schedule import ScheduledStage, schedule_stages
 from candle_cli.training.state import RunState
 from candle_cli.training.training_data import TrainingData
 from candle_cli.training.validation import validate
@@ -55,7 +55,7 @@ class Trainer:
         self.learner, self.data, self.state, self.cluster = learner, data, state, cluster
         self.workers, self.progress = workers, progress
         self.recipe = learner.recipe
-        self.legs = plan_legs(self.recipe.stages, sum(data.counts))
+        self.legs = schedule_stages(self.recipe.stages, sum(data.counts))
         self.folder = (
             RunFolder(folder, state.step, self.recipe.average_best) if cluster.leads else None
         )
@@ -87,7 +87,7 @@ class Trainer:
             finished, state.step, state.samples, state.skipped, best, rows[-1] if rows else {}
         )
 
-    def _run_leg(self, leg: Leg, stop: Event) -> bool:
+    def _run_leg(self, leg: ScheduledStage, stop: Event) -> bool:
         """Returns False when told to stop."""
         steps = range(max(leg.steps.start, self.state.step), leg.steps.stop)
         if not steps:
@@ -109,18 +109,18 @@ class Trainer:
                 return self.state.step == self.legs[-1].steps.stop
         return True
 
-    def _passes(self, leg: Leg, step: int) -> list[range]:
+    def _passes(self, leg: ScheduledStage, step: int) -> list[range]:
         """This process's share of a step's samples, split into forward passes."""
         mine = leg.samples(step)[self.cluster.rank :: self.cluster.size]
         count = min(leg.stage.accumulate, len(mine))
         return [mine[offset::count] for offset in range(count)]
 
-    def _batches(self, leg: Leg, steps: range) -> Iterator[Batch]:
+    def _batches(self, leg: ScheduledStage, steps: range) -> Iterator[Batch]:
         crops = Crops(self.data.training, self.data.weights, leg.stage.crop, self.recipe.seed)
         numbers = [samples for step in steps for samples in self._passes(leg, step)]
         return load_batches(crops, numbers, self.workers, self.learner.device)
 
-    def _step(self, leg: Leg, step: int, batches: Iterator[Batch], stop: Event) -> bool:
+    def _step(self, leg: ScheduledStage, step: int, batches: Iterator[Batch], stop: Event) -> bool:
         """One optimiser step. Returns whether any process was told to stop."""
         seeds = np.random.SeedSequence([self.recipe.seed, step, self.cluster.rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
@@ -156,7 +156,7 @@ class Trainer:
                 "Try a lower rate, or precision=fp32"
             )
 
-    def _show(self, leg: Leg) -> None:
+    def _show(self, leg: ScheduledStage) -> None:
         detail = [leg.stage.name, *(f"loss {loss:.4f}" for loss in self._losses[-1:])]
         scored = next((row for row in reversed(self.state.history) if "psnr" in row), None)
         detail += [f"validation {scored['psnr']:.2f} dB"] if scored else []
@@ -164,7 +164,7 @@ class Trainer:
             "training", self.state.step, self.legs[-1].steps.stop, ", ".join(detail)
         )
 
-    def _log(self, leg: Leg, scores: dict[str, float]) -> None:
+    def _log(self, leg: ScheduledStage, scores: dict[str, float]) -> None:
         state = self.state
         row = {"step": state.step, "stage": leg.stage.name, "samples": state.samples}
         row |= {"rate": leg.rate(state.step - 1), "skipped": state.skipped, **scores}
@@ -173,7 +173,7 @@ class Trainer:
         if self.folder:
             self.folder.log(state.history[-1])
 
-    def _validate(self, leg: Leg) -> None:
+    def _validate(self, leg: ScheduledStage) -> None:
         validation = validate(self.learner, self.data.validation, self.cluster)
         self._log(leg, validation.scores)
         if self.folder:

@@ -12,7 +12,7 @@ def haar_low_band(features: Tensor) -> Tensor:
     return 2 * F.avg_pool2d(features, 2)
 
 
-class SpectralSkip(nn.Module):
+class SFFB(nn.Module):
     """SFFB (Eqs. 6-8): damp the low band of a skip, which carries the lamps' colour."""
 
     def __init__(self, channels: int) -> None:
@@ -26,7 +26,7 @@ class SpectralSkip(nn.Module):
         return skip - F.interpolate(removed / 2, scale_factor=2)
 
 
-class EdgeAwareBranches(nn.Module):
+class BFACG(nn.Module):
     """BFACG (Eqs. 4-5): edges take the structure branch, and flat areas the colour branch."""
 
     def __init__(self, channels: int) -> None:

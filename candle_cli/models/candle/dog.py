@@ -16,7 +16,7 @@ GATE_WIDTH = 64
 HEADS = 4
 
 
-class LayerSelection(nn.Module):
+class PSF(nn.Module):
     """PSF (Eq. 1): a soft choice among DINO layers, made from the level's pooled features."""
 
     def __init__(self, token_width: int, channels: int, layers: Sequence[int]) -> None:
@@ -33,7 +33,7 @@ class LayerSelection(nn.Module):
         return (shares * torch.stack(maps)).sum(0)
 
 
-class ResidualFusion(nn.Module):
+class DRFB(nn.Module):
     """DRFB (Eqs. 2-3): the features query the semantic tokens, wherever those lie."""
 
     def __init__(self, channels: int, pooling: int) -> None:
@@ -65,13 +65,11 @@ class OmniLayerGuidance(Guidance):
     def __init__(self, token_width: int, widths: Sequence[int], *, aligned: bool) -> None:
         super().__init__()
         self.select = nn.ModuleList(
-            LayerSelection(token_width, width, layers)
+            PSF(token_width, width, layers)
             for width, layers in zip(widths, LAYER_SETS, strict=True)
         )
         # Every level's queries are pooled to the latent's scale.
-        self.fuse = nn.ModuleList(
-            ResidualFusion(width, 8 >> level) for level, width in enumerate(widths)
-        )
+        self.fuse = nn.ModuleList(DRFB(width, 8 >> level) for level, width in enumerate(widths))
         self.align = nn.ModuleList(zeroed(Pointwise(width, width)) for width in widths if aligned)
 
     def after_level(self, level: int, features: Tensor, priors: Priors) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from candle_cli.models.candle.colour_frequency import EdgeAwareBranches, SpectralSkip
+from candle_cli.models.candle.colour_frequency import BFACG, SFFB
 from candle_cli.models.candle.dog import OmniLayerGuidance
 from candle_cli.models.candle.guidance import (
     Guidance,
@@ -18,7 +18,7 @@ from candle_cli.models.candle.heads import GainHead, ResidualHead
 from candle_cli.models.candle.prompt import PromptBlock
 from candle_cli.models.layers import Downsample, Pointwise, Upsample, conv3x3
 from candle_cli.models.priors import Priors
-from candle_cli.models.restormer.block import Blocks
+from candle_cli.models.restormer.block import TransformerBlocks
 from candle_cli.runtime.schema import Settings
 
 PerLevel = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
@@ -98,12 +98,12 @@ class DecoderLevel(nn.Module):
             channels, side = config.prompt_channels[level], PROMPT_SIDES[level]
             self.prompt = PromptBlock(below, channels, side, PROMPT_HEADS, config.expansion)
         self.up = Upsample(below, width)
-        self.sffb = SpectralSkip(width) if config.sffb else nn.Identity()
+        self.sffb = SFFB(width) if config.sffb else nn.Identity()
         self.reduce = nn.Identity() if is_top else Pointwise(2 * width, width)
-        self.blocks = Blocks(
+        self.blocks = TransformerBlocks(
             config.blocks[level], decoded, config.heads[level], config.expansion, None
         )
-        self.bfacg = EdgeAwareBranches(decoded) if config.bfacg and level < 2 else nn.Identity()
+        self.bfacg = BFACG(decoded) if config.bfacg and level < 2 else nn.Identity()
 
     def forward(self, below: Tensor, skip: Tensor) -> Tensor:
         joined = torch.cat([self.up(self.prompt(below)), self.sffb(skip)], 1)
@@ -127,11 +127,11 @@ class Candle(nn.Module):
         self.stem = conv3x3(inputs, widths[0])
         self.down = nn.ModuleList([nn.Identity(), *map(Downsample, widths[:-1], widths[1:])])
         self.encoder = nn.ModuleList(
-            Blocks(depth, width, heads, config.expansion, self.guidance.steers)
+            TransformerBlocks(depth, width, heads, config.expansion, self.guidance.steers)
             for depth, width, heads in zip(config.blocks, widths, config.heads, strict=True)
         )
         self.decoder = nn.ModuleList(DecoderLevel(config, level) for level in (2, 1, 0))
-        self.refinement = Blocks(
+        self.refinement = TransformerBlocks(
             config.refinement_blocks, top, config.heads[0], config.expansion, None
         )
 

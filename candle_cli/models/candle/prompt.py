@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.models.layers import Pointwise, conv3x3
-from candle_cli.models.restormer.block import Block
+from candle_cli.models.restormer.block import TransformerBlock
 
 PROMPT_COUNT = 5
 
@@ -20,7 +20,7 @@ class PromptBlock(nn.Module):
         self.maps = nn.Parameter(torch.rand(PROMPT_COUNT, prompt_channels, side, side))
         self.choose = nn.Linear(channels, PROMPT_COUNT)
         self.smooth = conv3x3(prompt_channels, prompt_channels)
-        self.merge = Block(channels + prompt_channels, heads, expansion)
+        self.merge = TransformerBlock(channels + prompt_channels, heads, expansion)
         self.reduce = Pointwise(channels + prompt_channels, channels)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ class LocalProjection(nn.Module):
         return self.depthwise(self.pointwise(features))
 
 
-class ChannelAttention(nn.Module):
+class MDTA(nn.Module):
     """Attention across channels. A guide map may steer its queries or its values."""
 
     def __init__(self, channels: int, heads: int, steered: Steered | None) -> None:
@@ -69,7 +69,7 @@ def _unit_columns(rows: Tensor) -> Tensor:
     return rows * (squares + 1e-24).rsqrt().clamp(max=torch.finfo(rows.dtype).max).to(rows.dtype)
 
 
-class GatedFeedForward(nn.Module):
+class GDFN(nn.Module):
     def __init__(self, channels: int, expansion: float) -> None:
         super().__init__()
         hidden = int(channels * expansion)
@@ -81,15 +81,15 @@ class GatedFeedForward(nn.Module):
         return self.close(F.gelu(self.gate(features)) * self.content(features))
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     def __init__(
         self, channels: int, heads: int, expansion: float, steered: Steered | None = None
     ) -> None:
         super().__init__()
         self.attention_norm = ChannelNorm(channels)
-        self.attention = ChannelAttention(channels, heads, steered)
+        self.attention = MDTA(channels, heads, steered)
         self.feed_forward_norm = ChannelNorm(channels)
-        self.feed_forward = GatedFeedForward(channels, expansion)
+        self.feed_forward = GDFN(channels, expansion)
 
     def forward(self, features: Tensor, guide: Tensor | None = None) -> Tensor:
         if guide is None and strips.suits(features):
@@ -98,13 +98,15 @@ class Block(nn.Module):
         return features + self.feed_forward(self.feed_forward_norm(features))
 
 
-class Blocks(nn.ModuleList):
+class TransformerBlocks(nn.ModuleList):
     """A run of blocks that share one guide."""
 
     def __init__(
         self, depth: int, channels: int, heads: int, expansion: float, steered: Steered | None
     ) -> None:
-        super().__init__(Block(channels, heads, expansion, steered) for _ in range(depth))
+        super().__init__(
+            TransformerBlock(channels, heads, expansion, steered) for _ in range(depth)
+        )
 
     def forward(self, features: Tensor, guide: Tensor | None = None) -> Tensor:
         for block in self:

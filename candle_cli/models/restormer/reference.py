@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.models.layers import ChannelNorm
-from candle_cli.models.restormer.block import Block, LocalProjection
+from candle_cli.models.restormer.block import LocalProjection, TransformerBlock
 
 
 def _norm(layer: ChannelNorm, x: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ def _project(layer: LocalProjection, x: Tensor) -> Tensor:
     return layer.depthwise(_pointwise(layer.pointwise, x))
 
 
-def textbook_block(block: Block, x: Tensor, guide: Tensor | None = None) -> Tensor:
+def reference_block(block: TransformerBlock, x: Tensor, guide: Tensor | None = None) -> Tensor:
     x = x.contiguous()
     attention, feed_forward = block.attention, block.feed_forward
     inputs = attention.sources(_norm(block.attention_norm, x), guide)
@@ -48,12 +48,12 @@ def textbook_block(block: Block, x: Tensor, guide: Tensor | None = None) -> Tens
     return x + _pointwise(feed_forward.close, gated)
 
 
-def in_textbook_form(network: nn.Module) -> nn.Module:
+def in_reference_form(network: nn.Module) -> nn.Module:
     """A copy of the network, whose blocks run in the textbook form."""
     twin = copy.deepcopy(network)
     for block in twin.modules():
-        if isinstance(block, Block):
+        if isinstance(block, TransformerBlock):
             for weight in block.parameters():
                 weight.data = weight.data.clone(memory_format=torch.contiguous_format)
-            vars(block)["forward"] = partial(textbook_block, block)
+            vars(block)["forward"] = partial(reference_block, block)
     return twin

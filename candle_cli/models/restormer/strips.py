@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from candle_cli.imaging.tiling import strips
 
 if TYPE_CHECKING:
-    from candle_cli.models.restormer.block import Block, LocalProjection
+    from candle_cli.models.restormer.block import LocalProjection, TransformerBlock
 
 STRIP_VALUES = 400_000
 """Pixels × channels of a strip's input."""
@@ -29,7 +29,7 @@ def suits(features: Tensor) -> bool:
     )
 
 
-def run_in_strips(block: "Block", features: Tensor) -> Tensor:
+def run_in_strips(block: "TransformerBlock", features: Tensor) -> Tensor:
     pixels = features.permute(0, 2, 3, 1).contiguous()
     result = torch.empty_like(pixels)
     for image, out in zip(pixels, result, strict=True):
@@ -38,7 +38,7 @@ def run_in_strips(block: "Block", features: Tensor) -> Tensor:
     return result.permute(0, 3, 1, 2)
 
 
-def _attend(block: "Block", image: Tensor, spans: list[slice]) -> Tensor:
+def _attend(block: "TransformerBlock", image: Tensor, spans: list[slice]) -> Tensor:
     """H×W×C plus its attention. The attention matrix is a sum over pixels, so strips add up."""
     attention, channels = block.attention, image.shape[-1]
     project = _StripProjections(
@@ -60,7 +60,9 @@ def _attend(block: "Block", image: Tensor, spans: list[slice]) -> Tensor:
     return values
 
 
-def _feed_forward(block: "Block", image: Tensor, spans: list[slice], out: Tensor) -> None:
+def _feed_forward(
+    block: "TransformerBlock", image: Tensor, spans: list[slice], out: Tensor
+) -> None:
     layer = block.feed_forward
     project = _StripProjections(block.feed_forward_norm, layer.gate, layer.content)
     close = F.pad(layer.close.weight, (0, _padding(layer.close.in_features))).T
