@@ -31,6 +31,10 @@ EncoderWeights = Annotated[
         metavar="FILE", help="Local weights for the model's DINO encoder, instead of a download."
     ),
 ]
+Code = Annotated[
+    list[str] | None,
+    Option(metavar="FILE.py|MODULE", help="Your code, for a checkpoint of your own network."),
+]
 Maps = Annotated[
     Path | None,
     Option(
