@@ -103,6 +103,14 @@ def data(tmp_path):
     return write_pairs(tmp_path / "data", scenes=4, each=2)
 
 
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """What `candle demo` leaves. Copy it before writing to it."""
+    folder = tmp_path_factory.mktemp("manual") / "demo"
+    assert run(["demo", "-o", str(folder)]) == 0
+    return folder
+
+
 def _folder_from(variable):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} is not set")

@@ -1,22 +1,17 @@
-"""The demo, the bundled models, and every command that the manual shows."""
+"""Every command that the manual shows."""
 
-import csv
 import re
 import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import typer.main
 
-import candle_cli
-from candle_cli.cli.app import app, run
-from candle_cli.imaging.images import find_images, read_image
-from candle_cli.metrics.fidelity import colour_error, psnr
+from candle_cli.cli.app import app
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -32,26 +27,6 @@ def commands_of(page):
         for line in block.replace("\\\n", " ").splitlines()
         if line.startswith("candle ")
     ]
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("manual") / "demo"
-    assert run(["demo", "-o", str(folder)]) == 0
-    return folder
-
-
-def test_the_demo_ends_with_better_scores_a_report_and_a_checked_zip(candle, demo):
-    with (demo / "scores.csv").open(encoding="utf-8-sig") as file:
-        gains = [float(row["psnr"]) - float(row["inputs_psnr"]) for row in csv.DictReader(file)]
-    assert np.mean(gains) > 2
-    assert "side-by-side" in (demo / "report.html").read_text(encoding="utf-8")
-    assert candle("check-submission --json", demo / "submission.zip").json["count"] == len(gains)
-
-
-def test_the_demo_keeps_out_of_a_folder_in_use(candle):
-    Path("thesis.txt").touch()
-    assert "not empty" in candle("demo -o .", code=1).err
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -71,19 +46,16 @@ def test_what_a_page_shows_works(candle, demo, page, monkeypatch):
         exec(program, {})
 
 
-def test_the_reference_lists_every_flag():
-    text = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
-    flags = {flag for c in COMMANDS.values() for option in c.params for flag in option.opts}
-    assert [flag for flag in flags if flag.startswith("--") and flag not in text] == []
-    assert [name for name in COMMANDS if f"## {name}" not in text] == []
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_gives_each_flag_of_a_command_and_no_other(name):
+    common, own = (
+        set(re.findall(r"(?<![\w-])--[a-z][\w-]*", page.read_text(encoding="utf-8")))
+        for page in (ROOT / "docs/commands.md", ROOT / f"docs/commands/{name}.md")
+    )
+    assert flags_of(COMMANDS[name]) - common - own == set()
+    assert own - set().union(*map(flags_of, COMMANDS.values())) == set()
 
 
-def test_the_bundled_model_beats_white_balance_on_real_pairs(reference):
-    """Shades of grey has 12.5°, and the unchanged inputs have 17.83 dB."""
-    restore, folder = candle_cli.load(), reference / "data/pairs/coloured"
-    pairs = [
-        (restore(read_image(path)), read_image(folder / "gt" / path.name))
-        for path in find_images(folder / "input")
-    ]
-    assert np.mean([colour_error(*pair) for pair in pairs]) < 11.5
-    assert np.mean([psnr(*pair) for pair in pairs]) > 17.83 + 2
+def flags_of(command):
+    spellings = (flag for param in command.params for flag in param.opts + param.secondary_opts)
+    return {flag for flag in spellings if flag.startswith("--")}
