@@ -47,10 +47,10 @@ def score(
 ) -> None:
     """Score results against the truth: PSNR, SSIM, LPIPS and FID."""
     from candle_cli.metrics.evaluation import evaluate
+    from candle_cli.metrics.leaderboard import describe_placing, placing
     from candle_cli.metrics.protocols import METRICS, PROTOCOLS
     from candle_cli.metrics.scorer import Scorer
     from candle_cli.runtime.files import write_csv
-    from candle_cli.submission.leaderboard import describe_placing, placing
 
     names = (
         None
