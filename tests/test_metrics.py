@@ -12,7 +12,7 @@ from candle_cli.imaging.images import convert
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.leaderboard import LEADERBOARDS, fidelity_ranks
-from candle_cli.metrics.perceptual import Lpips
+from candle_cli.metrics.perceptual import LpipsDistance
 from candle_cli.metrics.statistics import frechet_distance, paired_difference
 from candle_cli.training import losses
 from tests.support import photo, tinted
@@ -82,7 +82,7 @@ def test_the_bootstrap_draws_scenes_and_not_images():
 @torch.no_grad()
 def test_lpips_in_blocks_equals_the_whole_images(metric_weights):
     a, b = photo(1, (401, 275)), photo(2, (401, 275))
-    lpips = Lpips(metric_weights, CPU, block=128)
+    lpips = LpipsDistance(metric_weights, CPU, block=128)
     whole = lpips.network(to_tensor(a), to_tensor(b), normalize=True)
     assert lpips(a, b) == pytest.approx(float(whole), abs=1e-6)
 

@@ -3,9 +3,12 @@ import shutil
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
-from skimage.metrics import peak_signal_noise_ratio
+from skimage.color import rgb2ycbcr
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from candle_cli.analysis.scoring import score
 from candle_cli.imaging.images import write_image
 from tests.support import photo, tinted, write_photos
 
@@ -127,3 +130,79 @@ def test_fid_needs_two_images_and_takes_mixed_sizes(candle):
 def test_another_network_is_never_taken_for_alexnet(candle, weights):
     weights.rename("alexnet.safetensors")
     assert "AlexNet" in candle("score pred gt --metrics lpips --metric-weights .", code=1).err
+
+
+OWN_METRICS = """
+import numpy as np
+
+def mae(result, truth):
+    result -= truth
+    return np.abs(result).mean()
+
+def closeness(result, truth):
+    return 1 - np.abs(result - truth).mean()
+
+closeness.higher_is_better = True
+
+def psnr(result, truth):
+    return result - truth
+
+def broken(result, truth):
+    return 1 / 0
+"""
+
+
+def test_the_users_functions_are_metrics(candle):
+    Path("My Metric.py").write_text(OWN_METRICS)
+    flags = ("--metrics", "My Metric.py:mae,PSNR,My Metric.py:closeness", "--against", "gt")
+    mean = candle("score pred gt --json", *flags).json["mean"]
+    error = np.mean([np.abs(photo(n) / 255 - tinted(photo(n)) / 255) for n in range(3)])
+    assert (mean["mae"], mean["closeness"]) == pytest.approx((error, 1 - error))
+    lines = candle("score pred gt", *flags).out.splitlines()
+    assert [line.split()[-2:] for line in lines[-2:]] == [["0", "3"]] * 2  # Worse in all three.
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "words"),
+    [
+        ("m.py:psnr", 1, "own_psnr must return one number, not ndarray of shape (32, 48, 3)"),
+        ("m.py:broken", 1, "m.py, line 17"),
+        ("m.py:absent", 1, "no class or function called absent"),
+        ("mae", 2, "mae is no metric"),
+    ],
+)
+def test_a_faulty_metric_is_named(candle, name, code, words):
+    Path("m.py").write_text(OWN_METRICS)
+    assert words in candle(f"score pred gt --metrics psnr,{name}", code=code).err
+
+
+def test_the_library_returns_the_commands_document(candle):
+    document = score("pred", Path("gt"), metrics=["psnr", "ssim"], against="gt", track="white")
+    assert document == candle(f"{SCORE} --against gt --track white --json").json
+    assert score("pred", "gt", metrics=[lambda a, b: 2])["mean"]["<lambda>"] == 2
+
+
+def test_every_run_given_to_against_is_compared(candle):
+    write_photos("b", NAMES, change=lambda image: tinted(image, (1, 0.9, 0.9)))
+    write_photos("c", NAMES, change=lambda image: tinted(image, (1, 0.2, 0.2)))
+    both = candle(f"{SCORE} --against b --against c --json").json
+    for comparison, run in zip(both["comparisons"], "bc", strict=True):
+        alone = candle(f"{SCORE} --against {run} --json").json
+        assert comparison == {"location": run, "difference": alone["difference"]} | alone["against"]
+    assert both["difference"] == both["comparisons"][0]["difference"]
+    assert both["against"]["mean"] == both["comparisons"][0]["mean"]
+    assert candle(f"{SCORE} --against b --against c").out.count("pred minus") == 2
+
+
+def test_luma_and_a_cropped_border_are_scikit_images(candle):
+    a, b = (rgb2ycbcr(x)[4:-4, 4:-4, 0] for x in (tinted(photo()), photo()))
+    window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    row = candle(f"{SCORE} --luma --crop-border 4 --json").json["images"][0]
+    assert row["psnr"] == pytest.approx(peak_signal_noise_ratio(a, b, data_range=255), abs=1e-4)
+    expected = structural_similarity(a, b, data_range=255, **window)
+    assert row["ssim"] == pytest.approx(expected, abs=1e-5)
+    heading = candle(f"{SCORE} --luma --crop-border 4").out.splitlines()[0]
+    assert "luma" in heading
+    assert "4 px cropped" in heading
+    assert "11 px a side" in candle(f"{SCORE} --crop-border 12", code=1).err
+    assert "leaves nothing" in candle(f"{SCORE} --crop-border 16", code=1).err

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, print_table, say, showing_progress
+from candle_cli.cli.console import print_json, print_table, showing_progress
 from candle_cli.errors import CandleError, counted
 
 if TYPE_CHECKING:
@@ -19,15 +19,22 @@ def score(
     metrics: Annotated[
         str | None,
         Option(
-            metavar="LIST", help="Any of psnr,ssim,lpips,fid,colour. By default, the first four."
+            metavar="LIST",
+            help="Any of psnr,ssim,lpips,fid,colour, and your own FILE.py:NAME. "
+            "By default, the first four.",
         ),
     ] = None,
     protocol: Annotated[
         Literal["ntire", "candle", "rln2"], Option(help="Whose conventions to follow.")
     ] = "ntire",
+    luma: Annotated[bool, Option("--luma", help="Take PSNR and SSIM on the Y of YCbCr.")] = False,
+    crop_border: Annotated[
+        int, Option(min=0, metavar="N", help="Leave out N pixels on each side.")
+    ] = 0,
     inputs: Annotated[Path | None, Option(metavar="DIR", help="Also score doing nothing.")] = None,
     against: Annotated[
-        Path | None, Option(metavar="PRED2", help="Compare with another run, image by image.")
+        list[Path] | None,
+        Option(metavar="PRED2", help="Compare with another run, image by image. May be repeated."),
     ] = None,
     track: Annotated[
         Literal["color", "white"] | None, Option(help="Place the scores on a 2026 leaderboard.")
@@ -46,89 +53,71 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Score results against the truth: PSNR, SSIM, LPIPS and FID."""
-    from candle_cli.metrics.evaluation import evaluate
-    from candle_cli.metrics.leaderboard import describe_placing, placing
-    from candle_cli.metrics.protocols import METRICS, PROTOCOLS
+    from candle_cli.analysis.scoring import score_folders
+    from candle_cli.metrics.leaderboard import describe_placing
+    from candle_cli.metrics.protocols import find_protocol
     from candle_cli.metrics.scorer import Scorer
-    from candle_cli.runtime.files import write_csv
 
-    names = (
-        None
-        if metrics is None
-        else metrics.lower().replace("color", "colour").replace(",", " ").split()
-    )
-    if names is not None and not (names and METRICS.keys() >= set(names)):
-        raise BadParameter(f"choose from {', '.join(METRICS)}", param_hint="--metrics")
-    for path in filter(None, (csv, report)):
-        _check_output(path)
-
-    scorer = Scorer(PROTOCOLS[protocol], names, metric_weights, device)
-    with (
-        showing_progress() as progress,
-        evaluate(
+    conventions = find_protocol(protocol, luma=luma, crop_border=crop_border)
+    scorer = Scorer(conventions, metric_names(metrics), metric_weights, device)
+    with showing_progress() as progress:
+        evaluation, document = score_folders(
             prediction,
             truth,
             scorer,
             inputs=inputs,
-            against=against,
+            against=against or (),
+            track=track,
             partial=partial,
+            csv=csv,
+            report=report,
             progress=progress,
-        ) as evaluation,
-    ):
-        place = placing(track, evaluation.prediction.scores.mean) if track else None
-        if csv:
-            write_csv(csv, *evaluation.table())
-        if report:
-            from candle_cli.reports.page import write_report
-
-            write_report(report, evaluation, describe_placing(place) if place else None)
-
-    for name, reason in scorer.omitted.items():
-        say(f"note: no {METRICS[name].title}: {reason}")
+        )
     if as_json:
-        print_json(evaluation.document() | ({"track": place} if place else {}))
+        print_json(document)
         return
     _print(evaluation)
-    if place:
-        print(f"\n{describe_placing(place)}")
+    if track:
+        print(f"\n{describe_placing(document['track'])}")
 
 
-def _check_output(path: Path) -> None:
-    from candle_cli.imaging.images import IMAGE_SUFFIXES
-    from candle_cli.runtime.files import make_output_folder
+def metric_names(text: str | None) -> list[str] | None:
+    """The value of `--metrics` as a list. An unknown name is wrong usage."""
+    from candle_cli.metrics.lookup import split_names
 
-    if path.is_dir() or path.suffix.lower() in {".zip", *IMAGE_SUFFIXES}:
-        raise CandleError(
-            f"will not write a table or a page over {path}; name a .csv or .html file"
-        )
-    make_output_folder(path.parent)
+    if text is None:
+        return None
+    try:
+        names = split_names(text)
+    except CandleError as error:
+        raise BadParameter(str(error), param_hint="--metrics") from error
+    if not names:
+        raise BadParameter("name at least one, such as psnr", param_hint="--metrics")
+    return names
 
 
 def _print(evaluation: "Evaluation") -> None:
-    from candle_cli.metrics.protocols import METRICS
-
-    protocol, names = evaluation.scorer.protocol, evaluation.scorer.metrics
+    protocol, metrics = evaluation.scorer.protocol, evaluation.metrics
     count = counted(len(evaluation.truths), "image")
     print(f"{count}, protocol {protocol.name} ({protocol.description})")
     print_table(
-        ("", *(METRICS[name].title for name in names)),
+        ("", *(metric.title for metric in metrics.values())),
         [
             (
                 f"{run.location}{' (unchanged)' if role == 'inputs' else ''}",
-                *(METRICS[name].show(run.scores.mean[name]) for name in names),
+                *(metric.show(run.scores.mean[name]) for name, metric in metrics.items()),
             )
             for role, run in evaluation.runs.items()
         ],
     )
-    if evaluation.differences:
-        print(f"\n{evaluation.prediction.location} minus {evaluation.runs['against'].location}")
+    interval = f"95% over {counted(len(set(evaluation.scenes)), 'scene')}"
+    for role, gaps in evaluation.comparisons.items():
         rows = []
-        for name, gap in evaluation.differences.items():
-            mean, low, high = (
-                METRICS[name].show(value, "+") for value in (gap.mean, gap.low, gap.high)
-            )
-            rows.append(
-                (METRICS[name].title, mean, f"{low} to {high}", str(gap.higher), str(gap.lower))
-            )
-        interval = f"95% over {counted(len(set(evaluation.scenes)), 'scene')}"
-        print_table(("", "mean", interval, "higher in", "lower in"), rows)
+        for name, gap in gaps.items():
+            metric = metrics[name]
+            mean, low, high = (metric.show(value, "+") for value in (gap.mean, gap.low, gap.high))
+            counts = (gap.higher, gap.lower) if metric.higher_is_better else (gap.lower, gap.higher)
+            rows.append((metric.title, mean, f"{low} to {high}", *map(str, counts)))
+        if rows:
+            print(f"\n{evaluation.prediction.location} minus {evaluation.runs[role].location}")
+            print_table(("", "mean", interval, "better in", "worse in"), rows)

@@ -33,6 +33,17 @@ def brightness(image: Image) -> Image:
     return (image[..., 0] + image[..., 1] + image[..., 2]) / 3
 
 
+def luma(image: Image) -> Image:
+    """H×W×1 float32: the Y of BT.601's YCbCr, from 16/255 to 235/255, not rounded."""
+    weights = np.array([65.481, 128.553, 24.966], np.float32) / np.float32(
+        255 * full_scale(image.dtype)
+    )
+    y = np.full(image.shape[:2], 16 / 255, np.float32)
+    for channel, weight in enumerate(weights):
+        y += image[..., channel] * weight
+    return y[..., None]
+
+
 def mean_saturation(light: Image) -> float:
     """The saturation of an image's mean colour: 0 if it averages to grey, and at most 1."""
     mean = light.reshape(-1, 3).mean(0)

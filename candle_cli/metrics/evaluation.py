@@ -1,6 +1,6 @@
-"""A run's scores, beside those of doing nothing and of another run."""
+"""A run's scores, beside those of doing nothing and of other runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,7 +8,8 @@ from typing import Any
 
 from candle_cli.data.matching import check_distinct, match_alike, match_truths, only, scenes_of
 from candle_cli.data.pictures import Picture, open_pictures
-from candle_cli.metrics.protocols import CHALLENGE_METRICS
+from candle_cli.metrics.builtin import CHALLENGE_METRICS
+from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.scorer import Scorer, Scores
 from candle_cli.metrics.statistics import Difference, paired_difference
 from candle_cli.runtime.progress import SILENT, Progress
@@ -27,12 +28,22 @@ class Evaluation:
     truths: list[Picture]
     scenes: list[str]
     runs: dict[str, Run]
-    """`prediction`, and perhaps `against` and `inputs`. Their pictures line up with the truths."""
-    differences: dict[str, Difference]
+    """`prediction`, then any of `against`, `against2`, ... and `inputs`. Their pictures line up
+    with the truths."""
+    comparisons: dict[str, dict[str, Difference]]
+    """For each `against` run and each metric, the prediction minus that run."""
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return self.scorer.metrics
 
     @property
     def prediction(self) -> Run:
         return self.runs["prediction"]
+
+    @property
+    def differences(self) -> dict[str, Difference]:
+        return self.comparisons.get("against", {})
 
     @property
     def names(self) -> list[str]:
@@ -44,27 +55,31 @@ class Evaluation:
             "protocol": asdict(protocol) | {"description": protocol.description},
             "count": len(self.truths),
             "scenes": len(set(self.scenes)),
-            **self._scores_document(self.prediction.scores),
+            **self._scores_document("prediction"),
             "omitted": self.scorer.omitted,
         }
         document |= {
-            role: self._scores_document(run.scores)
-            for role, run in self.runs.items()
-            if role != "prediction"
+            role: self._scores_document(role) for role in ("against", "inputs") if role in self.runs
         }
-        if "against" in self.runs:
-            document["difference"] = {name: asdict(gap) for name, gap in self.differences.items()}
+        if comparisons := [
+            {"location": str(self.runs[role].location)}
+            | self._scores_document(role)
+            | {"difference": {name: asdict(gap) for name, gap in gaps.items()}}
+            for role, gaps in self.comparisons.items()
+        ]:
+            document |= {"difference": comparisons[0]["difference"], "comparisons": comparisons}
         return document
 
-    def _scores_document(self, scores: Scores) -> dict[str, Any]:
+    def _scores_document(self, role: str) -> dict[str, Any]:
+        scores = self.runs[role].scores
         absent = {"psnr": None, "ssim": None, "lpips": None}
         return {
             "mean": dict.fromkeys(CHALLENGE_METRICS) | scores.mean,
             "images": [
-                {"name": name}
+                {"name": name, "truth": truth.name.as_posix()}
                 | absent
                 | {metric: values[index] for metric, values in scores.images.items()}
-                for index, name in enumerate(self.names)
+                for index, (name, truth) in enumerate(zip(self.names, self.truths, strict=True))
             ],
         }
 
@@ -75,9 +90,14 @@ class Evaluation:
             prefix = "" if role == "prediction" else f"{role}_"
             for metric, values in run.scores.images.items():
                 columns[prefix + metric] = [value if value == value else "" for value in values]
+        protocol = self.scorer.protocol
+        options = ["luma"] * protocol.luma + [f"crop{protocol.crop_border}"] * bool(
+            protocol.crop_border
+        )
         columns |= {
             "scene": self.scenes,
-            "protocol": [self.scorer.protocol.name] * len(self.scenes),
+            "protocol": ["+".join([protocol.name, *options])] * len(self.scenes),
+            "truth": [truth.name.as_posix() for truth in self.truths],
         }
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
@@ -89,32 +109,35 @@ def evaluate(
     scorer: Scorer,
     *,
     inputs: Path | None = None,
-    against: Path | None = None,
+    against: Sequence[Path] = (),
     partial: bool = False,
     progress: Progress = SILENT,
 ) -> Iterator[Evaluation]:
     """Within the block, the pictures can still be read, also from a zip."""
+    rivals = {f"against{n if n > 1 else ''}": path for n, path in enumerate(against, 1)}
     with ExitStack() as stack:
         pictures = only("input", stack.enter_context(open_pictures(prediction)))
         check_distinct(pictures)
         truths = match_truths(pictures, truth, partial=partial)
         sets = {"prediction": (prediction, pictures)}
-        for role, location in (("against", against), ("inputs", inputs)):
-            if location:
-                others = only("input", stack.enter_context(open_pictures(location)))
-                sets[role] = (location, match_alike(pictures, others, location, partial=partial))
+        for role, location in (rivals | ({"inputs": inputs} if inputs else {})).items():
+            others = only("input", stack.enter_context(open_pictures(location)))
+            sets[role] = (location, match_alike(pictures, others, location, partial=partial))
         for _, matched in sets.values():
             scorer.check(matched, truths)
-        scorer.load_networks()
+        scorer.load()
 
         runs = {
             role: Run(location, matched, scorer.score(matched, truths, progress))
             for role, (location, matched) in sets.items()
         }
         scenes = scenes_of(pictures, truths)
-        differences = {
-            name: paired_difference(runs["prediction"].scores.images[name], values, scenes)
-            for name, values in (runs["against"].scores.images.items() if against else ())
-            if name not in scorer.omitted
+        comparisons = {
+            role: {
+                name: paired_difference(runs["prediction"].scores.images[name], values, scenes)
+                for name, values in runs[role].scores.images.items()
+                if name not in scorer.omitted
+            }
+            for role in rivals
         }
-        yield Evaluation(scorer, truths, scenes, runs, differences)
+        yield Evaluation(scorer, truths, scenes, runs, comparisons)

@@ -43,7 +43,7 @@ def _squared_error(a: Image, b: Image) -> float:
 
 
 def psnr(prediction: Image, truth: Image) -> float:
-    """Over all three channels, in dB. Infinite for equal images."""
+    """Over all channels, in dB. Infinite for equal images."""
     error = sum(_over_strips(_squared_error, prediction, truth)) / truth.size
     return -10 * math.log10(error) if error else math.inf
 
@@ -53,7 +53,7 @@ def ssim(prediction: Image, truth: Image, window: Window = "gaussian") -> float:
     halo = WINDOW_SIDES[window] - 1
     height, width = truth.shape[0] - halo, truth.shape[1] - halo
     return sum(_over_strips(partial(_ssim_sum, window), prediction, truth, halo)) / (
-        3 * height * width
+        truth.shape[2] * height * width
     )
 
 
@@ -69,7 +69,7 @@ def _ssim_sum(window: Window, a: Image, b: Image) -> float:
         return cv2.sepFilter2D(values, -1, taps, taps)[inside, inside]
 
     total = 0.0
-    # TransformerBlocks small enough to stay in the cache.
+    # Blocks small enough to stay in the cache.
     for left in range(0, a.shape[1] - side + 1, 256):
         x, y = (_unit_range(image[:, left : left + 255 + side]) for image in (a, b))
         mean_x, mean_y = local_mean(x), local_mean(y)

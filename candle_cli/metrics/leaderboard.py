@@ -1,10 +1,13 @@
 """The NTIRE 2026 leaderboards, from Tables 7 and 8 of the CANDLE paper. None is our score."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from candle_cli.metrics.protocols import CHALLENGE_METRICS, METRICS
+from candle_cli.metrics.builtin import BUILT_IN, CHALLENGE_METRICS
+from candle_cli.metrics.metric import Metric
+
+_METRICS = {name: BUILT_IN[name]() for name in CHALLENGE_METRICS}
 
 WARNING = "The leaderboard was scored on other images, so this is a rough guide and not a rank."
 
@@ -41,22 +44,26 @@ LEADERBOARDS = {
 }
 
 
-def _ranks(values: Sequence[float], *, higher_is_better: bool = False) -> list[int]:
-    """From 1. Ties share the better rank."""
+def ranks(values: Sequence[float], *, higher_is_better: bool = False) -> list[int]:
+    """From 1. Ties share the better rank, and NaN comes last."""
     sign = -1 if higher_is_better else 1
-    return [1 + sum(sign * other < sign * value for other in values) for value in values]
+    keys = [(True, 0.0) if math.isnan(value) else (False, sign * value) for value in values]
+    return [1 + sum(other < key for other in keys) for key in keys]
 
 
-def metric_ranks(rows: Sequence[Sequence[float]]) -> dict[str, list[int]]:
-    return {
-        name: _ranks(column, higher_is_better=METRICS[name].higher_is_better)
-        for name, column in zip(CHALLENGE_METRICS, zip(*rows, strict=True), strict=True)
-    }
+def rank_sums(rows: Sequence[Mapping[str, float]], metrics: Iterable[Metric]) -> list[int]:
+    """Each row's sum of its ranks by each metric. Lower is better."""
+    columns = [
+        ranks([row[metric.name] for row in rows], higher_is_better=metric.higher_is_better)
+        for metric in metrics
+    ]
+    return [sum(column[index] for column in columns) for index in range(len(rows))]
 
 
 def fidelity_ranks(rows: Sequence[Sequence[float]]) -> list[int]:
     """By the sum of the four metrics' ranks. The rule is inferred from the published tables."""
-    return _ranks([sum(ranks) for ranks in zip(*metric_ranks(rows).values(), strict=True)])
+    named = [dict(zip(CHALLENGE_METRICS, row, strict=True)) for row in rows]
+    return ranks(rank_sums(named, _METRICS.values()))
 
 
 def placing(track: str, mean: Mapping[str, float]) -> dict[str, Any]:
@@ -70,7 +77,12 @@ def placing(track: str, mean: Mapping[str, float]) -> dict[str, Any]:
         "name": track,
         "entries": len(rows),
         "ranks": {
-            name: ranks[-1] if name in known else None for name, ranks in metric_ranks(rows).items()
+            name: ranks(column, higher_is_better=metric.higher_is_better)[-1]
+            if name in known
+            else None
+            for (name, metric), column in zip(
+                _METRICS.items(), zip(*rows, strict=True), strict=True
+            )
         },
         "fidelity": fidelity_ranks(rows)[-1] if len(known) == len(ours) else None,
         "warning": WARNING,
@@ -78,11 +90,11 @@ def placing(track: str, mean: Mapping[str, float]) -> dict[str, Any]:
 
 
 def describe_placing(place: Mapping[str, Any]) -> str:
-    ranks = [f"{METRICS[name].title} {rank}" for name, rank in place["ranks"].items() if rank]
+    each = [f"{_METRICS[name].title} {rank}" for name, rank in place["ranks"].items() if rank]
     overall = (
         f"fidelity {place['fidelity']}" if place["fidelity"] else "fidelity needs all four metrics"
     )
     return (
         f"Rank of {place['entries']} on the 2026 {place['name']} track: "
-        f"{', '.join([*ranks, overall])}. {WARNING}"
+        f"{', '.join([*each, overall])}. {WARNING}"
     )

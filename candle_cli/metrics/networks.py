@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
+from candle_cli.metrics.metric import UnavailableError
 from candle_cli.runtime.files import cache_folder
 from candle_cli.runtime.weight_files import load_strictly, read_weights
 
@@ -19,10 +20,6 @@ _URLS = {
         "pt_inception-2015-12-05-6726825d.pth"
     ),
 }
-
-
-class MissingWeightsError(CandleError):
-    """A metric's weights are not on this disk, and cannot be downloaded."""
 
 
 def find_weights(name: str, folder: Path | None) -> Path | None:
@@ -37,7 +34,7 @@ def find_weights(name: str, folder: Path | None) -> Path | None:
 def _fetch(name: str, folder: Path | None) -> tuple[Path, dict[str, Tensor]]:
     path = find_weights(name, folder)
     if path is None and folder is not None:
-        raise MissingWeightsError(
+        raise UnavailableError(
             f"no {name}.safetensors or {name}.pth in {folder}; get {_URLS[name]}"
         )
     if path is None:
@@ -47,7 +44,7 @@ def _fetch(name: str, folder: Path | None) -> tuple[Path, dict[str, Tensor]]:
             path.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(_URLS[name], str(path), checksum, progress=False)
         except (OSError, RuntimeError) as error:
-            raise MissingWeightsError(
+            raise UnavailableError(
                 f"cannot download {_URLS[name]}; save it as {name}.pth in a folder, and name that "
                 "with --metric-weights or CANDLE_METRIC_WEIGHTS"
             ) from error

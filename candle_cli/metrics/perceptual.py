@@ -1,5 +1,6 @@
 """LPIPS and FID features of images of any size, in bounded memory."""
 
+import hashlib
 from contextlib import AbstractContextManager
 from itertools import product
 from pathlib import Path
@@ -25,7 +26,7 @@ def _in_full_precision() -> AbstractContextManager[None]:
     return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
-class Lpips:
+class LpipsDistance:
     """The whole image's value. Each block keeps only its own part of the feature maps."""
 
     def __init__(self, weights: Path | None, device: torch.device, block: int = 768) -> None:
@@ -64,6 +65,7 @@ class Lpips:
 class InceptionFeatures:
     def __init__(self, weights: Path | None, device: torch.device) -> None:
         self.network, self.device = load_inception(weights).to(device), device
+        self._seen: dict[bytes, NDArray[np.float32]] = {}
 
     @torch.inference_mode()
     def __call__(self, image: Image) -> NDArray[np.float32]:
@@ -74,5 +76,10 @@ class InceptionFeatures:
             )
             for channel in range(3)
         ]
-        with _in_full_precision():
-            return self.network(torch.cat(planes, 1))[0].flatten().cpu().numpy().copy()
+        small = torch.cat(planes, 1)
+        # Many results share a truth, and every run of a comparison shares them all.
+        key = hashlib.sha256(small.cpu().numpy().tobytes()).digest()
+        if key not in self._seen:
+            with _in_full_precision():
+                self._seen[key] = self.network(small)[0].flatten().cpu().numpy().copy()
+        return self._seen[key]

@@ -1,9 +1,12 @@
 """The conventions under which published scores were made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 
+from candle_cli.errors import CandleError
+from candle_cli.imaging.colour import luma
 from candle_cli.imaging.images import Image, Size
 from candle_cli.metrics.fidelity import Window
 
@@ -13,44 +16,60 @@ class Protocol:
     name: str
     ssim_window: Window
     size: Size | None = None
+    luma: bool = False
+    """PSNR and SSIM see only the Y of YCbCr."""
+    crop_border: int = 0
+    """Pixels that every metric leaves out on each side, after any resizing."""
 
     @property
     def description(self) -> str:
+        channels = "PSNR and SSIM on luma (BT.601 Y)" if self.luma else "RGB"
         window = {"gaussian": "11×11 Gaussian", "uniform": "7×7 uniform"}[self.ssim_window]
         size = f"resized to {self.size[0]}×{self.size[1]}" if self.size else "sizes as stored"
-        return f"RGB, {window} SSIM, {size}"
+        border = f", {self.crop_border} px cropped from each border" if self.crop_border else ""
+        return f"{channels}, {window} SSIM, {size}{border}"
+
+    def scored_size(self, size: Size) -> Size:
+        """The size that `conform` gives to an image."""
+        width, height = self.size or size
+        if 2 * self.crop_border >= min(width, height):
+            raise CandleError(
+                f"a border of {self.crop_border} px leaves nothing of a {width}×{height} image"
+            )
+        return width - 2 * self.crop_border, height - 2 * self.crop_border
 
     def conform(self, image: Image) -> Image:
-        return (
-            cv2.resize(image, self.size, interpolation=cv2.INTER_LANCZOS4) if self.size else image
-        )
+        width, height = self.scored_size((image.shape[1], image.shape[0]))
+        if self.size:
+            image = cv2.resize(image, self.size, interpolation=cv2.INTER_LANCZOS4)
+        return image[self.crop_border :, self.crop_border :][:height, :width]
+
+    def channels(self, image: Image) -> Image:
+        return luma(image) if self.luma else image
 
 
+NTIRE = Protocol("ntire", "gaussian")
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
-        Protocol("ntire", "gaussian"),
+        NTIRE,
         Protocol("candle", "uniform"),
         Protocol("rln2", "gaussian", (1440, 1080)),
     )
 }
 
 
-@dataclass(frozen=True)
-class Metric:
-    title: str
-    digits: int
-    higher_is_better: bool = False
-
-    def show(self, value: float | None, sign: str = "") -> str:
-        return "-" if value is None or value != value else f"{value:{sign}.{self.digits}f}"
+def find_protocol(name: str = "ntire", *, luma: bool = False, crop_border: int = 0) -> Protocol:
+    if name not in PROTOCOLS:
+        raise CandleError(f"{name} is no protocol; choose from {', '.join(PROTOCOLS)}")
+    if crop_border < 0:
+        raise CandleError(f"a border cannot be {crop_border} px wide")
+    return replace(PROTOCOLS[name], luma=luma, crop_border=crop_border)
 
 
-METRICS = {
-    "psnr": Metric("PSNR", 3, higher_is_better=True),
-    "ssim": Metric("SSIM", 4, higher_is_better=True),
-    "lpips": Metric("LPIPS", 4),
-    "fid": Metric("FID", 3),
-    "colour": Metric("Colour°", 2),
-}
-CHALLENGE_METRICS = ("psnr", "ssim", "lpips", "fid")
+def __getattr__(name: str) -> Any:
+    if name != "METRICS":
+        raise AttributeError(name)
+    from candle_cli.metrics.builtin import BUILT_IN
+
+    return {key: kind() for key, kind in BUILT_IN.items()}
