@@ -29,6 +29,8 @@ class DataSet:
     orphans: list[Path] = field(default_factory=list)
     """Images that belong to no pair."""
     synthetic: bool = False
+    notes: list[str] = field(default_factory=list)
+    """What was left out, and why. Tell the user."""
 
     def for_training(self, share: float = VALIDATION_SHARE) -> tuple[list[Pair], list[Pair]]:
         """Pairs to train on and to validate on. The test split is in neither."""

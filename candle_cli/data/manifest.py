@@ -23,7 +23,9 @@ class Entry(Settings):
 
     def pair(self, root: Path) -> Pair:
         depth, normal = (root / name if name else None for name in (self.depth, self.normal))
-        return Pair(self.name, self.scene, root / self.input, root / self.truth, depth, normal)
+        return Pair(
+            self.name, self.scene, root / self.input, root / self.truth, depth, normal, is_copy=True
+        )
 
 
 class Manifest(Stored):

@@ -7,6 +7,7 @@ from candle_cli.data.names import Counterparts, place_of, role_of, scene_of
 from candle_cli.data.pairs import settle_scenes
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.runtime.progress import SILENT, Progress
 
 
 def only(role: str, pictures: Sequence[Picture]) -> list[Picture]:
@@ -17,8 +18,18 @@ def only(role: str, pictures: Sequence[Picture]) -> list[Picture]:
     return list(pictures)
 
 
+def choose(role: str, pictures: Sequence[Picture], progress: Progress = SILENT) -> list[Picture]:
+    """The results, inputs or truths among a folder's pictures."""
+    return only("truth" if role == "truth" else "input", pictures)
+
+
 def match_truths(
-    pictures: Sequence[Picture], folder: Path, *, partial: bool = False, noun: str = "prediction"
+    pictures: Sequence[Picture],
+    folder: Path,
+    *,
+    partial: bool = False,
+    noun: str = "prediction",
+    progress: Progress = SILENT,
 ) -> list[Picture]:
     """Each picture's truth. Unless `partial`, every truth must be used too."""
     truths = only("truth", folder_pictures(folder))

@@ -1,11 +1,16 @@
 """Pairs of files, the scenes that they show, and splitting by scene."""
 
+import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeVar
+
+from candle_cli.errors import CandleError
+
+_SAMPLE_BYTES = 2**14
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +22,12 @@ class Pair:
     truth: Path
     depth: Path | None = None
     normal: Path | None = None
+    origin: str | None = None
+    """If the truth was resized or relit from another file, that file's fingerprint."""
+    is_copy: bool = False
+    """Whether `prepare` resized it."""
+    native: "Pair | None" = None
+    """For a prepared copy, the files that it was made from. They may be gone."""
 
 
 class InScene(Protocol):
@@ -25,6 +36,38 @@ class InScene(Protocol):
 
 
 T = TypeVar("T", bound=InScene)
+
+
+def file_fingerprint(path: Path) -> str:
+    """A hash of a file's size and of three samples of it. It is equal for copies."""
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, 2)
+            digest = hashlib.sha256(str(size).encode())
+            is_small = size <= 4 * _SAMPLE_BYTES
+            for start in (0,) if is_small else (size // 4, size // 2, 3 * size // 4):
+                file.seek(start)
+                digest.update(file.read(size if is_small else _SAMPLE_BYTES))
+    except OSError as error:
+        raise CandleError(f"cannot read {path}: {error.strerror}") from error
+    return digest.hexdigest()[:24]
+
+
+def connected(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, Hashable]:
+    """For each node of a graph, the first-seen node of its connected component."""
+    parent: dict[Hashable, Hashable] = {}
+    order: dict[Hashable, int] = {}
+
+    def root(node: Hashable) -> Hashable:
+        order.setdefault(node, len(order))
+        while parent.setdefault(node, node) != node:
+            parent[node] = node = parent[parent[node]]
+        return node
+
+    for link in links:
+        first, second = sorted(map(root, link), key=order.__getitem__)
+        parent[second] = first
+    return {node: root(node) for node in list(parent)}
 
 
 def settle_scenes(scenes: Sequence[str], truths: Sequence[Path]) -> list[str]:
