@@ -52,10 +52,15 @@ def _raise(error: OSError) -> None:
     raise error
 
 
+def real_path(path: Path) -> Path:
+    """Like `Path.resolve`, which before Python 3.13 raises on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None:
     """Create `folder` and prove that it takes files, before any work is spent."""
     for source in apart_from:
-        if source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
+        if source.is_dir() and real_path(folder).is_relative_to(real_path(source)):
             raise CandleError(
                 f"the output folder {folder} lies in the input folder {source}, where results "
                 "would be taken for inputs; choose a folder outside it"
@@ -69,11 +74,15 @@ def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None
         ) from error
 
 
+def partial_path(path: Path) -> Path:
+    """Where `path` is written first. A fixed name, so a second run replaces a killed one's."""
+    return path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden name to write to; it becomes `path` only if the block succeeds."""
-    # A fixed name, so that a second run replaces what a killed one left.
-    partial = path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")
+    partial = partial_path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -131,8 +140,19 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def fingerprint(*paths: Path | None) -> str:
+    """The contents of some files, as one string. A file that cannot be read is `?`."""
+    hashes = []
+    for path in filter(None, paths):
+        try:
+            hashes.append(file_hash(path))
+        except OSError:
+            hashes.append("?")
+    return " ".join(hashes)
+
+
 def file_stamp(path: Path) -> str:
-    """Changes when the file does, and costs no reading."""
+    """Size and modification time. It costs no reading, but two files may share it."""
     status = path.stat()
     return f"{status.st_size}:{status.st_mtime_ns}"
 

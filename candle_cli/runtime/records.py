@@ -6,9 +6,8 @@ from typing import Any
 
 from pydantic import Field, NonNegativeFloat
 
+from candle_cli.runtime.folder_record import RUN_RECORD
 from candle_cli.runtime.schema import Settings, Stored
-
-RUN_RECORD = "candle-run.json"
 
 
 class Provenance(Settings):

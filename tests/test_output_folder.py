@@ -1,0 +1,146 @@
+"""The lock, the record and the readers' check that all commands share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from candle_cli.errors import CandleError
+from candle_cli.runtime.files import find_files, write_text
+from candle_cli.runtime.folder_record import inspect_folder
+from candle_cli.runtime.output_folder import claim_folder
+
+OUT = Path("out")
+
+
+def make(planned, settings=0, stop_at=None, command="infer", **options):
+    """Write each file's source into it, and return the names that had to be made."""
+    with claim_folder(OUT, command, **options) as folder:
+        pending = folder.begin({"number": settings}, planned)
+        for name in pending:
+            with folder.writing(name) as path:
+                write_text(path, f"{planned[name]}{settings}")
+                if name == stop_at:
+                    raise KeyboardInterrupt
+        folder.finish()
+    return pending
+
+
+def inspect(folder=OUT):
+    return inspect_folder(folder, find_files(folder, {".txt"}))
+
+
+def test_only_what_changed_is_made_again():
+    planned = {"a.txt": "a", "deep/b.txt": "b"}
+    assert make(planned) == list(planned)
+    assert make(planned) == []
+    assert make(planned | {"a.txt": "other"}) == ["a.txt"]
+    assert make(planned, settings=1) == list(planned)
+    assert make(planned, settings=1, overwrite=True) == list(planned)
+
+
+def test_an_earlier_run_leaves_nothing_and_others_files_stay():
+    make({"a.txt": "a", "deep/b.txt": "b"})
+    Path("out/notes.md").touch()
+    make({"a.txt": "a"})
+    assert sorted(os.listdir(OUT)) == ["a.txt", "candle-run.json", "notes.md"]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "b.txt", "c.txt"])
+def test_a_file_that_is_not_ours_needs_overwrite(name):
+    make({"a.txt": "a", "b.txt": "b"})
+    write_text(OUT / name, "mine")
+    with pytest.raises(CandleError, match=f"{name}.*--overwrite"):
+        make({"a.txt": "a", "c.txt": "c"}, overwrite=False)
+    assert (OUT / name).read_text() == "mine"
+    make({"a.txt": "a", "c.txt": "c"}, overwrite=True)
+    assert not inspect().differences
+
+
+@pytest.mark.parametrize("source", ["out/in", "out/in/a.txt", "link"])
+def test_an_input_is_never_replaced_or_removed(source):
+    make({"in/a.txt": "a"})
+    Path("link").symlink_to("out/in")
+    with pytest.raises(CandleError, match="never"):
+        make({"in/a.txt": "b"}, inputs=[Path(source)], overwrite=True)
+    make({"b.txt": "b"}, inputs=[Path(source)], overwrite=True)
+    assert Path("out/in/a.txt").read_text() == "a0"
+
+
+def test_another_commands_folder_is_refused():
+    make({"best.txt": "a"}, command="train")
+    with pytest.raises(CandleError, match="candle train"):
+        make({"a.txt": "a"}, overwrite=True)
+
+
+def test_an_unfinished_folder_and_each_part_of_it_is_refused():
+    planned = {"train/a.txt": "a", "train/b.txt": "b", "val/c.txt": "c"}
+    with pytest.raises(KeyboardInterrupt):
+        make(planned, stop_at="train/b.txt")
+    for folder in (Path(), OUT, OUT / "train"):
+        with pytest.raises(CandleError, match="unfinished"):
+            inspect(folder)
+    assert make(planned) == ["train/b.txt", "val/c.txt"]
+    assert not inspect(OUT / "train").differences
+
+
+def test_a_reader_names_what_differs_even_in_a_copy():
+    make({name: name for name in ("a.txt", "b.txt", "c.txt")})
+    shutil.copytree(OUT, "copy", copy_function=shutil.copy)
+    before = os.stat("copy/a.txt")
+    Path("copy/a.txt").write_text("A.txt0")
+    os.utime("copy/a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
+    Path("copy/b.txt").rename("copy/d.txt")
+    found = inspect(Path("copy"))
+    assert [found.changed, found.removed, found.added] == [[Path(f"copy/{n}.txt")] for n in "abd"]
+
+
+def test_a_record_says_nothing_of_an_unrelated_folder_below_it():
+    make({"a.txt": "a"})
+    write_text(OUT / "mine/b.txt", "b")
+    assert not inspect(OUT / "mine").records
+
+
+def test_a_second_writer_is_refused_and_a_killed_one_blocks_nobody():
+    script = """
+from pathlib import Path
+from candle_cli.runtime.output_folder import claim_folder
+with claim_folder(Path("out"), "infer") as folder:
+    folder.begin({"number": 0}, {"a.txt": "a", "b.txt": "b"})
+    with folder.writing("a.txt") as path:
+        path.write_text("a0")
+    with folder.writing("b.txt") as path:
+        path.write_text("b0")
+        print(flush=True)
+        input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
+        process.stdout.readline()
+        with pytest.raises(CandleError, match="in use"):
+            make({"a.txt": "a"})
+        process.kill()
+    assert make({"a.txt": "a", "b.txt": "b"}) == ["b.txt"]
+    assert sorted(os.listdir(OUT)) == ["a.txt", "b.txt", "candle-run.json"]
+
+
+@pytest.mark.parametrize("name", ["../mine.txt", "{cwd}/mine.txt"])
+def test_a_record_cannot_have_files_outside_its_folder_deleted(name):
+    Path("mine.txt").touch()
+    record = {"command": "infer", "files": {name.format(cwd=Path.cwd()): {}}}
+    write_text(OUT / "candle-run.json", json.dumps(record))
+    with pytest.raises(CandleError, match="not a path inside"):
+        make({"a.txt": "a"})
+    make({"a.txt": "a"}, overwrite=True)
+    assert Path("mine.txt").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_is_recorded():
+    planned = {os.fsdecode(b"caf\xe9.txt"): "a"}
+    assert (make(planned), make(planned)) == (list(planned), [])
+    assert not inspect().differences
