@@ -1,46 +1,43 @@
 """A model's size and cost, by part."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from candle_cli.encoders.dino import Encoder
 from candle_cli.models.config import ModelConfig
+from candle_cli.models.custom import CustomConfig
 from candle_cli.models.model import run_padded
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer.reference import in_reference_form
+from candle_cli.models.third_party import SpandrelConfig
 
 _NESTED_PARTS = ("bfacg", "sffb", "prompt")
 
 
-def summarise(config: ModelConfig, side: int = 128) -> dict[str, Any]:
-    """Counts for a side×side input. No weights are needed, and nothing is computed."""
-    with torch.device("meta"):
-        # Some timm releases make DINOv3's position periods on the CPU, whatever the default device.
-        encoder = Encoder.untrained(config.encoder).to("meta") if config.uses_encoder else None
-        model = config.build(encoder)
-        image = torch.empty(1, 3, side, side)
-        priors = Priors(encoder(image) if encoder else (), torch.empty(1, 6, side, side))
-        backbone = in_reference_form(model.backbone)
-        parts = _by_part(backbone, lambda: run_padded(backbone, model.multiple, image, priors))
-        summary: dict[str, Any] = {
-            "architecture": config.network.kind,
-            **_total(parts),
-            "parts": parts,
-        }
-        summary |= {"encoder": None, "refiner": None}
+def summarise(
+    config: ModelConfig, weights: Mapping[str, Tensor] | None = None, side: int = 128
+) -> dict[str, Any]:
+    """Counts for a side×side input. The encoder's weights are not needed."""
+    encoder = config.meta_encoder()
+    tokens = encoder(torch.empty(1, 3, side, side, device="meta")) if encoder else ()
+    # Our networks are counted without computing. Other code may not run on the meta device.
+    is_foreign = isinstance(config.network, CustomConfig | SpandrelConfig)
+    with torch.device("cpu" if is_foreign else "meta"), torch.no_grad():
+        model = in_reference_form(config.build(encoder, weights)).eval()
+        image = torch.rand(1, 3, side, side)
+        priors = Priors([torch.rand(t.shape) for t in tokens], torch.rand(1, 6, side, side))
+        parts = _by_part(model.backbone, lambda: model(image, priors, refine=False))
+        summary: dict[str, Any] = {"architecture": config.network.kind, **_total(parts)}
+        summary |= {"parts": parts, "encoder": None, "refiner": None}
         if encoder:
-            cost = _total(_by_part(encoder, lambda: encoder(image)))
+            cost = _total(_by_part(encoder, lambda: encoder(image.to("meta"))))
             summary["encoder"] = {"name": config.encoder.name, "layers": encoder.layers, **cost}
         if refiner := model.refiner:
-            summary["refiner"] = _total(
-                _by_part(
-                    refiner, lambda: run_padded(refiner, model.refiner_multiple, image, Priors())
-                )
-            )
+            summary["refiner"] = _total(_by_part(refiner, lambda: run_padded(refiner, image, None)))
     return summary
 
 

@@ -1,19 +1,49 @@
 """All that is needed to rebuild a model, apart from its weights."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+import torch
+from pydantic import Discriminator, PositiveInt, Tag, model_validator
+from torch import Tensor
 
 from candle_cli.encoders.dino import Encoder, EncoderConfig
 from candle_cli.encoders.geometry import DepthConfig
 from candle_cli.models.candle.network import CandleConfig
-from candle_cli.models.model import Model, NetworkConfig
+from candle_cli.models.custom import CustomConfig
+from candle_cli.models.densesr.network import DenseSRConfig
+from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafNetConfig
+from candle_cli.models.third_party import SpandrelConfig
 from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.user_code import is_reference
+
+MAX_WORKING_SIDE = 16_384
+
+
+def _kind_of(network: Any) -> str:
+    kind = (
+        network.get("kind", "candle") if isinstance(network, dict) else getattr(network, "kind", "")
+    )
+    return "custom" if is_reference(str(kind)) else str(kind)
+
+
+NetworkConfig = Annotated[
+    Annotated[CandleConfig, Tag("candle")]
+    | Annotated[DenseSRConfig, Tag("densesr")]
+    | Annotated[NafNetConfig, Tag("nafnet")]
+    | Annotated[SpandrelConfig, Tag("spandrel")]
+    | Annotated[CustomConfig, Tag("custom")],
+    Discriminator(
+        _kind_of,
+        custom_error_type="kind",
+        custom_error_message="its kind must be candle, densesr, nafnet, spandrel or FILE.py:NAME",
+    ),
+]
 
 
 class ModelConfig(Settings):
-    network: Annotated[NetworkConfig, Field(discriminator="kind")] = CandleConfig()
+    network: NetworkConfig = CandleConfig()
     refiner: NafNetConfig | None = None
     encoder: EncoderConfig = EncoderConfig()
     depth: DepthConfig = DepthConfig()
@@ -22,20 +52,15 @@ class ModelConfig(Settings):
     tile: PositiveInt = 512
     """The default tile: the crop size that the model was trained on."""
 
-    @field_validator("network", mode="before")
-    @classmethod
-    def _default_kind(cls, network: Any) -> Any:
-        return {"kind": "candle", **network} if isinstance(network, dict) else network
-
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        if min(self.working_size) < 16:
-            raise ValueError("working_size must be at least 16 pixels a side")
+        if min(self.working_size) < 16 or max(self.working_size) > MAX_WORKING_SIDE:
+            raise ValueError(f"working_size must be 16 to {MAX_WORKING_SIDE:,} pixels a side")
         return self
 
     @property
     def uses_encoder(self) -> bool:
-        return self.network.semantic_layers > 0
+        return self.network.dino
 
     @property
     def used_depth(self) -> DepthConfig | None:
@@ -44,5 +69,18 @@ class ModelConfig(Settings):
     def load_encoder(self) -> Encoder | None:
         return Encoder.load(self.encoder) if self.uses_encoder else None
 
-    def build(self, encoder: Encoder | None) -> Model:
-        return Model(self.network, self.refiner, encoder.width if encoder else 0)
+    def meta_encoder(self) -> Encoder | None:
+        """The encoder's architecture on the meta device, for counting."""
+        with torch.device("meta"):
+            # Some timm releases make DINOv3's position periods on the CPU, whatever the default.
+            return Encoder.untrained(self.encoder).to("meta") if self.uses_encoder else None
+
+    def with_code(self, code: Sequence[str]) -> Self:
+        """Let a user's network import its class from one of these files or modules."""
+        if not isinstance(self.network, CustomConfig):
+            return self
+        return self.model_copy(update={"network": self.network.with_code(code)})
+
+    def build(self, encoder: Encoder | None, weights: Mapping[str, Tensor] | None = None) -> Model:
+        """`weights` are not loaded. A spandrel network reads its sizes from them."""
+        return Model(self.network, self.refiner, encoder.width if encoder else 0, weights)

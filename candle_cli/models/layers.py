@@ -1,7 +1,28 @@
 """Small layers that several networks use."""
 
+from typing import Any
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+class CheckpointedBlock(nn.Module):
+    """A block with activation checkpointing. Subclasses give `compute`."""
+
+    grad_checkpointing = False
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
+
+    def compute(self, *inputs: Any, **options: Any) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, *inputs: Any) -> Tensor:
+        if self.grad_checkpointing and torch.is_grad_enabled():
+            return checkpoint(self.compute, *inputs, use_reentrant=False)
+        return self.compute(*inputs)
 
 
 class Pointwise(nn.Linear):

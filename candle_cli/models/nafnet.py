@@ -5,8 +5,14 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor, nn, zeros
 
-from candle_cli.models.layers import ChannelNorm, Pointwise, conv3x3, depthwise3x3, zeroed
-from candle_cli.models.priors import Priors
+from candle_cli.models.layers import (
+    ChannelNorm,
+    CheckpointedBlock,
+    Pointwise,
+    conv3x3,
+    depthwise3x3,
+    zeroed,
+)
 from candle_cli.runtime.schema import Settings
 
 
@@ -19,7 +25,7 @@ class NafNetConfig(Settings):
     middle: NonNegativeInt = 6
     decoders: tuple[NonNegativeInt, ...] = (1, 1, 2, 2)
 
-    semantic_layers: ClassVar[int] = 0
+    dino: ClassVar[bool] = False
     geometry: ClassVar[str] = "none"
 
     @model_validator(mode="after")
@@ -28,11 +34,7 @@ class NafNetConfig(Settings):
             raise ValueError("encoders and decoders must have the same number of levels")
         return self
 
-    @property
-    def multiple(self) -> int:
-        return 1 << len(self.encoders)
-
-    def build(self, token_width: int = 0) -> nn.Module:
+    def build(self, token_width: int = 0, weights: object = None) -> nn.Module:
         return NafNet(self)
 
 
@@ -42,7 +44,7 @@ class SimpleGate(nn.Module):
         return first * second
 
 
-class NafBlock(nn.Module):
+class NafBlock(CheckpointedBlock):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.mix = nn.Sequential(
@@ -62,7 +64,7 @@ class NafBlock(nn.Module):
         self.beta = nn.Parameter(zeros(channels))
         self.gamma = nn.Parameter(zeros(channels))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def compute(self, features: Tensor) -> Tensor:
         mixed = self.mix(features)
         mixed = self.close(mixed * self.attend(mixed.mean((2, 3), keepdim=True)))
         features = features + mixed * self.beta[:, None, None]
@@ -76,8 +78,11 @@ def _blocks(depth: int, channels: int) -> nn.Sequential:
 class NafNet(nn.Module):
     """B×3×H×W to the same shape. It starts as the identity, so a new refiner does no harm."""
 
+    channels_last = True
+
     def __init__(self, config: NafNetConfig) -> None:
         super().__init__()
+        self.size_multiple = 1 << len(config.encoders)
         widths = [config.width << level for level in range(len(config.encoders))]
         self.stem = conv3x3(3, config.width, bias=True)
         self.encoder = nn.ModuleList(map(_blocks, config.encoders, widths))
@@ -90,7 +95,7 @@ class NafNet(nn.Module):
         self.decoder = nn.ModuleList(map(_blocks, config.decoders, widths[::-1]))
         self.head = zeroed(conv3x3(config.width, 3, bias=True))
 
-    def forward(self, image: Tensor, priors: Priors) -> Tensor:
+    def forward(self, image: Tensor) -> Tensor:
         features = self.stem(image)
         skips = []
         for encode, down in zip(self.encoder, self.down, strict=True):

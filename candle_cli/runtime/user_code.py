@@ -4,9 +4,9 @@ import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
@@ -27,6 +27,21 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 def is_file_source(source: str) -> bool:
     return source.lower().endswith(".py")
+
+
+def locate(reference: str, code: Sequence[str]) -> str:
+    """A stored reference, pointed at the user's copy among `code`. No other code is ever run."""
+    source, attribute = split_reference(reference)
+    name = PureWindowsPath(source).name  # Takes both kinds of separator.
+    alike = [given for given in code if given == source]
+    alike += [given for given in code if PureWindowsPath(given).name == name]
+    # A file may have been renamed, and a module may be given as its file.
+    if found := alike or [given for given in code if hasattr(import_source(given), attribute)]:
+        return f"{found[0]}:{attribute}"
+    raise CandleError(
+        f"this needs {attribute} from {name}, and stored files never run code on their own; "
+        f"add --code {name} (in Python, code=)"
+    )
 
 
 def import_object(reference: str) -> Any:

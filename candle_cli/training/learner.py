@@ -2,19 +2,14 @@
 
 import copy
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from candle_cli.encoders.dino import Encoder
-from candle_cli.models.densesr.network import DenseBlock
 from candle_cli.models.model import Model
-from candle_cli.models.nafnet import NafBlock
 from candle_cli.models.priors import Priors
-from candle_cli.models.restormer.block import TransformerBlock
 from candle_cli.runtime.devices import autocast, choose_precision
 from candle_cli.training.losses import total_loss
 from candle_cli.training.recipe import Recipe, Stage
@@ -51,11 +46,7 @@ class Learner:
         self.model.backbone.requires_grad_(stage.trains != "refiner")
         if self.model.refiner:
             self.model.refiner.requires_grad_(stage.trains != "backbone")
-        for block in self.model.modules():
-            if isinstance(block, TransformerBlock | DenseBlock | NafBlock):
-                vars(block).pop("forward", None)
-                if stage.checkpoint_activations:
-                    vars(block)["forward"] = partial(checkpoint, block.forward, use_reentrant=False)
+        self.model.checkpoint_activations(stage.checkpoint_activations)
 
     def adopt_average(self) -> None:
         """Go on from the moving average, so that a part frozen next is the part that was saved."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from candle_cli.models.layers import Downsample, Pointwise, conv3x3
 from candle_cli.models.priors import Priors
-from candle_cli.models.restormer.block import Steered
+from candle_cli.models.restormer.layers import Steered
 
 
 class Guidance(nn.Module):

@@ -1,5 +1,7 @@
 """What the backbone is shown, and how its last features become a picture."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -55,6 +57,9 @@ class GainHead(nn.Module):
         self.to_latent = zeroed(nn.Linear(latent_channels, latent_channels))
         self.to_gain = zeroed(nn.Linear(latent_channels, 3 + 12))
 
+    def output_layers(self) -> list[nn.Module]:
+        return [self.local, self.to_gain]
+
     def describe(self, image: Tensor, whole: Tensor) -> Tensor:
         """The image, and two copies that are blind to an overall tint."""
         grey_world, _, bright, _ = light_estimates(whole)[..., None, None].unbind(1)
@@ -88,6 +93,6 @@ def light_estimates(image: Tensor) -> Tensor:
     """B×4×3 logarithms of the light's colour, by power means from grey world to white patch."""
     pixels = F.avg_pool2d(image.float(), 2, ceil_mode=True).flatten(2).clamp(0, 1) + BLACK_LEVEL
     level = pixels.log()
-    count = torch.tensor(float(level.shape[-1])).log()
+    count = math.log(level.shape[-1])
     means = [((power * level).logsumexp(-1) - count) / power for power in (3, 10, 40)]
     return torch.stack([level.mean(-1), *means], 1)

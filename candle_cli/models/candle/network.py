@@ -56,18 +56,14 @@ class CandleConfig(Settings):
         return self
 
     @property
-    def multiple(self) -> int:
-        return 8 * self.stride
-
-    @property
-    def semantic_layers(self) -> int:
-        return 0 if self.guidance in ("normals", "none") else 4
+    def dino(self) -> bool:
+        return self.guidance not in ("normals", "none")
 
     @property
     def geometry(self) -> Literal["normals", "none"]:
         return "normals" if self.guidance == "normals" else "none"
 
-    def build(self, token_width: int) -> nn.Module:
+    def build(self, token_width: int, weights: object = None) -> nn.Module:
         return Candle(self, token_width)
 
 
@@ -111,10 +107,13 @@ class DecoderLevel(nn.Module):
 
 
 class Candle(nn.Module):
-    """B×3×H×W in [0, 1] to the same shape, unclamped. Sides are multiples of `config.multiple`."""
+    """B×3×H×W in [0, 1] to the same shape, unclamped."""
+
+    channels_last = True
 
     def __init__(self, config: CandleConfig, token_width: int) -> None:
         super().__init__()
+        self.size_multiple = 8 * config.stride
         widths, top = config.widths, 2 * config.widths[0]
         self.head = (
             GainHead(top, config.stride, widths[-1])

@@ -10,7 +10,13 @@ from torch import Tensor, nn
 
 from candle_cli.models.densesr.fusion import DenseFusion
 from candle_cli.models.densesr.window_attention import Affinities, WindowAttention
-from candle_cli.models.layers import ChannelNorm, Pointwise, conv3x3, depthwise3x3
+from candle_cli.models.layers import (
+    ChannelNorm,
+    CheckpointedBlock,
+    Pointwise,
+    conv3x3,
+    depthwise3x3,
+)
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.schema import Settings
 
@@ -24,14 +30,12 @@ class DenseSRConfig(Settings):
     window: int = Field(default=8, ge=4, multiple_of=2)
     drop_path: float = Field(default=0.1, ge=0, lt=1)
     geometry: Literal["depth", "none"] = "depth"
+    token_resize: Literal["nearest", "bilinear"] = "nearest"
+    """How the DINO map is doubled. The published weights learned with bilinear, corners aligned."""
 
-    semantic_layers: ClassVar[int] = 4
+    dino: ClassVar[bool] = True
 
-    @property
-    def multiple(self) -> int:
-        return 8 * self.window
-
-    def build(self, token_width: int) -> nn.Module:
+    def build(self, token_width: int, weights: object = None) -> nn.Module:
         return DenseSR(self, token_width)
 
 
@@ -52,7 +56,7 @@ class ChannelGate(nn.Module):
         return features + residual * self.gate(residual.mean((2, 3), keepdim=True)).sigmoid()
 
 
-class DenseBlock(nn.Module):
+class DenseBlock(CheckpointedBlock):
     def __init__(self, channels: int, drop: float, attention: WindowAttention | None) -> None:
         super().__init__()
         self.drop = drop
@@ -72,7 +76,7 @@ class DenseBlock(nn.Module):
                 nn.init.trunc_normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, features: Tensor, affinities: Affinities | None) -> Tensor:
+    def compute(self, features: Tensor, affinities: Affinities | None) -> Tensor:
         branch = self.norm1(features)
         if self.attention is not None:
             branch = self.attention(branch, affinities)
@@ -103,16 +107,20 @@ class Stage(nn.ModuleList):
 
 
 class DenseSR(nn.Module):
-    """B×3×H×W in [0, 1] to the same shape, unclamped. Sides are multiples of `config.multiple`."""
+    """B×3×H×W in [0, 1] to the same shape, unclamped."""
+
+    channels_last = True
 
     def __init__(self, config: DenseSRConfig, token_width: int) -> None:
         super().__init__()
-        self.uses_geometry = config.geometry == "depth"
+        self.size_multiple = 8 * config.window
+        self.token_resize = config.token_resize
+        self.has_depth = config.geometry == "depth"
         width, depth, window = config.width, config.blocks, config.window
         rates = [config.drop_path * n / (4 * depth - 1) for n in range(3 * depth)]
         drops = [rates[level * depth :][:depth] for level in range(3)]
 
-        self.stem = nn.Sequential(conv3x3(3 + self.uses_geometry, width, bias=True), nn.LeakyReLU())
+        self.stem = nn.Sequential(conv3x3(3 + self.has_depth, width, bias=True), nn.LeakyReLU())
         self.encoder = nn.ModuleList(
             Stage(width << level, drops[level], window if level == 2 else 0) for level in range(3)
         )
@@ -134,9 +142,11 @@ class DenseSR(nn.Module):
     def forward(self, image: Tensor, priors: Priors) -> Tensor:
         size = image.shape[2:]
         grid = (size[0] // 8, size[1] // 8)
-        geometry = priors.aligned(priors.required_geometry(), size) if self.uses_geometry else None
+        geometry = priors.aligned(priors.required_geometry(), size) if self.has_depth else None
         semantic = priors.aligned(priors.semantic[-1], grid)
-        quarter = Affinities(F.interpolate(semantic, scale_factor=2), _sample(geometry, 4))
+        corners = True if self.token_resize == "bilinear" else None
+        doubled = F.interpolate(semantic, None, 2, self.token_resize, corners)
+        quarter = Affinities(doubled, _sample(geometry, 4))
         eighth = Affinities(semantic, _sample(geometry, 8))
 
         features = self.stem(image if geometry is None else torch.cat([image, geometry[:, 5:]], 1))

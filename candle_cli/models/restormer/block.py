@@ -1,87 +1,14 @@
-"""The Restormer block, arranged for channels-last tensors. `textbook.py` has its plain form."""
-
-from typing import Literal
+"""The transformer block: MDTA, then GDFN, each behind a LayerNorm and with a residual."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candle_cli.models.layers import ChannelNorm, Pointwise, as_map, as_rows, depthwise3x3
+from candle_cli.models.layers import ChannelNorm, CheckpointedBlock
 from candle_cli.models.restormer import strips
-
-Steered = Literal["query", "value"]
-
-
-class LocalProjection(nn.Module):
-    """A 1×1 convolution, then a depthwise 3×3."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.pointwise = Pointwise(inputs, outputs)
-        self.depthwise = depthwise3x3(outputs)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.depthwise(self.pointwise(features))
+from candle_cli.models.restormer.layers import GDFN, MDTA, Steered
 
 
-class MDTA(nn.Module):
-    """Attention across channels. A guide map may steer its queries or its values."""
-
-    def __init__(self, channels: int, heads: int, steered: Steered | None) -> None:
-        super().__init__()
-        self.heads = heads
-        self.steered = steered
-        self.query = LocalProjection(channels, channels)
-        self.key = LocalProjection(channels, channels)
-        self.value = LocalProjection(channels, channels)
-        self.temperature = nn.Parameter(torch.ones(heads, 1, 1))
-        self.close = Pointwise(channels, channels)
-
-    def sources(self, features: Tensor, guide: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """What the queries, the keys and the values are made from."""
-        if guide is None:
-            return features, features, features
-        if self.steered == "query":
-            return guide.expand_as(features), features, features
-        return features, features, features + guide
-
-    def mixer(self, cosines: Tensor) -> Tensor:
-        """From B×C×C query-key cosines, the one matrix that attends to values and closes."""
-        by_head = cosines.unflatten(2, (self.heads, -1)).unflatten(1, (self.heads, -1))
-        within_heads = by_head.diagonal(dim1=1, dim2=3).permute(0, 3, 1, 2)
-        attention = (within_heads * self.temperature).softmax(-1)
-        closing = self.close.weight.T.unflatten(0, (self.heads, -1))
-        return (attention.mT @ closing).flatten(1, 2)
-
-    def forward(self, features: Tensor, guide: Tensor | None) -> Tensor:
-        query, key, value = (
-            as_rows(project(source))
-            for project, source in zip(
-                (self.query, self.key, self.value), self.sources(features, guide), strict=True
-            )
-        )
-        cosines = _unit_columns(query).mT @ _unit_columns(key)
-        return as_map(value @ self.mixer(cosines), features.shape[2])
-
-
-def _unit_columns(rows: Tensor) -> Tensor:
-    squares = rows.float().square().sum(1, keepdim=True)  # Half precision would overflow.
-    return rows * (squares + 1e-24).rsqrt().clamp(max=torch.finfo(rows.dtype).max).to(rows.dtype)
-
-
-class GDFN(nn.Module):
-    def __init__(self, channels: int, expansion: float) -> None:
-        super().__init__()
-        hidden = int(channels * expansion)
-        self.gate = LocalProjection(channels, hidden)
-        self.content = LocalProjection(channels, hidden)
-        self.close = Pointwise(hidden, channels)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.close(F.gelu(self.gate(features)) * self.content(features))
-
-
-class TransformerBlock(nn.Module):
+class TransformerBlock(CheckpointedBlock):
     def __init__(
         self, channels: int, heads: int, expansion: float, steered: Steered | None = None
     ) -> None:
@@ -91,11 +18,29 @@ class TransformerBlock(nn.Module):
         self.feed_forward_norm = ChannelNorm(channels)
         self.feed_forward = GDFN(channels, expansion)
 
-    def forward(self, features: Tensor, guide: Tensor | None = None) -> Tensor:
-        if guide is None and strips.suits(features):
-            return strips.run_in_strips(self, features)
+    def whole(self, features: Tensor, guide: Tensor | None = None) -> Tensor:
+        """The block's definition."""
         features = features + self.attention(self.attention_norm(features), guide)
         return features + self.feed_forward(self.feed_forward_norm(features))
+
+    def compute(self, features: Tensor, guide: Tensor | None = None) -> Tensor:
+        if guide is None and strips.suits(features) and self._strips_agree(features):
+            return self._in_strips(features)
+        return self.whole(features, guide)
+
+    def _in_strips(self, features: Tensor) -> Tensor:
+        return strips.run_in_strips(
+            features, self.attention_norm, self.attention, self.feed_forward_norm, self.feed_forward
+        )
+
+    def _strips_agree(self, features: Tensor) -> bool:
+        """Compare the fast CPU form with `whole` on a few pixels, so that it hides no edit."""
+        shape, generator = (1, features.shape[1], 4, 4), torch.Generator().manual_seed(0)
+        sample = torch.randn(shape, generator=generator, dtype=features.dtype)
+        try:
+            return torch.allclose(self._in_strips(sample), self.whole(sample), 1e-4, 1e-4)
+        except (AttributeError, RuntimeError, TypeError):  # A layer has been replaced.
+            return False
 
 
 class TransformerBlocks(nn.ModuleList):

@@ -4,14 +4,17 @@ It is the oracle for the fast forms, and what multiply-adds are counted on.
 """
 
 import copy
-from functools import partial
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.models.layers import ChannelNorm
-from candle_cli.models.restormer.block import LocalProjection, TransformerBlock
+from candle_cli.models.restormer.block import TransformerBlock
+from candle_cli.models.restormer.layers import LocalProjection
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def _norm(layer: ChannelNorm, x: Tensor) -> Tensor:
@@ -48,12 +51,25 @@ def reference_block(block: TransformerBlock, x: Tensor, guide: Tensor | None = N
     return x + _pointwise(feed_forward.close, gated)
 
 
-def in_reference_form(network: nn.Module) -> nn.Module:
-    """A copy of the network, whose blocks run in the textbook form."""
+class ReferenceBlock(TransformerBlock):
+    """A block's own layers, in the published form and memory layout."""
+
+    def __init__(self, block: TransformerBlock) -> None:
+        nn.Module.__init__(self)
+        for name, layer in block.named_children():
+            self.add_module(name, layer)
+        for weight in self.parameters():
+            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+
+    def compute(self, features: Tensor, guide: Tensor | None = None) -> Tensor:
+        return reference_block(self, features, guide)
+
+
+def in_reference_form(network: Network) -> Network:
+    """A copy of the network, with a `ReferenceBlock` for each transformer block."""
     twin = copy.deepcopy(network)
-    for block in twin.modules():
-        if isinstance(block, TransformerBlock):
-            for weight in block.parameters():
-                weight.data = weight.data.clone(memory_format=torch.contiguous_format)
-            vars(block)["forward"] = partial(reference_block, block)
+    for parent in list(twin.modules()):
+        for name, child in list(parent.named_children()):
+            if type(child) is TransformerBlock:
+                parent.add_module(name, ReferenceBlock(child))
     return twin

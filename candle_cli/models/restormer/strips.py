@@ -4,16 +4,12 @@ Run whole, a block spends most of its time moving maps several times its input's
 memory. A strip's intermediates stay in the cache. The result is the same.
 """
 
-from typing import TYPE_CHECKING
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.imaging.tiling import strips
-
-if TYPE_CHECKING:
-    from candle_cli.models.restormer.block import LocalProjection, TransformerBlock
+from candle_cli.models.restormer.layers import GDFN, MDTA, LocalProjection
 
 STRIP_VALUES = 400_000
 """Pixels × channels of a strip's input."""
@@ -29,21 +25,26 @@ def suits(features: Tensor) -> bool:
     )
 
 
-def run_in_strips(block: "TransformerBlock", features: Tensor) -> Tensor:
+def run_in_strips(
+    features: Tensor,
+    attention_norm: nn.LayerNorm,
+    attention: MDTA,
+    feed_forward_norm: nn.LayerNorm,
+    feed_forward: GDFN,
+) -> Tensor:
     pixels = features.permute(0, 2, 3, 1).contiguous()
     result = torch.empty_like(pixels)
     for image, out in zip(pixels, result, strict=True):
         spans = strips(len(image), max(4, STRIP_VALUES // image[0].numel()))
-        _feed_forward(block, _attend(block, image, spans), spans, out)
+        attended = _attend(attention_norm, attention, image, spans)
+        _feed_forward(feed_forward_norm, feed_forward, attended, spans, out)
     return result.permute(0, 3, 1, 2)
 
 
-def _attend(block: "TransformerBlock", image: Tensor, spans: list[slice]) -> Tensor:
+def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slice]) -> Tensor:
     """H×W×C plus its attention. The attention matrix is a sum over pixels, so strips add up."""
-    attention, channels = block.attention, image.shape[-1]
-    project = _StripProjections(
-        block.attention_norm, attention.query, attention.key, attention.value
-    )
+    channels = image.shape[-1]
+    project = _StripProjections(norm, attention.query, attention.key, attention.value)
     values = torch.empty_like(image)
     products, squares = image.new_zeros(channels, channels), image.new_zeros(2, channels)
     for span in spans:
@@ -61,15 +62,14 @@ def _attend(block: "TransformerBlock", image: Tensor, spans: list[slice]) -> Ten
 
 
 def _feed_forward(
-    block: "TransformerBlock", image: Tensor, spans: list[slice], out: Tensor
+    norm: nn.LayerNorm, layer: GDFN, image: Tensor, spans: list[slice], out: Tensor
 ) -> None:
-    layer = block.feed_forward
-    project = _StripProjections(block.feed_forward_norm, layer.gate, layer.content)
-    close = F.pad(layer.close.weight, (0, _padding(layer.close.in_features))).T
+    project = _StripProjections(norm, layer.gate, layer.content)
+    project_out = F.pad(layer.close.weight, (0, _padding(layer.close.in_features))).T
     for span in spans:
         gate, content = project(image, span)
         hidden = F.gelu(gate).mul_(content)
-        torch.addmm(image[span].flatten(0, 1), hidden, close, out=out[span].flatten(0, 1))
+        torch.addmm(image[span].flatten(0, 1), hidden, project_out, out=out[span].flatten(0, 1))
 
 
 def _padding(channels: int) -> int:
@@ -80,7 +80,7 @@ def _padding(channels: int) -> int:
 class _StripProjections:
     """A norm, then several local projections of it, as pixels × channels matrices."""
 
-    def __init__(self, norm: nn.LayerNorm, *layers: "LocalProjection") -> None:
+    def __init__(self, norm: nn.LayerNorm, *layers: LocalProjection) -> None:
         self.norm = norm
         extra = _padding(layers[0].pointwise.out_features)
         self.weights = [
