@@ -36,6 +36,10 @@ class TrainingRecord(Provenance):
     earlier_samples: int = 0
     """What the weights that training started from had seen."""
     validation: dict[str, float | None] = Field(default_factory=dict)
+    device_name: str = ""
+    devices: int | None = None
+    precision: str = ""
+    hours: float | None = None
 
 
 class ImageRecord(Settings):
