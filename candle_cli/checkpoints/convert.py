@@ -1,17 +1,20 @@
-"""The DenseSR authors' `.pth`. Foreign key names live here and nowhere else."""
+"""Other people's weights as checkpoints: DenseSR's, and those of a network that spandrel knows."""
 
 import re
-from pathlib import Path
-from typing import Any
 
-from candle_cli.checkpoints.store import Checkpoint, ForeignCheckpointError
+from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.encoders.geometry import DepthConfig
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.densesr.network import DenseSRConfig
+from candle_cli.models.third_party import SpandrelConfig, SpandrelNetwork, load_descriptor
 from candle_cli.runtime.records import TrainingRecord
-from candle_cli.runtime.weight_files import read_weights
+from candle_cli.runtime.state_dicts import StateDict
 
+_STEM = "input_proj.proj.0.weight"
+_BIAS_TABLE = "conv.blocks.0.attn.relative_position_bias_table"
+# DenseSR grew out of Uformer, which has the first two as well.
+_ONLY_DENSESR = (_STEM, _BIAS_TABLE, "Conv.weight", "densefusion1.content_encoder2.weight")
 _RECOMPUTED = ("relative_position_index", "hamming_lowpass", "hamming_highpass")
 _RENAMES = {
     r"^input_proj\.proj": "stem",
@@ -47,26 +50,41 @@ _ENCODER = EncoderConfig(
 
 
 def _rename(key: str) -> str:
-    key = key.removeprefix("module.")
     for pattern, replacement in _RENAMES.items():
         key = re.sub(pattern, replacement, key)
     return f"backbone.{key}"
 
 
-def read_upstream_densesr(path: Path) -> Checkpoint:
-    saved: dict[str, Any] = read_weights(path)
+def is_densesr(weights: StateDict) -> bool:
+    return all(key in weights for key in _ONLY_DENSESR)
+
+
+def from_densesr(saved: StateDict) -> Checkpoint:
     weights = {
-        _rename(key): value.flatten(1) if value.shape[2:] == (1, 1) else value
-        for key, value in saved.get("state_dict", saved).items()
-        if hasattr(value, "shape") and not key.endswith(_RECOMPUTED)
+        _rename(key): value.float().flatten(1) if value.shape[2:] == (1, 1) else value.float()
+        for key, value in saved.items()
+        if not key.endswith(_RECOMPUTED)
     }
-    table = weights.get("backbone.bottleneck.0.attention.relative_bias")
-    if table is None:
-        raise ForeignCheckpointError(f"{path} is neither a candle checkpoint nor DenseSR's")
+    window = (round(len(saved[_BIAS_TABLE]) ** 0.5) + 1) // 2
+    network = {
+        "kind": "densesr",
+        "width": len(saved[_STEM]),
+        "window": window,
+        # As in the commit that published the weights. Upstream changed to nearest later.
+        "token_resize": "bilinear",
+    }
     config = ModelConfig(
-        network=DenseSRConfig(window=(round(len(table) ** 0.5) + 1) // 2),
+        network=DenseSRConfig.parse(network, "DenseSR"),
         encoder=_ENCODER,
         depth=DepthConfig(upstream_quirks=True),
         working_size=(640, 480),
     )
+    return Checkpoint(config, weights, TrainingRecord())
+
+
+def from_spandrel(saved: StateDict) -> Checkpoint:
+    """Such a file does not say what it was trained on, so it gets the paper's sizes."""
+    descriptor = load_descriptor(saved)
+    weights = SpandrelNetwork(descriptor).state_dict(prefix="backbone.")
+    config = ModelConfig(network=SpandrelConfig(architecture=descriptor.architecture.id))
     return Checkpoint(config, weights, TrainingRecord())

@@ -1,57 +1,85 @@
-"""From a name or a file to something that runs on photos."""
+"""From a checkpoint or a module to something that runs on photos."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from candle_cli.checkpoints.bundled import find_weights
 from candle_cli.checkpoints.loading import open_checkpoint
-from candle_cli.checkpoints.store import Checkpoint, ForeignCheckpointError
-from candle_cli.encoders.geometry import DepthEstimator, geometry_from_depth, read_geometry
+from candle_cli.checkpoints.local_files import depth_folder
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.encoders.dino import Encoder
+from candle_cli.encoders.geometry import (
+    DepthConfig,
+    DepthEstimator,
+    geometry_from_depth,
+    read_geometry,
+)
+from candle_cli.encoders.locations import content_hash
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, size_of
 from candle_cli.inference.pipeline import GeometrySource, Pipeline
 from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.inference.third_party import SpandrelRestorer
 from candle_cli.models.config import ModelConfig
+from candle_cli.models.custom import BuiltNetwork, CustomConfig
+from candle_cli.models.model import Model
 from candle_cli.runtime.files import file_hash
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import Provenance
+from candle_cli.runtime.user_code import import_source
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A weights file that has been opened and understood, and is not yet on a device."""
+    """An opened checkpoint and its file. It is not yet on a device."""
 
     path: Path
     sha256: str
-    checkpoint: Checkpoint | None
-    """None for a third party's network."""
+    checkpoint: Checkpoint
+    code: tuple[str, ...] = ()
+    """The user's files and modules, if the network is their own."""
 
     @classmethod
     def open(
         cls,
         name: str | Path | None,
-        encoder_file: Path | None = None,
+        encoder_weights: Path | None = None,
         depth_model: str | None = None,
+        code: Sequence[str] = (),
+        progress: Progress = SILENT,
     ) -> "Weights":
         path = find_weights(name)
-        try:
-            checkpoint = open_checkpoint(path).relocated(encoder_file, depth_model)
-        except ForeignCheckpointError:
-            return cls(path, file_hash(path), None)
-        return cls(path, file_hash(path), checkpoint)
+        checkpoint = open_checkpoint(path, encoder_weights, depth_model, progress=progress)
+        config = checkpoint.config.with_code(code)  # Missing code is named before any work.
+        used = tuple(code) if isinstance(config.network, CustomConfig) else ()
+        return cls(path, file_hash(path), replace(checkpoint, config=config), used)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """What else decides the results: the hash or name of each part that is not the default."""
+        config, sources = self.checkpoint.config, {}
+        if config.uses_encoder and config.encoder.file:
+            sources["encoder"] = _identify(config.encoder.file)
+        if config.used_depth and config.depth.model != DepthConfig().model:
+            folder = depth_folder(config.depth.model)
+            sources["depth_model"] = _identify(folder) if folder else config.depth.model
+        if files := [import_source(source).__file__ for source in self.code]:
+            sources["code"] = " ".join(sorted(file_hash(Path(file)) for file in files if file))
+        return sources
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance.of([self.checkpoint.training if self.checkpoint else Provenance()])
+        return Provenance.of([self.checkpoint.training])
 
     @property
     def geometry(self) -> str:
         """depth, normals or none."""
-        return self.checkpoint.config.network.geometry if self.checkpoint else "none"
+        return self.checkpoint.config.network.geometry
 
     def pipeline(
         self,
@@ -61,12 +89,8 @@ class Weights:
         has_maps: bool = False,
         compiled: bool = False,
     ) -> Pipeline:
-        if self.checkpoint is None:
-            usual = ModelConfig()  # The file does not say what it was trained on.
-            restorer = SpandrelRestorer.load(self.path, device)
-            return Pipeline(restorer, usual.working_size, usual.tile, settings, device)
         config = self.checkpoint.config
-        geometry = _geometry_source(config, device, has_maps=has_maps)
+        geometry = _geometry_source(self.geometry, config.depth, device, has_maps=has_maps)
         encoder = config.load_encoder()
         model = self.checkpoint.build(encoder).to(device)
         if compiled:
@@ -75,22 +99,41 @@ class Weights:
         return Pipeline(network, config.working_size, config.tile, settings, device, geometry)
 
 
+def module_pipeline(
+    module: nn.Module,
+    config: ModelConfig,
+    settings: InferenceSettings,
+    device: torch.device,
+    *,
+    has_maps: bool = False,
+) -> Pipeline:
+    """Run `module` itself, in evaluation mode. `config` gives all but the network."""
+    spec = BuiltNetwork(module)
+    geometry = _geometry_source(spec.geometry, config.depth, device, has_maps=has_maps)
+    encoder = Encoder.load(config.encoder).to(device) if spec.dino else None
+    model = Model(spec, None, encoder.width if encoder else 0).to(device).eval()
+    network = NetworkRestorer(model, encoder)
+    return Pipeline(network, config.working_size, config.tile, settings, device, geometry)
+
+
+def _identify(path: Path) -> str:
+    return content_hash(path) if path.exists() else "absent"
+
+
 def _geometry_source(
-    config: ModelConfig, device: torch.device, *, has_maps: bool
+    kind: str, depth: DepthConfig, device: torch.device, *, has_maps: bool
 ) -> GeometrySource | None:
-    if config.network.geometry == "none":
+    if kind == "none":
         return None
-    if config.network.geometry == "normals" and not has_maps:
+    if kind == "normals" and not has_maps:
         raise CandleError("this model is guided by normal maps; name their folder with --maps")
-    estimator = cache(lambda: DepthEstimator(config.depth.model, device))
+    estimator = cache(lambda: DepthEstimator(depth.model, device))
     if not has_maps:
         estimator()  # A missing model is found now, and not at the first image.
 
     def geometry(overview: Image, map_file: Path | None) -> Image:
         if map_file:
-            return read_geometry(map_file, size_of(overview), config.used_depth)
-        return geometry_from_depth(
-            estimator()(overview), upstream_quirks=config.depth.upstream_quirks
-        )
+            return read_geometry(map_file, size_of(overview), depth if kind == "depth" else None)
+        return geometry_from_depth(estimator()(overview), upstream_quirks=depth.upstream_quirks)
 
     return geometry

@@ -1,0 +1,102 @@
+"""The local encoder or depth model of a checkpoint: stored by hash, and found again on opening."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import StringConstraints
+
+from candle_cli.encoders import locations, pretrained
+from candle_cli.encoders.geometry import DepthConfig
+from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.user_code import is_file_source, split_reference
+
+_Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+_PUBLISHED_DEPTH = DepthConfig().model
+
+
+class LocalFiles(Settings):
+    """Hashes of the local files that a model was trained with. None for a download."""
+
+    encoder: _Sha256 | None = None
+    depth_model: _Sha256 | None = None
+
+    def updated(self, config: ModelConfig) -> "LocalFiles":
+        """With the files that `config` names, whose places this machine then remembers."""
+        paths = {
+            "encoder": config.encoder.file if config.uses_encoder else None,
+            "depth_model": depth_folder(config.depth.model) if config.used_depth else None,
+        }
+        hashes = {key: locations.remember(p) for key, p in paths.items() if p and p.exists()}
+        return self.model_copy(update=hashes)
+
+
+def depth_folder(name: str) -> Path | None:
+    """The folder that a depth model's name stands for, or None for a name on the hub."""
+    is_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists()
+    return None if is_hub_name else Path(name)
+
+
+def without_paths(model: dict[str, Any]) -> dict[str, Any]:
+    """The `model` table of a recipe or a checkpoint, with nothing of this machine's in it."""
+    model = dict(model)
+    source, name = split_reference(model.get("network", {}).get("kind", ""))
+    if is_file_source(source) and Path(source).is_absolute():
+        model["network"] = model["network"] | {"kind": f"{Path(source).name}:{name}"}
+    if "encoder" in model:
+        model["encoder"] = model["encoder"] | {"file": None}
+    if depth_folder(model.get("depth", {}).get("model", _PUBLISHED_DEPTH)):
+        model["depth"] = model["depth"] | {"model": _PUBLISHED_DEPTH}
+    return model
+
+
+def locate(
+    config: ModelConfig,
+    trained_with: LocalFiles,
+    encoder_weights: Path | None,
+    depth_model: str | None,
+    progress: Progress,
+) -> ModelConfig:
+    """Use what the run names, or else the file used in training, or else the published one."""
+    encoder, depth = config.encoder, config.depth
+    if not encoder_weights and config.uses_encoder and (encoder.file or trained_with.encoder):
+        encoder_weights = _find_again(encoder.file, trained_with.encoder)
+        if not encoder_weights and not _is_cached(encoder.name, trained_with.encoder):
+            progress.notice(_not_here("encoder", encoder.name, "--encoder-weights"))
+
+    folder = depth_folder(depth.model)
+    if not depth_model and (folder or trained_with.depth_model):
+        found = _find_again(folder, trained_with.depth_model)
+        depth_model = str(found or _PUBLISHED_DEPTH)
+        if not found and config.used_depth:
+            progress.notice(_not_here("depth model", depth_model, "--depth-model"))
+    return config.model_copy(
+        update={
+            "encoder": encoder.model_copy(update={"file": encoder_weights}),
+            "depth": depth.model_copy(update={"model": depth_model or depth.model}),
+        }
+    )
+
+
+def _find_again(stored_path: Path | None, digest: str | None) -> Path | None:
+    """Version 1 stored a path; later versions store a hash."""
+    try:
+        if stored_path and stored_path.exists():
+            return stored_path
+    except OSError:  # Another user's home folder.
+        pass
+    return locations.recall(digest) if digest else None
+
+
+def _is_cached(name: str, digest: str | None) -> bool:
+    cached = pretrained.local_weights(name) if digest else None
+    return cached is not None and locations.content_hash(cached) == digest
+
+
+def _not_here(part: str, published: str, flag: str) -> str:
+    return (
+        f"the model was trained with a local {part} that is not here, so {published} is used. "
+        f"If that one had other weights, name it with {flag}"
+    )
