@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,6 +12,15 @@ def _check_device(name: str) -> str:
     if name not in ("auto", "cpu", "cuda", "mps") and not (kind == "cuda" and index.isdigit()):
         raise BadParameter("choose auto, cpu, cuda, cuda:N or mps")
     return name
+
+
+def _check_size(size: str | None) -> str | None:
+    if size is None:
+        return None
+    sides = re.fullmatch(r"([0-9]{1,5})[xX×]([0-9]{1,5})", size)
+    if not sides or not all(16 <= int(side) <= 16384 for side in sides.groups()):
+        raise BadParameter("write it as 1536x1024, with sides from 16 to 16384")
+    return size
 
 
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
@@ -28,8 +38,11 @@ Weights = Annotated[
 EncoderWeights = Annotated[
     Path | None,
     Option(
-        metavar="FILE", help="Local weights for the model's DINO encoder, instead of a download."
+        metavar="FILE|DIR", help="Local weights for the model's encoder, instead of a download."
     ),
+]
+DepthModel = Annotated[
+    str | None, Option(metavar="NAME|DIR", help="Another depth model, for DenseSR.")
 ]
 Code = Annotated[
     list[str] | None,
@@ -55,9 +68,21 @@ Overrides = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in the output folder, exactly.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same pictures.")]
+ModeName = Literal["auto", "guided", "tiled", "tiled-plain", "resize"]
 Mode = Annotated[
-    Literal["auto", "guided", "tiled"],
-    Option(help="guided runs the network at its working size; tiled, on every pixel."),
+    ModeName,
+    Option(help="guided and resize run the network at its working size; tiles see every pixel."),
+]
+WorkingSize = Annotated[
+    str | None,
+    Option(
+        metavar="WxH",
+        callback=_check_size,
+        help="The size at which the network sees a whole photo. By default, the checkpoint's.",
+    ),
+]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Write a page of inputs beside their results.")
 ]
 Tta = Annotated[
     Literal["none", "flips", "d4"], Option(help="Average over 4 flips, or 8 flips and turns.")

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import MAX_PIXELS, Image, Size, convert, shrink, to_float
-from candle_cli.imaging.resizing import overview_of
+from candle_cli.imaging.images import MAX_PIXELS, Image, Size, convert, shrink, size_of, to_float
+from candle_cli.imaging.resizing import overview_of, to_working_size
 from candle_cli.imaging.symmetry import D4, FLIPS
 from candle_cli.imaging.tensors import CPU, to_image, to_tensor
 from candle_cli.inference.guided import apply_in_strips
@@ -58,7 +59,8 @@ class Pipeline:
     ) -> None:
         symmetries = {"flips": FLIPS, "d4": D4}.get(settings.tta)
         self._restorer = TTA(restorer, symmetries) if symmetries else restorer
-        self._working_size, self._geometry, self._device = working_size, geometry, device
+        self._working_size = settings.working_size or working_size
+        self._geometry, self._device = geometry, device
         self._tile_is_chosen = settings.tile is not None
         tile = settings.tile or max(tile, MIN_TILE)
         resolved = {
@@ -87,7 +89,8 @@ class Pipeline:
     ) -> tuple[Image, ImageRecord]:
         """The result as `dtype`, and how it was made."""
         started = time.perf_counter()
-        overview = to_float(overview_of(image, self._working_size))
+        shrunk = to_working_size if self.settings.mode == "resize" else overview_of
+        overview = to_float(shrunk(image, self._working_size))
         geometry = (
             to_tensor(self._geometry(overview, map_file), self._device) if self._geometry else None
         )
@@ -111,7 +114,7 @@ class Pipeline:
                 side, batch = attempt.tiling.tile, attempt.tiling.batch
                 notes.append(f"out of memory; restarted with tiles of {side}, {batch} at a time")
         devices.synchronise(self._device)
-        tile = attempt.tiling.tile if mode == "tiled" or attempt.limit else None
+        tile = attempt.tiling.tile if mode.startswith("tiled") or attempt.limit else None
         return result, ImageRecord(
             seconds=time.perf_counter() - started, mode=mode, tile=tile, notes=tuple(notes)
         )
@@ -120,9 +123,9 @@ class Pipeline:
         # Padding and learned maps make a network draw patterns on a picture that has none.
         if all(np.ptp(overview[..., channel]) < FEATURELESS for channel in range(3)):
             return "flat"
-        if image.shape == overview.shape:
+        if image.shape == overview.shape and self.settings.mode != "tiled-plain":
             return "whole"
-        # Tiles scored no better at any size. See docs/inference.md.
+        # docs/inference.md compares the modes.
         return "guided" if self.settings.mode == "auto" else self.settings.mode
 
     def _first_tiling(self) -> Tiling:
@@ -149,23 +152,33 @@ class Pipeline:
         seen = shrink(overview, attempt.limit) if attempt.limit else overview
         before = to_tensor(seen, self._device)
         context: Any = restorer.prepare(before, geometry)
+
+        def tiled(pixels: Image, colour_map: ColourMap | None, dtype: DTypeLike) -> Image:
+            return restore_tiled(
+                pixels, restorer, context, colour_map, attempt.tiling, self._device, dtype, on_tile
+            )
+
+        if mode == "tiled-plain":
+            return tiled(image, None, dtype)
         after = restorer.restore(before, None, context)
         if mode == "flat":
             before, after = (pixels.mean((2, 3), keepdim=True) for pixels in (before, after))
         elif seen is not overview:
-            first_map = ColourMap.fit(before, after)
-            tiled = restore_tiled(
-                overview, restorer, context, first_map, attempt.tiling, np.float32, on_tile
-            )
-            before, after = (to_tensor(pixels, self._device) for pixels in (overview, tiled))
+            restored = tiled(overview, ColourMap.fit(before, after), np.float32)
+            before, after = (to_tensor(pixels, self._device) for pixels in (overview, restored))
         if mode == "whole":
             return convert(to_image(after), dtype)
+        if mode == "resize":
+            return _enlarge(to_image(after), size_of(image), dtype)
         colour_map = ColourMap.fit(before, after)
         if mode == "tiled":
-            return restore_tiled(
-                image, restorer, context, colour_map, attempt.tiling, dtype, on_tile
-            )
+            return tiled(image, colour_map, dtype)
         return apply_in_strips(image, colour_map, dtype)
+
+
+def _enlarge(image: Image, size: Size, dtype: DTypeLike) -> Image:
+    large = cv2.resize(image, size, interpolation=cv2.INTER_CUBIC)
+    return convert(np.clip(large, 0, 1, out=large), dtype)
 
 
 def _smaller(attempt: _Attempt, overview_side: int) -> _Attempt:

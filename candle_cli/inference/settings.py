@@ -1,22 +1,35 @@
-"""What a user may choose about inference."""
+"""What a user may choose about inference. Each field is the `infer` flag of the same name."""
 
-from typing import Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from candle_cli.runtime.schema import Settings
 
 MIN_TILE = 16
+MAX_WORKING_SIDE = 16384
+
+Mode = Literal["auto", "guided", "tiled", "tiled-plain", "resize"]
+MODES: tuple[str, ...] = get_args(Mode)
+_Side = Annotated[int, Field(ge=MIN_TILE, le=MAX_WORKING_SIDE)]
 
 
 class InferenceSettings(Settings):
-    mode: Literal["auto", "guided", "tiled"] = "auto"
+    mode: Mode = "auto"
     tile: int | None = Field(default=None, ge=MIN_TILE)
     """By default, the checkpoint's."""
     overlap: NonNegativeInt | None = None
     """By default, an eighth of the tile."""
     tta: Literal["none", "flips", "d4"] = "none"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    working_size: tuple[_Side, _Side] | None = None
+    """Width and height, also written as `1536x1024`. By default, the checkpoint's."""
+
+    @field_validator("working_size", mode="before")
+    @classmethod
+    def _parse_size(cls, size: Any) -> Any:
+        return re.split("[xX×]", size) if isinstance(size, str) else size
 
     @model_validator(mode="after")
     def _check_overlap(self) -> Self:
@@ -25,3 +38,7 @@ class InferenceSettings(Settings):
                 f"an overlap of {self.overlap} is more than half of the tile, {self.tile}"
             )
         return self
+
+    def document(self) -> dict[str, Any]:
+        # Version 1 records have no working size, and must still match a run without one.
+        return self.model_dump(mode="json", exclude=None if self.working_size else {"working_size"})

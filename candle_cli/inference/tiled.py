@@ -1,7 +1,7 @@
 """Tiled mode: the network sees every native pixel.
 
 Left alone, each tile would choose its own white balance. So tiles share the overview's context,
-and take their low frequencies from the overview's result.
+and take their low frequencies from the overview's result, unless they are given no colour map.
 """
 
 from collections.abc import Callable
@@ -38,13 +38,13 @@ def restore_tiled(
     image: Image,
     restorer: Restorer,
     context: Any,
-    colour_map: ColourMap,
+    colour_map: ColourMap | None,
     tiling: Tiling,
+    device: torch.device,
     dtype: DTypeLike,
     on_tile: OnTile,
 ) -> Image:
     """One row of tiles at a time, so that working memory does not grow with the height."""
-    device = colour_map.coefficients.device
     width, height = size = size_of(image)
     columns, rows = (spread(length, tiling.tile, tiling.overlap) for length in size)
     across, down = (
@@ -61,9 +61,9 @@ def restore_tiled(
             regions = [Region(span, column) for column in columns[group]]
             tiles = torch.cat([pixels[..., region.columns] for region in regions])
             windows = tiles.new_tensor([region.window(size) for region in regions])
-            restored = _anchor(
-                restorer.restore(tiles, windows, context), tiles, regions, size, colour_map
-            )
+            restored = restorer.restore(tiles, windows, context)
+            if colour_map:
+                restored = _anchor(restored, tiles, regions, size, colour_map)
             for tile, region, weights in zip(restored, regions, across[group], strict=True):
                 band[..., region.columns] += tile * (down[row][:, None] * weights)
             on_tile(row * len(columns) + group.stop, len(rows) * len(columns))
