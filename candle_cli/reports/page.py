@@ -1,78 +1,114 @@
-"""The score report: one HTML file that needs nothing beside it."""
+"""The score report."""
 
-import base64
 import math
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from candle_cli.imaging.colour import brightness
-from candle_cli.imaging.images import Image, encode, resize, shrink, size_of, to_float
+from candle_cli.imaging.images import Image, resize, shrink, size_of, to_float
 from candle_cli.imaging.sheets import heat_map
 from candle_cli.metrics.evaluation import Evaluation
-from candle_cli.metrics.protocols import METRICS
-from candle_cli.reports.plots import as_png, new_figure
-from candle_cli.runtime.files import write_text
+from candle_cli.metrics.metric import Metric
+from candle_cli.metrics.statistics import Difference
+from candle_cli.reports.pages import data_url, jpeg_url, write_page
+from candle_cli.reports.plots import as_png, literal, new_figure
 
 WORST_SHOWN = 8
 ERROR_SCALE = 0.25
 """The error that an error map shows as its brightest colour."""
-ROLES = {"inputs": "Input", "prediction": "Result", "against": "Other run"}
-_COLOURS = {"inputs": "#9aa0a6", "prediction": "#d9730d", "against": "#2f6fb3"}
+_COLOURS = {"inputs": "#9aa0a6", "prediction": "#d9730d"}
+_OTHER_COLOURS = ("#2f6fb3", "#2a9d6f", "#8a4fb3", "#b3372f")
 
 
 def write_report(path: Path, evaluation: Evaluation, placing: str | None = None) -> None:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("candle_cli.reports", "."), autoescape=True
-    )
     scores = evaluation.prediction.scores.images
     measured = [name for name, values in scores.items() if not np.isnan(values).all()]
-    page = pages.get_template("report.html").render(
+    ranked = _worst_first(evaluation, measured[0]) if measured else []
+    featured = _featured(ranked or list(range(len(evaluation.truths))), is_ranked=bool(ranked))
+    worst = [index for index in ranked[:WORST_SHOWN] if index not in featured]
+    write_page(
+        path,
+        "report.html",
         evaluation=evaluation,
         names=evaluation.names,
-        metrics=METRICS,
-        roles={role: title for role, title in ROLES.items() if role in evaluation.runs},
+        metrics=evaluation.metrics,
+        roles=_titles(evaluation),
         measured=measured,
         placing=placing,
+        comparisons={
+            role: {name: _judged(evaluation.metrics[name], gap) for name, gap in gaps.items()}
+            for role, gaps in evaluation.comparisons.items()
+        },
         distributions=_distributions(evaluation, measured) if measured else None,
-        worst=[_case(evaluation, index) for index in _worst(evaluation, measured)],
+        featured=[_case(evaluation, index, title) for index, title in featured.items()],
+        worst=[_case(evaluation, index, "") for index in worst],
         error_scale=round(255 * ERROR_SCALE),
     )
-    write_text(path, page)
 
 
-def _data_url(kind: str, data: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+def _titles(evaluation: Evaluation) -> dict[str, str]:
+    others = list(evaluation.comparisons)
+    titles = {"inputs": "Input"} if "inputs" in evaluation.runs else {}
+    titles["prediction"] = "Result"
+    return titles | {
+        role: f"Other run {number}" if len(others) > 1 else "Other run"
+        for number, role in enumerate(others, 1)
+    }
+
+
+def _worst_first(evaluation: Evaluation, name: str) -> list[int]:
+    values = np.array(evaluation.prediction.scores.images[name])
+    order = np.argsort(values if evaluation.metrics[name].higher_is_better else -values)
+    return [index for index in order.tolist() if not np.isnan(values[index])]
+
+
+def _featured(ranked: list[int], *, is_ranked: bool) -> dict[int, str]:
+    """The images that open the page, with their titles. The typical one is the median."""
+    middle = {ranked[len(ranked) // 2]: "Typical"}
+    if not is_ranked or len(ranked) == 1:
+        return {ranked[0]: ""}
+    return {ranked[-1]: "Best"} | (middle if len(ranked) > 2 else {}) | {ranked[0]: "Worst"}
+
+
+def _judged(metric: Metric, gap: Difference) -> dict[str, Any]:
+    better, worse = (gap.higher, gap.lower)[:: 1 if metric.higher_is_better else -1]
+    direction = "better" if metric.is_better(gap.mean, 0) else "worse"
+    if math.isnan(gap.mean):
+        verdict = "-"
+    elif gap.mean == 0:
+        verdict = "the same"
+    elif math.isnan(gap.low):
+        verdict = f"{direction}, with no interval"
+    else:
+        verdict = "within the noise" if gap.low <= 0 <= gap.high else direction
+    return {"gap": gap, "better": better, "worse": worse, "verdict": verdict}
 
 
 def _distributions(evaluation: Evaluation, measured: list[str]) -> str:
     figure, axes = new_figure(len(measured), 2.6)
+    titles = _titles(evaluation)
+    colours = _COLOURS | {
+        role: _OTHER_COLOURS[number % len(_OTHER_COLOURS)]
+        for number, role in enumerate(evaluation.comparisons)
+    }
     for axis, name in zip(axes, measured, strict=True):
         values = {
-            role: list(filter(math.isfinite, run.scores.images[name]))
+            role: np.round(list(filter(math.isfinite, run.scores.images[name])), 6)
             for role, run in evaluation.runs.items()
         }
-        bins = np.histogram_bin_edges(np.round(np.concatenate(list(values.values())), 6), 16)
-        for role, finite in values.items():
-            axis.hist(np.round(finite, 6), bins, color=_COLOURS[role], alpha=0.6, label=ROLES[role])
-        axis.set(xlabel=METRICS[name].title, ylabel="images")
+        bins = np.histogram_bin_edges(np.concatenate(list(values.values())), 16)
+        for role, title in titles.items():
+            style = {"alpha": 0.6} if role in _COLOURS else {"histtype": "step", "linewidth": 1.5}
+            axis.hist(values[role], bins, color=colours[role], label=title, **style)
+        axis.set(xlabel=literal(evaluation.metrics[name].title), ylabel="images")
         axis.yaxis.get_major_locator().set_params(integer=True)
-    axes[0].legend(frameon=False)
-    return _data_url("png", as_png(figure))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return data_url("png", as_png(figure))
 
 
-def _worst(evaluation: Evaluation, measured: list[str]) -> list[int]:
-    if not measured:
-        return []
-    values = np.array(evaluation.prediction.scores.images[measured[0]])
-    return np.argsort(values if METRICS[measured[0]].higher_is_better else -values)[
-        :WORST_SHOWN
-    ].tolist()
-
-
-def _case(evaluation: Evaluation, index: int) -> dict[str, Any]:
+def _case(evaluation: Evaluation, index: int, title: str) -> dict[str, Any]:
     truth = shrink(evaluation.truths[index].read(), 720)
     images: dict[str, Image] = {
         role: resize(run.pictures[index].read(), size_of(truth))
@@ -80,8 +116,5 @@ def _case(evaluation: Evaluation, index: int) -> dict[str, Any]:
     }
     error = brightness(np.abs(to_float(images["prediction"]) - to_float(truth)))
     images |= {"truth": truth, "error": heat_map(error / ERROR_SCALE)}
-    urls = {
-        role: _data_url("jpeg", encode(to_float(image), ".jpg", quality=85))
-        for role, image in images.items()
-    }
-    return {"index": index, **urls}
+    urls = {role: jpeg_url(image) for role, image in images.items()}
+    return {"index": index, "title": title, "size": size_of(truth), "urls": urls}

@@ -1,0 +1,78 @@
+"""The before-and-after page, for results that have no truth."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from candle_cli.errors import CandleError
+from candle_cli.imaging.images import Image, read_image, resize, shrink, size_of, to_float
+from candle_cli.reports.pages import jpeg_url, write_page
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
+
+# Thumbnails shrink as the set grows, from 960 px for 100 images to 350 px for 750.
+_SIDE_OF_ONE = 9600
+_SIDES = (192, 960)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    before: Path | None
+    """None when the input is not known."""
+    after: Path
+    notes: Sequence[str] = ()
+
+
+def write_gallery(
+    path: Path, comparisons: Sequence[Comparison], title: str, progress: Progress = SILENT
+) -> None:
+    """The page holds thumbnails, and links to the files for a look at native size."""
+    side = int(np.clip(_SIDE_OF_ONE / math.sqrt(max(1, len(comparisons))), *_SIDES))
+    made = map_ahead(lambda each: _card(each, side, path.parent), comparisons)
+    cards = list(progress.track("drawing the page", made, len(comparisons)))
+    write_page(path, "gallery.html", title=title, cards=cards)
+
+
+def _card(comparison: Comparison, side: int, folder: Path) -> dict[str, Any]:
+    after = read_image(comparison.after)
+    size, after = size_of(after), to_float(shrink(after, side))
+    before, notes = None, list(comparison.notes)
+    try:
+        if comparison.before:
+            before = to_float(resize(read_image(comparison.before), size_of(after)))
+    except CandleError as error:
+        notes.append(str(error))
+    return {
+        "name": comparison.name,
+        "notes": notes,
+        "size": size,
+        "before": None if before is None else jpeg_url(before, 75),
+        "after": jpeg_url(after, 75),
+        "files": [_link(file, folder) for file in (comparison.before, comparison.after)],
+        "change": None if before is None else 255 * float(np.abs(after - before).mean()),
+        "cast": _cast(after),
+        "clipped": 100 * float(((after.min(2) > 0.99) | (after.max(2) < 0.01)).mean()),
+    }
+
+
+def _cast(image: Image) -> float:
+    """How far the mean colour is from grey: its saturation, in per cent."""
+    mean = image.mean((0, 1), dtype=np.float64)
+    return 100 * float(np.ptp(mean) / max(mean.max(), 1e-6))
+
+
+def _link(file: Path | None, folder: Path) -> str:
+    if file is None:
+        return ""
+    try:
+        relative = os.path.relpath(file.resolve(), folder.resolve())
+    except ValueError:  # Another drive, on Windows.
+        return file.resolve().as_uri()
+    return quote(os.fsencode(Path(relative).as_posix()))

@@ -1,0 +1,35 @@
+"""What the HTML pages share. Each is one file, with its pictures inside."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from candle_cli.errors import CandleError
+from candle_cli.imaging.images import Image, encode, to_float
+from candle_cli.runtime.files import make_output_folder, write_text
+
+
+def check_page_path(path: Path) -> None:
+    """Refuse, before any work, a page that would replace something else or cannot be written."""
+    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+        raise CandleError(f"will not write a page as {path}; name a .html file")
+    make_output_folder(path.parent)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("candle_cli.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    write_text(path, pages.get_template(template).render(**values))
+
+
+def data_url(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def jpeg_url(image: Image, quality: int = 85) -> str:
+    return data_url("jpeg", encode(to_float(image), ".jpg", quality=quality))
