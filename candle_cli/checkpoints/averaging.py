@@ -1,0 +1,81 @@
+"""The mean of several checkpoints, as one checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from candle_cli.checkpoints.bundled import find_weights
+from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.local_files import without_paths
+from candle_cli.checkpoints.store import Checkpoint, average
+from candle_cli.errors import CandleError
+from candle_cli.runtime.files import make_output_folder
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.records import Provenance
+
+_FREE_TO_DIFFER = ("tile", "working_size")
+
+
+def average_files(
+    names: Sequence[str], output: Path, *, overwrite: bool = False, progress: Progress = SILENT
+) -> Checkpoint:
+    """Write the mean of `names` to `output`. A name that is given twice counts twice."""
+    paths = [find_weights(name) for name in names]
+    if output.is_dir() or output.suffix.lower() != ".safetensors":
+        raise CandleError(f"{output} must be a file whose name ends in .safetensors")
+    if output.exists() and any(output.samefile(path) for path in paths):
+        raise CandleError(f"{output} is one of the checkpoints to average; choose another file")
+    if output.exists() and not overwrite:
+        raise CandleError(f"{output} exists; choose another file, or add --overwrite")
+
+    checkpoints = [open_checkpoint(path) for path in paths]
+    first = checkpoints[0]
+    for name, other in zip(names[1:], checkpoints[1:], strict=True):
+        if difference := _difference(_architecture(first), _architecture(other)):
+            raise CandleError(f"{names[0]} and {name} cannot be averaged: {difference}")
+    if len({(each.config.tile, each.config.working_size) for each in checkpoints}) > 1:
+        progress.notice(f"the tiles or working sizes differ; the mean has those of {names[0]}")
+
+    records = [checkpoint.training for checkpoint in checkpoints]
+    record = first.training.model_copy(
+        update={
+            **Provenance.of(records).document(),
+            "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
+            "steps": max(each.steps for each in records),
+            "samples": max(each.samples for each in records),
+            "earlier_samples": max(each.earlier_samples for each in records),
+            "validation": {},  # The members' scores are not the mean's.
+        }
+    )
+    mean = replace(first, weights=average(checkpoints), training=record)
+    make_output_folder(output.parent)
+    mean.write(output)
+    return mean
+
+
+def _architecture(checkpoint: Checkpoint) -> dict[str, Any]:
+    """All that must agree for the mean to be a model."""
+    config = checkpoint.config
+    model = without_paths(config.document())
+    unused = {"encoder": not config.uses_encoder, "depth": not config.used_depth}
+    return {
+        "model": {k: v for k, v in model.items() if k not in _FREE_TO_DIFFER and not unused.get(k)},
+        "shape": {key: tuple(value.shape) for key, value in checkpoint.weights.items()},
+    }
+
+
+def _difference(first: Any, second: Any, key: str = "") -> str | None:
+    if first == second:
+        return None
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        inner = (
+            _difference(first.get(name), second.get(name), f"{key}.{name}".lstrip("."))
+            for name in (*first, *second)
+        )
+        return next(filter(None, inner), None)
+    first, second = (
+        "set" if isinstance(value, Mapping) else "absent" if value is None else value
+        for value in (first, second)
+    )
+    return f"{key} is {first} in one and {second} in the other"
