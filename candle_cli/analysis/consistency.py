@@ -12,7 +12,7 @@ from torch import Tensor
 
 from candle_cli.data.pictures import Picture
 from candle_cli.encoders import pretrained
-from candle_cli.errors import CandleError
+from candle_cli.encoders.layers import Layers
 from candle_cli.imaging.images import Image, resize
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.runtime.parallel import map_ahead
@@ -47,11 +47,10 @@ class FeatureMaps:
 
     def __init__(self, name: str, file: Path | None, side: int, device: torch.device) -> None:
         self.network = pretrained.load_pretrained(name, file).to(device)
-        if not hasattr(self.network, "forward_intermediates"):
-            raise CandleError(f"timm gives no access to the layers of {name}")
+        self.layers = Layers(self.network, name)
         self.side, self.device = side, device
-        depth = len(self.network.feature_info)
-        if hasattr(self.network, "patch_embed"):
+        depth = len(self.layers)
+        if not self.layers.is_pyramid:
             self.indices = sorted({max(0, depth * quarter // 4 - 1) for quarter in (1, 2, 3, 4)})
             self.numbers = [index + 1 for index in self.indices]
         else:
@@ -63,9 +62,7 @@ class FeatureMaps:
         batch = pretrained.normalise(
             to_tensor(resize(image, (self.side, self.side)), self.device), self.network
         )
-        maps = self.network.forward_intermediates(
-            batch, indices=self.indices, intermediates_only=True
-        )
+        maps = self.layers(batch, self.indices)
         return [F.normalize(features[0], dim=0) for features in maps]
 
 

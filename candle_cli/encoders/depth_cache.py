@@ -7,19 +7,23 @@ from pathlib import Path
 import torch
 
 from candle_cli.encoders.geometry import DepthEstimator
+from candle_cli.encoders.locations import content_hash
 from candle_cli.imaging.images import Size, read_image
 from candle_cli.imaging.resizing import to_working_size
-from candle_cli.runtime.files import cache_folder, file_stamp, write_array
+from candle_cli.runtime.files import cache_folder, file_hash, write_array
+from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 
 
 def cached_depth_maps(
     images: Sequence[Path], model: str, size: Size, device: torch.device, progress: Progress
 ) -> dict[Path, Path]:
-    """Each image's depth map. The model is loaded only if a map is missing."""
+    """Each image's depth map, kept by content. The model is loaded only if a map is missing."""
+    source = content_hash(Path(model)) if Path(model).is_dir() else model
+    hashes = progress.track("hashing", map_ahead(file_hash, images), len(images))
     maps = {}
-    for image in images:
-        key = hashlib.sha256(repr((image.resolve(), file_stamp(image), model, size)).encode())
+    for image, digest in zip(images, hashes, strict=True):
+        key = hashlib.sha256(repr((digest, source, size)).encode())
         maps[image] = cache_folder() / "depth" / f"{key.hexdigest()}.npy"
     if missing := [image for image in images if not maps[image].is_file()]:
         estimate = DepthEstimator(model, device)

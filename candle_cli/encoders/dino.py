@@ -1,17 +1,19 @@
-"""The frozen DINO encoder, whose tokens guide the networks."""
+"""The frozen encoder whose tokens guide the networks: DINO, or any other of timm's."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from candle_cli.encoders import pretrained
+from candle_cli.encoders.layers import Layers
 from candle_cli.errors import CandleError
 from candle_cli.runtime.schema import Settings
 
+_PYRAMID_STRIDE = 16
 _REMEDY = (
     ", or name a local file (--encoder-weights FILE; in a recipe, model.encoder.file). "
     "A new model can use DINOv2 instead: --set model.encoder.name=vit_large_patch14_dinov2.lvd142m"
@@ -21,11 +23,12 @@ _REMEDY = (
 class EncoderConfig(Settings):
     name: str = pretrained.DINOV3_LARGE
     file: Path | None = None
-    """Local weights for `name`, instead of a download."""
+    """Local weights for `name`, as a file or a folder, instead of a download."""
     layers: (
         Literal["quarters", "last"] | tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
     ) = "quarters"
-    """Four blocks, counted from 1: evenly spaced, the last four, or those listed."""
+    """Four blocks, counted from 1: evenly spaced, the last four, or those listed. For a pyramid
+    such as ConvNeXt these are stages, and both words mean the last four."""
     tokens: Literal["unit", "normed"] = "unit"
     """Raw hidden states at unit length (CANDLE), or after the final LayerNorm (DenseSR)."""
     pixels_per_token: PositiveInt | None = None
@@ -35,27 +38,46 @@ class EncoderConfig(Settings):
     normalise: bool = True
     """ImageNet normalisation. The published DenseSR was trained without it."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_a_download(cls, settings: Any) -> Any:
+        """`name` may be a downloaded repository, as in transformers' `from_pretrained`."""
+        if isinstance(settings, dict) and isinstance(settings.get("name"), str):
+            name, file = pretrained.split_download(settings["name"])
+            if file:
+                return settings | {"name": name, "file": settings.get("file") or file}
+        return settings
+
 
 class Encoder(nn.Module):
-    """B×3×H×W in [0, 1] to four B×`width`×h×w maps of tokens."""
+    """B×3×H×W in [0, 1] to four B×`width`×h×w maps of tokens.
+
+    A pyramid's stages are resampled to one grid, and padded with zeros to the widest one's width.
+    """
 
     def __init__(self, config: EncoderConfig, network: Any) -> None:
         super().__init__()
-        if not hasattr(network, "patch_embed"):
-            raise CandleError(f"the encoder {config.name} is not a vision transformer")
         self.config = config
         self.network = network
-        self.width: int = network.embed_dim
-        self.patch: int = network.patch_embed.patch_size[0]
-        depth = len(network.blocks)
-        if config.layers == "quarters":
-            self.layers = [depth * quarter // 4 for quarter in (1, 2, 3, 4)]
-        else:
-            self.layers = list(
-                range(depth - 3, depth + 1) if config.layers == "last" else config.layers
-            )
-        if self.layers != sorted(set(self.layers) & set(range(1, depth + 1))):
+        self._maps = Layers(network, config.name)
+        self.layers = self._choose_layers()
+        self.width = max(self._maps.widths[layer - 1] for layer in self.layers)
+        self.patch = _PYRAMID_STRIDE if self._maps.is_pyramid else self._maps.strides[0]
+        self.eval()
+
+    def _choose_layers(self) -> list[int]:
+        depth, chosen = len(self._maps), self.config.layers
+        if chosen == "quarters" and not self._maps.is_pyramid:
+            return [max(1, depth * quarter // 4) for quarter in (1, 2, 3, 4)]
+        if isinstance(chosen, str):  # With fewer than four, the first is repeated.
+            return [max(1, layer) for layer in range(depth - 3, depth + 1)]
+        if list(chosen) != sorted(set(chosen)) or chosen[-1] > depth:
             raise CandleError(f"model.encoder.layers must rise, and lie between 1 and {depth}")
+        return list(chosen)
+
+    def train(self, mode: bool = True) -> Self:
+        """It stays frozen, with its batch statistics, whatever holds it."""
+        return super().train(False)
 
     @classmethod
     def load(cls, config: EncoderConfig) -> "Encoder":
@@ -64,32 +86,47 @@ class Encoder(nn.Module):
     @classmethod
     def untrained(cls, config: EncoderConfig) -> "Encoder":
         """The architecture alone, for counting and timing."""
-        return cls(config, pretrained.build_untrained(config.name).eval())
+        return cls(config, pretrained.build_untrained(config.name))
 
     @torch.no_grad()
     def forward(self, image: Tensor) -> list[Tensor]:
         kind = "cpu" if image.is_meta else image.device.type
-        # DINOv3's activations overflow fp16.
+        grid, layers = self._grid(*image.shape[2:]), sorted(set(self.layers))
+        norm = self.config.tokens == "normed" and not self._maps.is_pyramid
+        # DINOv3's activations overflow fp16, so under fp16 autocast the encoder runs in fp32.
         mixed = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
         with torch.autocast(kind, torch.bfloat16, enabled=mixed):
-            maps = self.network.forward_intermediates(
-                self._prepare(image),
-                indices=[layer - 1 for layer in self.layers],
-                norm=self.config.tokens == "normed",
-                stop_early=True,
-                intermediates_only=True,
-            )
-        maps = [tokens.float().contiguous(memory_format=torch.channels_last) for tokens in maps]
-        return [F.normalize(tokens) for tokens in maps] if self.config.tokens == "unit" else maps
+            maps = self._maps(self._prepare(image, grid), [layer - 1 for layer in layers], norm)
+        with torch.autocast(kind, enabled=False):
+            tokens = [self._as_tokens(features.float(), grid) for features in maps]
+        return [tokens[layers.index(layer)] for layer in self.layers]
 
-    def _prepare(self, image: Tensor) -> Tensor:
-        height, width = image.shape[2:]
+    def _grid(self, height: int, width: int) -> list[int]:
         span: float = self.config.pixels_per_token or self.patch
         if self.config.grid:
             span = max((height * width) ** 0.5, max(height, width) / 4) / self.config.grid
-        size = [max(1, round(side / span)) * self.patch for side in (height, width)]
-        shrinks = size[0] < height
+        return [max(1, round(side / span)) for side in (height, width)]
+
+    def _prepare(self, image: Tensor, grid: list[int]) -> Tensor:
+        stride = max(self._maps.strides)
+        size = self._maps.fixed_size or [
+            max(1, round(cells * self.patch / stride)) * stride for cells in grid
+        ]
+        shrinks = size[0] < image.shape[2]
         image = F.interpolate(
             image, size, mode="bilinear", antialias=shrinks, align_corners=not shrinks
         )
         return pretrained.normalise(image, self.network) if self.config.normalise else image
+
+    def _as_tokens(self, features: Tensor, grid: list[int]) -> Tensor:
+        if list(features.shape[2:]) != grid:
+            mode = "area" if features.shape[2] > grid[0] else "bilinear"
+            features = F.interpolate(features, grid, mode=mode)
+        features = features.contiguous(memory_format=torch.channels_last)
+        if self.config.tokens == "unit":
+            features = F.normalize(features)
+        elif self._maps.is_pyramid:  # It has no final LayerNorm that fits every stage.
+            features = F.layer_norm(features.movedim(1, -1), features.shape[1:2]).movedim(-1, 1)
+        if lacking := self.width - features.shape[1]:
+            features = F.pad(features, (0, 0, 0, 0, 0, lacking))
+        return features

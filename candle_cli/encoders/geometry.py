@@ -1,7 +1,8 @@
 """Normals and points, from a depth model or from maps on disk."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -64,12 +65,19 @@ class DepthEstimator:
             raise CandleError(f'depth estimation needs pip install ".[depth]", {remedy}') from error
         transformers.logging.disable_progress_bar()
         try:
-            self.processor: Any = transformers.AutoImageProcessor.from_pretrained(name)
-            self.network: Any = transformers.AutoModelForDepthEstimation.from_pretrained(name)
+            # A checkpoint may name the repository, so none of its code is run, or offered.
+            with redirect_stdout(sys.stderr):
+                self.processor, self.network = (
+                    kind.from_pretrained(name, trust_remote_code=False)
+                    for kind in (
+                        transformers.AutoImageProcessor,
+                        transformers.AutoModelForDepthEstimation,
+                    )
+                )
         except Exception as error:  # Hub and folder failures share no exception type.
             raise CandleError(
                 f"cannot load the depth model {name} ({type(error).__name__}); "
-                f"name a local folder that holds it, {remedy}"
+                f"name a local folder that holds it (--depth-model), {remedy}"
             ) from error
         self.network.to(device).eval()
 

@@ -1,15 +1,18 @@
 """Frozen pretrained networks, through timm. An encoder is never swapped for another."""
 
 import logging
-import re
+import os
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
+from candle_cli.encoders import transformers_format
 from candle_cli.errors import CandleError, first_line
 from candle_cli.runtime.files import cache_folder
+from candle_cli.runtime.state_dicts import StateDict, state_dicts, without_common_prefix
 from candle_cli.runtime.weight_files import load_strictly, read_weights
 
 DINOV3_LARGE = "vit_large_patch16_dinov3.lvd1689m"
@@ -17,32 +20,46 @@ DINOV2_SMALL = "facebook/dinov2-small"
 CLIP = "vit_base_patch16_clip_quickgelu_224.openai"
 RESNET = "resnet50.a1_in1k"
 
-# Hub repositories in transformers' format, and the timm architectures that they fit.
-_TRANSFORMERS_FORMAT = {
-    f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")
-}
-_TRANSFORMERS_KEYS = {
-    r"embeddings\.position_embeddings": "pos_embed",
-    r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
-    r"embeddings\.": "",
-    r"encoder\.layer": "blocks",
-    r"attention\.output\.dense": "attn.proj",
-    r"attention\.attention": "attn",
-    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
-    r"^layernorm": "norm",
-}
+# What a hub repository calls its weights, in order of preference.
+_FILE_NAMES = (
+    "model.safetensors",
+    "open_clip_model.safetensors",
+    "pytorch_model.bin",
+    "open_clip_pytorch_model.bin",
+)
+# timm's families that can resize their position embeddings for each image.
+_ANY_SIZE = ("vision_transformer", "vision_transformer_hybrid", "deit", "eva")
 
 
-def build_untrained(name: str) -> Any:
+def split_download(name: str) -> tuple[str, Path | None]:
+    """A name that is the path of a downloaded repository, as its encoder's name and that path."""
+    path = Path(os.path.expanduser(name))
+    is_path = os.path.isfile(path / "config.json") or os.path.isfile(path)
+    if name in transformers_format.ARCHITECTURES or not is_path:
+        return name, None
+    return transformers_format.name_of(path), path
+
+
+def _architecture(name: str) -> str:
     import timm  # Takes seconds, and networks without an encoder never need it.
 
-    architecture = _TRANSFORMERS_FORMAT.get(name, name.removeprefix("timm/"))
+    architecture = transformers_format.ARCHITECTURES.get(name, name.removeprefix("timm/"))
     if not timm.is_model(architecture):
-        raise CandleError(f"unknown encoder {name}; use a timm name, or {DINOV2_SMALL}")
-    options: dict[str, Any] = {}
-    if "vit" in architecture:
-        # timm would pool DINOv3 by average; retrieval wants the class token.
-        options = {"dynamic_img_size": True, "dynamic_img_pad": True, "global_pool": "token"}
+        raise CandleError(
+            f"unknown encoder {name}; use a timm name, transformers' name of a DINO such as "
+            f"{DINOV2_SMALL}, or a folder that holds one"
+        )
+    return architecture
+
+
+def build_untrained(name: str, **options: Any) -> Any:
+    import timm
+
+    architecture = _architecture(name)
+    if timm.models.is_model_in_modules(architecture, _ANY_SIZE):
+        options |= {"dynamic_img_size": True, "dynamic_img_pad": True}
+        if "dinov3" in architecture:  # timm would pool by average; retrieval wants the class token.
+            options["global_pool"] = "token"
     try:
         return timm.create_model(architecture, pretrained=False, **options)
     except (AssertionError, RuntimeError, TypeError) as error:
@@ -54,74 +71,112 @@ def offline_path(name: str) -> Path:
     return cache_folder() / "encoders" / f"{name.rpartition('/')[2]}.safetensors"
 
 
-def _repository(name: str) -> str:
-    return name if "/" in name else f"timm/{name}"
+def _on_the_hub(name: str) -> tuple[str, tuple[str, ...]]:
+    """The repository, which for CLIP is not the model's name, and the files to look for."""
+    if name in transformers_format.ARCHITECTURES:
+        return name, _FILE_NAMES[:1]
+    import timm
+
+    try:
+        published = timm.models.get_pretrained_cfg(_architecture(name))
+    except RuntimeError as error:
+        raise CandleError(f"unknown encoder {name}: {first_line(error)}") from error
+    if not published or not published.hf_hub_id:
+        raise CandleError(f"timm has no weights for {name} on the hub; name a local file")
+    own = (published.hf_hub_filename,) if published.hf_hub_filename else ()
+    return published.hf_hub_id, tuple(dict.fromkeys((*_FILE_NAMES, *own)))
 
 
 def local_weights(name: str) -> Path | None:
-    """The encoder's weights, if they are on this disk already."""
+    """The encoder's published weights, if they are on this disk already."""
     from huggingface_hub import try_to_load_from_cache
 
     if offline_path(name).is_file():
         return offline_path(name)
-    cached = try_to_load_from_cache(_repository(name), "model.safetensors")
-    return Path(cached) if isinstance(cached, str) else None
+    repository, files = _on_the_hub(name)
+    cached = (try_to_load_from_cache(repository, file) for file in files)
+    return next((Path(file) for file in cached if isinstance(file, str)), None)
 
 
 def _download(name: str, remedy: str) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import errors, hf_hub_download
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It logs every retry.
-    try:
-        return Path(hf_hub_download(_repository(name), "model.safetensors"))
-    except Exception as error:  # Refusals, proxies and offline mode share no exception type.
-        raise CandleError(
-            f"cannot download {_repository(name)} from huggingface.co ({type(error).__name__}).\n"
-            f"Save its model.safetensors as {offline_path(name)}{remedy}"
-        ) from error
+    repository, files = _on_the_hub(name)
+    for file in files:
+        try:
+            return Path(hf_hub_download(repository, file))
+        except Exception as error:  # Refusals, proxies and offline mode share no exception type.
+            failure = error
+        is_offline = isinstance(failure, errors.LocalEntryNotFoundError)
+        if is_offline or not isinstance(failure, errors.EntryNotFoundError):
+            break
+    reason = type(failure).__name__
+    if isinstance(failure, errors.GatedRepoError):
+        reason = "it is gated: ask for access there, and run hf auth login"
+    raise CandleError(
+        f"cannot download {repository} from huggingface.co ({reason}).\n"
+        f"Save its .safetensors file as {offline_path(name)}{remedy}"
+    ) from failure
 
 
 def find_weights(name: str, file: Path | None = None, remedy: str = "") -> Path:
-    """`file`, or else the published weights. `remedy` ends a failed download's message."""
-    if file and not file.is_file():
+    """`file`, which may be a folder, or else the published weights.
+
+    `remedy` ends a failed download's message.
+    """
+    if file is None:
+        return local_weights(name) or _download(name, remedy)
+    file = file.expanduser()
+    if file.is_dir():
+        file = next((file / each for each in _FILE_NAMES if (file / each).is_file()), file)
+    if not file.is_file() and not _shards(file):
         raise CandleError(f"no weights for {name} at {file}")
-    return file or local_weights(name) or _download(name, remedy)
+    return file
+
+
+def _shards(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model-*-of-*.safetensors"))
 
 
 def load_pretrained(name: str, file: Path | None = None, remedy: str = "") -> Any:
-    """The named network, frozen."""
-    network: nn.Module = build_untrained(name)
+    """The named network, frozen, from timm's file, transformers', or its makers' own."""
+    architecture = _architecture(name)
     file = find_weights(name, file, remedy)
-    load_strictly(network, _as_timm(read_weights(file), network), f"{file} does not hold {name}")
+    weights = _read(file)
+    if transformers_format.is_transformers(weights):
+        weights = transformers_format.as_meta(weights)
+    # timm's plain DINOv3 has no attention biases, and would drop those of the file unseen.
+    has_biases = "dinov3" in architecture and any(
+        key.endswith((".qkv.bias", ".q_bias")) for key in weights
+    )
+    network: nn.Module = build_untrained(name, **({"qkv_bias": True} if has_biases else {}))
+    mismatch = f"{file} does not hold {name}"
+    load_strictly(network, _as_timm(weights, network, mismatch), mismatch)
     return network.eval().requires_grad_(False)
 
 
-def _as_timm(weights: dict[str, Tensor], network: nn.Module) -> dict[str, Tensor]:
-    """Accept timm's own files, transformers' DINOv2, and the makers' original releases."""
-    from timm.models import eva, vision_transformer
+def _read(file: Path) -> StateDict:
+    if file.is_dir():
+        return {key: value for shard in _shards(file) for key, value in read_weights(shard).items()}
+    tables = dict(state_dicts(read_weights(file)))
+    largest = max(tables.values(), key=len, default={})
+    # In timm's own order.
+    usual = (tables.get(place) for place in ("model_ema", "model", "module", "state_dict"))
+    return without_common_prefix(next(filter(None, usual), largest), "module.")
 
-    if "embeddings.mask_token" in weights:
-        return _from_transformers(weights)
-    if weights.keys() == network.state_dict().keys():
+
+def _as_timm(weights: StateDict, network: nn.Module, mismatch: str) -> StateDict:
+    """Each of timm's families converts the original releases of its models."""
+    families = (sys.modules[kind.__module__] for kind in type(network).__mro__)
+    convert = next(filter(None, (getattr(f, "checkpoint_filter_fn", None) for f in families)), None)
+    if convert is None or weights.keys() == network.state_dict().keys():
         return weights
-    if isinstance(network, eva.Eva):
-        return eva.checkpoint_filter_fn(weights, network)
-    if isinstance(network, vision_transformer.VisionTransformer):
-        return vision_transformer.checkpoint_filter_fn(weights, network)
-    return weights
-
-
-def _from_transformers(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    renamed = {}
-    for key, value in weights.items():
-        for pattern, replacement in _TRANSFORMERS_KEYS.items():
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = value
-    del renamed["mask_token"]
-    for key in [key for key in renamed if ".query." in key]:
-        parts = [renamed.pop(key.replace("query", part)) for part in ("query", "key", "value")]
-        renamed[key.replace("query", "qkv")] = torch.cat(parts)
-    return renamed
+    try:
+        with redirect_stdout(sys.stderr):
+            return dict(convert(weights, network))
+    except Exception as error:  # Another network's weights fail in any way.
+        raise CandleError(f"{mismatch}: {first_line(error)}") from error
 
 
 def normalise(image: Tensor, network: Any) -> Tensor:

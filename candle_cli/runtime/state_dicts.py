@@ -55,3 +55,9 @@ def by_prefix(weights: StateDict, prefix: str = "") -> Iterator[tuple[str, State
                 groups[first][rest] = value
         for first, group in groups.items():
             yield from by_prefix(group, f"{prefix}{first}.")
+
+
+def without_common_prefix(weights: StateDict, prefix: str) -> StateDict:
+    if not all(key.startswith(prefix) for key in weights):
+        return weights
+    return {key.removeprefix(prefix): value for key, value in weights.items()}
