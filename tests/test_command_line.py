@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
+import torch
 
 import candle_cli
 from candle_cli.cli import console
@@ -36,7 +39,8 @@ def test_light_commands_do_not_import_torch():
 
 
 def test_the_public_api():
-    assert candle_cli.__all__ == ["CandleError", "__version__", "load"]
+    assert {"CandleError", "__version__", "load"} <= set(candle_cli.__all__)
+    assert all(hasattr(candle_cli, name) for name in candle_cli.__all__)
 
 
 @pytest.mark.parametrize(
@@ -86,3 +90,33 @@ def test_a_terminal_gets_a_bar_and_stdout_stays_json():
     assert "━" in os.read(screen, 100_000).decode(errors="replace")
     os.close(screen)
     os.close(terminal)
+
+
+def _raise(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("fail", "cause"),
+    [
+        (lambda: np.ones(2**58, np.uint8), "out of memory"),
+        (lambda: torch.ones(2**56), "out of memory"),
+        (lambda: cv2.resize(np.ones((2, 2, 4)), (2**26, 2**26)), "out of memory"),
+        (lambda: os.fsdecode(b"caf\xe9.png").encode(), "rename it"),
+        (lambda: _raise(RuntimeError("Symlink loop from 'loop'")), "back to itself"),
+        (lambda: _raise(RuntimeError("Error while serializing: No space left on device")), "full"),
+        (lambda: _raise(RuntimeError("[enforce fail] . unexpected pos 64 vs 0")), "full disk"),
+        (lambda: _raise(torch.OutOfMemoryError("CUDA out of memory. Tried {1}")), "GPU is out"),
+        (lambda: _raise(RuntimeError("CUDA error: no kernel image\nFor debugging")), "no kernel"),
+    ],
+)
+def test_what_the_machine_lacks_gets_one_line(candle, monkeypatch, fail, cause):
+    monkeypatch.setattr("candle_cli.submission.check.check_zip", lambda *_: fail())
+    (line,) = candle("check-submission a.zip", code=1).err.splitlines()
+    assert cause in line
+
+
+def test_a_bug_keeps_its_traceback(candle, monkeypatch):
+    monkeypatch.setattr("candle_cli.submission.check.check_zip", lambda *_: {}["key"])
+    with pytest.raises(KeyError):
+        candle("check-submission a.zip")

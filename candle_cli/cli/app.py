@@ -1,9 +1,11 @@
 """The `candle` command, and the one place where errors become messages."""
 
 import io
+import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -11,6 +13,7 @@ import typer
 
 from candle_cli.cli import (
     analyze,
+    average,
     check_submission,
     demo,
     ensemble,
@@ -25,7 +28,7 @@ from candle_cli.cli import (
     train,
 )
 from candle_cli.cli.console import say
-from candle_cli.errors import CandleError
+from candle_cli.cli.failures import explain
 from candle_cli.version import __version__
 
 app = typer.Typer(
@@ -44,6 +47,7 @@ for command in (
     prepare.prepare,
     train.train,
     finetune.finetune,
+    average.average,
     synth.synth,
     render.render,
     analyze.analyze,
@@ -70,16 +74,23 @@ def _root(
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
+    # Decoders describe a damaged file in their own words too, and one message is enough.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # No file name may end a finished job.
     try:
         app(arguments, prog_name="candle")
     except SystemExit as ending:
         if ending.code == 130:
             say("interrupted; no file was left half-written, and a second run will finish the job")
         return int(ending.code or 0)
-    except CandleError as error:
-        say(f"error: {error}")
-    except OSError as error:
-        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    except Exception as error:
+        if (cause := explain(error)) is None:
+            raise  # A bug, whose report needs the traceback.
+        say(f"error: {cause}")
     return 1
 
 
@@ -87,6 +98,4 @@ def main() -> None:
     # Large tensors in huge pages: page faults otherwise take a third of a CPU's time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # No file name may end a finished job.
     sys.exit(run())
