@@ -1,4 +1,6 @@
 import json
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -6,13 +8,16 @@ import numpy as np
 import pytest
 import pywt
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import candle_cli
-from candle_cli.ensemble.blend import blend_images
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.ensemble.blend import Blend, blend_images
 from candle_cli.imaging.images import read_image, to_float, write_image
+from candle_cli.inference.pipeline import Pipeline
 from candle_cli.metrics.fidelity import psnr
+from candle_cli.runtime.records import RunRecord, TrainingRecord
 from tests.support import photo, tinted, write_photos
 
 NAMES = [f"{number}.png" for number in range(4)]
@@ -24,6 +29,11 @@ def blurred(image):
 
 def cast(image):
     return cv2.add(image, (15, 0, -15))
+
+
+def shaded(image):
+    rows = np.arange(len(image))[:, None, None]
+    return (image + 15 * np.sin(rows / 6)).astype(np.uint8)
 
 
 @pytest.fixture(autouse=True)
@@ -49,12 +59,54 @@ def test_blending_an_image_with_itself_changes_nothing(width, height, shares):
     np.testing.assert_array_equal(blend_images([image, image], weights), image)
 
 
-def test_a_band_blend_is_pywavelets():
-    a, b = photo(1, (96, 80)), photo(2, (96, 80))
-    bands = [pywt.wavedec2(x.astype(float), "sym4", level=3, axes=(0, 1)) for x in (a, b)]
-    expected = pywt.waverec2([bands[0][0], *bands[1][1:]], "sym4", axes=(0, 1)).clip(0, 255)
-    found = blend_images([a, b], np.array([[1.0, 0, 0, 0], [0, 1, 1, 1]]))
-    assert np.abs(found - expected).max() <= 0.501
+@given(
+    st.tuples(st.integers(1, 90), st.integers(1, 90)),
+    st.sampled_from(["haar", "sym4", "db3", "bior2.2", "coif2"]),
+    st.lists(st.floats(0, 1), min_size=2, max_size=6),
+)
+@example((2100, 301), "sym4", [1, 0, 0.5, 1])  # Several strips.
+@pytest.mark.filterwarnings("ignore:Level value")
+def test_a_band_blend_is_pywavelets(size, wavelet, shares):
+    a, b = np.random.default_rng(0).integers(0, 256, (2, size[1], size[0], 3), np.uint8)
+    low, *details = pywt.wavedec2(a - b.astype(float), wavelet, level=len(shares) - 1, axes=(0, 1))
+    scaled = [tuple(w * np.array(d)) for w, d in zip(shares[1:], details, strict=True)]
+    change = pywt.waverec2([shares[0] * low, *scaled], wavelet, axes=(0, 1))[: size[1], : size[0]]
+    weights = np.array([shares, 1 - np.array(shares)])
+    found = blend_images([a, b.astype(np.uint16) * 257], weights, wavelet)
+    assert np.abs(found - (b + change).clip(0, 255)).max() <= 0.501
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [
+        ((75, 100), [1, 0.8, 0.4, 0.2]),
+        ((102, 76), [1, 0.8, 0.4, 0.2]),
+        ((400, 300), [1, 0.8, 0.4, 0.2, 0.2, 0.2]),
+        ((200, 75), [1, 0.9, 0.6, 0.3, 0.2]),
+        ((50, 38), [1, 0.8, 0.4]),
+        ((4, 3), [1]),
+    ],
+)
+def test_a_blends_bands_follow_the_scene(size, expected):
+    shares = np.array([1, 0.8, 0.4, 0.2])
+    members = [{"name": "a", "weights": list(shares)}, {"name": "b", "weights": list(1 - shares)}]
+    np.testing.assert_allclose(Blend(size=(100, 75), members=members).matrix_at(size)[0], expected)
+
+
+def test_a_blend_fitted_on_small_images_suits_large_ones(candle):
+    write_photos("shaded", NAMES, (128, 96), shaded)
+    candle("ensemble blur shaded -o fit --fit gt")
+    small = candle("score fit gt --metrics psnr --json").json["mean"]["psnr"]
+    for folder in ("gt", "blur", "shaded"):
+        large = cv2.resize(result(f"{folder}/0.png"), (750, 562), interpolation=cv2.INTER_CUBIC)
+        write_image(Path(f"large-{folder}/0.png"), large)
+    unscaled = json.loads(Path("fit/blend.json").read_text()) | {"size": None}
+    Path("pixels.json").write_text(json.dumps(unscaled))
+    line = "ensemble large-blur large-shaded -o out --blend"
+    assert "gives no size" in candle(line, "pixels.json").err
+    in_pixels = psnr(result(), result("large-gt/0.png"))
+    candle(line, "fit/blend.json")
+    assert psnr(result(), result("large-gt/0.png")) > max(small - 2, in_pixels + 10)
 
 
 def test_a_fitted_blend_beats_the_equal_one_by_5_db_on_new_images(candle):
@@ -124,3 +176,68 @@ def test_a_third_party_network_is_a_member(candle):
     candle("ensemble nafnet.pth -o out --inputs in")
     expected = network(torch.from_numpy(to_float(lit)).permute(2, 0, 1)[None]).clamp(0, 1)
     assert np.abs(result() - expected[0].permute(1, 2, 0).numpy() * 255).max() < 0.6
+
+
+def test_an_earlier_runs_blend_file_goes_unless_it_is_applied(candle):
+    candle("ensemble blur tint -o out --fit gt")
+    candle("ensemble blur tint -o out --blend out/blend.json")
+    candle("ensemble blur tint -o out --fit gt")
+    candle("ensemble blur tint -o out --weight 1 --weight 2")
+    assert sorted(os.listdir("out")) == [*NAMES, "candle-run.json"]
+
+
+def test_truths_and_others_files_are_kept(candle):
+    assert "never" in candle("ensemble blur tint -o gt --overwrite", code=1).err
+    write_photos("mine", NAMES)
+    assert "--overwrite" in candle("ensemble blur tint -o mine", code=1).err
+    candle("ensemble blur tint -o mine --overwrite")
+
+
+def test_the_record_holds_all_that_made_the_results(candle, weights):
+    candle("ensemble tiny.safetensors blur -o first --inputs tint --tta flips --mode guided")
+    candle("ensemble first blur -o out --report page.html")
+    first = RunRecord.beside(Path("out")).members[0]
+    model, folder = first.members
+    for settings in (first.settings, model.settings):
+        assert (settings["tta"], settings["mode"]) == ("flips", "guided")
+    assert (Path(model.weights_path), folder) == (weights, None)
+    assert "3.png" in Path("page.html").read_text()
+
+
+def test_a_member_of_weight_0_is_neither_run_nor_declared(candle, weights, monkeypatch):
+    training = TrainingRecord(extra_data=True, used_test_inputs=True)
+    replace(Checkpoint.read(weights), training=training).write(Path("extra.safetensors"))
+    seconds = candle("infer tint -o a --weights tiny.safetensors --json").json["seconds_per_image"]
+    monkeypatch.delattr(Pipeline, "run")
+    candle(
+        "ensemble extra.safetensors a blur -o out --inputs tint --weight=0 --weight=1 --weight=0"
+    )
+    readme = candle("package-submission out --json").json["readme"]
+    assert (readme["extra_data"], readme["description"]) == (False, "")
+    assert readme["runtime"] >= seconds
+    np.testing.assert_array_equal(result(), result("a/0.png"))
+
+
+@pytest.mark.usefixtures("weights")
+def test_a_changed_member_is_named_and_not_vouched_for(candle):
+    candle("infer tint -o a --weights tiny.safetensors")
+    write_image(Path("a/2.png"), result("blur/2.png"))
+    assert "2.png" in candle("ensemble a -o out").err
+    assert "--extra-data" in candle("package-submission out", code=1).err
+
+
+@pytest.mark.usefixtures("weights")
+def test_a_blend_fitted_on_synthetic_pairs_is_extra_data(candle):
+    candle("synth gt -o made")
+    candle("ensemble tiny.safetensors -o fit --inputs made/input --fit made/gt")
+    candle("ensemble tiny.safetensors -o out --inputs tint --blend fit/blend.json")
+    assert candle("package-submission out --json").json["readme"]["extra_data"] is True
+
+
+def test_members_pair_as_they_do_in_scoring(candle):
+    write_photos("suffixed", [f"{number}_MyNet.png" for number in range(4)], (128, 96))
+    for number in range(4):
+        for role, folder in (("in", "tint"), ("out", "gt"), ("gt", "blur")):
+            write_image(Path(f"triplets/{number}_{role}.png"), result(f"{folder}/{number}.png"))
+    candle("ensemble gt suffixed triplets -o out")
+    np.testing.assert_array_equal(result("out/2.png"), result("gt/2.png"))

@@ -1,15 +1,24 @@
 import errno
 import json
 import os
+import shutil
 import signal
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.torch import save_file
 
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.encoders import pretrained
 from candle_cli.imaging.images import read_header, read_image, write_image
+from candle_cli.inference.pipeline import Pipeline
 from candle_cli.runtime.files import file_hash
-from tests.support import photo, start, wait_for, write_photos
+from candle_cli.runtime.output_folder import claim_folder
+from candle_cli.runtime.records import TrainingRecord
+from tests.support import TINY_ENCODER, photo, start, wait_for, write_photos
 
 INFER = "infer in -o out --weights tiny.safetensors"
 
@@ -144,3 +153,123 @@ def test_an_interrupted_run_is_finished_by_the_next(candle, ending):
 def test_wrong_usage_exits_with_2(candle, flags):
     write_photos("in", ["a.png"])
     assert flags.split()[-2] in candle(f"{INFER} {flags}", code=2).err
+
+
+def test_ground_truth_is_never_replaced(candle):
+    write_photos("four/input", ["0.png"])
+    before = file_hash(write_photos("four/gt", ["0.png"]) / "0.png")
+    for flag in ("", "--overwrite"):
+        assert "never" in candle(f"infer four/input -o four/gt {flag}", code=1).err
+    assert os.listdir("four/gt") == ["0.png"]
+    assert file_hash(Path("four/gt/0.png")) == before
+
+
+def test_an_unrelated_file_is_replaced_only_when_asked(candle):
+    before = file_hash(write_photos("ph", ["a.jpg", "a.png"]) / "a.png")
+    line = "infer ph/a.jpg -o ph --weights tiny.safetensors"
+    assert "--overwrite" in candle(line, code=1).err
+    assert file_hash(Path("ph/a.png")) == before
+    candle(f"{line} --overwrite")
+    assert candle(f"{line} --json").json["skipped"] == ["a.png"]
+
+
+def test_every_reader_refuses_an_interrupted_run(candle, monkeypatch):
+    write_photos("in", ["a.png", "b.png"])
+    candle(INFER)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Pipeline, "run", interrupt)
+        candle(f"{INFER} --tta flips", code=130)
+    write_photos("out", ["a.png"])
+    for line in (
+        "score out in --metrics psnr",
+        "ensemble out in -o blend",
+        "infer out -o again",
+        "package-submission out --runtime 1 --cpu --extra-data",
+    ):
+        assert "finish that run" in candle(line, code=1).err
+
+
+def test_a_result_that_was_replaced_is_neither_done_nor_declared(candle):
+    write_photos("in", ["a.png", "b.png"])
+    candle(INFER)
+    shutil.copy("in/b.png", "out")
+    for line in (INFER, "package-submission out"):
+        assert "b.png" in candle(line, code=1).err
+    assert "changed since" in candle("score out in --metrics psnr").err
+
+
+def test_an_input_is_known_by_its_content(candle):
+    write_photos("in", ["a.bmp", "b.bmp", "c.bmp"])
+    candle(INFER)
+    before = os.stat("in/a.bmp")
+    Path("in/b.bmp").replace("in/a.bmp")
+    os.utime("in/a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert candle(f"{INFER} --json").json["written"] == ["a.png"]
+    assert sorted(os.listdir("out")) == ["a.png", "c.png", "candle-run.json"]
+
+
+def test_single_photos_join_the_same_models_results(candle):
+    write_photos("in", ["a.png", "b.png", "c.png"])
+    for name in "ab":
+        candle(f"infer in/{name}.png -o out --weights tiny.safetensors")
+    assert list(record()["images"]) == ["a.png", "b.png"]
+    assert "removed 2" in candle("infer in/c.png -o out --weights tiny.safetensors --tta flips").err
+    assert sorted(os.listdir("out")) == ["c.png", "candle-run.json"]
+
+
+def test_other_encoder_weights_redo_the_images(candle):
+    write_photos("in", ["a.png"])
+    candle(INFER)
+    line = f"{INFER} --json --encoder-weights encoder.safetensors"
+    for _ in range(2):
+        encoder = pretrained.build_untrained(TINY_ENCODER).state_dict()
+        save_file({k: value * 1.1 for k, value in encoder.items()}, "encoder.safetensors")
+        assert candle(line).json["written"] == ["a.png"]
+    assert candle(line).json["skipped"] == ["a.png"]
+    assert Path(record()["encoder_weights"]).samefile("encoder.safetensors")
+
+
+def test_a_folder_in_use_is_refused(candle):
+    write_photos("in", ["a.png"])
+    with claim_folder(Path("out"), "infer"):
+        for line in (INFER, "ensemble in in -o out"):
+            assert "in use" in candle(line, code=1).err
+
+
+def test_a_second_model_inherits_what_the_first_must_declare(candle, weights):
+    training = TrainingRecord(extra_data=True, used_test_inputs=True)
+    replace(Checkpoint.read(weights), training=training).write(Path("first.safetensors"))
+    write_photos("photos", ["a.png"])
+    seconds = candle("infer photos -o in --weights first.safetensors --json").json
+    candle(INFER)
+    assert (record()["extra_data"], record()["used_test_inputs"]) == (True, True)
+    assert record()["seconds_per_image"] > seconds["seconds_per_image"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_latin_1_name_is_restored_and_cannot_be_zipped(candle):
+    write_photos("in", [os.fsdecode(b"caf\xe9.png")])
+    candle(f"{INFER} --report page.html")
+    assert len(candle(f"{INFER} --json").json["skipped"]) == 1
+    candle("ensemble out in -o blend")
+    assert "rename it" in candle("package-submission out", code=1).err
+
+
+def test_a_link_to_itself_is_named(candle):
+    write_photos("in", ["a.png"])
+    for name in ("in/loop.png", "loop"):
+        Path(name).symlink_to(Path(name).name)
+    for line in (INFER, "infer loop -o out", "infer in -o loop"):
+        assert "loop" in candle(line, code=1).err
+    assert Path("out/a.png").is_file()
+    assert "loop.png" in candle("package-submission out", code=1).err
+
+
+def test_the_report_shows_each_result(candle):
+    write_photos("in", ["a.png", "deep/b.png"])
+    candle(f"{INFER} --report page.html")
+    assert "deep/b.png" in Path("page.html").read_text()

@@ -151,3 +151,28 @@ def test_a_large_zip_gets_a_warning_with_the_known_limits(candle, monkeypatch):
     )
     monkeypatch.setattr(rules, "CODALAB_BYTES", 1)
     assert "warning: the zip is" in candle(PACKAGE).err
+
+
+def test_results_are_picked_and_named_by_the_pairing_rule(candle):
+    shutil.rmtree("pred")
+    for role in ("in", "gt"):
+        write_photos("pred", [f"0000_{role}.png", f"0001_{role}.png"], change=np.zeros_like)
+    write_photos("pred", ["0000_out.png", "0001_out.png"])
+    assert "0000_out.png as 0000.png" in candle(f"{PACKAGE} --inputs in").err
+    with zipfile.ZipFile("a.zip") as archive:
+        assert {name: archive.read(name) for name in archive.namelist()[:-1]} == GOOD
+
+
+def test_a_zip_lacks_no_result_and_holds_one_runs(candle, weights):
+    candle("infer in -o both/a --weights", weights)
+    candle("infer in/0001.png -o both/b --weights", weights)
+    Path("both/a/0001.png").unlink()
+    assert "0001.png" in candle("package-submission both/a", code=1).err
+    assert "2 runs" in candle("package-submission both --inputs in", code=1).err
+
+
+def test_results_of_other_inputs_with_the_same_names_get_a_note(candle, weights):
+    candle("infer in -o out --weights", weights)
+    assert "other files" not in candle("package-submission out --inputs in").err
+    write_photos("test", NAMES[::-1])
+    assert "other files" in candle("package-submission out --inputs test").err

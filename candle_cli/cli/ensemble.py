@@ -6,6 +6,7 @@ from typer import Argument, BadParameter, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, showing_progress
+from candle_cli.cli.results_page import check_report, write_report
 from candle_cli.errors import counted
 
 _TITLES = {"equal": "equal blend", "per_member": "fitted by member", "per_band": "fitted by band"}
@@ -29,9 +30,17 @@ def ensemble(
         Path | None, Option(metavar="DIR", help="What the members that are models run on.")
     ] = None,
     mode: options.Mode = "auto",
+    working_size: options.WorkingSize = None,
     tta: options.Tta = "none",
     device: options.Device = "auto",
     maps: options.Maps = None,
+    encoder_weights: options.EncoderWeights = None,
+    depth_model: options.DepthModel = None,
+    code: options.Code = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files in the way that candle did not make.")
+    ] = False,
+    report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
     """Blend the results of several models."""
@@ -44,9 +53,19 @@ def ensemble(
         )
     from candle_cli.ensemble import run
     from candle_cli.ensemble.members import ModelOptions
+    from candle_cli.inference.folder import FolderOptions
     from candle_cli.inference.settings import InferenceSettings
 
-    running = ModelOptions(inputs, InferenceSettings(mode=mode, tta=tta), device, maps)
+    flags = {"mode": mode, "tta": tta, "working_size": working_size}
+    running = FolderOptions(
+        InferenceSettings.parse(flags, "settings"),
+        device=device,
+        maps=maps,
+        encoder_weights=encoder_weights,
+        depth_model=depth_model,
+        code=code or (),
+    )
+    check_report(report)
     with showing_progress() as progress:
         result = run.ensemble(
             members,
@@ -54,9 +73,13 @@ def ensemble(
             weights=weight or (),
             truth=fit,
             blend_file=blend,
-            options=running,
+            options=ModelOptions(inputs, running),
+            overwrite=overwrite,
             progress=progress,
         )
+        if report:
+            befores = run.inputs_of(result, inputs, progress)
+            write_report(report, output, result.record, progress, befores)
 
     fitted, count, weights = result.fit, len(result.record.images), result.blend.matrix.tolist()
     if as_json:
@@ -96,4 +119,12 @@ def ensemble(
         ("member", *bands),
         [(name, *(f"{w:.3f}" for w in row)) for name, row in zip(members, weights, strict=True)],
     )
+    if levels and result.blend.size:
+        print(
+            "The bands are counted at {}×{}, and follow the scene at other sizes".format(
+                *result.blend.size
+            )
+        )
     print(f"Wrote {counted(count, 'image')} to {output}")
+    if report:
+        print(f"Open {report} to see them")

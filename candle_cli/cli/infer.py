@@ -5,6 +5,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, showing_progress
+from candle_cli.cli.results_page import check_report, write_report
 from candle_cli.errors import counted
 
 
@@ -19,6 +20,7 @@ def infer(
     overlap: Annotated[
         int | None, Option(min=0, metavar="N", help="By default, an eighth of the tile.")
     ] = None,
+    working_size: options.WorkingSize = None,
     tta: options.Tta = "none",
     device: options.Device = "auto",
     devices: options.Devices = 1,
@@ -32,15 +34,18 @@ def infer(
     bit_depth: Annotated[
         Literal["8", "16"], Option(help="Bits in each channel of the results.")
     ] = "8",
-    overwrite: Annotated[bool, Option("--overwrite", help="Redo finished images too.")] = False,
+    overwrite: Annotated[
+        bool,
+        Option("--overwrite", help="Redo finished images, and replace other files in the way."),
+    ] = False,
     encoder_weights: options.EncoderWeights = None,
     maps: options.Maps = None,
-    depth_model: Annotated[
-        str | None, Option(metavar="NAME|DIR", help="Another depth model, for DenseSR.")
-    ] = None,
+    depth_model: options.DepthModel = None,
+    code: options.Code = None,
     compiled: Annotated[
         bool, Option("--compile", help="Use torch.compile: slow to start, and needs a compiler.")
     ] = False,
+    report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
     """Normalise the light in photos of any size."""
@@ -48,24 +53,27 @@ def infer(
         raise BadParameter("JPEG holds 8 bits; use png or tiff", param_hint="--bit-depth")
     if tile and overlap and 2 * overlap > tile:
         raise BadParameter("it must be at most half of --tile", param_hint="--overlap")
-    from candle_cli.inference.jobs import plan_jobs
+    from candle_cli.inference.folder import FolderOptions, infer_folder
+    from candle_cli.inference.settings import InferenceSettings
 
+    flags = {"mode": mode, "tile": tile, "overlap": overlap, "tta": tta, "precision": precision}
+    chosen = FolderOptions(
+        InferenceSettings.parse(flags | {"working_size": working_size}, "settings"),
+        device=device,
+        devices=devices,
+        format=file_format,
+        bit_depth=int(bit_depth),
+        overwrite=overwrite,
+        maps=maps,
+        compiled=compiled,
+        encoder_weights=encoder_weights,
+        depth_model=depth_model,
+        code=code or (),
+    )
+    check_report(report)
     with showing_progress() as progress:
-        jobs = plan_jobs(inputs, output, f".{file_format}", progress)
-
-        from candle_cli.inference.folder import FolderOptions, run_jobs
-        from candle_cli.inference.loading import Weights
-        from candle_cli.inference.settings import InferenceSettings
-
-        settings = InferenceSettings(
-            mode=mode, tile=tile, overlap=overlap, tta=tta, precision=precision
-        )
-        chosen = FolderOptions(
-            settings, device, devices, file_format, int(bit_depth), overwrite, maps, compiled
-        )
-        result = run_jobs(
-            jobs, output, Weights.open(weights, encoder_weights, depth_model), chosen, progress
-        )
+        result = infer_folder(inputs, output, weights, chosen, progress)
+        write_report(report, output, result.record, progress)
 
     for problem in result.failed.values():
         say(f"error: {problem}")
@@ -91,5 +99,7 @@ def infer(
         parts += [f"{len(result.skipped)} already done"] if result.skipped else []
         parts += [f"{len(result.failed)} failed"] if result.failed else []
         print(", ".join(parts))
+        if report and record.images:
+            print(f"Open {report} to compare them with their inputs")
     if result.failed:
         raise Exit(1)

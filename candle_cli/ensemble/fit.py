@@ -1,15 +1,17 @@
 """Learning a blend on validation truth, and judging it on scenes that it was not fitted to."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pywt
 from scipy.optimize import nnls
 
 from candle_cli.data.pictures import Picture
-from candle_cli.ensemble.blend import LEVELS, blend_images, decompose
+from candle_cli.ensemble.blend import LEVELS, WAVELET, band_shares, blend_images
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, convert, to_float
+from candle_cli.imaging.images import Image, Size, convert, size_of, to_float
 from candle_cli.metrics.fidelity import MAX_PSNR, psnr
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
@@ -24,6 +26,8 @@ MARGIN_DB = 0.01
 @dataclass(frozen=True)
 class Fit:
     weights: Image
+    size: Size
+    """The median size of the images, at which the bands are counted."""
     chosen: str
     folds: int
     members: list[float]
@@ -31,15 +35,30 @@ class Fit:
     """Mean PSNR. The fitted blends' is cross-validated."""
 
 
-def error_products(images: Sequence[Image], truth: Image) -> Image:
-    """bands × members × members. A blend's squared error in a band is wᵀ·products·w."""
-    products = np.zeros((LEVELS + 1, len(images), len(images)))
+def decompose(plane: Image, levels: int) -> list[Image]:
+    """The low band, then each level's three detail bands stacked, from coarse to fine."""
+    bands = []
+    for _ in range(levels):
+        plane, details = pywt.dwt2(plane, WAVELET)
+        bands.append(np.stack(details))
+    return [plane, *reversed(bands)]
+
+
+def error_products(images: Sequence[Image], truth: Image, size: Size) -> Image:
+    """bands × members × members. A blend's squared error in a band is wᵀ·products·w.
+
+    The bands are those of an image of `size`.
+    """
+    shares = band_shares(LEVELS, size, size_of(truth))
+    levels = shares.shape[1] - 1
+    products = np.zeros((levels + 1, len(images), len(images)))
     for channel in range(3):
         target = to_float(truth[..., channel])
-        errors = [decompose(to_float(image[..., channel]) - target, LEVELS) for image in images]
+        errors = [decompose(to_float(image[..., channel]) - target, levels) for image in images]
         for band, bands in enumerate(zip(*errors, strict=True)):
             rows = np.stack([values.ravel() for values in bands])
             products[band] += rows @ rows.T
+    products = np.tensordot(shares, products, 1)
     # PSNR is averaged by image, so each image should count alike, however large its error.
     return products / (products.sum(0).trace() + truth.size * 10 ** (-MAX_PSNR / 10))
 
@@ -80,18 +99,21 @@ def fit_blend(
     def each_image(task: str) -> "enumerate[tuple[list[Image], Image]]":
         return enumerate(progress.track(task, map_ahead(read, range(len(truths)), 1), len(truths)))
 
-    products = np.array([error_products(*pair) for _, pair in each_image("fitting")])
+    size = sorted((truth.header().size for truth in truths), key=math.prod)[len(truths) // 2]
+    products = np.array([error_products(*pair, size) for _, pair in each_image("fitting")])
     held_out = {
         fold: [solve(products[folds != fold].sum(0), kind) for kind in KINDS] for fold in set(folds)
     }
     table = []
     for index, (images, truth) in each_image("cross-validating"):
+        shares = band_shares(LEVELS, size, size_of(truth))
+        blended = (
+            blend_images(images, weights @ shares if weights.shape[1] > 1 else weights)
+            for weights in held_out[folds[index]]
+        )
         table.append(
             [min(psnr(convert(image, np.uint8), truth), MAX_PSNR) for image in images]
-            + [
-                min(psnr(blend_images(images, weights), truth), MAX_PSNR)
-                for weights in held_out[folds[index]]
-            ]
+            + [min(psnr(blend, truth), MAX_PSNR) for blend in blended]
         )
     means = np.mean(table, 0).tolist()
     blends = dict(zip(KINDS, means[-len(KINDS) :], strict=True))
@@ -99,4 +121,5 @@ def fit_blend(
     for kind in KINDS[1:]:
         if blends[kind] > blends[chosen] + MARGIN_DB:
             chosen = kind
-    return Fit(solve(products.sum(0), chosen), chosen, len(held_out), means[: -len(KINDS)], blends)
+    weights = solve(products.sum(0), chosen)
+    return Fit(weights, size, chosen, len(held_out), means[: -len(KINDS)], blends)

@@ -1,18 +1,22 @@
 """An ensemble's members: folders of predictions, or models that are run to make such folders."""
 
+import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from candle_cli.checkpoints.bundled import bundled_models, find_weights
 from candle_cli.data.checking import describe
-from candle_cli.data.matching import check_distinct, match_alike, only
+from candle_cli.data.matching import check_distinct, choose, match_alike
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.inference.settings import InferenceSettings
+from candle_cli.inference.folder import FolderOptions, run_jobs
+from candle_cli.inference.jobs import jobs_for
 from candle_cli.runtime.files import file_hash
+from candle_cli.runtime.folder_record import FolderRecord
+from candle_cli.runtime.output_folder import claim_folder
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import RunRecord
+from candle_cli.runtime.records import ImageRecord, Results, RunRecord, read_results
 
 
 @dataclass(frozen=True)
@@ -20,9 +24,7 @@ class ModelOptions:
     """How the members that are models are run."""
 
     inputs: Path | None = None
-    settings: InferenceSettings = field(default_factory=InferenceSettings)
-    device: str = "auto"
-    maps: Path | None = None
+    running: FolderOptions = field(default_factory=FolderOptions)
 
 
 @dataclass(frozen=True)
@@ -32,35 +34,54 @@ class Member:
     """For a model that has not run yet, its inputs."""
     location: Path
     weights: Path | None = None
-    record: RunRecord | None = None
+    """The file of a model that has not run yet."""
+    results: Results | None = None
 
     @classmethod
-    def open(cls, name: str, inputs: Path | None) -> "Member":
+    def open(cls, name: str, inputs: Path | None, progress: Progress) -> "Member":
         if Path(name).is_dir():
-            return cls.of_folder(name, Path(name))
-        if name not in bundled_models() and not Path(name).is_file():
-            raise CandleError(
-                f"the member {name} is no folder or file, nor one of {', '.join(bundled_models())}"
-            )
+            pictures = choose("result", folder_pictures(Path(name)), progress)
+            return cls.of_results(name, Path(name), pictures, progress)
+        weights = find_model(name)
         if inputs is None:
             raise CandleError(
                 f"the member {name} is a model; name the images to run it on with --inputs"
             )
-        pictures = only("input", folder_pictures(inputs))
+        pictures = choose("input", folder_pictures(inputs))
         check_distinct(pictures)
-        return cls(name, pictures, inputs, find_weights(name))
+        return cls(name, pictures, inputs, weights)
 
     @classmethod
-    def of_folder(cls, name: str, folder: Path) -> "Member":
-        pictures = folder_pictures(folder)
+    def of_results(
+        cls, name: str, folder: Path, pictures: list[Picture], progress: Progress
+    ) -> "Member":
+        results = read_results(folder, [picture.path for picture in pictures], progress)
         check_distinct(pictures)
-        return cls(name, pictures, folder, record=RunRecord.beside(folder))
+        return cls(name, pictures, folder, results=results)
 
     @property
-    def weights_sha256(self) -> str | None:
-        if self.weights:
-            return file_hash(self.weights)
-        return self.record.weights_sha256 if self.record else None
+    def record(self) -> RunRecord | None:
+        """The record that vouches for all of its pictures, if there is one."""
+        return self.results.record if self.results else None
+
+    def record_of(self, picture: Picture) -> ImageRecord:
+        return (self.results.images.get(picture.path) if self.results else None) or ImageRecord()
+
+
+def find_model(name: str) -> Path:
+    if name not in bundled_models() and not Path(name).is_file():
+        raise CandleError(
+            f"the member {name} is no folder or file, nor one of {', '.join(bundled_models())}"
+        )
+    return find_weights(name)
+
+
+def weights_hash(name: str) -> str | None:
+    """What tells a member from others, without reading its images."""
+    if not Path(name).is_dir():
+        return file_hash(find_model(name))
+    record = RunRecord.beside(Path(name))
+    return record.weights_sha256 if record else None
 
 
 def line_up(members: Sequence[Member]) -> list[tuple[Picture, ...]]:
@@ -90,39 +111,28 @@ def check_sizes(groups: Sequence[Sequence[Picture]]) -> None:
 
 
 def run_models(
-    members: Sequence[Member], scratch: Path, options: ModelOptions, progress: Progress
+    members: Sequence[Member], scratch: Path, options: FolderOptions, progress: Progress
 ) -> list[Member]:
     """Run the models in turn, so that one is in memory at a time. Each becomes a folder."""
-    if not any(member.weights for member in members):
-        return list(members)
-    # Imported here: blending folders must not wait for torch.
-    from candle_cli.inference.folder import FolderOptions, run_jobs
-    from candle_cli.inference.jobs import Job
-    from candle_cli.inference.loading import Weights
-
     # 16 bits keep an output to 1/257 of an 8-bit step, so that only the blend is rounded.
-    folder_options = FolderOptions(
-        options.settings, options.device, bit_depth=16, maps=options.maps
-    )
-    for member in members:
-        if member.weights:
-            Weights.open(member.weights)  # A bad second file should not wait for the first's run.
-    results = []
-    for number, member in enumerate(members):
-        if member.weights is None:
-            results.append(member)
-            continue
-        folder = scratch / str(number)
-        jobs = [
-            Job(picture.path, picture.name.with_suffix(".png").as_posix())
-            for picture in member.pictures
-        ]
-        result = run_jobs(jobs, folder, Weights.open(member.weights), folder_options, progress)
-        if result.failed:
-            raise CandleError(name_some(result.failed.values(), 3))
-        pictures = [
-            Picture(Path(job.name), folder / job.name, (folder / job.name).read_bytes)
-            for job in jobs
-        ]
-        results.append(Member(member.name, pictures, folder, record=result.record))
-    return results
+    options = replace(options, bit_depth=16, overwrite=False)
+    models = [member.weights for member in members if member.weights]
+    for weights in models[1:]:
+        options.open(weights)  # A bad second file should not wait for the first's run.
+    return [
+        _run_model(member, scratch / str(number), options, progress) if member.weights else member
+        for number, member in enumerate(members)
+    ]
+
+
+def _run_model(member: Member, place: Path, options: FolderOptions, progress: Progress) -> Member:
+    jobs = jobs_for(member.location, [(p.path, p.name) for p in member.pictures], ".png")
+    if (earlier := FolderRecord.beside(place)) and earlier.format_version == 1:
+        shutil.rmtree(place)
+    with claim_folder(place, "infer", [member.location]) as folder:
+        result = run_jobs(jobs, folder, member.weights, options, progress)
+    if result.failed:
+        raise CandleError(name_some(result.failed.values(), 3))
+    paths = {Path(job.name): place / job.name for job in jobs}
+    pictures = [Picture(name, path, path.read_bytes) for name, path in paths.items()]
+    return Member.of_results(member.name, place, pictures, progress)

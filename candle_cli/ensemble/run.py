@@ -1,26 +1,48 @@
 """`candle ensemble`, from members to a folder that can be scored and packaged."""
 
 import hashlib
+import json
 import shutil
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from candle_cli.data.matching import match_truths, scenes_of
-from candle_cli.data.pictures import Picture
-from candle_cli.ensemble.blend import BLEND_FILE, Blend, MemberWeights, blend_images
-from candle_cli.ensemble.members import Member, ModelOptions, check_sizes, line_up, run_models
-from candle_cli.errors import CandleError, counted
-from candle_cli.imaging.images import write_image
-from candle_cli.runtime.files import make_output_folder
+from candle_cli.data.manifest import SYNTHETIC_MARK
+from candle_cli.data.matching import choose, match_alike, match_truths, scenes_of
+from candle_cli.data.pictures import Picture, folder_pictures
+from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
+from candle_cli.ensemble.members import (
+    Member,
+    ModelOptions,
+    check_sizes,
+    line_up,
+    run_models,
+    weights_hash,
+)
+from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.imaging.images import size_of, write_image
+from candle_cli.inference.folder import FolderOptions
+from candle_cli.inference.jobs import is_part_of_data_set
+from candle_cli.runtime.files import real_path
+from candle_cli.runtime.folder_record import inspect_folder
+from candle_cli.runtime.output_folder import OutputFolder, claim_folder
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import RUN_RECORD, ImageRecord, Provenance, RunRecord
+from candle_cli.runtime.records import ImageRecord, Provenance, RunRecord
+from candle_cli.version import __version__
 
 if TYPE_CHECKING:
     from candle_cli.ensemble.fit import Fit
+
+_SCRATCH = ".members"
+"""Where the models' outputs wait to be blended. An interrupted run finds them there."""
+
+Group = Sequence[Picture]
+"""Each member's picture of one image."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +50,8 @@ class Ensembled:
     blend: Blend
     record: RunRecord
     fit: "Fit | None"
+    first_pictures: dict[str, Picture]
+    """For each result, the first member's picture, or its input if it is a model."""
 
 
 def ensemble(
@@ -38,102 +62,190 @@ def ensemble(
     truth: Path | None = None,
     blend_file: Path | None = None,
     options: ModelOptions | None = None,
+    overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> Ensembled:
     """Blend with `weights`, with a saved blend, or with one fitted to `truth`."""
     options = options or ModelOptions()
-    members = [Member.open(name, options.inputs) for name in names]
-    blend = (
-        _saved_blend(blend_file, members)
-        if blend_file
-        else _blend_of(members, [[w] for w in weights or [1.0] * len(names)])
-    )
+    if blend_file:
+        blend = _saved_blend(blend_file, names, progress)
+    else:
+        blend = _blend_of(names, [[weight] for weight in weights or [1.0] * len(names)])
+    members = [Member.open(name, options.inputs, progress) for name in compress(names, blend.used)]
+    has_models = any(member.weights for member in members)
+    if not has_models and options.running != FolderOptions():
+        progress.notice("no member is a model, so the options for running one have no effect")
     first = [group[0] for group in line_up(members)]
-    truths = match_truths(first, truth) if truth else []
+    truths = match_truths(first, truth, progress=progress) if truth else []
     check_sizes(list(zip(first, truths, strict=False)))
-    make_output_folder(
-        output, apart_from=[*(member.location for member in members), *([truth] if truth else [])]
-    )
-
-    scratch = output / ".members"
-    members = run_models(members, scratch, options, progress)
-    groups, fit = line_up(members), None
     if truth:
-        from candle_cli.ensemble.fit import fit_blend  # SciPy is slow to import.
+        inspect_folder(truth, [picture.path for picture in truths], progress)
 
-        fit = fit_blend(groups, truths, scenes_of(first, truths), progress)
-        blend = _blend_of(members, fit.weights.round(6).tolist())
-        blend.write(output / BLEND_FILE)
-    record = _write_blends(groups, members, blend, output, progress)
-    shutil.rmtree(scratch, ignore_errors=True)
-    return Ensembled(blend, record, fit)
+    outputs = {picture.name.with_suffix(".png").as_posix(): picture for picture in first}
+    planned = [*outputs, *([BLEND_FILE] if truth else [])]
+    given = [*map(Path, names), options.inputs, options.running.maps, truth, blend_file]
+    inputs = [path for path in given if path and path.exists()]
+    with claim_folder(output, "ensemble", inputs, overwrite=overwrite, progress=progress) as folder:
+        if folder.earlier and folder.earlier.command == "ensemble":
+            folder.adopt([BLEND_FILE])  # Version 1 did not record it.
+        is_own = blend_file and real_path(blend_file) == real_path(output / BLEND_FILE)
+        keep = [BLEND_FILE] if is_own else []
+        protected = [
+            *(picture.path for member in members for picture in member.pictures),
+            *(picture.path for picture in truths),
+            *(
+                output / name
+                for name, picture in outputs.items()
+                if name not in folder.files and is_part_of_data_set(output / name, picture.path)
+            ),
+        ]
+        folder.check(planned, keep=keep, protected=protected)
+
+        members = run_models(members, output / _SCRATCH, options.running, progress)
+        groups: Sequence[Group] = line_up(members)
+        _note_other_inputs(members, groups, progress)
+        fit = None
+        if truth:
+            from candle_cli.ensemble.fit import fit_blend  # SciPy is slow to import.
+
+            fit = fit_blend(groups, truths, scenes_of(first, truths), progress)
+            shares = fit.weights.round(6).tolist()
+            blend = _blend_of(names, shares, size=fit.size, extra_data=is_synthetic(truth))
+            members = list(compress(members, blend.used))
+            groups = [list(compress(group, blend.used)) for group in groups]
+
+        settings = options.running.settings.document() if has_models else {}
+        record = _record_of(blend, members, settings)
+        folder.begin(
+            record.settings, planned, keep=keep, protected=protected, details=record.details()
+        )
+        if truth:
+            with folder.writing(BLEND_FILE) as path:
+                blend.write(path)
+        named = dict(zip(outputs, groups, strict=True))
+        record = record.with_images(_write_blends(named, members, blend, folder, progress))
+        folder.finish(record.details(), failed=_lacking(members[0]))
+        shutil.rmtree(output / _SCRATCH, ignore_errors=True)
+    return Ensembled(blend, record.model_copy(update={"finished": True}), fit, outputs)
 
 
-def _blend_of(members: Sequence[Member], weights: Sequence[Sequence[float]]) -> Blend:
+def inputs_of(result: Ensembled, inputs: Path | None, progress: Progress) -> dict[str, Path]:
+    """What to show before each result: its input if that is known, or else the first member."""
+    pictures = result.first_pictures
+    if inputs:
+        others = choose("input", folder_pictures(inputs))
+        found = match_alike(list(pictures.values()), others, inputs, partial=True)
+        return {name: picture.path for name, picture in zip(pictures, found, strict=True)}
+    recorded = {name: Path(image.input) for name, image in result.record.images.items()}
+    if all(path.is_file() for path in recorded.values()):
+        return recorded
+    progress.notice("the report shows the first member as the input; name the inputs with --inputs")
+    return {name: picture.path for name, picture in pictures.items()}
+
+
+def is_synthetic(folder: Path) -> bool:
+    return any((place / SYNTHETIC_MARK).is_file() for place in (folder, *real_path(folder).parents))
+
+
+def _blend_of(names: Sequence[str], weights: Sequence[Sequence[float]], **facts: Any) -> Blend:
     entries = [
-        {"name": member.name, "weights_sha256": member.weights_sha256, "weights": shares}
-        for member, shares in zip(members, weights, strict=True)
+        {"name": name, "weights_sha256": weights_hash(name), "weights": shares}
+        for name, shares in zip(names, weights, strict=True)
     ]
-    return Blend.parse({"members": entries}, "--weight")
+    return Blend.parse({"members": entries, **facts}, "--weight")
 
 
-def _saved_blend(path: Path, members: Sequence[Member]) -> Blend:
+def _saved_blend(path: Path, names: Sequence[str], progress: Progress) -> Blend:
     """Folders are named differently for validation and test, so members go by their order."""
     blend = Blend.read(path)
     order = ", ".join(saved.name for saved in blend.members)
-    if len(blend.members) != len(members):
+    if len(blend.members) != len(names):
         raise CandleError(f"{path} is for {counted(len(blend.members), 'member')}: {order}")
-    saved, given = ([_marks(member) for member in side] for side in (blend.members, members))
-    for before, now in zip(zip(*saved, strict=True), zip(*given, strict=True), strict=True):
+    hashes = [weights_hash(name) or "" for name in names]
+    saved_hashes = [saved.weights_sha256 or "" for saved in blend.members]
+    saved_names = [PurePath(saved.name).name for saved in blend.members]
+    for before, now in ((saved_hashes, hashes), (saved_names, [PurePath(n).name for n in names])):
         if before != now and sorted(before) == sorted(now):
             raise CandleError(f"the members are in another order than in {path}: {order}")
+    pairs = zip(names, saved_hashes, hashes, strict=True)
+    if others := [name for name, before, now in pairs if before and now and before != now]:
+        progress.notice(f"{path} was fitted for other weights than those of {name_some(others)}")
+    if blend.size is None and blend.matrix.shape[1] > 1:
+        progress.notice(
+            f"{path} gives no size, so its bands are counted in pixels; "
+            "at another size than it was made for, fit it again or add its size"
+        )
     return blend
 
 
-def _marks(member: Member | MemberWeights) -> tuple[str, str]:
-    return member.weights_sha256 or "", PurePath(member.name).name
+def _note_other_inputs(
+    members: Sequence[Member], groups: Sequence[Group], progress: Progress
+) -> None:
+    """Validation and test images may have the same names and sizes."""
+    odd = [
+        group[0].name
+        for group in groups
+        if len({m.record_of(p).input_sha256 for m, p in zip(members, group, strict=True)} - {None})
+        > 1
+    ]
+    if odd:
+        progress.notice(f"the members made {name_some(odd, 3)} from different input files")
+
+
+def _lacking(member: Member) -> list[str]:
+    """The images that its record promises and the member lacks."""
+    found = member.results.inspection if member.results else None
+    paths = [*found.removed, *found.failed] if found else []
+    return [path.relative_to(member.location).with_suffix(".png").as_posix() for path in paths]
+
+
+def _record_of(blend: Blend, members: Sequence[Member], settings: dict[str, Any]) -> RunRecord:
+    """`members` are those that have a weight."""
+    records = [member.record for member in members]
+    parts = [member.results.provenance if member.results else Provenance() for member in members]
+    # One member on a GPU makes it a GPU entry.
+    lead = max(records, key=lambda r: (not (r and r.device), bool(r and r.device != "cpu")))
+    nested = (r and r.model_copy(update={"files": {}, "images": {}}) for r in records)
+    identity = [[r and r.weights_sha256 for r in records], blend.matrix[blend.used].tolist()]
+    return RunRecord(
+        **Provenance.of([*parts, Provenance(extra_data=blend.extra_data)]).document(),
+        command="ensemble",
+        settings=settings | {"blend": blend.document()},
+        weights=" + ".join(member.name for member in members),
+        weights_sha256=hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
+        members=tuple(next(nested) if is_used else None for is_used in blend.used),
+        candle_version=__version__,
+        device=lead.device if lead else None,
+        device_name=lead.device_name if lead else "",
+    )
 
 
 def _write_blends(
-    groups: Sequence[Sequence[Picture]],
+    groups: dict[str, Group],
     members: Sequence[Member],
     blend: Blend,
-    output: Path,
+    folder: OutputFolder,
     progress: Progress,
-) -> RunRecord:
-    def write(group: Sequence[Picture]) -> tuple[str, ImageRecord]:
-        name = group[0].name.with_suffix(".png").as_posix()
+) -> dict[str, ImageRecord]:
+    def write(name: str) -> tuple[str, ImageRecord]:
+        group = groups[name]
         images = list(map_ahead(Picture.read, group))
         started = time.perf_counter()
-        blended = blend_images(images, blend.matrix, blend.wavelet)
-        times = [time.perf_counter() - started, *map(_seconds, members, group)]
+        weights = blend.matrix_at(size_of(images[0]))[blend.used]
+        blended = blend_images(images, weights, blend.wavelet)
+        seconds = time.perf_counter() - started
         del images
-        write_image(output / name, blended, group[0].header().profile)
+        with folder.writing(name) as path:
+            write_image(path, blended, group[0].header().profile)
+        parts = [member.record_of(p) for member, p in zip(members, group, strict=True)]
+        times = [part.seconds for part in parts]
+        known = next((part for part in parts if part.input), ImageRecord())
         return name, ImageRecord(
-            seconds=None if None in times else sum(filter(None, times)), mode="ensemble"
+            seconds=None if None in times else seconds + sum(filter(None, times)),
+            input=known.input,
+            source=known.source,
+            mode="ensemble",
         )
 
-    records = [member.record for member in members]
-    devices = {record.device if record else None for record in records}
-    record = RunRecord(
-        **Provenance.of(record or Provenance() for record in records).document(),
-        weights=" + ".join(member.name for member in members),
-        weights_sha256=hashlib.sha256(blend.model_dump_json().encode()).hexdigest(),
-        settings={"blend": blend.document()},
-        # One member on a GPU makes it a GPU entry.
-        device=None
-        if None in devices
-        else max(filter(None, devices), key=lambda name: name != "cpu"),
-    )
-    record.write(output / RUN_RECORD)  # An earlier run's record must not vouch for these images.
-    workers = min(core_count(), 2) if blend.matrix.shape[1] == 1 else 1
-    record = record.with_images(
-        dict(progress.track("blending", map_ahead(write, groups, workers), len(groups)))
-    )
-    record.write(output / RUN_RECORD)
-    return record
-
-
-def _seconds(member: Member, picture: Picture) -> float | None:
-    image = member.record.images.get(picture.name.as_posix()) if member.record else None
-    return image.seconds if image else None
+    with closing(map_ahead(write, groups, min(core_count(), 2))) as written:
+        return dict(progress.track("blending", written, len(groups)))

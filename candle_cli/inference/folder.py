@@ -1,29 +1,29 @@
-"""Many photos: reading, the model and writing overlap, and a second run resumes the first."""
+"""`candle infer`: from photos to a folder of results, which a second run resumes."""
 
-import time
+import hashlib
+import json
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Event
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
+from candle_cli.checkpoints.bundled import find_weights
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, read_header, read_image, write_image
-from candle_cli.inference.jobs import Job, with_maps
-from candle_cli.inference.loading import Weights
-from candle_cli.inference.pipeline import Pipeline
+from candle_cli.inference.jobs import Job, is_part_of_data_set, plan_jobs, with_maps
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.runtime.devices import choose_devices, device_name
-from candle_cli.runtime.files import WriteError, file_stamp, make_output_folder
-from candle_cli.runtime.parallel import core_count, map_ahead
+from candle_cli.inference.workers import Workers
+from candle_cli.runtime.files import fingerprint, real_path
+from candle_cli.runtime.output_folder import OutputFolder, claim_folder
+from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import RUN_RECORD, ImageRecord, RunRecord
+from candle_cli.runtime.records import ImageRecord, Provenance, RunRecord
+from candle_cli.version import __version__
 
-_RECORD_SECONDS = 1.0
+if TYPE_CHECKING:  # torch is imported only once the folder is known to be usable.
+    from candle_cli.inference.loading import Weights
+    from candle_cli.inference.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -36,139 +36,183 @@ class FolderOptions:
     overwrite: bool = False
     maps: Path | None = None
     compiled: bool = False
+    encoder_weights: Path | None = None
+    depth_model: str | None = None
+    code: Sequence[str] = ()
+
+    def open(self, weights: str | Path | None, progress: Progress = SILENT) -> "Weights":
+        from candle_cli.inference.loading import Weights
+
+        return Weights.open(weights, self.encoder_weights, self.depth_model, self.code, progress)
 
 
 @dataclass
 class FolderResult:
     record: RunRecord
-    written: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)
+    written: list[str]
+    skipped: list[str]
+    failed: dict[str, str]
     """Each input that could not be done, and why."""
+
+
+def infer_folder(
+    inputs: Sequence[Path],
+    output: Path,
+    weights: str | Path | None,
+    options: FolderOptions,
+    progress: Progress = SILENT,
+) -> FolderResult:
+    """Restore photos, or folders of them. Single photos join the same model's earlier results."""
+    jobs = plan_jobs(inputs, output, f".{options.format}", progress)
+    with claim_folder(
+        output, "infer", inputs, overwrite=options.overwrite, inside_inputs=True, progress=progress
+    ) as folder:
+        adds = not any(path.is_dir() for path in inputs)
+        return run_jobs(jobs, folder, weights, options, progress, adds=adds)
 
 
 def run_jobs(
     jobs: Sequence[Job],
-    output: Path,
-    weights: Weights,
+    folder: OutputFolder,
+    weights: str | Path | None,
     options: FolderOptions,
     progress: Progress = SILENT,
+    *,
+    adds: bool = False,
 ) -> FolderResult:
-    has_maps = options.maps is not None and weights.geometry != "none"
+    names = [job.name for job in jobs]
+    protected = _protected_files(jobs, folder)
+    _adopt_version_1(jobs, folder, weights)
+    folder.check(names, keep=folder.files, protected=protected)
+
+    opened = options.open(weights, progress)
+    has_maps = options.maps is not None and opened.geometry != "none"
     if options.maps and has_maps:
         jobs = with_maps(jobs, options.maps)
-    make_output_folder(output)
+    elif options.maps:
+        progress.notice(f"{opened.path.name} takes no maps, so {options.maps} is not used")
+    pipelines, record = _start(opened, options, jobs, has_maps=has_maps)
+
+    def hash_files(job: Job) -> tuple[str, str]:
+        return fingerprint(job.source), fingerprint(job.map_file)
+
+    model = _model_fingerprint(record)
+    found = progress.track("reading", map_ahead(hash_files, jobs), len(jobs))
+    hashes = dict(zip(jobs, found, strict=True))
+    sources = {job.name: " ".join(filter(None, (model, *hashes[job]))) for job in jobs}
+    is_same = _is_same_model(folder, model)
+    if folder.files and folder.earlier and not is_same and not options.overwrite:
+        cause = "other weights, settings or device"
+        if (folder.earlier.model_extra or {}).get("candle_version") != __version__:
+            cause = "another version of candle"
+        progress.notice(f"{folder.path} was made with {cause}; redoing its images")
+    keep = _still_valid(folder, model) - sources.keys() if adds else set()
+    lacking = list(folder.earlier.missing) if folder.earlier and adds and is_same else []
+    todo = set(
+        folder.begin(
+            record.settings,
+            sources,
+            keep=keep,
+            protected=[*protected, *(job.map_file for job in jobs if job.map_file)],
+            details=record.details(),
+        )
+    )
+
+    pending = [job for job in jobs if job.name in todo]
+    written, failed = [], {}
+    input_hashes = {job: hashes[job][0] for job in pending}
+    workers = Workers(pipelines, folder, options.bit_depth, input_hashes, progress)
+    with closing(workers.run(pending)) as outcomes:
+        tracked = progress.track("restoring", outcomes, len(pending))
+        for outcome, job in zip(tracked, pending, strict=True):
+            if isinstance(outcome, CandleError):
+                failed[str(job.source)] = str(outcome)
+                lacking.append(job.name)
+                continue
+            written.append(job.name)
+            for note in outcome.notes:
+                progress.notice(f"{job.source}: {note}")
+
+    images = {n: ImageRecord(**file.details) for n, file in folder.files.items() if file.details}
+    record = record.with_images(images)
+    finished = folder.finish(record.details(), failed=set(lacking))
+    record = record.model_copy(update={"finished": True, "inputs": finished.inputs})
+    return FolderResult(record, written, sorted(sources.keys() - todo), failed)
+
+
+def _adopt_version_1(jobs: Sequence[Job], folder: OutputFolder, weights: str | Path | None) -> None:
+    """An interrupted run of version 1 left images off its record. Repeating it replaces them."""
+    if folder.earlier and folder.earlier.format_version == 1:
+        earlier = RunRecord.of_folder(folder.earlier, folder.path)
+        has_inputs = any(real_path(j.source).is_relative_to(real_path(folder.path)) for j in jobs)
+        if earlier and earlier.weights_sha256 == fingerprint(find_weights(weights)):
+            folder.adopt(() if has_inputs else (job.name for job in jobs))
+
+
+def _protected_files(jobs: Sequence[Job], folder: OutputFolder) -> list[Path]:
+    """The inputs, and others' files in the way that look like part of a data set."""
+    others = ((folder.path / job.name, job.source) for job in jobs if job.name not in folder.files)
+    return [
+        *(job.source for job in jobs),
+        *(path for path, source in others if path.exists() and is_part_of_data_set(path, source)),
+    ]
+
+
+def _start(
+    weights: "Weights", options: FolderOptions, jobs: Sequence[Job], *, has_maps: bool
+) -> tuple[list["Pipeline"], RunRecord]:
+    """A pipeline for each device, and the record of what they will do."""
+    from candle_cli.runtime.devices import choose_devices, device_name
+
     devices = choose_devices(options.device, options.devices)
     pipelines = [
         weights.pipeline(options.settings, device, has_maps=has_maps, compiled=options.compiled)
         for device in devices
     ]
-    record = RunRecord(
-        **weights.provenance.document(),
-        weights=weights.path.name,
-        weights_sha256=weights.sha256,
+    inherited = {job.provenance for job in jobs if job.provenance}
+    return pipelines, RunRecord(
+        **Provenance.of([weights.provenance, *inherited]).document(),
+        command="infer",
         settings=pipelines[0].settings.document()
         | {"format": options.format, "bit_depth": options.bit_depth},
+        weights=weights.path.name,
+        weights_sha256=weights.sha256,
+        weights_path=os.path.abspath(weights.path),
+        code=tuple(_located(name) or name for name in weights.code),
+        encoder_weights=_located(options.encoder_weights),
+        depth_model=_located(options.depth_model),
+        maps=_located(options.maps) if has_maps else None,
+        sources=weights.sources,
+        compiled=options.compiled,
+        candle_version=__version__,
         device=devices[0].type,
         device_name=device_name(devices[0]),
     )
-    images = {} if options.overwrite else _finished_images(output, record, progress)
-    done = {
-        job.name for job in jobs if job.name in images and images[job.name].source == _stamp(job)
+
+
+def _located(name: str | Path | None) -> str | None:
+    """A path made absolute. A module's or a hub model's name stays as it is."""
+    if name is None:
+        return None
+    return os.path.abspath(name) if os.path.exists(name) else str(name)
+
+
+def _model_fingerprint(record: RunRecord) -> str:
+    """All that affects a result or its declaration, apart from the input. No paths count."""
+    keys = {"weights_sha256", "sources", "settings", "compiled", "device", "candle_version"}
+    parts: dict[str, Any] = record.model_dump(include=keys | set(Provenance.model_fields))
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _is_same_model(folder: OutputFolder, model: str) -> bool:
+    earlier = folder.earlier and RunRecord.of_folder(folder.earlier, folder.path)
+    return bool(earlier and _model_fingerprint(earlier) == model)
+
+
+def _still_valid(folder: OutputFolder, model: str) -> set[str]:
+    """The results of this model whose inputs are still there."""
+    return {
+        name
+        for name, file in folder.files.items()
+        if (file.source or "").startswith(model) and os.path.isfile(file.details["input"])
     }
-    result = FolderResult(record, skipped=sorted(done))
-    pending = [job for job in jobs if job.name not in done]
-    for job in pending:
-        images.pop(job.name, None)
-    _Runner(pipelines, output, options.bit_depth, progress).run(pending, images, result)
-    return result
-
-
-def _stamp(job: Job) -> str:
-    return " ".join(
-        file_stamp(path) for path in (job.source, job.map_file) if path and path.exists()
-    )
-
-
-def _finished_images(output: Path, record: RunRecord, progress: Progress) -> dict[str, ImageRecord]:
-    try:
-        earlier = RunRecord.beside(output)
-    except CandleError as error:
-        raise CandleError(f"{error}. To start again, add --overwrite") from error
-    if earlier is None:
-        return {}
-    if any(
-        getattr(earlier, key) != getattr(record, key)
-        for key in ("weights_sha256", "settings", "device")
-    ):
-        progress.notice(
-            f"{output} was made with other weights, settings or device; redoing its images"
-        )
-        return {}
-    return {name: image for name, image in earlier.images.items() if (output / name).is_file()}
-
-
-class _Runner:
-    """Each thread takes one image from file to file, and borrows a device for the middle part."""
-
-    def __init__(
-        self, pipelines: Sequence[Pipeline], output: Path, bit_depth: int, progress: Progress
-    ) -> None:
-        self.output, self.progress = output, progress
-        self.dtype = np.uint8 if bit_depth == 8 else np.uint16
-        self.threads = len(pipelines) + min(max(1, core_count() - 1), 4 * len(pipelines))
-        self.idle: SimpleQueue[Pipeline] = SimpleQueue()
-        for pipeline in pipelines:
-            self.idle.put(pipeline)
-        self.cancelled = Event()
-
-    def run(
-        self, jobs: Sequence[Job], images: dict[str, ImageRecord], result: FolderResult
-    ) -> None:
-        def save_record() -> float:
-            result.record = result.record.with_images(images)
-            result.record.write(self.output / RUN_RECORD)
-            return time.monotonic()
-
-        saved_at = save_record()
-        with closing(map_ahead(self._process, jobs, self.threads, self.cancelled.set)) as outcomes:
-            try:
-                for outcome, job in zip(
-                    self.progress.track("restoring", outcomes, len(jobs)), jobs, strict=True
-                ):
-                    if isinstance(outcome, CandleError):
-                        result.failed[str(job.source)] = str(outcome)
-                        continue
-                    images[job.name] = outcome
-                    result.written.append(job.name)
-                    for note in outcome.notes:
-                        self.progress.notice(f"{job.source}: {note}")
-                    if time.monotonic() - saved_at > _RECORD_SECONDS:
-                        saved_at = save_record()
-            finally:
-                save_record()
-
-    def _process(self, job: Job) -> ImageRecord | CandleError:
-        try:
-            stamp, header = _stamp(job), read_header(job.source)
-            image, record = self._restore(job)
-            write_image(self.output / job.name, image, header.profile)
-        except WriteError:
-            raise  # A full disk would fail every other image too.
-        except CandleError as error:
-            return error if str(job.source) in str(error) else CandleError(f"{job.source}: {error}")
-        lost = ("its alpha channel is not in the result",) if header.has_alpha else ()
-        return record.model_copy(update={"source": stamp, "notes": record.notes + lost})
-
-    def _restore(self, job: Job) -> tuple[Image, ImageRecord]:
-        def on_tile(done: int, total: int) -> None:
-            if self.cancelled.is_set():
-                raise InterruptedError
-            self.progress.update(f"tiles of {job.name}", done, total)
-
-        image = read_image(job.source)
-        pipeline = self.idle.get()
-        try:
-            return pipeline.run(image, self.dtype, job.map_file, on_tile)
-        finally:
-            self.idle.put(pipeline)

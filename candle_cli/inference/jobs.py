@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path, PurePath
 
 from candle_cli.data.maps import MAP_SUFFIXES
-from candle_cli.data.names import Counterparts, plain
-from candle_cli.errors import CandleError, name_some
+from candle_cli.data.matching import match_alike
+from candle_cli.data.names import plain, role_of
+from candle_cli.data.pictures import Picture
+from candle_cli.errors import CandleError
 from candle_cli.imaging.images import IMAGE_SUFFIXES, find_images
-from candle_cli.runtime.files import find_files
+from candle_cli.runtime.files import find_files, real_path
+from candle_cli.runtime.folder_record import RUN_RECORD
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import RUN_RECORD
+from candle_cli.runtime.records import Provenance, read_results
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,10 @@ class Job:
     name: str
     """The output's path in the output folder."""
     map_file: Path | None = None
+    earlier_seconds: float = 0
+    """What the source took to make, if it is itself a result."""
+    provenance: Provenance | None = None
+    """The source's, if it is itself a result."""
 
 
 def plan_jobs(
@@ -26,34 +34,43 @@ def plan_jobs(
 ) -> list[Job]:
     jobs: dict[str, Job] = {}
     for given in inputs:
-        for source, relative in _sources(given, output, progress):
-            job = Job(source, relative.with_suffix(suffix).as_posix())
+        for job in jobs_for(given, _sources(given, output, progress), suffix):
             # Names that differ only in case are one file on macOS and Windows.
             other = jobs.setdefault(plain(job.name), job)
-            if other is not job and other.source.resolve() != source.resolve():
+            if other is not job and real_path(other.source) != real_path(job.source):
                 raise CandleError(
-                    f"{other.source} and {source} would both be written as {output / job.name}; "
-                    "rename one"
+                    f"{other.source} and {job.source} would both be written as "
+                    f"{output / job.name}; rename one"
                 )
-    sources = {job.source.resolve() for job in jobs.values()}
-    if lost := [
-        output / job.name for job in jobs.values() if (output / job.name).resolve() in sources
-    ]:
-        raise CandleError(
-            f"the results would overwrite the inputs {name_some(lost, 3)}; choose another folder"
-        )
     return list(jobs.values())
+
+
+def jobs_for(given: Path, sources: Sequence[tuple[Path, PurePath]], suffix: str) -> list[Job]:
+    """A job for each file of `given` and its name there. An unfinished folder is refused."""
+    results = read_results(given, [source for source, _ in sources])
+    provenance = results.provenance if results.runs else None
+    return [
+        Job(
+            source,
+            name.with_suffix(suffix).as_posix(),
+            earlier_seconds=(results.images[source].seconds or 0) if results.record else 0,
+            provenance=provenance,
+        )
+        for source, name in sources
+    ]
 
 
 def _sources(given: Path, output: Path, progress: Progress) -> list[tuple[Path, Path]]:
     if given.is_file():
         return [(given, Path(given.name))]
     if not given.is_dir():
+        if given.is_symlink():
+            given.stat()  # Tells a dangling link from a loop of links.
         raise CandleError(f"{given} does not exist")
     found = [(path, path.relative_to(given)) for path in find_images(given)]
-    if not output.resolve().is_relative_to(given.resolve()):
+    if not real_path(output).is_relative_to(real_path(given)):
         return found
-    inner = output.resolve().relative_to(given.resolve())
+    inner = real_path(output).relative_to(real_path(given))
     holds_photos = (
         output.is_dir()
         and find_files(output, IMAGE_SUFFIXES)
@@ -65,11 +82,20 @@ def _sources(given: Path, output: Path, progress: Progress) -> list[tuple[Path, 
     return [(path, relative) for path, relative in found if not relative.is_relative_to(inner)]
 
 
+def is_part_of_data_set(path: Path, source: Path) -> bool:
+    """Whether the names that `path` does not share with `source` call it a truth or an input."""
+    parts, other = real_path(path).parts, real_path(source).parts
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(parts[:-2], other, strict=False))
+    own = PurePath(*parts[len(list(shared)) :])
+    # A result has its input's name, so `0_in.png` is no sign of an input. Its folder's name is.
+    return role_of(own) == "truth" or role_of(own.with_name("_")) == "input"
+
+
 def with_maps(jobs: Sequence[Job], folder: Path) -> list[Job]:
-    maps = Counterparts(
-        (path.relative_to(folder), path) for path in find_files(folder, MAP_SUFFIXES)
-    )
-    jobs = [replace(job, map_file=maps.find(PurePath(job.name), shared=False)) for job in jobs]
-    if lacking := [job.source for job in jobs if job.map_file is None]:
-        raise CandleError(f"no map in {folder} for {name_some(lacking)}")
-    return jobs
+    maps = [
+        Picture(path.relative_to(folder), path, path.read_bytes)
+        for path in find_files(folder, MAP_SUFFIXES)
+    ]
+    photos = [Picture(PurePath(job.name), job.source, job.source.read_bytes) for job in jobs]
+    found = match_alike(photos, maps, folder, partial=True)
+    return [replace(job, map_file=one.path) for job, one in zip(jobs, found, strict=True)]

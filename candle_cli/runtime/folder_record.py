@@ -84,6 +84,8 @@ class Inspection:
 
     records: dict[Path, FolderRecord] = field(default_factory=dict)
     """By folder. Empty for another tool's files."""
+    names: dict[Path, dict[Path, str]] = field(default_factory=dict)
+    """By folder, the name that each file has in that folder's record."""
     changed: list[Path] = field(default_factory=list)
     added: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)
@@ -107,52 +109,51 @@ def inspect_folder(folder: Path, files: Iterable[Path], progress: Progress = SIL
     An unfinished folder is refused. Each file that was changed, added or removed is named in a
     notice. A record may lie in `folder`, below it, or above it, as that of `ready/train` does.
     """
-    top = real_path(folder if folder.is_dir() else folder.parent)
-    given = os.path.abspath(folder if folder.is_dir() else folder.parent)
+    is_whole = folder.is_dir()
+    given = folder if is_whole else folder.parent
+    top, start = real_path(given), os.path.abspath(given)
+    asked = top if is_whole else top / folder.name
 
     @cache
     def owner(place: Path) -> tuple[Path, FolderRecord] | None:
+        """The nearest record. One above `folder` counts only if it lists something in it."""
         if record := FolderRecord.beside(place):
-            if place.is_relative_to(top):
+            if place.is_relative_to(asked):
                 return place, record
-            part = f"{top.relative_to(place).as_posix()}/"
-            if any(name.startswith(part) for name in (*record.files, *record.missing)):
+            part = f"{asked.relative_to(place).as_posix()}/" if place in asked.parents else "/"
+            if any(f"{name}/".startswith(part) for name in (*record.files, *record.missing)):
                 return place, record
         return owner(place.parent) if place != place.parent else None
 
     def shown(path: Path) -> Path:
-        if path.is_relative_to(top):
-            return (folder if folder.is_dir() else folder.parent) / path.relative_to(top)
-        return path
+        return given / path.relative_to(top) if path.is_relative_to(top) else path
 
-    owned: dict[Path, dict[str, Path]] = defaultdict(dict)
+    names: dict[Path, dict[Path, str]] = defaultdict(dict)
     records = dict(filter(None, [owner(top)]))
     for file in files:
-        path = top / os.path.relpath(file, given)
+        path = Path(os.path.normpath(top / os.path.relpath(file, start)))
         if found := owner(path.parent):
             records[found[0]] = found[1]
-            owned[found[0]][path.relative_to(found[0]).as_posix()] = file
+            names[found[0]][file] = path.relative_to(found[0]).as_posix()
 
-    result = Inspection({shown(place): record for place, record in records.items()})
+    result = Inspection()
     for place, record in records.items():
         if not record.finished:
             raise CandleError(
                 f"{shown(place)} is unfinished: candle {record.command} was stopped there, or is "
                 "still running; finish that run first, by repeating the command"
             )
-        read = owned[place]
-        result.added += (file for name, file in read.items() if name not in record.files)
-        hashes = {
-            file: record.files[name].sha256 for name, file in read.items() if name in record.files
-        }
-        result.changed += changed_files(hashes)
-        if folder.is_dir():
-            gone = (place / name for name in record.files if name not in read)
-            result.removed += (
-                shown(path) for path in gone if path.is_relative_to(top) and not path.exists()
-            )
-            failed = (place / name for name in record.missing)
-            result.failed += (shown(path) for path in failed if path.is_relative_to(top))
+        result.records[shown(place)] = record
+        result.names[shown(place)] = read = names[place]
+        known = {file: record.files[name] for file, name in read.items() if name in record.files}
+        result.added += (file for file in read if file not in known)
+        result.changed += changed_files({file: entry.sha256 for file, entry in known.items()})
+        unread = (place / name for name in sorted(record.files.keys() - read.values()))
+        result.removed += (
+            shown(path) for path in unread if path.is_relative_to(asked) and not path.exists()
+        )
+        failed = (place / name for name in record.missing)
+        result.failed += (shown(path) for path in failed if path.is_relative_to(asked))
     for difference in result.differences:
         progress.notice(difference)
     if result.failed:

@@ -105,6 +105,12 @@ class OutputFolder:
         if self.earlier is None or self.earlier.format_version == 1:
             self.files = {name: FileRecord() for name in names} | self.files
 
+    def check(
+        self, planned: Iterable[str], *, keep: Iterable[str] = (), protected: Iterable[Path] = ()
+    ) -> None:
+        """Refuse now what `begin` would refuse, if slow work has to come before `begin`."""
+        self._survey(set(planned), set(keep), protected)
+
     def begin(
         self,
         settings: Mapping[str, Any],
@@ -129,18 +135,7 @@ class OutputFolder:
             settings=json.loads(json.dumps(dict(settings))),
         )
         keep = set(keep)
-        present = {name for name in (*self.files, *sources) if os.path.lexists(self.path / name)}
-        ours = {name: file for name, file in self.files.items() if name in present}
-        at_risk = sorted(name for name in present if name in sources or name not in keep)
-        changed = self._changed({name: ours[name] for name in at_risk if name in ours})
-        inputs = self._inputs_among(at_risk, protected)
-        if lost := [self.path / name for name in at_risk if name in inputs and name in sources]:
-            raise CandleError(
-                f"{name_some(lost, 3)} would be replaced, and inputs and ground truth never are; "
-                "choose another folder"
-            )
-        self._refuse_foreign([name for name in at_risk if name not in ours], changed - inputs)
-
+        ours, at_risk, changed, inputs = self._survey(sources, keep, protected)
         reusable = self._has_settings(record.settings) and not self._overwrite
         stays = {
             name
@@ -149,11 +144,10 @@ class OutputFolder:
             and (name in keep or (reusable and file.source and file.source == sources.get(name)))
         }
         doomed = [name for name in at_risk if name not in stays and name not in inputs]
-        # The doomed stay on record until they are gone, in case this run is killed in between.
-        for name in {*self.files} - present:
+        for name in self.files.keys() - ours.keys():
             self._delete(name)  # Its half-written copy.
         self.files = {name: ours[name] for name in ours if name in stays}
-        for name in doomed:
+        for name in doomed:  # On record until they are gone, in case this run is killed first.
             self.files[name] = FileRecord(sha256=ours[name].sha256 if name in ours else None)
         record = record.model_copy(update={"missing": tuple(n for n in sources if n not in stays)})
         self._running, self._sources = self._save(record), sources
@@ -232,6 +226,23 @@ class OutputFolder:
                     self.files |= FolderRecord(command="", files=json.loads(line)).files
             return self._save(record)
         return record
+
+    def _survey(
+        self, planned: Collection[str], keep: Collection[str], protected: Iterable[Path]
+    ) -> tuple[dict[str, FileRecord], list[str], set[str], set[str]]:
+        """Our files that exist; the files at risk; of those, the changed ones and the inputs."""
+        present = {name for name in (*self.files, *planned) if os.path.lexists(self.path / name)}
+        ours = {name: file for name, file in self.files.items() if name in present}
+        at_risk = sorted(name for name in present if name in planned or name not in keep)
+        inputs = self._inputs_among(at_risk, protected)
+        if lost := [self.path / name for name in at_risk if name in inputs and name in planned]:
+            raise CandleError(
+                f"this would replace {name_some(lost, 3)}, and inputs and ground truth are never "
+                "replaced; choose another folder"
+            )
+        changed = self._changed({name: ours[name] for name in at_risk if name in ours})
+        self._refuse_foreign([name for name in at_risk if name not in ours], changed - inputs)
+        return ours, at_risk, changed, inputs
 
     def _has_settings(self, settings: Mapping[str, Any]) -> bool:
         earlier = self.earlier

@@ -1,14 +1,13 @@
 """What the readme declares: given by the user, or read from the run's record. Never invented."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from candle_cli.data.pictures import Picture
 from candle_cli.errors import CandleError, name_some
+from candle_cli.runtime.folder_record import RUN_RECORD
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import RUN_RECORD, RunRecord
+from candle_cli.runtime.records import Results
 from candle_cli.submission.readme import Readme
 
 TEST_INPUTS_NOTE = (
@@ -24,39 +23,39 @@ class Stated:
     description: str = ""
 
 
-def declare(
-    folder: Path, pictures: Sequence[Picture], stated: Stated, progress: Progress
-) -> Readme:
-    record = RunRecord.beside(folder)
-    used_test_inputs = bool(record and record.used_test_inputs)
-    description = " ".join(
-        [stated.description, TEST_INPUTS_NOTE] if used_test_inputs else [stated.description]
-    )
-    names = [picture.name.as_posix() for picture in pictures]
-    why = f"{folder} has no {RUN_RECORD}" if record is None else f"{RUN_RECORD} does not say"
-    if record and (strangers := [name for name in names if name not in record.images]):
-        why, record = f"{RUN_RECORD} does not cover {name_some(strangers, 3)}", None
-
-    runtime, on_cpu, extra_data = stated.runtime, stated.on_cpu, stated.extra_data
+def declare(folder: Path, results: Results, stated: Stated, progress: Progress) -> Readme:
+    notes = [TEST_INPUTS_NOTE] if results.provenance.used_test_inputs else []
+    description = " ".join([stated.description, *notes])
+    record, runtime, on_cpu = results.record, stated.runtime, stated.on_cpu
     if record:
-        times = [record.images[name].seconds for name in names]
+        times = [image.seconds for image in results.images.values()]
         if runtime is None and None not in times:
             runtime = fmean(time or 0 for time in times)
         if on_cpu is None and record.device:
             on_cpu = record.device == "cpu"
-        if extra_data is None:
-            extra_data = record.extra_data
-        elif record.extra_data and not extra_data:
-            progress.notice(
-                "you stated --no-extra-data, but these weights were trained on extra data"
-            )
+    extra_data = results.provenance.extra_data if stated.extra_data is None else stated.extra_data
+    if results.provenance.extra_data and not extra_data:
+        progress.notice("you stated --no-extra-data, but these weights were trained on extra data")
     if runtime is None or on_cpu is None or extra_data is None:
         flags = {
             "--runtime SECONDS": runtime,
             "--cpu or --gpu": on_cpu,
             "--extra-data or --no-extra-data": extra_data,
         }
-        raise CandleError(
-            f"{why}, so give {'; '.join(flag for flag, value in flags.items() if value is None)}"
-        )
+        lacking = "; ".join(flag for flag, value in flags.items() if value is None)
+        raise CandleError(f"{_why_unknown(folder, results)} give {lacking}")
     return Readme(runtime, on_cpu, extra_data, description)
+
+
+def _why_unknown(folder: Path, results: Results) -> str:
+    if results.record:
+        return f"{RUN_RECORD} does not say, so"
+    if len(results.runs) > 1:
+        return f"{folder} holds the results of {len(results.runs)} runs. Name one of them, or"
+    if not results.runs:
+        return f"{folder} has no {RUN_RECORD} of results, so"
+    strangers = name_some([*results.inspection.changed, *results.inspection.added], 3)
+    return (
+        f"{RUN_RECORD} does not vouch for {strangers or 'every image'}, which may be another "
+        "model's. Make the folder again or, if you mean to enter these images,"
+    )

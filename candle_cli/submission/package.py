@@ -4,18 +4,20 @@ import zipfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from candle_cli.data.matching import choose, match_alike
 from candle_cli.data.names import plain
 from candle_cli.data.pictures import Picture, folder_pictures
-from candle_cli.errors import CandleError, counted
+from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.images import Size, convert, decode, encode, is_opaque, read_header
 from candle_cli.runtime.files import replacing
+from candle_cli.runtime.folder_record import FolderRecord, changed_files
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.records import Results, read_results
 from candle_cli.submission import rules
 from candle_cli.submission.check import check_zip
 from candle_cli.submission.declaration import Stated, declare
@@ -47,10 +49,19 @@ def package(
 ) -> Package:
     if target.suffix.lower() != ".zip" or target.is_dir():
         raise CandleError(f"the output must be a .zip file, and {target} is not")
-    pictures = sorted(folder_pictures(folder), key=_entry_name)
-    names = [_entry_name(picture) for picture in pictures]
+    pictures = choose("result", folder_pictures(folder), progress)
+    results = read_results(folder, [picture.path for picture in pictures], progress)
     expected = rules.expected_sizes(inputs) if inputs else None
+    sources = _inputs_of(pictures, inputs, results, progress) if inputs else pictures
+    named = sorted(zip(map(_entry_name, sources), pictures, strict=True), key=lambda pair: pair[0])
+    names, pictures = [name for name, _ in named], [picture for _, picture in named]
     problems = [] if expected is None else rules.name_problems(dict.fromkeys(names), expected)
+    lacking = [*results.inspection.removed, *results.inspection.failed]
+    if lacking and not inputs:
+        problems.append(
+            f"the run's results lack {name_some(lacking)}. Repeat the command that made them or, "
+            "if they are not wanted, name the challenge's inputs with --inputs"
+        )
     repeats = Counter(map(plain, names))
     problems += (
         f"{picture.path} shares the name {name} with another image"
@@ -59,12 +70,12 @@ def package(
     )
     readme = None
     try:
-        readme = declare(folder, pictures, stated, progress)
+        readme = declare(folder, results, stated, progress)
     except CandleError as error:
         problems.append(str(error))
 
     converted = {}
-    entries = map_ahead(partial(_as_entry, expected or {}), pictures)
+    entries = map_ahead(lambda pair: _as_entry(*pair, expected or {}), named)
     with replacing(target) as unfinished:
         with zipfile.ZipFile(unfinished, "w") as archive:
             for entry, name in zip(
@@ -81,7 +92,27 @@ def package(
         findings = check_zip(unfinished, expected, progress)
         if findings.problems:
             raise _refusal(findings.problems)
+        if any(FolderRecord.beside(p) != r for p, r in results.inspection.records.items()):
+            raise _refusal([f"another command wrote to {folder} meanwhile"])
     return Package(findings.count, readme, converted, findings.warnings)
+
+
+def _inputs_of(
+    pictures: Sequence[Picture], inputs: Path, results: Results, progress: Progress
+) -> Sequence[Picture]:
+    """Each result's input, whose name it takes in the zip. If they do not pair, the results."""
+    try:
+        sources = match_alike(pictures, choose("input", folder_pictures(inputs)), inputs)
+    except CandleError:
+        return pictures  # The check of the names lists all that is missing or left over.
+    pairs = list(zip(pictures, sources, strict=True))
+    if renamed := [f"{p.name} as {_entry_name(s)}" for p, s in pairs if p.name.stem != s.name.stem]:
+        progress.notice(f"named like their inputs in the zip: {name_some(renamed, 3)}")
+    # Validation and test images may have the same names and sizes.
+    made_from = {s.path: results.images[p.path].input_sha256 for p, s in pairs if results.record}
+    if others := changed_files(made_from):
+        progress.notice(f"the results were made from other files than {name_some(others, 3)}")
+    return sources
 
 
 def _entry_name(picture: Picture) -> str:
@@ -98,11 +129,13 @@ def _refusal(problems: Sequence[str]) -> CandleError:
     )
 
 
-def _as_entry(expected: Mapping[str, Size], picture: Picture) -> _Entry:
+def _as_entry(name: str, picture: Picture, expected: Mapping[str, Size]) -> _Entry:
     try:
         data = picture.data()
         header, image = read_header(data, picture.path), decode(data, picture.path)
-        problems = rules.size_problems(_entry_name(picture), header.size, expected)
+        problems = rules.size_problems(name, header.size, expected)
+        if name.encode(errors="replace").decode() != name:
+            problems.append(f"the name of {picture.path} is not UTF-8, as a zip needs; rename it")
         if header.has_alpha and not is_opaque(data, picture.path):
             problems.append(f"{picture.path} has transparent pixels; flatten it onto a background")
     except (CandleError, OSError) as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from candle_cli.data.checking import describe
-from candle_cli.data.matching import only
+from candle_cli.data.matching import choose
 from candle_cli.data.pictures import folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.images import Header, Image, Size
@@ -39,7 +39,7 @@ def departures(header: Header, image: Image) -> list[str]:
 def expected_sizes(inputs: Path) -> dict[str, Size]:
     """The name and size that each input's result must have."""
     sizes: dict[str, Size] = {}
-    for picture in only("input", folder_pictures(inputs)):
+    for picture in choose("input", folder_pictures(inputs)):
         name = f"{picture.name.stem}.png"
         if name in sizes:
             raise CandleError(
