@@ -7,7 +7,7 @@ import torch
 from candle_cli.analysis import run
 from candle_cli.analysis.consistency import mean_and_worst, shared_pca
 from candle_cli.imaging.images import read_image
-from tests.support import TINY_ENCODER
+from tests.support import TINY_ENCODER, write_photos
 
 pytestmark = pytest.mark.usefixtures("data")
 
@@ -44,3 +44,12 @@ def test_encoders_that_cannot_be_loaded_are_named(candle, monkeypatch):
     assert ran.json["encoders"][TINY_ENCODER]["worst"] < ran.json["encoders"][TINY_ENCODER]["mean"]
     assert all(name in ran.err for name in ("dinov3", "clip", "resnet50"))
     candle("analyze data/input data/gt -o out --encoder resnet50.a1_in1k", code=1)
+
+
+def test_a_picture_of_the_users_is_not_replaced_unasked(candle):
+    write_photos("out", ["features.png"])
+    line = f"analyze data/input data/gt -o out --encoder {TINY_ENCODER} --size 64 --max-pairs 2"
+    assert "features.png" in candle(line, code=1).err
+    assert read_image(Path("out/features.png")).shape == (32, 48, 3)
+    candle(f"{line} --overwrite")
+    candle(line)

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from candle_cli.checkpoints.convert import is_densesr
 from candle_cli.checkpoints.loading import open_checkpoint
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.encoders.geometry import geometry_from_depth
 from candle_cli.imaging.images import read_image
+from candle_cli.models.densesr.network import Affinities
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from tests.support import tiny_config, write_photos
@@ -32,17 +34,55 @@ def test_the_recipe_has_the_published_size(candle):
     assert candle("info densesr --json").json["parameters"] == 24_710_383
 
 
-@torch.no_grad()
-def test_an_upstream_checkpoint_gives_upstream_outputs(reference):
+def upstream_checkpoint(reference, window):
     with (reference / "densesr/keys.tsv").open() as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     shapes = {row["key"]: tuple(map(int, row["shape"].split(","))) for row in rows}
+    for key, shape in shapes.items():
+        if key.endswith("relative_position_bias_table"):
+            shapes[key] = ((2 * window - 1) ** 2, shape[1])
     saved = {f"module.{key}": made_up_weight(key, shape) for key, shape in shapes.items()}
     torch.save({"epoch": 1, "state_dict": saved, "optimizer": {}}, "upstream.pth")
-    checkpoint = open_checkpoint("upstream.pth")
+    return open_checkpoint("upstream.pth")
+
+
+def test_upstream_weights_are_known_by_their_own_keys_and_get_their_own_resize():
+    shared_with_uformer = {
+        "input_proj.proj.0.weight": torch.zeros(32, 4, 3, 3),
+        "conv.blocks.0.attn.relative_position_bias_table": torch.zeros(961, 16),
+    }
+    assert not is_densesr(shared_with_uformer)
+    own = dict.fromkeys(["Conv.weight", "densefusion1.content_encoder2.weight"], torch.zeros(1))
+    torch.save({"state_dict": shared_with_uformer | own}, "WSRD.pth")
+    network = open_checkpoint("WSRD.pth").config.network
+    assert (network.window, network.token_resize) == (16, "bilinear")
+
+
+@torch.no_grad()
+def test_upstream_weights_of_window_16_run_with_corners_aligned(reference, monkeypatch):
+    checkpoint = upstream_checkpoint(reference, 16)
+    model = Model(checkpoint.config.network, None, 1024).eval()
+    model.load_state_dict(checkpoint.weights)
+    maps = []
+    monkeypatch.setattr(
+        "candle_cli.models.densesr.network.Affinities",
+        lambda tokens, geometry: maps.append(tokens) or Affinities(tokens, geometry),
+    )
+    ramp = torch.linspace(1, 2, 16).expand(1, 1024, 16, 16)
+    image = noise("rgb", (1, 3, 128, 128)).sigmoid()
+    restored = model(image, Priors([ramp] * 4, noise("geometry", (1, 6, 128, 128))))
+    assert restored.isfinite().all()
+    torch.testing.assert_close(maps[0][0, 0, 0], torch.linspace(1, 2, 32))
+
+
+@torch.no_grad()
+def test_an_upstream_checkpoint_gives_upstream_outputs(reference):
+    checkpoint = upstream_checkpoint(reference, 8)
     assert checkpoint.config.depth.upstream_quirks
     assert not checkpoint.config.encoder.normalise
-    model = Model(checkpoint.config.network, None, 1024).eval()
+    # The expected outputs are from upstream's later code.
+    network = checkpoint.config.network.model_copy(update={"token_resize": "nearest"})
+    model = Model(network, None, 1024).eval()
     model.load_state_dict(checkpoint.weights)
 
     net, found = model.backbone, {}

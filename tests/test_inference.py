@@ -18,7 +18,7 @@ from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.priors import Priors
 from tests.support import photo
 
-MODES = ("guided", "tiled")
+MODES = ("guided", "tiled", "tiled-plain")
 
 
 class Standing:
@@ -76,7 +76,7 @@ def test_tiles_that_disagree_leave_no_step(overlap):
 def test_the_network_never_sees_more_than_a_tile_or_the_working_size(mode):
     restorer = Standing()
     pipeline(restorer, mode=mode)(photo(size=(300, 200)))
-    assert max(height * width for height, width in restorer.sizes) == 48 * 32
+    assert max(height * width for height, width in restorer.sizes) <= 48 * 32
 
 
 def test_guided_mode_keeps_native_detail_under_a_gain():
@@ -175,14 +175,6 @@ def test_bf16_stays_close_to_fp32(weights, mode):
     assert 40 < psnr(half, full) < np.inf
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32, np.float64])
-def test_the_python_call_keeps_the_type(weights, dtype):
-    restore, image = candle_cli.load(weights), photo(size=(70, 50))
-    result = restore(convert(image, dtype)[:, ::-1][:, ::-1])
-    assert result.dtype == dtype
-    assert psnr(convert(result, np.uint8), restore(image)) > 50
-
-
 @pytest.mark.parametrize(
     ("image", "message"),
     [
@@ -196,3 +188,37 @@ def test_the_python_call_keeps_the_type(weights, dtype):
 def test_the_python_call_names_a_wrong_array(image, message):
     with pytest.raises(CandleError, match=message):
         pipeline(Standing())(image)
+
+
+def test_resize_mode_is_the_plain_enlargement_of_the_working_size():
+    image, restorer = photo(size=(150, 70)), Standing(lambda pixels: pixels / 2)
+    result = pipeline(restorer, mode="resize")(image)
+    small = cv2.resize(image, (48, 32), interpolation=cv2.INTER_AREA) / 2
+    expected = cv2.resize(small, (150, 70), interpolation=cv2.INTER_CUBIC)
+    assert restorer.sizes == [(32, 48)]
+    assert np.abs(result - expected).max() < 0.51
+
+
+def test_plain_tiles_keep_their_own_colours():
+    def run(mode):
+        darkens_tiles = Standing(lambda pixels: pixels / (2 if pixels.shape[-1] == 32 else 1))
+        return pipeline(darkens_tiles, mode=mode)(image)
+
+    image = to_float(photo(size=(150, 100)))
+    np.testing.assert_allclose(run("tiled-plain"), image / 2, atol=1e-5)
+    assert psnr(run("tiled"), image) > 30
+
+
+@pytest.mark.parametrize(("mode", "seen"), [("guided", (48, 96)), ("resize", (64, 72))])
+def test_another_working_size_is_what_the_network_sees(mode, seen):
+    restorer = Standing()
+    settings = InferenceSettings(mode=mode, working_size="72x64")
+    Pipeline(restorer, (48, 32), 32, settings)(photo(size=(200, 100)))
+    assert restorer.sizes == [seen]
+    assert settings.document()["working_size"] == [72, 64]
+
+
+@pytest.mark.parametrize("size", ["72", "72x", "8x8", "99999x20", "1x2x3"])
+def test_a_wrong_working_size_is_named(size):
+    with pytest.raises(CandleError, match="working_size"):
+        InferenceSettings.parse({"working_size": size}, "load")

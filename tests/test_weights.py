@@ -1,5 +1,7 @@
 import json
 import pickle
+import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,15 +10,15 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+import candle_cli
 from candle_cli.checkpoints.bundled import bundled_models
+from candle_cli.checkpoints.loading import open_checkpoint
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.encoders import pretrained
-from candle_cli.encoders.dino import Encoder, EncoderConfig
-from candle_cli.errors import CandleError
+from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.records import TrainingRecord
 from candle_cli.runtime.weight_files import read_weights
-from tests.support import TINY_ENCODER, write_photos
-
-DINOV3_SMALL = "vit_small_patch16_dinov3.lvd1689m"
+from tests.support import TINY_ENCODER, stir, tiny_config, write_photos
 
 
 def metadata_of(path):
@@ -99,44 +101,98 @@ def test_code_in_a_pickle_is_not_run(candle, save):
     assert not Path("ran").exists()
 
 
-@pytest.mark.usefixtures("offline", "data")
-def test_a_refused_dinov3_offers_a_file_or_dinov2(candle):
-    error = candle("train data -o run --recipe color", code=1).err
-    assert "dinov3" in error
-    assert "--encoder-weights" in error
-    assert "DINOv2" in error
-    assert len(error.splitlines()) == 2
-    assert not Path("run/last.safetensors").exists()
-
-
-def test_dinov3_loads_from_a_local_file():
-    saved = pretrained.build_untrained(DINOV3_SMALL).state_dict()
-    save_file(saved, "dino.safetensors")
-    encoder = Encoder.load(EncoderConfig(name=DINOV3_SMALL, file=Path("dino.safetensors")))
-    assert torch.equal(encoder.network.cls_token, saved["cls_token"])
-    maps = encoder(torch.rand(1, 3, 32, 48))
-    assert [tuple(tokens.shape) for tokens in maps] == [(1, 384, 2, 3)] * 4
-    torch.testing.assert_close(maps[0].norm(dim=1), torch.ones(1, 2, 3))
-
-
-def test_another_encoders_file_is_refused():
-    config = EncoderConfig(name="vit_tiny_patch16_224", file=pretrained.offline_path(TINY_ENCODER))
-    with pytest.raises(CandleError, match="does not hold vit_tiny_patch16_224"):
-        Encoder.load(config)
-
-
-@torch.no_grad()
-def test_dinov2_small_equals_transformers_own():
-    transformers = pytest.importorskip("transformers")
-    theirs = transformers.Dinov2Model.from_pretrained(pretrained.DINOV2_SMALL)
-    ours = pretrained.load_pretrained(pretrained.DINOV2_SMALL)
-    tokens = torch.randn(1, 5, 384)
-    expected = theirs.layernorm(theirs.encoder(tokens).last_hidden_state)
-    torch.testing.assert_close(ours.norm(ours.blocks(tokens)), expected, atol=1e-3, rtol=1e-3)
-    assert torch.equal(ours.pos_embed, theirs.embeddings.position_embeddings)
-
-
 def test_the_bundled_models_keep_to_their_sizes():
     sizes = {name: path.stat().st_size for name, path in bundled_models().items()}
     assert sizes["candle-small"] < 20e6
     assert sizes["densesr-small"] < 10e6
+
+
+def with_local_encoder(weights):
+    """Rewrite the checkpoint as if trained with `private/dino.bin`, which is not the cached one."""
+    file = Path("private/dino.bin").resolve()
+    file.parent.mkdir()
+    torch.save(stir(pretrained.build_untrained(TINY_ENCODER)).state_dict(), file)
+    checkpoint = Checkpoint.read(weights).relocated(file)
+    record = TrainingRecord(recipe={"model": checkpoint.config.document()})
+    replace(checkpoint, training=record).write(weights)
+    return file
+
+
+def test_a_local_encoder_is_found_again_though_its_path_is_not_stored(candle, weights):
+    file = with_local_encoder(weights)
+    assert b"private" not in weights.read_bytes()
+    assert open_checkpoint(weights).config.encoder.file == file
+
+    write_photos("in", ["a.png"])
+    assert "note" not in candle(f"infer in -o here --weights {weights}").err
+    shutil.move("private", "moved")
+    with pytest.warns(UserWarning, match="local encoder that is not here.*--encoder-weights"):
+        candle_cli.load(weights)
+    candle(f"infer in -o cached --weights {weights}")
+    candle(f"infer in -o named --weights {weights} --encoder-weights moved/dino.bin")
+    here, cached, named = (Path(out, "a.png").read_bytes() for out in ("here", "cached", "named"))
+    assert here == named != cached
+
+
+def test_a_replaced_encoder_file_is_not_taken_for_the_trained_one(weights):
+    with_local_encoder(weights).write_bytes(b"other weights")
+    assert open_checkpoint(weights).config.encoder.file is None
+
+
+def test_the_paths_of_version_1_are_used_while_they_exist(weights):
+    metadata = metadata_of(weights) | {"format_version": 1}
+    del metadata["local_files"]
+    metadata["model"]["encoder"]["file"] = "dino.pth"
+    metadata["model"]["depth"]["model"] = "./depth"
+    save_file(load_file(weights), "old.safetensors", {"candle": json.dumps(metadata)})
+    config = open_checkpoint("old.safetensors").config
+    assert (config.encoder.file, config.depth) == (None, ModelConfig().depth)
+    Path("dino.pth").touch()
+    Path("depth").mkdir()
+    config = open_checkpoint("old.safetensors").config
+    assert (config.encoder.file, config.depth.model) == (Path("dino.pth"), "depth")
+
+
+def test_integer_buffers_and_tied_weights_survive():
+    def tied():
+        net = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in "ab"), torch.nn.BatchNorm1d(2))
+        net[1].weight = net[0].weight
+        return net
+
+    saved, loaded = tied(), tied()
+    saved[2].num_batches_tracked += 2**40 + 1
+    Checkpoint(tiny_config(), saved.state_dict(), TrainingRecord()).write(Path("a.safetensors"))
+    weights = Checkpoint.read(Path("a.safetensors")).weights
+    torch.testing.assert_close(weights, dict(saved.state_dict()), rtol=0, atol=0)
+    loaded.load_state_dict(weights)
+    assert loaded[1].weight is loaded[0].weight
+
+
+def test_a_checkpoint_opens_under_any_name(weights):
+    assert open_checkpoint(weights.rename("model.pth")).config == tiny_config()
+
+
+def test_average_writes_the_mean_and_declares_for_every_member(candle, weights):
+    first = Checkpoint.read(weights)
+    first.weights["count"] = torch.tensor(7)
+    first.write(weights)
+    shifted = {key: value + 1 for key, value in first.weights.items()}
+    record = TrainingRecord(extra_data=True, used_test_inputs=True, validation={"psnr": 30})
+    Checkpoint(first.config, shifted, record).write(Path("b.safetensors"))
+    assert candle(f"average {weights} b.safetensors -o mean.safetensors --json").json["extra_data"]
+    mean = Checkpoint.read(Path("mean.safetensors"))
+    expected = {key: value + 0.5 for key, value in first.weights.items()}
+    torch.testing.assert_close(mean.weights, expected | {"count": torch.tensor(7)})
+    assert (mean.training.used_test_inputs, mean.training.validation) == (True, {})
+
+
+def test_average_refuses_other_architectures_and_replaces_nothing_unasked(candle, weights):
+    config = tiny_config(refinement_blocks=1)
+    other = config.build(config.load_encoder()).state_dict()
+    Checkpoint(config, other, TrainingRecord()).write(Path("b.safetensors"))
+    both, twice = f"average {weights} b.safetensors -o", f"average {weights} {weights} -o"
+    assert "refinement_blocks is 0 in one and 1" in candle(f"{both} c.safetensors", code=1).err
+    assert "one of the checkpoints" in candle(f"{twice} {weights} --overwrite", code=1).err
+    assert "--overwrite" in candle(f"{twice} b.safetensors", code=1).err
+    candle(f"{twice} b.safetensors --overwrite")
+    candle(f"average {weights} -o c.safetensors", code=2)

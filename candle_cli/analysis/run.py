@@ -8,12 +8,15 @@ import numpy as np
 
 from candle_cli.analysis.consistency import FeatureMaps, measure
 from candle_cli.analysis.figures import draw_consistency, draw_features
-from candle_cli.data.matching import match_truths, only, scenes_of
+from candle_cli.data.matching import choose, match_truths, scenes_of
 from candle_cli.data.pictures import folder_pictures
 from candle_cli.encoders import pretrained
+from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, first_line
 from candle_cli.runtime.devices import choose_device
-from candle_cli.runtime.files import make_output_folder, to_json, write_text
+from candle_cli.runtime.files import to_json, write_text
+from candle_cli.runtime.folder_record import inspect_folder
+from candle_cli.runtime.output_folder import claim_folder
 from candle_cli.runtime.progress import SILENT, Progress
 
 DEFAULT_ENCODERS = (
@@ -23,6 +26,7 @@ DEFAULT_ENCODERS = (
     pretrained.RESNET,
 )
 SHOWN_PAIRS = 3
+OUTPUTS = ("features.png", "consistency.png", "analysis.json")
 
 
 def _evenly(count: int, most: int) -> list[int]:
@@ -38,42 +42,60 @@ def analyze(
     side: int = 448,
     max_pairs: int = 100,
     device: str = "auto",
+    overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
-    """An encoder is `NAME` or `NAME=FILE`. A default one that cannot be had is left out."""
-    pictures = only("input", folder_pictures(inputs))
-    truths = match_truths(pictures, truth, partial=True, noun="input")
+    """An encoder is `NAME`, `NAME=FILE` or a folder. A default one that is absent is left out."""
+    pictures = choose("input", folder_pictures(inputs), progress)
+    truths = match_truths(pictures, truth, partial=True, noun="input", progress=progress)
     all_scenes, chosen = scenes_of(pictures, truths), _evenly(len(pictures), max_pairs)
     pairs, scenes = [(pictures[i], truths[i]) for i in chosen], [all_scenes[i] for i in chosen]
-    make_output_folder(output, apart_from=[inputs, truth])
+    for source, read in ((inputs, pictures), (truth, truths)):
+        inspect_folder(source, [source / picture.name for picture in read], progress)
 
+    with claim_folder(
+        output, "analyze", [inputs, truth], overwrite=overwrite, progress=progress
+    ) as folder:
+        files, unavailable = _find_encoders(encoders, progress)
+        place, shown = choose_device(device), _evenly(len(pairs), SHOWN_PAIRS)
+        if (output / "analysis.json").is_file():  # Version 1 left no record.
+            folder.adopt(OUTPUTS)
+        folder.begin({"encoders": list(files), "size": side, "max_pairs": max_pairs}, OUTPUTS)
+        results = {
+            name: measure(FeatureMaps(name, file, side, place), pairs, scenes, shown, progress)
+            for name, file in files.items()
+        }
+        document = {
+            "count": len(pairs),
+            "encoders": {name: result.document() for name, result in results.items()},
+            "unavailable": unavailable,
+        }
+        with folder.writing("features.png") as path:
+            draw_features(path, [[picture.read() for picture in pairs[i]] for i in shown], results)
+        with folder.writing("consistency.png") as path:
+            draw_consistency(path, results)
+        with folder.writing("analysis.json") as path:
+            write_text(path, to_json(document) + "\n")
+        folder.finish()
+    return document
+
+
+def _find_encoders(
+    encoders: Sequence[str], progress: Progress
+) -> tuple[dict[str, Path], dict[str, str]]:
+    """Each encoder's weights, and why the others cannot be had."""
     files, unavailable = {}, {}
-    for name, _, file in (encoder.partition("=") for encoder in encoders or DEFAULT_ENCODERS):
+    for given, _, file in (encoder.partition("=") for encoder in encoders or DEFAULT_ENCODERS):
+        config = EncoderConfig.parse({"name": given, "file": file or None}, "the encoder")
+        if config.name in files:
+            raise CandleError(f"{config.name} is named twice; analyze each in a folder of its own")
         try:
-            files[name] = pretrained.find_weights(name, Path(file) if file else None)
+            files[config.name] = pretrained.find_weights(config.name, config.file)
         except CandleError as error:
             if encoders:
                 raise
-            unavailable[name] = first_line(error)
-            progress.notice(f"left out: {unavailable[name]}")
+            unavailable[config.name] = first_line(error)
+            progress.notice(f"left out: {unavailable[config.name]}")
     if not files:
         raise CandleError("no encoder could be loaded; name a local one with --encoder NAME=FILE")
-
-    shown = _evenly(len(pairs), SHOWN_PAIRS)
-    results = {
-        name: measure(
-            FeatureMaps(name, file, side, choose_device(device)), pairs, scenes, shown, progress
-        )
-        for name, file in files.items()
-    }
-    draw_features(
-        output / "features.png", [[picture.read() for picture in pairs[i]] for i in shown], results
-    )
-    draw_consistency(output / "consistency.png", results)
-    document = {
-        "count": len(pairs),
-        "encoders": {name: result.document() for name, result in results.items()},
-        "unavailable": unavailable,
-    }
-    write_text(output / "analysis.json", to_json(document) + "\n")
-    return document
+    return files, unavailable

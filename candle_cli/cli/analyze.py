@@ -16,7 +16,7 @@ def analyze(
         list[str] | None,
         Option(
             metavar="NAME[=FILE]",
-            help="A timm name. By default: DINOv3, DINOv2, CLIP and ResNet-50.",
+            help="A name or a folder. By default: DINOv3, DINOv2, CLIP and ResNet-50.",
         ),
     ] = None,
     size: Annotated[
@@ -26,6 +26,9 @@ def analyze(
         int, Option(min=1, metavar="N", help="Take at most this many, evenly.")
     ] = 100,
     device: options.Device = "auto",
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files that no record accounts for.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show how steady each encoder's features are under your lighting."""
@@ -40,6 +43,7 @@ def analyze(
             side=size,
             max_pairs=max_pairs,
             device=device,
+            overwrite=overwrite,
             progress=progress,
         )
     if as_json:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
+from candle_cli.data.pairs import file_fingerprint
 from candle_cli.encoders.geometry import DepthEstimator
 from candle_cli.encoders.locations import content_hash
 from candle_cli.imaging.images import Size, read_image
 from candle_cli.imaging.resizing import to_working_size
-from candle_cli.runtime.files import cache_folder, file_hash, write_array
-from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.files import cache_folder, write_array
 from candle_cli.runtime.progress import Progress
 
 
@@ -20,10 +20,9 @@ def cached_depth_maps(
 ) -> dict[Path, Path]:
     """Each image's depth map, kept by content. The model is loaded only if a map is missing."""
     source = content_hash(Path(model)) if Path(model).is_dir() else model
-    hashes = progress.track("hashing", map_ahead(file_hash, images), len(images))
     maps = {}
-    for image, digest in zip(images, hashes, strict=True):
-        key = hashlib.sha256(repr((digest, source, size)).encode())
+    for image in images:
+        key = hashlib.sha256(repr((file_fingerprint(image), source, size)).encode())
         maps[image] = cache_folder() / "depth" / f"{key.hexdigest()}.npy"
     if missing := [image for image in images if not maps[image].is_file()]:
         estimate = DepthEstimator(model, device)

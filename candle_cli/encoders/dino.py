@@ -1,11 +1,12 @@
 """The frozen encoder whose tokens guide the networks: DINO, or any other of timm's."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
 from candle_cli.encoders import pretrained
@@ -37,6 +38,11 @@ class EncoderConfig(Settings):
     """Instead, resize every image to about grid² tokens."""
     normalise: bool = True
     """ImageNet normalisation. The published DenseSR was trained without it."""
+
+    @field_validator("file")
+    @classmethod
+    def _expand_home(cls, file: Path | None) -> Path | None:
+        return file and Path(os.path.expanduser(file))
 
     @model_validator(mode="before")
     @classmethod

@@ -9,6 +9,27 @@ from torch import Tensor
 from candle_cli.errors import CandleError
 
 
+def fixed_size(network: Any) -> tuple[int, ...] | None:
+    """The only height and width that the network takes, as with Swin or BEiT."""
+    published = network.pretrained_cfg
+    is_fixed = published.get("fixed_input_size") and not getattr(network, "dynamic_img_size", False)
+    return tuple(published["input_size"][1:]) if is_fixed else None
+
+
+def _fitted(image: Tensor, network: Any) -> Tensor:
+    size = fixed_size(network)
+    if size is None or image.shape[2:] == size:
+        return image
+    return F.interpolate(image, size, mode="bilinear", antialias=True)
+
+
+def pooled(network: Any, image: Tensor) -> Tensor:
+    """One vector for each normalised image: CLIP's embedding, or the input of any other head."""
+    features = network.forward_features(_fitted(image, network))
+    is_clip = "clip" in network.pretrained_cfg["architecture"]
+    return network.forward_head(features, pre_logits=not is_clip)
+
+
 class Layers:
     """Layers are counted from 0, as in timm. It holds the network, and does not own it."""
 
@@ -21,20 +42,14 @@ class Layers:
         self.widths: list[int] = [layer["num_chs"] for layer in self._layers]
         self.strides: list[int] = [int(layer["reduction"]) for layer in self._layers]
         self.is_pyramid = len(set(self.strides)) > 1
-        published = network.pretrained_cfg
-        is_fixed = published.get("fixed_input_size") and not getattr(
-            network, "dynamic_img_size", False
-        )
-        self.fixed_size: Sequence[int] | None = published["input_size"][1:] if is_fixed else None
-        """The only height and width that the network takes, as with Swin or BEiT."""
+        self.fixed_size = fixed_size(network)
 
     def __len__(self) -> int:
         return len(self._layers)
 
     def __call__(self, image: Tensor, indices: Sequence[int], norm: bool = False) -> list[Tensor]:
         """B×C×h×w maps at rising `indices`. `norm` applies a transformer's final LayerNorm."""
-        if self.fixed_size and tuple(image.shape[2:]) != tuple(self.fixed_size):
-            image = F.interpolate(image, self.fixed_size, mode="bilinear", antialias=True)
+        image = _fitted(image, self._network)
         if not hasattr(self._network, "forward_intermediates"):
             return self._through_hooks(image, indices)
         return list(

@@ -127,7 +127,6 @@ def find_weights(name: str, file: Path | None = None, remedy: str = "") -> Path:
     """
     if file is None:
         return local_weights(name) or _download(name, remedy)
-    file = file.expanduser()
     if file.is_dir():
         file = next((file / each for each in _FILE_NAMES if (file / each).is_file()), file)
     if not file.is_file() and not _shards(file):

@@ -57,7 +57,9 @@ def name_of(path: Path) -> str:
         kind, width = config["model_type"], config["hidden_size"]
         if kind == "dinov3_vit":
             size, _ = _DINOV3_SIZES[width, config.get("use_gated_mlp", False)]
-            return f"facebook/dinov3-{size}-pretrain-lvd1689m"
+            # The satellite models differ in their normalisation, which only the name tells.
+            data = "sat493m" if "sat493m" in str(path) else "lvd1689m"
+            return f"facebook/dinov3-{size}-pretrain-{data}"
         family = {"dinov2": "dinov2", "dinov2_with_registers": "dinov2-with-registers"}[kind]
         return f"facebook/{family}-{_DINOV2_SIZES[width]}"
     except (OSError, ValueError, LookupError, TypeError) as error:

@@ -23,7 +23,7 @@ from candle_cli.encoders.locations import content_hash
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, size_of
 from candle_cli.inference.pipeline import GeometrySource, Pipeline
-from candle_cli.inference.restorer import NetworkRestorer
+from candle_cli.inference.restorer import BorrowedRestorer, NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.custom import BuiltNetwork, CustomConfig
@@ -104,15 +104,14 @@ def module_pipeline(
     config: ModelConfig,
     settings: InferenceSettings,
     device: torch.device,
-    *,
-    has_maps: bool = False,
 ) -> Pipeline:
-    """Run `module` itself, in evaluation mode. `config` gives all but the network."""
+    """Run `module` itself, and no copy. `config` gives all but the network."""
     spec = BuiltNetwork(module)
+    has_maps = spec.geometry == "normals"  # They can only come with each call.
     geometry = _geometry_source(spec.geometry, config.depth, device, has_maps=has_maps)
     encoder = Encoder.load(config.encoder).to(device) if spec.dino else None
-    model = Model(spec, None, encoder.width if encoder else 0).to(device).eval()
-    network = NetworkRestorer(model, encoder)
+    model = Model(spec, None, encoder.width if encoder else 0).to(device)
+    network = BorrowedRestorer(model, encoder)
     return Pipeline(network, config.working_size, config.tile, settings, device, geometry)
 
 
@@ -134,6 +133,8 @@ def _geometry_source(
     def geometry(overview: Image, map_file: Path | None) -> Image:
         if map_file:
             return read_geometry(map_file, size_of(overview), depth if kind == "depth" else None)
+        if kind == "normals":
+            raise CandleError("this model is guided by normal maps; give the image's as map_file=")
         return geometry_from_depth(estimator()(overview), upstream_quirks=depth.upstream_quirks)
 
     return geometry

@@ -70,14 +70,11 @@ class Pipeline:
         }
         self.settings = InferenceSettings.parse(settings.document() | resolved, "settings")
 
-    def __call__(self, image: Image) -> Image:
+    def __call__(self, image: Image, map_file: Path | None = None) -> Image:
         image = np.asarray(image)
         _check(image)
-        if image.dtype.kind == "f":
-            return self.run(image.astype(np.float32, copy=False), np.float32)[0].astype(
-                image.dtype, copy=False
-            )
-        return self.run(image, image.dtype)[0]
+        pixels = image.astype(np.float32, copy=False) if image.dtype.kind == "f" else image
+        return self.run(pixels, pixels.dtype, map_file)[0].astype(image.dtype, copy=False)
 
     @torch.inference_mode()
     def run(
@@ -190,7 +187,7 @@ def _smaller(attempt: _Attempt, overview_side: int) -> _Attempt:
         return replace(attempt, limit=tiling.tile)
     if tiling.tile < 2 * MIN_TILE:
         raise CandleError(
-            f"out of memory even with tiles of {tiling.tile}; free the device, or use --device cpu"
+            f"out of memory even with tiles of {tiling.tile}; free the device, or run on the CPU"
         )
     return replace(
         attempt, tiling=Tiling(tiling.tile // 2, tiling.overlap // 2), limit=tiling.tile // 2

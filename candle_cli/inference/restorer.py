@@ -21,7 +21,7 @@ class Restorer(Protocol):
 
 @dataclass(frozen=True)
 class NetworkRestorer:
-    """CANDLE, DenseSR or NAFNet, with its encoder."""
+    """A model, with its encoder."""
 
     model: nn.Module
     encoder: nn.Module | None
@@ -31,6 +31,19 @@ class NetworkRestorer:
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
         return self.model(regions, replace(context, windows=windows))
+
+
+class BorrowedRestorer(NetworkRestorer):
+    """For a model that its owner may still be training: each call leaves its mode as it was."""
+
+    def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
+        modes = {module: module.training for module in self.model.modules()}
+        self.model.eval()
+        try:
+            return super().restore(regions, windows, context)
+        finally:
+            for module, training in modes.items():
+                module.training = training
 
 
 class NotFiniteError(ArithmeticError):

@@ -1,8 +1,9 @@
 """Other people's restoration networks, through spandrel."""
 
 import sys
-from collections.abc import Mapping
-from contextlib import redirect_stdout, suppress
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, ClassVar, Literal
 
 import torch.nn.functional as F
@@ -35,6 +36,14 @@ class SpandrelConfig(Settings):
         return SpandrelNetwork(load_descriptor(inner))
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """spandrel's networks print, and warn of old torch calls that the user cannot change."""
+    with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@_quietly()
 def _spandrel() -> Any:
     try:
         import spandrel
@@ -70,7 +79,7 @@ def load_descriptor(weights: Mapping[str, Tensor]) -> Any:
             "package, because its networks have non-commercial or copyleft licences"
         )
     try:
-        with redirect_stdout(sys.stderr):
+        with _quietly():
             descriptor = spandrel.MAIN_REGISTRY[name].architecture.load(dict(weights))
     except Exception as error:  # Each architecture fails in its own way.
         detail = " ".join(str(error).split()[:30]) or first_line(error)
