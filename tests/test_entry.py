@@ -1,0 +1,265 @@
+"""The commands of docs/entry.md, with small networks, on a stand-in for CUDA."""
+
+import io
+import json
+import multiprocessing
+import os
+import re
+import shlex
+import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from candle_cli.cli.app import run
+from candle_cli.imaging.images import read_image, write_image
+from candle_cli.metrics.fidelity import psnr
+from tests import pretend_cuda, random_networks
+from tests.pretend_cuda import WRONG_DEVICE
+from tests.support import ROOT, SET_REFINER, photo, tinted, write_photos
+
+H100 = {"capability": (9, 0), "gibibytes": 80}
+T4 = {"capability": (7, 5), "gibibytes": 15}
+SIZE = (96, 64)
+
+_SMALL_CANDLE = (
+    "model.network={widths=[8,8,16,16],blocks=[1,1,1,1],heads=[1,1,2,2],refinement_blocks=0,"
+    "prompt_channels=[]}"
+)
+_SMALL_RUN = ["model.working_size=[48,32]", "model.tile=32"]
+_SMALL_RUN += ["stages.*.crop=32", "stages.*.steps=1", "stages.*.batch=1"]
+_SMALL_RECIPES = {
+    "color": [
+        _SMALL_CANDLE,
+        SET_REFINER,
+        f"model.encoder.name={random_networks.SMALL_DINOV3}",
+        "model.encoder.layers=[1,2,3,4]",
+        "stages.crop768.checkpoint_activations=true",
+        "loss.lpips=0.1",
+        "ema=0.9",
+    ],
+    "white": [_SMALL_CANDLE, "model.encoder.name=test_vit"],
+    "densesr": [
+        "model.network={kind='densesr',width=4,window=4}",
+        "model.encoder.name=test_vit",
+        "model.depth.model=depth-model",
+        "stages.*.warmup_steps=0",
+    ],
+}
+
+
+def made_small(command):
+    """The manual's command on one card, with small networks and few steps. The last flag wins."""
+    more = {
+        "prepare": "--size 48x32",
+        "synth": "--count 4",
+        "train": "--devices 1",
+        "finetune": f"--steps 1 --top-k 1 --clip {random_networks.SMALL_CLIP}",
+    }.get(command[0], "").split()
+    if command[0] == "train":
+        for setting in (*_SMALL_RUN, *_SMALL_RECIPES[command[command.index("--recipe") + 1]]):
+            more += ["--set", setting]
+    return [*command, *more]
+
+
+def commands_under(heading):
+    page = (ROOT / "docs/entry.md").read_text(encoding="utf-8")
+    section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0].replace("\\\n", " ")
+    return [shlex.split(line, comments=True)[1:] for line in re.findall("(?m)^candle .*", section)]
+
+
+def _start(start_method):
+    multiprocessing.set_start_method(start_method, force=True)  # For the loader's workers.
+    pretend_cuda.install()
+
+
+def _call(folder, environment, card, function, *arguments):
+    os.chdir(folder)
+    os.environ.update(environment)
+    vars(pretend_cuda.card).update(card)
+    return function(*arguments)
+
+
+def _run_command(command):
+    pretend_cuda.card.work.clear()
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        code = run(command)
+    assert code == 0, err.getvalue()
+    return SimpleNamespace(out=out.getvalue(), work=set(pretend_cuda.card.work))
+
+
+@pytest.fixture(scope="module")
+def on_gpu(tmp_path_factory):
+    """`on_gpu(card, function, *arguments)`, in the one process that has the stand-in."""
+    pytest.importorskip("transformers")
+    pytest.importorskip("spandrel")
+    metric_weights = tmp_path_factory.mktemp("gpu") / "metrics"
+    spawn, usual = multiprocessing.get_context("spawn"), multiprocessing.get_start_method()
+    with ProcessPoolExecutor(1, spawn, _start, (usual,)) as process:
+        process.submit(int)  # Let it start meanwhile.
+        random_networks.write_metric_networks(metric_weights)
+        environment = {"CANDLE_METRIC_WEIGHTS": str(metric_weights)}
+        yield lambda *call: process.submit(_call, Path.cwd(), environment, *call).result()
+
+
+def candle_on(on_gpu, card, line):
+    return on_gpu(card, _run_command, line.split())
+
+
+def follow(on_gpu, card, *headings):
+    """Run the sections' commands. Returns what each one did on the card, by command name."""
+    work = {}
+    for heading in headings:
+        for command in commands_under(heading):
+            ran = on_gpu(card, _run_command, made_small(command))
+            work.setdefault(command[0], set()).update(ran.work)
+    return work
+
+
+def convolutions(work):
+    return {str(kind).removeprefix("torch.") for name, kind in work if name == "convolution"}
+
+
+@pytest.fixture
+def downloads():
+    """Small imitations of CL3AN, Ambient6K and the challenge's test inputs."""
+    for scene, split in enumerate(["Train"] * 3 + ["Validation"] * 2):
+        truth = photo(scene, SIZE)
+        write_image(Path(f"CL3AN/{split}/GT/{scene}_GT.png"), truth)
+        write_image(Path(f"CL3AN/{split}/IN_CR/{scene}/{scene}_1_IN.png"), tinted(truth))
+    for scene in range(16):
+        truth = photo(100 + scene, SIZE)
+        write_image(Path(f"Ambient6K/Train/{scene}_gt.png"), truth)
+        write_image(Path(f"Ambient6K/Train/{scene}_in.png"), tinted(truth, (0.6, 0.6, 0.6)))
+    write_photos("test-inputs", ["0000.png", "0001.png"], SIZE, tinted)
+
+
+def check_the_zip():
+    with zipfile.ZipFile("submissions/results.zip") as archive:
+        assert sorted(archive.namelist()) == ["0000.png", "0001.png", "readme.txt"]
+        assert "CPU[1] / GPU[0] : 0" in archive.read("readme.txt").decode()
+
+
+@pytest.mark.usefixtures("downloads")
+def test_the_colour_chain_runs_in_bf16(on_gpu):
+    random_networks.write_encoder(random_networks.SMALL_DINOV3)
+    random_networks.write_encoder(random_networks.SMALL_CLIP)
+    work = follow(on_gpu, H100, "Colour track")
+    for command in ("train", "finetune", "infer"):
+        assert "bfloat16" in convolutions(work[command])
+    assert ("convolution_backward", torch.bfloat16) in work["train"] & work["finetune"]
+    check_the_zip()
+
+
+@pytest.mark.usefixtures("downloads")
+def test_the_white_chain_runs_in_fp16_on_an_older_card(on_gpu):
+    random_networks.write_depth_model("depth-model")
+    work = follow(on_gpu, T4, "White track")
+    assert "float16" in convolutions(work["ensemble"])
+    assert "bfloat16" not in convolutions(work["train"] | work["ensemble"])
+    check_the_zip()
+
+
+def test_lpips_and_fid_equal_the_cpus(on_gpu):
+    write_photos("gt", ["a.png", "b.png"], SIZE)
+    write_photos("in", ["a.png", "b.png"], SIZE, tinted)
+    gpu, cpu = (
+        candle_on(on_gpu, H100, f"score in gt --metrics lpips,fid --device {device} --json")
+        for device in ("cuda:1", "cpu")
+    )
+    assert convolutions(gpu.work) == {"float32"}
+    assert not cpu.work
+    for metric in ("lpips", "fid"):
+        assert json.loads(cpu.out)["mean"][metric] > 0
+        assert json.loads(gpu.out)["mean"][metric] == pytest.approx(
+            json.loads(cpu.out)["mean"][metric], rel=1e-3
+        )
+
+
+@pytest.mark.parametrize("model", ["tiny.safetensors", "nafnet.pth"])
+@pytest.mark.usefixtures("weights")
+def test_tiles_on_two_cards_equal_the_cpus(on_gpu, model):
+    random_networks.write_third_party_network("nafnet.pth")
+    write_photos("in", ["a.png", "b.png"], (56, 36), tinted)
+    infer = f"infer in --weights {model} --mode tiled --tile 32"
+    assert "bfloat16" in convolutions(candle_on(on_gpu, H100, f"{infer} -o gpu --devices 2").work)
+    candle_on(on_gpu, H100, f"{infer} -o cpu --device cpu")
+    for name in ("a.png", "b.png"):
+        assert psnr(read_image(Path("gpu", name)), read_image(Path("cpu", name))) > 40
+
+
+def _with_a_module_left_on_the_cpu(kind, command):
+    move = torch.nn.Module.to
+
+    def to(module, *place, **options):
+        return module if type(module).__name__ == kind else move(module, *place, **options)
+
+    with mock.patch.object(torch.nn.Module, "to", to):
+        _run_command(command.split())
+
+
+@pytest.mark.parametrize(
+    ("kind", "command"),
+    [
+        ("Model", "infer data/input -o out --weights tiny.safetensors"),
+        ("Encoder", "train data -o run --recipe tiny.toml --set precision=fp32"),
+        ("LPIPS", "score data/input data/gt --metrics lpips"),
+    ],
+)
+@pytest.mark.usefixtures("data", "weights")
+def test_a_network_left_on_the_cpu_fails_the_command(on_gpu, kind, command):
+    with pytest.raises((RuntimeError, AssertionError), match=WRONG_DEVICE):
+        on_gpu(H100, _with_a_module_left_on_the_cpu, kind, command)
+
+
+def _evaluate(expression):
+    tensors = {"cpu": "cpu", "gpu": "cuda", "other": "cuda:1"}
+    names = {name: torch.ones(2, device=device) for name, device in tensors.items()}
+    return str(eval(expression, {"torch": torch, "np": np, **names}).device)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "gpu + cpu",
+        "gpu + other",
+        "torch.cat([gpu, cpu])",
+        "cpu.sum().add_(gpu.sum())",
+        "cpu[gpu.long()]",
+        "np.asarray(gpu)",
+    ],
+)
+def test_the_stand_in_refuses_what_cuda_refuses(on_gpu, expression):
+    with pytest.raises((RuntimeError, TypeError), match=f"{WRONG_DEVICE}|to numpy"):
+        on_gpu(H100, _evaluate, expression)
+
+
+@pytest.mark.parametrize("expression", ["gpu * cpu.sum()", "gpu[cpu.long()]", "gpu.copy_(other)"])
+def test_the_stand_in_allows_what_cuda_allows(on_gpu, expression):
+    assert on_gpu(H100, _evaluate, expression) == "cuda:0"
+
+
+def _gradients():
+    layers = torch.nn.Conv2d(3, 4, 3), torch.nn.LayerNorm(6), torch.nn.Conv2d(4, 4, 3)
+    network, image = torch.nn.Sequential(*layers), torch.rand(1, 3, 8, 8)
+    moved = deepcopy(network).cuda()
+    network(image).square().sum().backward()
+    recomputed = partial(torch.utils.checkpoint.checkpoint, moved, use_reentrant=False)
+    with torch.autocast("cuda", torch.float16):
+        types = [str(moved[:depth](image.cuda()).dtype) for depth in (1, 2)]
+        recomputed(image.cuda()).square().sum().backward()
+    return types, *(model[0].weight.grad.cpu().numpy() for model in (moved, network))
+
+
+def test_the_stand_in_has_cudas_autocast_rules_and_the_cpus_gradients(on_gpu):
+    types, gradient, expected = on_gpu(T4, _gradients)
+    assert types == ["torch.float16", "torch.float32"]  # A CPU's LayerNorm would stay in half.
+    np.testing.assert_allclose(gradient, expected, atol=0.01 * np.abs(expected).max())
