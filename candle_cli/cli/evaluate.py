@@ -1,0 +1,130 @@
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
+
+from typer import Argument, BadParameter, Exit, Option
+
+from candle_cli.cli import options
+from candle_cli.cli.console import print_json, print_table, say, showing_progress
+from candle_cli.cli.score import metric_names
+from candle_cli.errors import CandleError
+
+if TYPE_CHECKING:
+    from candle_cli.evaluation.ranking import Ranking
+    from candle_cli.inference.settings import InferenceSettings
+
+_SHOWN_DIFFERENCES = 15
+
+
+def evaluate(
+    weights: Annotated[list[str], Argument(help="Checkpoints, or bundled names.")],
+    data: Annotated[Path, Option(metavar="DIR", help="A data set, raw or prepared.")],
+    split: Annotated[
+        Literal["val", "test", "all"], Option(help="val is what training validates on.")
+    ] = "val",
+    metrics: Annotated[
+        str | None,
+        Option(metavar="LIST", help="What to rank by. By default, psnr,ssim,lpips,fid."),
+    ] = None,
+    protocol: Annotated[
+        Literal["ntire", "candle", "rln2"], Option(help="Whose conventions to follow.")
+    ] = "ntire",
+    mode: Annotated[
+        list[str] | None,
+        Option(metavar="M", help=f"{', '.join(get_args(options.ModeName))}. May be repeated."),
+    ] = None,
+    tta: Annotated[
+        list[str] | None, Option(metavar="T", help="none, flips or d4. May be repeated.")
+    ] = None,
+    working_size: Annotated[
+        list[str] | None, Option(metavar="WxH", help="As for infer. May be repeated.")
+    ] = None,
+    tile: Annotated[
+        int | None, Option(min=16, metavar="N", help="Tile side. By default, the checkpoint's.")
+    ] = None,
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16", "fp16"],
+        Option(help="auto is mixed on CUDA, and fp32 elsewhere."),
+    ] = "auto",
+    device: options.Device = "auto",
+    code: options.Code = None,
+    encoder_weights: options.EncoderWeights = None,
+    depth_model: options.DepthModel = None,
+    metric_weights: options.MetricWeights = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Compute again what earlier runs have scored.")
+    ] = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write the ranking as a page.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rank checkpoints, modes and TTAs on a validation split, at its native size."""
+    from candle_cli.metrics.protocols import find_protocol
+    from candle_cli.reports.pages import check_page_path
+
+    lists = {"mode": mode, "tta": tta, "working_size": working_size}
+    variants = _variants(lists, {"tile": tile, "precision": precision})
+    names = metric_names(metrics)
+    if report:
+        check_page_path(report)
+
+    from candle_cli.evaluation import run, summary
+
+    chosen = run.EvaluationOptions(
+        split=split,
+        metrics=names,
+        protocol=find_protocol(protocol),
+        device=device,
+        metric_weights=metric_weights,
+        encoder_weights=encoder_weights,
+        depth_model=depth_model,
+        code=code or (),
+        reuse=not overwrite,
+    )
+    with showing_progress() as progress:
+        ranking = run.evaluate(weights, data, variants, chosen, progress)
+    if report:
+        summary.write_report(report, ranking)
+
+    for name, reason in ranking.scorer.omitted.items():
+        say(f"note: ranked without {ranking.scorer.metrics[name].title}: {reason}")
+    for title, problem in ranking.failed.items():
+        say(f"error: {title}: {problem}")
+    if as_json:
+        print_json(ranking.document())
+    else:
+        _print(ranking)
+    if ranking.failed:
+        raise Exit(1)
+
+
+def _variants(
+    lists: dict[str, list[str] | None], fixed: dict[str, object]
+) -> list["InferenceSettings"]:
+    """Every combination of the repeated flags, once."""
+    from candle_cli.inference.settings import InferenceSettings
+
+    given = {key: values for key, values in lists.items() if values}
+    documents = (fixed | dict(zip(given, each, strict=True)) for each in product(*given.values()))
+    try:
+        return list(dict.fromkeys(InferenceSettings.parse(each, "flags") for each in documents))
+    except CandleError as error:
+        raise BadParameter(str(error).removeprefix("flags: ")) from error
+
+
+def _print(ranking: "Ranking") -> None:
+    from candle_cli.evaluation import summary
+
+    print(summary.heading(ranking))
+    print_table(*summary.scores_table(ranking))
+    header, rows = summary.recipes_table(ranking)
+    if rows:
+        print()
+        print_table(header, rows[:_SHOWN_DIFFERENCES])
+        if rows[_SHOWN_DIFFERENCES:]:
+            print(f"and {len(rows) - _SHOWN_DIFFERENCES} more, which --report and --json list")
+    if ranking.leads:
+        print()
+        print_table(*summary.lead_table(ranking))
+    print("", *summary.verdicts(ranking), "To run the winner:", ranking.winner.command, sep="\n")

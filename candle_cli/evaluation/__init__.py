@@ -1,0 +1,1 @@
+"""Ranking checkpoints and inference settings on a validation split."""
