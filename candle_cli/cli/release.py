@@ -1,0 +1,57 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from candle_cli.cli import options
+from candle_cli.cli.console import print_json, showing_progress
+from candle_cli.errors import counted
+
+
+def release(
+    results: Annotated[Path, Argument(help="A folder that infer or ensemble wrote.")],
+    output: options.OutputFolder,
+    inputs: Annotated[
+        Path | None, Option(metavar="DIR", help="The results' inputs, if they have moved.")
+    ] = None,
+    weights: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Weights that have moved. May be repeated.")
+    ] = None,
+    code: options.Code = None,
+    encoder_weights: options.EncoderWeights = None,
+    depth_model: options.DepthModel = None,
+    include: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="A file or folder that your code reads. May be repeated."),
+    ] = None,
+    offline: Annotated[
+        bool, Option("--offline", help="Also carry the pretrained models that were downloaded.")
+    ] = False,
+    device: options.Device = "auto",
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files in the way, such as an edited fact sheet.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write what a finalist hands in, and check that it remakes the results."""
+    from candle_cli.release import run
+    from candle_cli.release.model import Relocations
+
+    chosen = run.ReleaseOptions(
+        inputs=inputs,
+        relocations=Relocations(weights or (), code or (), encoder_weights, depth_model),
+        includes=include or (),
+        offline=offline,
+        device=None if device == "auto" else device,
+        overwrite=overwrite,
+    )
+    with showing_progress() as progress:
+        result = run.release(results, output, chosen, progress)
+    if as_json:
+        print_json({"output": str(output), **asdict(result)})
+        return
+    print(f"Wrote {output} ({result.bytes / 1e6:.0f} MB). Its script {result.check.describe()}.")
+    if result.downloads:
+        print(f"It downloads {' and '.join(result.downloads)}; to carry them, add --offline.")
+    print(f"Fill in the {counted(result.gaps, 'gap')} marked TODO in {output / 'factsheet.md'}.")

@@ -1,0 +1,142 @@
+"""The files that a release carries, and the flags by which its script finds them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path, PurePosixPath
+
+from candle_cli.data.maps import MAP_SUFFIXES
+from candle_cli.errors import CandleError
+from candle_cli.models.third_party import SpandrelConfig
+from candle_cli.release.steps import Blending, Inference, Step, in_order
+from candle_cli.runtime.code_files import CodeFiles
+from candle_cli.runtime.files import find_files, is_hidden, to_json
+from candle_cli.runtime.records import TrainingRecord
+from candle_cli.runtime.user_code import is_file_source, split_reference
+
+DISTRIBUTION = "candle-cli"
+LAUNCHER = "src/run_candle.py"
+
+_PACKAGE = Path(__file__).parent.parent
+_LAUNCHER_TEXT = '''\
+"""Runs the copy of candle beside this file, whichever other is installed."""
+
+import os
+import sys
+
+from candle_cli.cli.app import main
+
+if __name__ == "__main__":
+    sys.path.append(os.getcwd())  # A model's own code is run from its folder.
+    main()
+'''
+
+
+@dataclass
+class Contents:
+    copies: dict[str, Path] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    """Both by their path in the release."""
+    paths: dict[str, dict[str, PurePosixPath]] = field(default_factory=dict)
+    """For each step, the settings that name something in the release, and its code's folder."""
+    libraries: set[str] = field(default_factory=set)
+    """What the models import besides candle's own requirements."""
+    downloads: list[str] = field(default_factory=list)
+    """The pretrained models that it does not carry."""
+
+    @classmethod
+    def of(cls, last: Step, includes: Sequence[Path], *, offline: bool) -> "Contents":
+        contents = cls()
+        contents._add_candle()
+        for step in in_order(last):
+            if isinstance(step, Blending):
+                path = PurePosixPath(f"weights/{step.name}.json")
+                contents.texts[str(path)] = to_json(step.blend.document()) + "\n"
+                contents.paths[step.name] = {"blend": path}
+            else:
+                contents._add_model(step, includes, offline=offline)
+        if not any("code" in paths for paths in contents.paths.values()):
+            contents._include(includes, [], PurePosixPath("code"))
+        return contents
+
+    def _add_candle(self) -> None:
+        """Its source, since it is on no index. The bundled models stay behind."""
+        for name, path in _files_below(_PACKAGE).items():
+            if not name.startswith("weights/"):
+                self.copies[f"src/candle_cli/{name}"] = path
+        self.texts[LAUNCHER] = _LAUNCHER_TEXT
+        if licence := metadata.distribution(DISTRIBUTION).read_text("licenses/LICENSE"):
+            self.texts["src/LICENSE"] = licence
+
+    def _add_model(self, step: Inference, includes: Sequence[Path], *, offline: bool) -> None:
+        model, weights = step.model, step.model.weights.path
+        parts = {
+            "weights": (weights, f"weights/{step.name}"),
+            "encoder_weights": (model.encoder_files(downloads=offline), f"encoders/{step.name}"),
+            "depth_model": (model.depth_files(downloads=offline), f"depth/{step.name}"),
+        }
+        paths = {key: self._add(source, stem) for key, (source, stem) in parts.items() if source}
+        if model.maps:
+            paths["maps"] = PurePosixPath("maps", step.name)
+            for path in find_files(model.maps, MAP_SUFFIXES):
+                self.copies[str(paths["maps"] / path.relative_to(model.maps).as_posix())] = path
+        if model.code:
+            paths["code"] = PurePosixPath("code", step.name)
+            self._add_code(model.code, includes, paths["code"])
+        losses = _own_losses(model.weights.checkpoint.training)
+        self._include(losses, [], PurePosixPath("code", step.name))
+        if model.depth_model:
+            self.libraries.add("transformers")
+        if isinstance(model.weights.checkpoint.config.network, SpandrelConfig):
+            self.libraries |= {"spandrel", "spandrel_extra_arches"}
+        for key, name in (("encoder_weights", model.encoder), ("depth_model", model.depth_model)):
+            if name and key not in paths and name not in self.downloads:
+                self.downloads.append(name)
+        self.paths[step.name] = paths
+
+    def _add(self, source: Path, stem: str) -> PurePosixPath:
+        """A file, or the files directly in a folder. What two steps share is carried once."""
+        if not source.is_dir():
+            known = (name for name, path in self.copies.items() if path.samefile(source))
+            name = next(known, stem + source.suffix.lower())
+            self.copies[name] = source
+            return PurePosixPath(name)
+        for path in sorted(source.iterdir()):
+            if path.is_file() and not is_hidden(path.name):
+                self.copies[f"{stem}/{path.name}"] = path
+        return PurePosixPath(stem)
+
+    def _add_code(self, source: str, includes: Sequence[Path], folder: PurePosixPath) -> None:
+        code = CodeFiles.of([source])
+        self.copies |= {str(folder / name): path for name, path in code.files.items()}
+        self.libraries |= code.libraries
+        roots = [path.parents[name.count("/")] for name, path in code.files.items()]
+        self._include(includes, roots, folder)
+
+    def _include(self, paths: Sequence[Path], roots: Sequence[Path], folder: PurePosixPath) -> None:
+        """A path below one of the code's `roots` keeps its place there."""
+        for given in paths:
+            if not given.exists():
+                raise CandleError(f"{given} does not exist")
+            place = given.resolve()
+            root = next((root for root in roots if place.is_relative_to(root)), place.parent)
+            for path in _files_below(place).values() if place.is_dir() else [place]:
+                self.copies[str(folder / path.relative_to(root).as_posix())] = path
+
+
+def _own_losses(training: TrainingRecord) -> list[Path]:
+    """The files of the user's loss terms, if they are where the recipe says. None is run."""
+    tables = (table.get("loss") for table in (training.recipe, *training.recipe.get("stages", ())))
+    sources = {split_reference(term)[0] for table in tables for term in table or ()}
+    files = [Path(source) for source in sorted(sources) if is_file_source(source)]
+    earlier = _own_losses(training.started_from) if training.started_from else []
+    return [*earlier, *filter(Path.is_file, files)]
+
+
+def _files_below(folder: Path) -> dict[str, Path]:
+    found = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    return {
+        name.as_posix(): path
+        for name, path in found.items()
+        if not any(is_hidden(part) or part == "__pycache__" for part in name.parts)
+    }
