@@ -183,6 +183,7 @@ def test_every_reader_refuses_an_interrupted_run(candle, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Pipeline, "run", interrupt)
         candle(f"{INFER} --tta flips", code=130)
+    assert "finish that run" in candle("package-submission out", code=1).err
     write_photos("out", ["a.png"])
     for line in (
         "score out in --metrics psnr",

@@ -13,7 +13,7 @@ from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.inference.folder import FolderOptions, run_jobs
 from candle_cli.inference.jobs import jobs_for
 from candle_cli.runtime.files import file_hash
-from candle_cli.runtime.folder_record import FolderRecord
+from candle_cli.runtime.folder_record import FolderRecord, require_finished
 from candle_cli.runtime.output_folder import claim_folder
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.records import ImageRecord, Results, RunRecord, read_results
@@ -40,6 +40,7 @@ class Member:
     @classmethod
     def open(cls, name: str, inputs: Path | None, progress: Progress) -> "Member":
         if Path(name).is_dir():
+            require_finished(Path(name))
             pictures = choose("result", folder_pictures(Path(name)), progress)
             return cls.of_results(name, Path(name), pictures, progress)
         weights = find_model(name)
@@ -108,6 +109,20 @@ def check_sizes(groups: Sequence[Sequence[Picture]]) -> None:
         ]
     if odd:
         raise CandleError(f"the sizes differ in {counted(len(odd), 'image')}: {name_some(odd, 3)}")
+
+
+def note_other_inputs(
+    members: Sequence[Member], groups: Sequence[Sequence[Picture]], progress: Progress
+) -> None:
+    """Validation and test images may have the same names and sizes."""
+    odd = [
+        group[0].name
+        for group in groups
+        if len({m.record_of(p).input_sha256 for m, p in zip(members, group, strict=True)} - {None})
+        > 1
+    ]
+    if odd:
+        progress.notice(f"the members made {name_some(odd, 3)} from different input files")
 
 
 def run_models(

@@ -1,15 +1,13 @@
 """`candle ensemble`, from members to a folder that can be scored and packaged."""
 
-import hashlib
-import json
 import shutil
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import compress
-from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from candle_cli.data.manifest import SYNTHETIC_MARK
 from candle_cli.data.matching import choose, match_alike, match_truths, scenes_of
@@ -20,10 +18,11 @@ from candle_cli.ensemble.members import (
     ModelOptions,
     check_sizes,
     line_up,
+    note_other_inputs,
     run_models,
-    weights_hash,
 )
-from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.ensemble.record import image_record, lacking_images, run_record
+from candle_cli.ensemble.weighting import blend_of, saved_blend
 from candle_cli.imaging.images import size_of, write_image
 from candle_cli.inference.folder import FolderOptions
 from candle_cli.inference.jobs import is_part_of_data_set
@@ -32,8 +31,7 @@ from candle_cli.runtime.folder_record import inspect_folder
 from candle_cli.runtime.output_folder import OutputFolder, claim_folder
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import ImageRecord, Provenance, RunRecord
-from candle_cli.version import __version__
+from candle_cli.runtime.records import ImageRecord, RunRecord
 
 if TYPE_CHECKING:
     from candle_cli.ensemble.fit import Fit
@@ -68,9 +66,9 @@ def ensemble(
     """Blend with `weights`, with a saved blend, or with one fitted to `truth`."""
     options = options or ModelOptions()
     if blend_file:
-        blend = _saved_blend(blend_file, names, progress)
+        blend = saved_blend(blend_file, names, progress)
     else:
-        blend = _blend_of(names, [[weight] for weight in weights or [1.0] * len(names)])
+        blend = blend_of(names, [[weight] for weight in weights or [1.0] * len(names)])
     members = [Member.open(name, options.inputs, progress) for name in compress(names, blend.used)]
     has_models = any(member.weights for member in members)
     if not has_models and options.running != FolderOptions():
@@ -103,19 +101,19 @@ def ensemble(
 
         members = run_models(members, output / _SCRATCH, options.running, progress)
         groups: Sequence[Group] = line_up(members)
-        _note_other_inputs(members, groups, progress)
+        note_other_inputs(members, groups, progress)
         fit = None
         if truth:
             from candle_cli.ensemble.fit import fit_blend  # SciPy is slow to import.
 
             fit = fit_blend(groups, truths, scenes_of(first, truths), progress)
             shares = fit.weights.round(6).tolist()
-            blend = _blend_of(names, shares, size=fit.size, extra_data=is_synthetic(truth))
+            blend = blend_of(names, shares, size=fit.size, extra_data=is_synthetic(truth))
             members = list(compress(members, blend.used))
             groups = [list(compress(group, blend.used)) for group in groups]
 
         settings = options.running.settings.document() if has_models else {}
-        record = _record_of(blend, members, settings)
+        record = run_record(blend, members, settings)
         folder.begin(
             record.settings, planned, keep=keep, protected=protected, details=record.details()
         )
@@ -124,7 +122,7 @@ def ensemble(
                 blend.write(path)
         named = dict(zip(outputs, groups, strict=True))
         record = record.with_images(_write_blends(named, members, blend, folder, progress))
-        folder.finish(record.details(), failed=_lacking(members[0]))
+        folder.finish(record.details(), failed=lacking_images(members[0]))
         shutil.rmtree(output / _SCRATCH, ignore_errors=True)
     return Ensembled(blend, record.model_copy(update={"finished": True}), fit, outputs)
 
@@ -147,79 +145,6 @@ def is_synthetic(folder: Path) -> bool:
     return any((place / SYNTHETIC_MARK).is_file() for place in (folder, *real_path(folder).parents))
 
 
-def _blend_of(names: Sequence[str], weights: Sequence[Sequence[float]], **facts: Any) -> Blend:
-    entries = [
-        {"name": name, "weights_sha256": weights_hash(name), "weights": shares}
-        for name, shares in zip(names, weights, strict=True)
-    ]
-    return Blend.parse({"members": entries, **facts}, "--weight")
-
-
-def _saved_blend(path: Path, names: Sequence[str], progress: Progress) -> Blend:
-    """Folders are named differently for validation and test, so members go by their order."""
-    blend = Blend.read(path)
-    order = ", ".join(saved.name for saved in blend.members)
-    if len(blend.members) != len(names):
-        raise CandleError(f"{path} is for {counted(len(blend.members), 'member')}: {order}")
-    hashes = [weights_hash(name) or "" for name in names]
-    saved_hashes = [saved.weights_sha256 or "" for saved in blend.members]
-    saved_names = [PurePath(saved.name).name for saved in blend.members]
-    for before, now in ((saved_hashes, hashes), (saved_names, [PurePath(n).name for n in names])):
-        if before != now and sorted(before) == sorted(now):
-            raise CandleError(f"the members are in another order than in {path}: {order}")
-    pairs = zip(names, saved_hashes, hashes, strict=True)
-    if others := [name for name, before, now in pairs if before and now and before != now]:
-        progress.notice(f"{path} was fitted for other weights than those of {name_some(others)}")
-    if blend.size is None and blend.matrix.shape[1] > 1:
-        progress.notice(
-            f"{path} gives no size, so its bands are counted in pixels; "
-            "at another size than it was made for, fit it again or add its size"
-        )
-    return blend
-
-
-def _note_other_inputs(
-    members: Sequence[Member], groups: Sequence[Group], progress: Progress
-) -> None:
-    """Validation and test images may have the same names and sizes."""
-    odd = [
-        group[0].name
-        for group in groups
-        if len({m.record_of(p).input_sha256 for m, p in zip(members, group, strict=True)} - {None})
-        > 1
-    ]
-    if odd:
-        progress.notice(f"the members made {name_some(odd, 3)} from different input files")
-
-
-def _lacking(member: Member) -> list[str]:
-    """The images that its record promises and the member lacks."""
-    found = member.results.inspection if member.results else None
-    paths = [*found.removed, *found.failed] if found else []
-    return [path.relative_to(member.location).with_suffix(".png").as_posix() for path in paths]
-
-
-def _record_of(blend: Blend, members: Sequence[Member], settings: dict[str, Any]) -> RunRecord:
-    """`members` are those that have a weight."""
-    records = [member.record for member in members]
-    parts = [member.results.provenance if member.results else Provenance() for member in members]
-    # One member on a GPU makes it a GPU entry.
-    lead = max(records, key=lambda r: (not (r and r.device), bool(r and r.device != "cpu")))
-    nested = (r and r.model_copy(update={"files": {}, "images": {}}) for r in records)
-    identity = [[r and r.weights_sha256 for r in records], blend.matrix[blend.used].tolist()]
-    return RunRecord(
-        **Provenance.of([*parts, Provenance(extra_data=blend.extra_data)]).document(),
-        command="ensemble",
-        settings=settings | {"blend": blend.document()},
-        weights=" + ".join(member.name for member in members),
-        weights_sha256=hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
-        members=tuple(next(nested) if is_used else None for is_used in blend.used),
-        candle_version=__version__,
-        device=lead.device if lead else None,
-        device_name=lead.device_name if lead else "",
-    )
-
-
 def _write_blends(
     groups: dict[str, Group],
     members: Sequence[Member],
@@ -237,15 +162,7 @@ def _write_blends(
         del images
         with folder.writing(name) as path:
             write_image(path, blended, group[0].header().profile)
-        parts = [member.record_of(p) for member, p in zip(members, group, strict=True)]
-        times = [part.seconds for part in parts]
-        known = next((part for part in parts if part.input), ImageRecord())
-        return name, ImageRecord(
-            seconds=None if None in times else seconds + sum(filter(None, times)),
-            input=known.input,
-            source=known.source,
-            mode="ensemble",
-        )
+        return name, image_record(members, group, seconds)
 
     with closing(map_ahead(write, groups, min(core_count(), 2))) as written:
         return dict(progress.track("blending", written, len(groups)))

@@ -139,9 +139,10 @@ def inspect_folder(folder: Path, files: Iterable[Path], progress: Progress = SIL
     result = Inspection()
     for place, record in records.items():
         if not record.finished:
+            flag = " with --resume" if record.command in ("train", "finetune") else ""
             raise CandleError(
                 f"{shown(place)} is unfinished: candle {record.command} was stopped there, or is "
-                "still running; finish that run first, by repeating the command"
+                f"still running; finish that run first, by repeating the command{flag}"
             )
         result.records[shown(place)] = record
         result.names[shown(place)] = read = names[place]
@@ -159,6 +160,11 @@ def inspect_folder(folder: Path, files: Iterable[Path], progress: Progress = SIL
     if result.failed:
         progress.notice(f"the run that wrote {folder} failed to make {name_some(result.failed)}")
     return result
+
+
+def require_finished(folder: Path) -> None:
+    """Refuse an unfinished folder, which may not hold a file yet, before searching it."""
+    inspect_folder(folder, ())
 
 
 def changed_files(hashes: dict[Path, str | None]) -> list[Path]:

@@ -14,7 +14,7 @@ from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.images import Size, convert, decode, encode, is_opaque, read_header
 from candle_cli.runtime.files import replacing
-from candle_cli.runtime.folder_record import FolderRecord, changed_files
+from candle_cli.runtime.folder_record import FolderRecord, changed_files, require_finished
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import Results, read_results
@@ -49,6 +49,7 @@ def package(
 ) -> Package:
     if target.suffix.lower() != ".zip" or target.is_dir():
         raise CandleError(f"the output must be a .zip file, and {target} is not")
+    require_finished(folder)
     pictures = choose("result", folder_pictures(folder), progress)
     results = read_results(folder, [picture.path for picture in pictures], progress)
     expected = rules.expected_sizes(inputs) if inputs else None
