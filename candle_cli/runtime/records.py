@@ -44,6 +44,8 @@ class TrainingRecord(Provenance):
     hours: float | None = None
     trained_on: tuple[str, ...] = ()
     """Short fingerprints of the truths that these weights, or their starting point, have seen."""
+    started_from: "TrainingRecord | None" = None
+    """The record of the weights that training started from."""
 
 
 class ImageRecord(Settings):
