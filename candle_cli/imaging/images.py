@@ -4,13 +4,14 @@ Above this module an image is an H×W×3 RGB array, upright as a viewer shows it
 range: uint8 and uint16 span the whole type, as stored, and float32 spans 0 to 1.
 """
 
+import importlib
 import io
-import warnings
+import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import cv2
 import numpy as np
@@ -19,37 +20,36 @@ import tifffile
 from numpy.typing import DTypeLike, NDArray
 
 from candle_cli.errors import CandleError
+from candle_cli.imaging import tiff
+from candle_cli.imaging.headers import EXIF_ORIENTATION, damaged, unsupported
+from candle_cli.imaging.headers import MAX_PIXELS as MAX_PIXELS
+from candle_cli.imaging.headers import Header as Header
+from candle_cli.imaging.headers import Size as Size
 from candle_cli.runtime.files import find_files, write_bytes
 
 Image: TypeAlias = NDArray[Any]
-Size: TypeAlias = tuple[int, int]
-"""Width, then height."""
 
-MAX_PIXELS = 256_000_000
-READABLE = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".ppm"}
+READABLE = {
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff"),
+    *(".webp", ".avif", ".bmp", ".ppm", ".pgm", ".pnm", ".jp2"),
+}
 RAW = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2"}
 # Found like any photo, so that they are refused by name instead of being passed over.
-UNREADABLE = RAW | {".heic", ".heif", ".avif", ".jxl"}
+UNREADABLE = RAW | {".heic", ".heif", ".jxl", ".exr", ".hdr"}
 IMAGE_SUFFIXES = READABLE | UNREADABLE
 
-_EXIF_ORIENTATION = 0x0112
-
-PIL.Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS is our limit, and has a clearer message.
-warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # Damaged camera notes.
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-
-
-@dataclass(frozen=True)
-class Header:
-    """What a file says about itself, read without decoding it."""
-
-    size: Size
-    format: str
-    mode: str
-    has_alpha: bool
-    orientation: int
-    profile: bytes | None
-    """The ICC profile, if it still describes the pixels once they are RGB."""
+_FORMATS = {
+    "PNG": (rb"\x89PNG", "Png"),
+    "JPEG": (rb"\xff\xd8\xff", "Jpeg"),
+    "BMP": (rb"BM", "Bmp"),
+    "WEBP": (rb"RIFF....WEBP", "WebP"),
+    "AVIF": (rb"....ftyp.*avi[fs]", "Avif"),
+    "PPM": (rb"P[1-6]\s", "Ppm"),
+    "JPEG2000": (rb"....jP  |\xff\x4f\xff\x51", "Jpeg2K"),
+    "GIF": (rb"GIF8", "Gif"),
+}
+"""Each format's signature, and the Pillow plugin that reads its header."""
+_OTHER_FORMATS = {b"ftyphei": "HEIC", b"ftypmif1": "HEIF", b"JXL ": "JPEG XL", b"v/1\x01": "EXR"}
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -61,60 +61,99 @@ def find_images(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _opened(data: bytes | Path, name: object) -> Iterator[PIL.Image.Image]:
-    suffix = Path(str(name)).suffix.lower()
+def _opened(data: bytes | Path, name: object) -> Iterator[tuple[IO[bytes], bool]]:
+    """The file, and whether it is a TIFF."""
     # Most RAW files are TIFFs that would open, as their small preview.
-    if suffix in RAW:
+    if Path(str(name)).suffix.lower() in RAW:
         raise CandleError(f"{name} is a camera RAW file; develop it to a 16-bit TIFF or PNG first")
     try:
-        with PIL.Image.open(io.BytesIO(data) if isinstance(data, bytes) else data) as picture:
-            yield picture
-    except (OSError, ValueError, SyntaxError) as error:
-        if suffix in UNREADABLE:
-            raise _needs_converting(name) from error
-        cause = getattr(error, "strerror", None) or "it is damaged, or not an image"
-        raise CandleError(f"cannot read {name}: {cause}") from error
+        with io.BytesIO(data) if isinstance(data, bytes) else data.open("rb") as file:
+            is_tiff = file.read(4) in tiff.SIGNATURES
+            file.seek(0)
+            yield file, is_tiff
+    except (MemoryError, cv2.error) as error:
+        if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
+            raise unsupported(name, f"OpenCV refuses it ({error.err})") from error
+        raise CandleError(f"cannot read {name}: not enough memory for its pixels") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
+        if cause := getattr(error, "strerror", None):
+            raise CandleError(f"cannot read {name}: {cause}") from error
+        if bits := re.search(r"cannot handle (\d+)-bit", str(error)):
+            raise unsupported(name, f"it is a {bits[1]}-bit JPEG") from error
+        raise damaged(name) from error
 
 
-def _needs_converting(name: object) -> CandleError:
-    return CandleError(f"cannot read the format of {name}; convert it to PNG, TIFF or JPEG first")
+def _picture(file: IO[bytes], name: object) -> PIL.Image.Image:
+    """As `PIL.Image.open`, whose limit on size is lower than ours and can only be set globally."""
+    start = file.read(32)
+    file.seek(0)
+    for kind, (signature, plugin) in _FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            importlib.import_module(f"PIL.{plugin}ImagePlugin")
+            return PIL.Image.OPEN[kind][0](file, "")
+    found = [kind for mark, kind in _OTHER_FORMATS.items() if mark in start]
+    if found or Path(str(name)).suffix.lower() in UNREADABLE:
+        raise unsupported(name, f"there is no decoder for {found[0] if found else 'its format'}")
+    raise CandleError(f"cannot read {name}: it is damaged, or not an image")
+
+
+def _header(picture: PIL.Image.Image, name: object) -> Header:
+    for key in ("xmp", "XML:com.adobe.xmp"):  # Viewers turn by EXIF alone.
+        picture.info.pop(key, None)
+    try:
+        # The base class reads the header alone; PNG's own method decodes the whole picture.
+        orientation = PIL.Image.Image.getexif(picture).get(EXIF_ORIENTATION)
+    except (SyntaxError, ValueError, struct.error):
+        orientation = None  # Damaged camera notes do not harm the pixels.
+    return Header.of_stored(
+        name,
+        picture.size,
+        picture.format or "",
+        picture.mode,
+        has_alpha=picture.has_transparency_data,
+        orientation=orientation,
+        profile=picture.info.get("icc_profile"),
+    )
 
 
 def read_header(data: bytes | Path, name: object = None) -> Header:
-    name = name or data
-    with _opened(data, name) as picture:
-        width, height = picture.size
-        if width * height > MAX_PIXELS:
-            raise CandleError(
-                f"{name} is {width}×{height}, over the limit of {MAX_PIXELS // 10**6} "
-                "megapixels; shrink or split it"
-            )
-        # The base class reads the header alone; PNG's own method decodes the whole picture.
-        orientation = PIL.Image.Image.getexif(picture).get(_EXIF_ORIENTATION, 1)
-        # Pillow has already turned the size of a TIFF.
-        sideways = orientation in (5, 6, 7, 8) and picture.format != "TIFF"
-        profile = picture.info.get("icc_profile")
-        return Header(
-            size=(height, width) if sideways else (width, height),
-            format=picture.format or "",
-            mode=picture.mode,
-            has_alpha=picture.has_transparency_data,
-            orientation=orientation,
-            profile=profile if profile and profile[16:20] == b"RGB " else None,
-        )
+    name = data if name is None else name
+    with _opened(data, name) as (file, is_tiff):
+        return tiff.read_header(file, name) if is_tiff else _header(_picture(file, name), name)
 
 
 def decode(data: bytes, name: object) -> Image:
-    """A file's bytes as a uint8 or uint16 image. Alpha is dropped."""
-    read_header(data, name)
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    """A file's bytes as a uint8 or uint16 image, of its header's size. Alpha is dropped."""
+    with _opened(data, name) as (file, is_tiff):
+        if is_tiff:
+            pixels, header, is_upright = tiff.decode(file, name)
+        else:
+            header, is_upright = _header(picture := _picture(file, name), name), False
+            pixels = _pixels(picture, data, name)
+        image = np.ascontiguousarray(pixels if is_upright else _upright(pixels, header.orientation))
+    if size_of(image) != header.size:
+        raise damaged(name)
+    return image
+
+
+def _pixels(picture: PIL.Image.Image, data: bytes, name: object) -> Image:
+    """RGB, as stored. OpenCV keeps 16 bits, which Pillow does not; not all builds read AVIF."""
+    if picture.format == "AVIF":
+        return np.array(picture.convert("RGB"))
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if image is None:
-        if Path(str(name)).suffix.lower() in UNREADABLE:
-            raise _needs_converting(name)
-        raise CandleError(f"cannot read {name}: it is cut off or damaged")
+        raise damaged(name)
     if image.dtype not in (np.uint8, np.uint16):
-        raise CandleError(f"{name} holds {image.dtype} samples; convert it to 8 or 16 bits")
+        raise unsupported(name, f"it holds {image.dtype} samples")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def _upright(pixels: Image, orientation: int) -> Image:
+    if orientation > 4:
+        pixels = cv2.transpose(np.ascontiguousarray(pixels))
+    axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    return pixels if axis is None else cv2.flip(np.ascontiguousarray(pixels), axis)
 
 
 def read_image(path: Path) -> Image:
@@ -125,8 +164,10 @@ def read_image(path: Path) -> Image:
 
 
 def is_opaque(data: bytes, name: object) -> bool:
-    with _opened(data, name) as picture:
-        return picture.convert("RGBA").getchannel("A").getextrema()[0] == 255
+    with _opened(data, name) as (file, is_tiff):
+        if is_tiff:
+            return tiff.is_opaque(file, name)
+        return _picture(file, name).convert("RGBA").getchannel("A").getextrema()[0] == 255
 
 
 def encode(image: Image, suffix: str, profile: bytes | None = None, quality: int = 95) -> bytes:

@@ -1,0 +1,152 @@
+"""TIFF files. tifffile reads their samples, which OpenCV and Pillow can garble or cut to 8 bits."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from PIL.TiffImagePlugin import TiffImageFile
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from candle_cli.errors import CandleError
+from candle_cli.imaging.headers import EXIF_ORIENTATION, Header, damaged, unsupported
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+FLOAT_SLACK = 0.01
+"""How far past 0 or 1 rounding and ringing may take a floating-point sample."""
+
+_GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_BY_PILLOW = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr"}
+_MODES = {
+    PHOTOMETRIC.RGB: "RGB",
+    PHOTOMETRIC.PALETTE: "P",
+    **dict.fromkeys(_GREY, "L"),
+    **_BY_PILLOW,
+}
+_DNG_VERSION = 50706
+
+
+@contextmanager
+def _main_page(file: IO[bytes], name: object) -> Iterator[Any]:
+    """The first page that is no thumbnail."""
+    try:
+        with tifffile.TiffFile(file, name="image.tif") as tiff:
+            if _DNG_VERSION in tiff.pages.first.tags:
+                raise unsupported(name, "it is a camera RAW file")
+            pages: list[Any] = [page.aspage() for page in tiff.pages[:5]]
+            pages = [page for page in pages if not page.is_reduced] or pages
+            page = pages[0]
+            if page.samplesperpixel == 1 and [p.shape for p in pages[1:2]] == [page.shape]:
+                raise unsupported(name, "it is a stack of grey pages, which may be colour channels")
+            yield page
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        RuntimeError,
+        ArithmeticError,
+        struct.error,
+    ) as error:
+        raise damaged(name) from error
+
+
+def _label(value: Any) -> str:
+    return str(getattr(value, "name", value))
+
+
+def _header(page: Any, name: object) -> Header:
+    if page.photometric not in _MODES:
+        raise unsupported(name, f"it is a TIFF in the colour space {_label(page.photometric)}")
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS and page.bitspersample != 1:
+        raise unsupported(name, f"it is a TIFF with the compression {_label(page.compression)}")
+    dtype = page.dtype
+    if dtype is None or not (dtype.kind in "bf" or (dtype.kind == "u" and dtype.itemsize <= 2)):
+        raise unsupported(name, f"it is a TIFF of {dtype or 'unusual'} samples, with no set range")
+    has_alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples))
+    mode, colours = _MODES[page.photometric], page.samplesperpixel - has_alpha
+    if page.imagedepth > 1 or (mode == "L" and colours not in (1, 3)):
+        raise unsupported(name, "it is a TIFF of several bands or slices that are not RGB")
+    if mode in _BY_PILLOW.values() and page.planarconfig != 1 and page.bitspersample != 8:
+        raise unsupported(name, f"it is a deep {mode} TIFF, stored channel by channel")
+    return Header.of_stored(
+        name,
+        (page.imagewidth, page.imagelength),
+        "TIFF",
+        "RGB" if mode == "L" and colours == 3 else mode,
+        has_alpha=has_alpha,
+        orientation=page.tags.valueof(EXIF_ORIENTATION),
+        profile=page.iccprofile,
+    )
+
+
+def read_header(file: IO[bytes], name: object) -> Header:
+    with _main_page(file, name) as page:
+        return _header(page, name)
+
+
+def decode(file: IO[bytes], name: object) -> tuple[NDArray[Any], Header, bool]:
+    """The RGB pixels, their header, and whether they have been turned upright already."""
+    with _main_page(file, name) as page:
+        header = _header(page, name)
+        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+        if max(ends) > page.parent.filehandle.size:
+            raise damaged(name)
+        # tifffile converts no colours, and has no codec for fax compression.
+        if page.photometric in _BY_PILLOW or page.bitspersample == 1:
+            return _through_pillow(file, page.index, header, name), header, True
+        samples = _samples(page)
+        if header.mode == "P":
+            return _from_palette(samples[..., 0], page.colormap), header, False
+        pixels = samples[..., :3] if header.mode == "RGB" else samples[..., [0, 0, 0]]
+        pixels = _full_range(pixels, page.bitspersample, name)
+        return ~pixels if page.photometric == PHOTOMETRIC.MINISWHITE else pixels, header, False
+
+
+def is_opaque(file: IO[bytes], name: object) -> bool:
+    with _main_page(file, name) as page:
+        alpha = _samples(page)[..., -len(page.extrasamples)]
+        return bool(alpha.min() >= (1 if alpha.dtype.kind == "f" else 2**page.bitspersample - 1))
+
+
+def _samples(page: Any) -> NDArray[Any]:
+    """H×W×samples, however they are stored."""
+    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    return planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, 2)
+
+
+def _from_palette(indices: NDArray[Any], palette: NDArray[Any]) -> NDArray[Any]:
+    # Writers store 8-bit colours in the high byte or, against the standard, in the low one.
+    return (palette.T >> 8 if palette.max() > 255 else palette.T).astype(np.uint8)[indices]
+
+
+def _full_range(pixels: NDArray[Any], bits: int, name: object) -> NDArray[Any]:
+    """Samples of any depth as uint8 or uint16."""
+    if pixels.dtype.kind == "u" and bits in (8, 16):
+        return pixels
+    if pixels.dtype.kind == "f":
+        low, high = float(pixels.min()), float(pixels.max())
+        if not -FLOAT_SLACK <= low <= high <= 1 + FLOAT_SLACK:
+            raise unsupported(
+                name, f"its floating-point samples span {low:g} to {high:g}, not 0 to 1"
+            )
+    white = 1 if pixels.dtype.kind == "f" else 2**bits - 1
+    dtype = np.uint8 if bits < 8 else np.uint16
+    scaled = np.multiply(pixels, np.iinfo(dtype).max / white, dtype=np.float32)
+    return np.clip(np.rint(scaled, out=scaled), 0, np.iinfo(dtype).max, out=scaled).astype(dtype)
+
+
+def _through_pillow(file: IO[bytes], index: int, header: Header, name: object) -> NDArray[Any]:
+    file.seek(0)
+    try:
+        picture = TiffImageFile(file)
+        picture.seek(index)
+        return np.array(picture.convert("RGB"))
+    except (CandleError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's errors share no class.
+        raise unsupported(
+            name, f"this kind of {header.mode} TIFF has no decoder ({error})"
+        ) from error
