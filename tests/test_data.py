@@ -96,10 +96,11 @@ def test_prepare_reports_orphans_and_broken_files_and_resumes(candle, data):
     assert first["orphans"] == [os.path.join("data", "input", "lonely.png")]
     assert "1_0.png" in first["broken"][0]
     assert sum(split["pairs"] for split in first["splits"].values()) == 7
+    assert not list(Path("ready").rglob("1_0.*"))
 
     (data / "input/1_0.png").write_bytes(whole)
     second = candle("prepare data -o ready --size 24x16 --json").json
-    assert (second["reused"], sum(s["pairs"] for s in second["splits"].values())) == (15, 8)
+    assert (second["reused"], sum(s["pairs"] for s in second["splits"].values())) == (14, 8)
 
 
 @pytest.mark.usefixtures("data")

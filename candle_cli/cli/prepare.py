@@ -6,11 +6,12 @@ from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say, showing_progress
-from candle_cli.errors import counted, name_some
 
 
 def prepare(
-    data: Annotated[Path, Argument(help="A data set, in any known layout.")],
+    data: Annotated[
+        Path, Argument(help="A data set, in a known layout or as the flags describe it.")
+    ],
     output: options.OutputFolder,
     size: Annotated[str, Option(metavar="WxH", help="The size of the copies.")] = "1024x768",
     validation_share: Annotated[
@@ -22,6 +23,16 @@ def prepare(
             help="Scenes to hold out, if there is no validation split.",
         ),
     ] = 0.1,
+    input_pattern: Annotated[
+        str | None, Option(metavar="PATTERN", help="Inputs' paths below DATA, with {scene} and *.")
+    ] = None,
+    truth_pattern: Annotated[
+        str | None, Option(metavar="PATTERN", help="Truths' paths, likewise.")
+    ] = None,
+    pairs: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv", help="Columns input and gt, and perhaps scene and split."),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Check a data set, split it by scene, and cache a resized copy."""
@@ -30,15 +41,23 @@ def prepare(
         raise BadParameter(
             "write it like 1024x768, with sides from 10 to 9999", param_hint="--size"
         )
+    if (input_pattern is None) != (truth_pattern is None):
+        raise BadParameter("give both --input-pattern and --truth-pattern")
+    if pairs and input_pattern is not None:
+        raise BadParameter("give patterns or --pairs, not both")
     from candle_cli.data import prepare as preparing
+    from candle_cli.data.layouts import Finder
+    from candle_cli.data.pair_list import PairList
+    from candle_cli.data.patterns import Patterns
+
+    finder: Finder | None = PairList(pairs) if pairs else None
+    if input_pattern is not None and truth_pattern is not None:
+        finder = Patterns(input_pattern, truth_pattern)
 
     with showing_progress() as progress:
         result = preparing.prepare(
-            data, output, (int(sides[1]), int(sides[2])), validation_share, progress
+            data, output, (int(sides[1]), int(sides[2])), validation_share, progress, finder
         )
-    if result.orphans:
-        count = counted(len(result.orphans), "image")
-        say(f"note: {count} with no partner: {name_some(result.orphans, 20)}")
     for problem in result.broken:
         say(f"error: {problem}")
     splits = {
@@ -46,13 +65,21 @@ def prepare(
         for name, entries in result.manifest.splits.items()
     }
     if as_json:
-        problems = {"orphans": list(map(str, result.orphans)), "broken": result.broken}
+        problems = {
+            "orphans": list(map(str, result.orphans)),
+            "broken": result.broken,
+            "notes": result.notes,
+        }
         print_json({"output": str(output), "splits": splits, "reused": result.reused} | problems)
     else:
         print_table(
             ("split", "pairs", "scenes"),
             [(name, *map(str, row.values())) for name, row in splits.items()],
         )
+        for entries in result.manifest.splits.values():
+            example = entries[0].native or entries[0]
+            print(f"Paired {example.input} with {example.truth}")
+        print(f"Every pair is listed in {output / preparing.PAIR_LIST}")
         print(f"Prepared {output}" + (", without the broken files above" if result.broken else ""))
     if result.broken:
         raise Exit(1)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.images import Size, read_header
+from candle_cli.imaging.images import Header, Size, read_header
+from candle_cli.imaging.profiles import profile_clash
 from candle_cli.runtime.progress import SILENT, Progress
 
 
@@ -33,3 +34,18 @@ def check_same_size(groups: Sequence[Sequence[Path]], progress: Progress = SILEN
         raise CandleError(
             f"{counted(len(problems), 'problem')} in the images: {name_some(problems, 3)}"
         )
+
+
+def profile_note(pairs: Sequence[tuple[Path, Header, Header]]) -> str | None:
+    """Of images, each with its header and its truth's, those in another colour space."""
+    clashes = [
+        f"{path} ({clash})"
+        for path, own, truth in pairs
+        if (clash := profile_clash(own.profile, truth.profile))
+    ]
+    if not clashes:
+        return None
+    return (
+        f"the colour profile differs from the truth's in {counted(len(clashes), 'image')}: "
+        f"{name_some(clashes, 3)}. Values are compared as stored, so convert them to one profile"
+    )

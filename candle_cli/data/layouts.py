@@ -1,24 +1,30 @@
 """Recognising a paired data set, whichever way its folders are laid out."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path, PurePath
+from typing import TypeAlias
 
-from candle_cli.data.manifest import MANIFEST, SYNTHETIC_MARK, SYNTHETIC_SHEET, Manifest
+from candle_cli.data.finding import Found, Match, NoPairsError, by_usual_names, unnamed_folders
+from candle_cli.data.lineage import Lineage
+from candle_cli.data.manifest import MANIFEST, Manifest
 from candle_cli.data.maps import MAP_SUFFIXES
-from candle_cli.data.names import Counterparts, place_of, role_by_ending, scene_of
-from candle_cli.data.pairs import Pair, split_by_scene, with_settled_scenes
-from candle_cli.errors import CandleError
+from candle_cli.data.names import Name, read_names
+from candle_cli.data.pairs import Pair, file_fingerprint, split_by_scene
+from candle_cli.data.scenes import find_scenes, merge_scenes
+from candle_cli.data.splits import settle_splits
+from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.files import find_files
+from candle_cli.runtime.folder_record import inspect_folder
+from candle_cli.runtime.progress import SILENT, Progress
+
+__all__ = ["VALIDATION_SHARE", "DataSet", "Finder", "NoPairsError", "find_data_set"]
 
 VALIDATION_SHARE = 0.1
 
-_Files = list[tuple[PurePath, Path]]
-
-
-class NoPairsError(CandleError):
-    """The folder holds no inputs with truths."""
+Finder: TypeAlias = Callable[[Path, Sequence[Name]], Found]
+"""A way to find the pairs among a folder's files: `Patterns`, or a `PairList`."""
 
 
 @dataclass(frozen=True)
@@ -30,64 +36,90 @@ class DataSet:
     """Images that belong to no pair."""
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
-    """What was left out, and why. Tell the user."""
+    """What was left out, and why."""
 
     def for_training(self, share: float = VALIDATION_SHARE) -> tuple[list[Pair], list[Pair]]:
         """Pairs to train on and to validate on. The test split is in neither."""
         if not self.splits.get("train"):
+            held = " and ".join(self.splits) or "splits of unknown role"
             raise CandleError(
-                f"{self.root} has no training split, only {' and '.join(self.splits)}"
+                f"{self.root} has no training split, only {held}; "
+                "to train on another folder of it, name that folder"
             )
         if self.splits.get("val"):
             return self.splits["train"], self.splits["val"]
         return split_by_scene(self.splits["train"], share)
 
 
-def find_data_set(root: Path) -> DataSet:
-    if (root / MANIFEST).is_file():
+def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None = None) -> DataSet:
+    """The pairs below `root`. A folder that a command left unfinished is refused.
+
+    `progress` is told the notes, and which files have changed since a command wrote them.
+    """
+    if (root / MANIFEST).is_file() and not finder:
+        inspect_folder(root, ())
         manifest = Manifest.read(root / MANIFEST)
-        return DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
+        data_set = DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
+        if progress is not SILENT:
+            inspect_folder(root, find_files(root, MAP_SUFFIXES), progress)
+        return data_set
 
-    splits: dict[str, list[Pair]] = defaultdict(list)
-    orphans: list[Path] = []
-    for (split, outer), roles in _group_files(root).items():
-        truths, depths, normals = (
-            Counterparts(roles[role]) for role in ("truth", "depth", "normal")
-        )
-        used = set()
-        for name, path in roles["input"]:
-            if truth := truths.find(name):
-                used.add(truth)
-                scene = "/".join((*outer, scene_of(name.stem)))
-                depth, normal = depths.find(name, shared=False), normals.find(name, shared=False)
-                splits[split].append(Pair(name.as_posix(), scene, path, truth, depth, normal))
-            else:
-                orphans.append(path)
-        orphans += (
-            path
-            for name, path in roles["truth"] + roles[None]
-            if path not in used and name.name != SYNTHETIC_SHEET
-        )
-    if not splits:
-        raise NoPairsError(
-            f"no pairs in {root}: expected input/ and gt/ with matching names, or the layout of "
-            "CL3AN, Ambient6K, WSRD or ISTD"
-        )
-    settled = {split: with_settled_scenes(pairs) for split, pairs in splits.items()}
-    folders = {root, *(pair.truth.parent.parent for pairs in splits.values() for pair in pairs)}
-    synthetic = any((folder / SYNTHETIC_MARK).is_file() for folder in folders)
-    return DataSet(root, settled, orphans, synthetic)
+    files = find_files(root, MAP_SUFFIXES)
+    # With nobody to tell of changes, a file of each folder is enough to find every record.
+    samples = {file.parent: file for file in files}.values()
+    inspect_folder(root, samples if progress is SILENT else files, progress)
+    names = read_names([PurePath(*file.parts[len(root.parts) :]) for file in files])
+    data_set = _assemble(root, (finder or by_usual_names)(root, names))
+    for note in data_set.notes:
+        progress.notice(note)
+    return data_set
 
 
-def _group_files(root: Path) -> dict[tuple[str, tuple[str, ...]], dict[str | None, _Files]]:
-    """Files by split and outer folders, then by role. Pairs never cross such groups."""
-    groups: dict[tuple[str, tuple[str, ...]], dict[str | None, _Files]]
-    groups = defaultdict(lambda: defaultdict(list))
-    cached_place = cache(place_of)
-    for path in find_files(root, MAP_SUFFIXES):
-        name = PurePath(*path.parts[len(root.parts) :])
-        place = cached_place(name.parts[:-1])
-        role = place.role or role_by_ending(name.stem)
-        if role in ("depth", "normal") or name.suffix.lower() != ".npy":
-            groups[place.split or "train", place.outer][role].append((name, path))
-    return groups
+def _assemble(root: Path, found: Found) -> DataSet:
+    guessed = settle_splits([match.input.place for match in found.matches])
+    by_split: dict[str | None, list[Match]] = defaultdict(list)
+    for match, split in zip(found.matches, guessed, strict=True):
+        by_split[match.split or split].append(match)
+
+    notes, orphans = list(found.notes), [root / name.path for name in found.orphans]
+    if orphans:
+        notes.append(f"{counted(len(orphans), 'image')} with no partner: {name_some(orphans, 20)}")
+    if unknown := by_split.pop(None, []):
+        folders = dict.fromkeys(root / match.input.path.parent for match in unknown)
+        notes.append(
+            f"left out {counted(len(unknown), 'pair')} of a split whose role is unknown: "
+            f"{name_some(folders)}. Call its folder train, val or test, or name it as a data set"
+        )
+    if unnamed := unnamed_folders(by_split.get("train", ())):
+        notes.append(f"taken as training data, though not named so: {name_some(unnamed, 8)}")
+
+    lineage = Lineage(root)
+    splits = {
+        split: lineage.inherit(_pairs(root, matches))
+        for split, matches in by_split.items()
+        if split
+    }
+    files = (
+        path for pairs in splits.values() for pair in pairs for path in (pair.input, pair.truth)
+    )
+    return DataSet(root, splits, orphans, lineage.is_synthetic(files), notes)
+
+
+def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
+    truths = [root / match.truth.path for match in matches]
+    if all(match.scene for match in matches):
+        contents = {truth: file_fingerprint(truth) for truth in set(truths)}
+        scenes = merge_scenes([str(m.scene) for m in matches], [contents[t] for t in truths])
+    else:
+        scenes = find_scenes([m.input for m in matches], [m.truth for m in matches], truths)
+    return [
+        Pair(
+            match.input.path.as_posix(),
+            scene,
+            root / match.input.path,
+            truth,
+            root / match.depth.path if match.depth else None,
+            root / match.normal.path if match.normal else None,
+        )
+        for match, scene, truth in zip(matches, scenes, truths, strict=True)
+    ]

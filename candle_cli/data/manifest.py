@@ -1,6 +1,9 @@
-"""The index of a prepared data set."""
+"""The index of a prepared data set, and the mark of a synthetic one."""
 
+import os
 from pathlib import Path
+
+from pydantic import ConfigDict, Field
 
 from candle_cli.data.pairs import Pair
 from candle_cli.runtime.schema import Settings, Stored
@@ -11,29 +14,69 @@ SYNTHETIC_MARK = "candle-synth.json"
 SYNTHETIC_SHEET = "contact-sheet.png"
 
 
-class Entry(Settings):
-    """A pair, with paths relative to the prepared folder."""
+class Files(Settings):
+    """A pair's files, as paths relative to a folder."""
 
-    name: str
-    scene: str
     input: str
     truth: str
     depth: str | None = None
     normal: str | None = None
 
-    def pair(self, root: Path) -> Pair:
+    def below(self, root: Path) -> tuple[Path, Path, Path | None, Path | None]:
         depth, normal = (root / name if name else None for name in (self.depth, self.normal))
-        return Pair(
-            self.name, self.scene, root / self.input, root / self.truth, depth, normal, is_copy=True
-        )
+        return root / self.input, root / self.truth, depth, normal
+
+
+class Entry(Files):
+    """A pair of copies. Version 1 has no `origin` and no `native`."""
+
+    name: str
+    scene: str
+    origin: str | None = None
+    native: Files | None = None
+    """The files that were copied, relative to the manifest's `source`."""
+    is_derived: bool = False
+    """Whether those were themselves made from the origin, as synthetic pairs are."""
 
 
 class Manifest(Stored):
+    format_version: int = 2
     size: tuple[int, int]
     synthetic: bool = False
+    source: tuple[str, ...] = ()
+    """The original folder: as an absolute path, and from here, in case both have moved."""
     splits: dict[str, list[Entry]]
 
+    def document(self) -> dict[str, object]:
+        return self.model_dump()  # Pydantic's JSON mode refuses file names that are not UTF-8.
+
     def pairs(self, root: Path) -> dict[str, list[Pair]]:
-        return {
-            split: [entry.pair(root) for entry in entries] for split, entries in self.splits.items()
-        }
+        places = [Path(os.path.normpath(root.resolve() / place)) for place in self.source]
+        source = next((place for place in places if place.is_dir()), places[0] if places else None)
+
+        def pair(entry: Entry) -> Pair:
+            native = None
+            if source and entry.native:
+                origin = entry.origin if entry.is_derived else None
+                native = Pair(entry.name, entry.scene, *entry.native.below(source), origin)
+            return Pair(entry.name, entry.scene, *entry.below(root), entry.origin, True, native)
+
+        return {split: list(map(pair, entries)) for split, entries in self.splits.items()}
+
+
+class Origin(Settings):
+    """The real scene, and the fingerprint of the real truth, that a synthetic scene came from."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    scene: str
+    truth: str | None = None
+
+
+class MarkOrigins(Settings):
+    """The part of a synthetic set's mark that pairing needs."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    origins: dict[str, Origin] = Field(default_factory=dict)
+    """By the number that leads each pair's name."""

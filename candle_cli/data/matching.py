@@ -1,26 +1,73 @@
 """Matching a set of pictures with their truths, their inputs, or another run's results."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
-from candle_cli.data.names import Counterparts, place_of, role_of, scene_of
-from candle_cli.data.pairs import settle_scenes
+from candle_cli.data.manifest import SYNTHETIC_SHEET
+from candle_cli.data.names import Name, core_of, plain, read_names
+from candle_cli.data.pairing import pair_alike, pair_truths, shorter_names
 from candle_cli.data.pictures import Picture, folder_pictures
+from candle_cli.data.scenes import find_scenes
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.progress import SILENT, Progress
 
+_PREFERRED = {
+    "result": ("result", None, "input"),  # Results often keep their inputs' names.
+    "input": ("input", None),
+    "truth": ("truth", None),
+}
 
-def only(role: str, pictures: Sequence[Picture]) -> list[Picture]:
-    """The inputs, or the truths, of a folder that holds both. Any other folder is kept whole."""
-    roles = [role_of(picture.name) for picture in pictures]
-    if "truth" in roles and "input" in roles:
-        return [picture for picture, found in zip(pictures, roles, strict=True) if found == role]
-    return list(pictures)
+
+def _names(pictures: Iterable[Picture]) -> list[Name]:
+    return read_names([picture.name for picture in pictures])
 
 
 def choose(role: str, pictures: Sequence[Picture], progress: Progress = SILENT) -> list[Picture]:
-    """The results, inputs or truths among a folder's pictures."""
-    return only("truth" if role == "truth" else "input", pictures)
+    """The pictures of one role (result, input or truth), from a folder that mixes roles.
+
+    A notice says what was left out. Any other folder is kept whole.
+    """
+    names = _names(pictures)
+    mixed = _mixed_roles(names)
+    is_certain = any(name.is_certain for name in names)
+    if role == "result" and not is_certain and not mixed & {"result", None}:
+        return list(pictures)  # `lamp_low` and `lamp_high` may well be two results.
+    for wanted in _PREFERRED[role]:
+        if wanted in mixed:
+            sides: dict[bool, list[Picture]] = {True: [], False: []}
+            for picture, name in zip(pictures, names, strict=True):
+                sides[name.role == wanted].append(picture)
+            kept, rest = sides[True], sides[False]
+            doubt = ", though named as inputs" if (role, wanted) == ("result", "input") else ""
+            progress.notice(
+                f"took {counted(len(kept), 'image')} as {role}s{doubt} "
+                f"({name_some((picture.path for picture in kept), 2)}), and left out {len(rest)} "
+                f"({name_some((picture.name for picture in rest), 3)})"
+            )
+            return kept
+    return list(pictures)
+
+
+def only(role: str, pictures: Sequence[Picture]) -> list[Picture]:
+    return choose(role, pictures)
+
+
+def _mixed_roles(names: Sequence[Name]) -> set[str | None]:
+    """The roles that stand beside another version of the same image, if most images do."""
+    roles_of: dict[str, set[str | None]] = defaultdict(set)
+    for name in names:
+        roles_of[name.core].add(name.role)
+    roles: Counter[str | None] = Counter()
+    count = 0
+    for name in names:
+        cores = (name.core, *map(core_of, shorter_names(name)))
+        if others := set().union(*(roles_of.get(core, ()) for core in cores)) - {name.role}:
+            roles.update({name.role, *others})
+            count += 1 if len(roles_of[name.core]) > 1 else 2  # Its partner did not find it.
+    if {name.role for name in names if name.is_certain} >= {"input", "truth"}:
+        return {*roles, "input", "truth"}
+    return set(roles) if 2 * count > len(names) else set()
 
 
 def match_truths(
@@ -32,12 +79,19 @@ def match_truths(
     progress: Progress = SILENT,
 ) -> list[Picture]:
     """Each picture's truth. Unless `partial`, every truth must be used too."""
-    truths = only("truth", folder_pictures(folder))
-    counterparts = Counterparts((truth.name, truth) for truth in truths)
-    found = [counterparts.find(picture.name) for picture in pictures]
+    truths = [truth for truth in folder_pictures(folder) if truth.name.name != SYNTHETIC_SHEET]
+    names = _names(pictures)
+    if not _mirrors(pictures, truths):
+        truths = choose("truth", truths, progress)
+    elif _mixed_roles(names) >= {"input", "truth"}:
+        progress.notice(
+            f"each {noun} was paired with its namesake in {folder}, though those look like inputs "
+            "and truths; if they are, name the truths' own folder"
+        )
+    found = [None if n is None else truths[n] for n in pair_truths(names, _names(truths))]
     used = set(found)
     lone = [picture.name for picture, truth in zip(pictures, found, strict=True) if truth is None]
-    unused = [] if partial else [truth.name for truth in truths if truth not in used]
+    unused = [truth.name for truth in truths if truth not in used]
     problems = []
     if lone:
         problems.append(
@@ -47,17 +101,68 @@ def match_truths(
         problems.append(
             f"no {noun} for {counted(len(unused), 'truth')} in {folder}: {name_some(unused)}"
         )
-    if problems:
+    if lone or (unused and not partial):
         raise CandleError("\n".join(problems) + ("" if lone else " (--partial allows that)"))
-    return [truth for truth in found if truth]
+    for problem in problems:
+        progress.notice(problem)
+    matched = [truth for truth in found if truth]
+    _refuse_copies(pictures, names, matched)
+    _say_pairs(pictures, matched, progress)
+    return matched
+
+
+def _mirrors(pictures: Sequence[Picture], truths: Sequence[Picture]) -> bool:
+    """Whether two sets of different files have the same names."""
+    stems = [{plain(str(p.name.with_suffix(""))) for p in side} for side in (pictures, truths)]
+    return stems[0] == stems[1] and pictures[0].path.resolve() not in {
+        truth.path.resolve() for truth in truths
+    }
+
+
+def _refuse_copies(
+    pictures: Sequence[Picture], names: Sequence[Name], truths: Sequence[Picture]
+) -> None:
+    seen: dict[tuple[Picture, str], dict[str | None, Picture]] = defaultdict(dict)
+    for picture, name, truth in zip(pictures, names, truths, strict=True):
+        roles = seen[truth, name.core]
+        roles[name.role] = picture
+        if roles.keys() >= {"input", "truth"} and name.core == core_of(truth.name.stem):
+            raise CandleError(
+                f"{roles['input'].path} and {roles['truth'].path} are named as an input and its "
+                "truth; put the images to be used in a folder of their own"
+            )
+
+
+def _say_pairs(
+    pictures: Sequence[Picture], partners: Sequence[Picture], progress: Progress
+) -> None:
+    """Show an example of the pairs whose names differ."""
+    differing = [
+        (picture, partner)
+        for picture, partner in zip(pictures, partners, strict=True)
+        if plain(str(picture.name.with_suffix(""))) != plain(str(partner.name.with_suffix("")))
+    ]
+    if differing:
+        shared = len(set(partners))
+        among = f", among {counted(shared, 'partner')}" if shared < len(partners) else ""
+        progress.notice(
+            f"paired {counted(len(differing), 'image')} by a part of the name{among}: "
+            + name_some(
+                (f"{picture.name} with {partner.path}" for picture, partner in differing), 2
+            )
+        )
 
 
 def match_alike(
-    pictures: Sequence[Picture], others: Sequence[Picture], where: Path, *, partial: bool = False
+    pictures: Sequence[Picture],
+    others: Sequence[Picture],
+    where: Path,
+    *,
+    partial: bool = False,
+    progress: Progress = SILENT,
 ) -> list[Picture]:
-    """For each picture, the one of `others` with the same name: another run's, or its input."""
-    counterparts = Counterparts((other.name, other) for other in others)
-    found = [counterparts.find(picture.name, shared=False) for picture in pictures]
+    """For each picture, its version among `others`: another run's result, or its input."""
+    found = [None if n is None else others[n] for n in pair_alike(_names(pictures), _names(others))]
     if lacking := [
         picture.name for picture, other in zip(pictures, found, strict=True) if other is None
     ]:
@@ -65,7 +170,9 @@ def match_alike(
     used = set(found)
     if not partial and (extra := [other.name for other in others if other not in used]):
         raise CandleError(f"only {where} has {name_some(extra)}")
-    return [other for other in found if other]
+    matched = [other for other in found if other]
+    _say_pairs(pictures, matched, progress)
+    return matched
 
 
 def check_distinct(pictures: Sequence[Picture]) -> None:
@@ -77,9 +184,24 @@ def check_distinct(pictures: Sequence[Picture]) -> None:
             raise CandleError(f"{other.path} and {picture.path} are the same image twice; keep one")
 
 
-def scenes_of(pictures: Sequence[Picture], truths: Sequence[Picture]) -> list[str]:
-    named = [
-        "/".join((*place_of(truth.name.parts[:-1]).outer, scene_of(picture.name.stem)))
-        for picture, truth in zip(pictures, truths, strict=True)
+def check_one_version(pictures: Sequence[Picture], truths: Sequence[Picture]) -> None:
+    """Refuse `0.png` beside `0_MyNet.png` throughout: either may be a copy of the input."""
+    stems: dict[tuple[PurePath, Picture], dict[str, Picture]] = defaultdict(dict)
+    for picture, truth in zip(pictures, truths, strict=True):
+        stems[picture.name.parent, truth][plain(picture.name.stem)] = picture
+    twins = [
+        (group[short], group[stem])
+        for group in stems.values()
+        for stem in group
+        if (short := stem.rpartition("_")[0]) in group and not stem[len(short) + 1 :].isdigit()
     ]
-    return settle_scenes(named, [truth.path for truth in truths])
+    if 3 * len(twins) >= len(pictures):
+        raise CandleError(
+            f"{twins[0][0].path} and {twins[0][1].name.name} have one truth, and either may be the "
+            "result; keep the results in a folder of their own or, if both are results, name "
+            "their inputs with --inputs"
+        )
+
+
+def scenes_of(pictures: Sequence[Picture], truths: Sequence[Picture]) -> list[str]:
+    return find_scenes(_names(pictures), _names(truths), [truth.path for truth in truths])

@@ -1,28 +1,29 @@
-"""What data sets say through their file and folder names. Images pair by name, never by order."""
+"""What the names of files and folders say: a role, a split, and what is left to pair by."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePath
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias
 
-from candle_cli.errors import CandleError, name_some
+from candle_cli.data import vocabulary
 
-T = TypeVar("T")
+Folders: TypeAlias = tuple[str, ...]
 
-_ROLE_FOLDERS = {
-    "input": r"inputs?|in|in_cr|in_sh|origin|lq|(train|test)_a",
-    "truth": r"gts?|targets?|truth|ground_?truth|shadow_free|(train|test)_c",
-    "mask": r"masks?|(train|test)_b",
-    "depth": r"depths?",
-    "normal": r"normals?",
-}
-_ROLE_ENDINGS = {"input": r"(_sh|_cr)?_in|_input", "truth": r"_gt|_target"}
-_ENDING = re.compile(f"(?<=.)({'|'.join(_ROLE_ENDINGS.values())}|_depth|_normal)$")
-_SPLITS = {"train": r"train(ing|_[abc])?", "val": r"val(id(ation)?)?", "test": r"test(ing|_[abc])?"}
+_CERTAIN_ENDING = re.compile(
+    rf"(?<=.)_({'|'.join(vocabulary.CERTAIN_ENDINGS.values())}|depth|normal)$"
+)
+_LIKELY = "|".join(vocabulary.LIKELY_WORDS.values())
+_ROLE_IN_STEM = (
+    re.compile(rf"(?P<word>{_LIKELY})(?P<rest>)"),
+    re.compile(rf"(?P<rest>.+?)[-_ .](?P<word>{_LIKELY})"),
+    re.compile(rf"(?P<word>{_LIKELY})([-_ ]|(?=\d))(?P<rest>.+)"),
+)
+_SCALE = re.compile(f"({vocabulary.SCALE})$")
 _SCENE = re.compile(r"\d+(?=-\d+$)|[^_]+(?=_)")
-_CAMERA_PREFIXES = {"img", "image", "dsc", "dscf", "dji", "pxl", "photo", "frame", "scene", "pair"}
 
 
 def plain(name: str) -> str:
@@ -30,101 +31,209 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _lookup(patterns: dict[str, str], name: str, prefix: str = "") -> str | None:
-    return next((k for k, v in patterns.items() if re.fullmatch(f"{prefix}({v})", name)), None)
-
-
-class Place(NamedTuple):
-    """What the folders above a file say about it."""
-
-    split: str | None
-    role: str | None
-    outer: tuple[str, ...]
-    """The folders above the role's folder."""
-    inner: tuple[str, ...]
-    """The folders below it."""
-
-
-def place_of(folders: Sequence[str]) -> Place:
-    names = tuple(map(plain, folders))
-    split = next(filter(None, (_lookup(_SPLITS, folder) for folder in names)), None)
-    for index in reversed(range(len(names))):
-        if role := _lookup(_ROLE_FOLDERS, names[index]):
-            return Place(split, role, names[:index], names[index + 1 :])
-    return Place(split, None, names, ())
-
-
-def is_distinguishing(folder: str) -> bool:
-    """False for a folder that only names a split or a role. CL3AN has two folders of inputs."""
-    place = place_of([folder])
-    return plain(folder) in ("in_cr", "in_sh") or not (place.split or place.role)
-
-
-def role_of(path: PurePath) -> str | None:
-    """input, truth, mask, depth, normal, or None. `path` is relative to the data set."""
-    return place_of(path.parts[:-1]).role or role_by_ending(path.stem)
-
-
-def role_by_ending(stem: str) -> str | None:
-    return _lookup(_ROLE_ENDINGS, plain(stem), ".+")
+def _lookup(patterns: Mapping[str, str], name: str, around: str = "({})") -> str | None:
+    return next((k for k, v in patterns.items() if re.fullmatch(around.format(v), name)), None)
 
 
 def key_of(stem: str) -> str:
-    """The part of a name that an input and its truth share: `0_in` and `0_gt` are both `0`."""
-    return _ENDING.sub("", plain(stem))
+    """A name without its certain ending: `0_in` and `0_gt` are both `0`."""
+    return _CERTAIN_ENDING.sub("", plain(stem))
+
+
+def _role_word(stem: str) -> re.Match[str] | None:
+    return next(filter(None, (form.fullmatch(stem) for form in _ROLE_IN_STEM)), None)
+
+
+def core_of(stem: str) -> str:
+    """A name without any word for a role: `low007` and `007_no_shadow` are both `007`."""
+    core = key_of(stem)
+    while match := _role_word(core):
+        if not match["rest"]:
+            return "" if core == key_of(stem) else core
+        core = key_of(match["rest"])
+    return _SCALE.sub("", core)
 
 
 def scene_of(stem: str) -> str:
     """`10_14_IN` and ISTD's `10-3` are scene `10`. `IMG_0042` is a scene of its own."""
     key = key_of(stem)
     match = _SCENE.match(key)
-    if match and match[0] in _CAMERA_PREFIXES:
+    if match and match[0] in vocabulary.CAMERA_PREFIXES:
         return "_".join(key.split("_")[:2])
     return match[0] if match else key
 
 
-class Counterparts(Generic[T]):
-    """Finds the truth, or the map, that belongs to an image."""
-
-    def __init__(self, candidates: Iterable[tuple[PurePath, T]]) -> None:
-        self._by_key: dict[str, list[tuple[PurePath, T]]] = defaultdict(list)
-        self._by_folder: dict[tuple[object, ...], list[tuple[PurePath, T]]] = defaultdict(list)
-        for path, item in candidates:
-            self._by_key[key_of(path.stem)].append((path, item))
-            self._by_folder[key_of(path.stem), *_folders(path)].append((path, item))
-
-    def find(self, path: PurePath, *, shared: bool = True) -> T | None:
-        """The candidate of the same name or, if `shared`, the one named after the scene."""
-        own = key_of(path.stem)
-        for key in (own, scene_of(path.stem), own.rpartition("_")[0]) if shared else (own,):
-            found = self._by_key.get(key)
-            if found and len(found) > 1:
-                found = self._by_folder.get((key, *_folders(path)), found)
-                found = _closest(path, found)
-            if found:
-                return found[0][1]
-        return None
+def _words(folder: str) -> list[str]:
+    words = re.split(r"[-_. ]+", folder)
+    return [word for word in words if word and not re.fullmatch(vocabulary.FILLERS, word)]
 
 
-def _folders(path: PurePath) -> tuple[str, ...]:
-    place = place_of(path.parts[:-1])
-    return (*place.outer, *place.inner)
+@lru_cache(4096)
+def split_of(folder: str, *, loosely: bool = False) -> str | None:
+    """The split of `Test`, `testing_set`, `val_gt` or `train_A` and, loosely, of `SRD_test`."""
+    name = plain(folder)
+    words = _words(name)
+    if loosely:
+        found = {split_of(word) for word in words} - {None}
+        return next((split for split in ("test", "val", "train") if split in found), None)
+    if _lookup(vocabulary.CERTAIN_FOLDERS, name) or _lookup(vocabulary.LIKELY_WORDS, name):
+        return _lookup(vocabulary.SPLITS, name, "({})_.+")
+    rest = (role := _likely_folder(name)) and role.rest
+    around = f"({{}})({vocabulary.FILLERS})?"
+    return _lookup(vocabulary.SPLITS, rest or "_".join(words), around)
 
 
-def _closest(path: PurePath, found: list[tuple[PurePath, T]]) -> list[tuple[PurePath, T]]:
-    """Of several candidates with one key, the one that shares most of the path."""
+class _Likely(NamedTuple):
+    role: str
+    word: str
+    rest: str
+    """The folder's other words, which its partner must share."""
 
-    def words(of: PurePath) -> set[str]:
-        return {
-            *map(plain, of.parts[:-1]),
-            f"/{plain(of.stem)}",
-            str(place_of(of.parts[:-1]).split),
+
+@lru_cache(4096)
+def _likely_folder(folder: str) -> _Likely | None:
+    """By the longest run of words that names a role, so that `no_shadow` is not `shadow`."""
+    words = _words(folder)
+    for length in range(len(words), 0, -1):
+        for start in reversed(range(len(words) - length + 1)):
+            word = "_".join(words[start : start + length])
+            if role := _lookup(vocabulary.LIKELY_WORDS, word):
+                return _Likely(role, word, "_".join(words[:start] + words[start + length :]))
+    return None
+
+
+@lru_cache(4096)
+def _certain_folder(folder: str) -> str | None:
+    return _lookup(vocabulary.CERTAIN_FOLDERS, folder)
+
+
+def is_distinguishing(folder: str) -> bool:
+    """False for a folder that only names a split or a role."""
+    name = plain(folder)
+    return name in vocabulary.DISTINCT_INPUTS or not (split_of(name) or _certain_folder(name))
+
+
+@dataclass(frozen=True)
+class Place:
+    """What the folders above a file say about it."""
+
+    split: str | None
+    role: str | None
+    is_certain: bool
+    outer: Folders
+    """The folders above the role's folder; all of them if there is none."""
+    inner: Folders
+    """The folders below it."""
+    folders: Folders
+    """What partners must agree on: no role, and each split under its usual name."""
+
+
+@dataclass(frozen=True)
+class Name:
+    path: PurePath
+    place: Place
+    role: str | None
+    """input, truth, result, depth, normal, other, or None."""
+    is_certain: bool
+    key: str
+    core: str
+
+
+def read_names(paths: Sequence[PurePath]) -> list[Name]:
+    """Read the relative paths of all of a folder's files, since a word may need its neighbours."""
+    stems = [plain(path.stem) for path in paths]
+    parents = [tuple(map(plain, path.parts[:-1])) for path in paths]
+    endings = [_lookup(vocabulary.CERTAIN_ENDINGS, stem, ".+_({})") for stem in stems]
+    words = [match["word"] if (match := _role_word(stem)) else "" for stem in stems]
+    endings_in: dict[Folders, set[str | None]] = defaultdict(set)
+    words_in: dict[Folders, set[str]] = defaultdict(set)
+    for parent, ending, word in zip(parents, endings, words, strict=True):
+        endings_in[parent].add(ending)
+        words_in[parent].add(word)
+    role_folders = _role_folders(endings_in)
+    places = {parent: _place(parent, role_folders) for parent in endings_in}
+    word_roles = {parent: _roles_together(found) for parent, found in words_in.items()}
+
+    names = []
+    for path, stem, parent, ending, word in zip(paths, stems, parents, endings, words, strict=True):
+        place = places[parent]
+        role = place.role or ending or word_roles[parent][word]
+        is_certain = place.is_certain if place.role else bool(ending)
+        names.append(Name(path, place, role, is_certain, key_of(stem), core_of(stem)))
+    return names
+
+
+def _roles_together(words: Iterable[str]) -> dict[str, str | None]:
+    """The roles of words that stand side by side."""
+    roles = {word: _lookup(vocabulary.LIKELY_WORDS, word) for word in words}
+    if "truth" not in roles.values():
+        roles |= {
+            word: "truth"
+            for word, partner in vocabulary.TRUTH_BESIDE.items()
+            if word in roles and partner in roles
         }
+    return roles
 
-    shared = [len(words(path) & words(candidate)) for candidate, _ in found]
-    best = [entry for entry, count in zip(found, shared, strict=True) if count == max(shared)]
-    if len(best) > 1:
-        raise CandleError(
-            f"{path} could belong to any of {name_some(name for name, _ in best)}; keep one of them"
-        )
-    return best
+
+def _role_folders(endings_in: Mapping[Folders, set[str | None]]) -> dict[Folders, str]:
+    """The folders whose likely role holds: another role lies beside them, and no certain name in
+    or above them says otherwise. One that a certain name outranks gets the role `other`.
+    """
+    below: dict[Folders, set[str | None]] = defaultdict(set)
+    for parent, endings in endings_in.items():
+        for depth in range(1, len(parent) + 1):
+            is_overruled = any(map(_certain_folder, parent[: depth - 1] + parent[depth:]))
+            below[parent[:depth]] |= {"overruled"} if is_overruled else endings
+
+    siblings: dict[tuple[Folders, str], dict[Folders, str]] = defaultdict(dict)
+    for folder, found in below.items():
+        if certain := _certain_folder(folder[-1]):
+            word = {"input": "input", "truth": "gt"}.get(certain, folder[-1])
+            siblings[folder[:-1], split_of(folder[-1]) or ""][folder] = word
+        elif likely := _likely_folder(folder[-1]):
+            agreeing = {None, likely.role, "input" if likely.role == "result" else None}
+            if found <= agreeing:
+                rest = likely.rest or split_of(folder[-1]) or ""
+                siblings[folder[:-1], rest][folder] = likely.word
+
+    settled = {}
+    for group in siblings.values():
+        roles = _roles_together(group.values())
+        if len(set(roles.values()) - {"other", None}) < 2:
+            continue
+        outranking = {_certain_folder(folder[-1]) for folder in group}
+        for folder, word in group.items():
+            if (role := roles[word]) and (word in vocabulary.TRUTH_BESIDE and role == "truth"):
+                settled[folder] = role
+            elif role and not _certain_folder(folder[-1]):
+                settled[folder] = "other" if role in outranking else role
+    return settled
+
+
+def _place(parent: Folders, role_folders: Mapping[Folders, str]) -> Place:
+    outer, inner, kept = parent, parent[:0], parent
+    role, is_certain, above = None, False, parent
+    for depth in range(len(parent), 0, -1):
+        folder, likely = parent[depth - 1], role_folders.get(parent[:depth])
+        if role := likely or _certain_folder(folder):
+            found = _likely_folder(folder) if likely else None
+            rest = (found.rest,) if found and found.rest else ()
+            outer, inner, above = parent[: depth - 1] + rest, parent[depth:], parent[:depth]
+            own = rest or ((folder,) if split_of(folder) else ())
+            own = (folder,) if folder in vocabulary.DISTINCT_INPUTS else own
+            kept, is_certain = parent[: depth - 1] + own + inner, not likely
+            break
+    splits = (
+        [split_of(folder) for folder in above],
+        [split_of(folder) for folder in inner],
+        [split_of(folder, loosely=True) for folder in above][::-1],
+    )
+    split = next(filter(None, (_held_out_first(splits[0]), *splits[1], *splits[2])), None)
+    folders = tuple(split_of(folder) or key_of(folder) for folder in kept)
+    return Place(split, role, is_certain, outer, inner, folders)
+
+
+def _held_out_first(splits: Sequence[str | None]) -> str | None:
+    """`train/val` and `training_data/test` are not to be trained on."""
+    named = [split for split in splits if split]
+    return next((split for split in named if split != "train"), named[0] if named else None)

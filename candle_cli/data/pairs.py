@@ -1,10 +1,9 @@
-"""Pairs of files, the scenes that they show, and splitting by scene."""
+"""Pairs of files, and splitting them by scene."""
 
 import hashlib
 import zlib
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -68,39 +67,6 @@ def connected(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, Hash
         first, second = sorted(map(root, link), key=order.__getitem__)
         parent[second] = first
     return {node: root(node) for node in list(parent)}
-
-
-def settle_scenes(scenes: Sequence[str], truths: Sequence[Path]) -> list[str]:
-    """Correct the scenes that names suggest, by what the truth files show.
-
-    Copies of one truth are one scene, whatever their names. A word that every name starts with is
-    no scene.
-    """
-    names = {scene.rpartition("/")[2] for scene in scenes}
-    if len(names) == 1 and not names.pop().isdigit():
-        scenes = [f"{scene}/{truth.stem}" for scene, truth in zip(scenes, truths, strict=True)]
-    sizes = {truth: truth.stat().st_size for truth in dict.fromkeys(truths)}
-    repeats = Counter(sizes.values())
-    contents = {
-        truth: (size, _sample_checksum(truth, size) if repeats[size] > 1 else 0)
-        for truth, size in sizes.items()
-    }
-    first_scene: dict[tuple[int, int], str] = {}
-    merged: dict[str, str] = {}
-    for scene, truth in zip(scenes, truths, strict=True):
-        merged.setdefault(scene, merged.get(first_scene.setdefault(contents[truth], scene), scene))
-    return [merged[scene] for scene in scenes]
-
-
-def _sample_checksum(path: Path, size: int) -> int:
-    with path.open("rb") as file:
-        file.seek(max(0, size // 2 - 2**15))
-        return zlib.crc32(file.read(2**16))
-
-
-def with_settled_scenes(pairs: Sequence[Pair]) -> list[Pair]:
-    scenes = settle_scenes([pair.scene for pair in pairs], [pair.truth for pair in pairs])
-    return [replace(pair, scene=scene) for pair, scene in zip(pairs, scenes, strict=True)]
 
 
 def split_by_scene(items: Sequence[T], share: float) -> tuple[list[T], list[T]]:

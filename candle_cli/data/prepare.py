@@ -2,26 +2,40 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from candle_cli.data.checking import describe
-from candle_cli.data.layouts import DataSet, find_data_set
-from candle_cli.data.manifest import MANIFEST, Entry, Manifest
+from candle_cli.data.copy_names import ROLE_FOLDERS, name_copies
+from candle_cli.data.layouts import DataSet, Finder, find_data_set
+from candle_cli.data.manifest import MANIFEST, SYNTHETIC_MARK, Entry, Files, Manifest
 from candle_cli.data.maps import read_depth, read_normals
-from candle_cli.data.names import is_distinguishing
-from candle_cli.data.pairs import Pair
+from candle_cli.data.origins import origin_of
+from candle_cli.data.pair_list import PairList
+from candle_cli.data.pairs import Pair, file_fingerprint
+from candle_cli.data.review import review
+from candle_cli.data.vocabulary import SPLITS
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Size, convert, read_header, read_image, write_image
 from candle_cli.imaging.resizing import to_working_size
-from candle_cli.runtime.files import WriteError, make_output_folder, write_array
+from candle_cli.runtime.files import (
+    file_stamp,
+    find_files,
+    to_json,
+    write_array,
+    write_csv,
+    write_text,
+)
+from candle_cli.runtime.output_folder import OutputFolder, claim_folder
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 
-_FOLDERS = {"input": "input", "truth": "gt", "depth": "depth", "normal": "normal"}
+PAIR_LIST = "pairs.csv"
+MIN_SIDE, MAX_SIDE = 10, 9999
 
 
 @dataclass(frozen=True)
@@ -31,103 +45,193 @@ class Prepared:
     broken: Sequence[str]
     reused: int
     """Files that an earlier run had already written."""
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class _Planned:
+    split: str
+    pair: Pair
+    copies: Files
+
+    def files(self) -> Iterator[tuple[str, str, Path]]:
+        """Each copy's name, role and source."""
+        for role in ROLE_FOLDERS:
+            if source := getattr(self.pair, role):
+                yield getattr(self.copies, role), role, source
 
 
 def prepare(
-    root: Path, output: Path, size: Size, share: float, progress: Progress = SILENT
+    root: Path,
+    output: Path,
+    size: Size,
+    share: float,
+    progress: Progress = SILENT,
+    finder: Finder | None = None,
 ) -> Prepared:
-    data_set = find_data_set(root)
-    make_output_folder(output, apart_from=[root])
-    if (output / MANIFEST).is_file() and (earlier := Manifest.read(output / MANIFEST).size) != size:
-        raise CandleError(f"{output} was prepared at {describe(earlier)}; choose another folder")
-
+    """A pair with a broken file is left out, and named in `broken`."""
+    if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
+        raise CandleError(
+            f"cannot prepare at {describe(size)}: sides are from {MIN_SIDE} to {MAX_SIDE}"
+        )
+    data_set = find_data_set(root, progress, finder)
+    if not data_set.splits:
+        raise CandleError(f"{root} has no pairs in a split called train, val or test")
     planned = [
-        (split, pair, _entry(split, pair, root))
+        _Planned(split, pair, copies)
         for split, pairs in _splits(data_set, share).items()
-        for pair in pairs
+        for pair, copies in zip(pairs, name_copies(split, pairs, root), strict=True)
     ]
-    copies: dict[Path, tuple[str, Path]] = {}
-    for _, pair, entry in planned:
-        for role in _FOLDERS:
-            if source := getattr(pair, role):
-                _, other = copies.setdefault(output / getattr(entry, role), (role, source))
-                if other != source:
-                    raise CandleError(
-                        f"{other} and {source} differ only in their extension; keep one"
-                    )
-    stale = [
-        target for target, (role, source) in copies.items() if not _is_current(target, source, size)
-    ]
+    sources = {name: (role, source) for item in planned for name, role, source in item.files()}
+    # A split that is copied elsewhere is still known as synthetic.
+    marks = {f"{item.split}/{SYNTHETIC_MARK}" for item in planned if data_set.synthetic}
+    stamps = dict.fromkeys([MANIFEST, PAIR_LIST, *sorted(marks)], None) | {
+        name: _stamp(source) for name, (_, source) in sources.items()
+    }
 
-    def copy(target: Path) -> tuple[Path, str | None]:
-        role, source = copies[target]
-        try:
-            _copy(role, source, target, size)
-        except WriteError:
-            raise
-        except CandleError as error:
-            return source, str(error)
-        return source, None
+    with claim_folder(output, "prepare", [root], progress=progress) as folder:
+        _check_earlier(folder, [source for _, source in sources.values()], size)
+        protected = [finder.path] if isinstance(finder, PairList) else []
+        todo = folder.begin({"size": size}, stamps, protected=protected)
+        stale = {name: sources[name] for name in todo if name in sources}
+        broken = _copy_all(folder, stale, size, progress)
+        sound = [item for item in planned if _is_sound(item, broken)]
+        used = {name for item in sound for name, _, _ in item.files()}
+        for name in sources.keys() - used:
+            folder.remove(name)
 
-    outcomes = progress.track("resizing", map_ahead(copy, stale), len(stale))
-    broken = {source: problem for source, problem in outcomes if problem}
-    splits: dict[str, list[Entry]] = defaultdict(list)
-    for split, pair, entry in planned:
-        if broken.keys() & {pair.input, pair.truth, pair.depth, pair.normal}:
-            continue
-        sizes = [read_header(path).size for path in (pair.input, pair.truth)]
-        if sizes[0] == sizes[1]:
-            splits[split].append(entry)
-        else:
-            broken[pair.input] = (
-                f"{pair.input} is {describe(sizes[0])} but its truth is {describe(sizes[1])}"
-            )
-    manifest = Manifest(size=size, synthetic=data_set.synthetic, splits=splits)
-    manifest.write(output / MANIFEST)
-    return Prepared(manifest, data_set.orphans, list(broken.values()), len(copies) - len(stale))
+        manifest = _manifest(sound, data_set, output, size)
+        notes = review(manifest.pairs(output), [item.pair for item in sound], size, progress)
+        for note in notes:
+            progress.notice(note)
+        _write_indexes(folder, manifest, marks)
+        folder.finish()
+    reused = len(sources) - len(stale)
+    return Prepared(
+        manifest, data_set.orphans, list(broken.values()), reused, data_set.notes + notes
+    )
 
 
 def _splits(data_set: DataSet, share: float) -> dict[str, list[Pair]]:
-    if "train" not in data_set.splits:
-        return data_set.splits
-    training, validation = data_set.for_training(share)
-    return data_set.splits | {"train": training, "val": validation}
+    splits = data_set.splits
+    if "train" in splits:
+        splits = splits | dict(zip(("train", "val"), data_set.for_training(share), strict=True))
+    return {split: splits[split] for split in SPLITS if split in splits}
 
 
-def _entry(split: str, pair: Pair, root: Path) -> Entry:
-    """Copies keep their path below the split and the role, which keeps repeated names apart."""
-    paths = {}
-    for role, folder in _FOLDERS.items():
-        if source := getattr(pair, role):
-            *folders, _ = source.relative_to(root).parts
-            kept = [name for name in folders if is_distinguishing(name)]
-            # BMP is not compressed: ten times faster to read than PNG, and any viewer opens it.
-            name = source.stem + (".bmp" if role in ("input", "truth") else ".npy")
-            paths[role] = "/".join([split, folder, *kept, name])
-    return Entry(name=pair.name, scene=pair.scene, **paths)
+def _stamp(source: Path) -> str | None:
+    """Changes when the file does. Hashing all of CL3AN would take as long as resizing it."""
+    try:
+        return f"{file_stamp(source)} {file_fingerprint(source)}"
+    except (OSError, CandleError):
+        return None
 
 
-def _is_current(target: Path, source: Path, size: Size) -> bool:
-    """A copy carries its source's modification time."""
-    if (
-        not (target.is_file() and source.is_file())
-        or target.stat().st_mtime_ns != source.stat().st_mtime_ns
-    ):
-        return False
-    shape = (
-        np.load(target, mmap_mode="r").shape[:2]
-        if target.suffix == ".npy"
-        else read_header(target).size
-    )
-    return sorted(shape) == sorted(size)
-
-
-def _copy(role: str, source: Path, target: Path, size: Size) -> None:
-    if role in ("input", "truth"):
-        write_image(target, convert(to_working_size(read_image(source), size), np.uint8))
-    else:
-        write_array(
-            target, to_working_size((read_depth if role == "depth" else read_normals)(source), size)
+def _check_earlier(folder: OutputFolder, sources: Sequence[Path], size: Size) -> None:
+    """Refuse another size, and take over what version 1, which kept no record, left here."""
+    path = folder.path / MANIFEST
+    earlier = Manifest.read(path) if path.is_file() else None
+    if earlier and earlier.size != size:
+        raise CandleError(
+            f"{folder.path} was prepared at {describe(earlier.size)}; choose another folder"
         )
-    status = source.stat()
-    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+    if folder.earlier:
+        return
+    # It gave each copy its source's time, which also marks those that its manifest forgot.
+    times = {source.stat().st_mtime_ns for source in sources if source.is_file()}
+    copies = (
+        file.relative_to(folder.path).as_posix()
+        for split in SPLITS
+        if (folder.path / split).is_dir()
+        for file in find_files(folder.path / split, {".bmp", ".npy"})
+        if file.is_file() and not file.is_symlink() and file.stat().st_mtime_ns in times
+    )
+    folder.adopt(copies)
+    if earlier:
+        entries = (entry for entries in earlier.splits.values() for entry in entries)
+        names = (getattr(entry, role) for entry in entries for role in ROLE_FOLDERS)
+        inside = (
+            name for name in names if name and name.split("/")[0] in SPLITS and "/../" not in name
+        )
+        folder.adopt([MANIFEST, *inside])
+
+
+def _copy_all(
+    folder: OutputFolder, copies: Mapping[str, tuple[str, Path]], size: Size, progress: Progress
+) -> dict[Path, str]:
+    """The sources that could not be read, and why."""
+
+    def copy(name: str) -> tuple[Path, str | None]:
+        role, source = copies[name]
+        read = {"depth": read_depth, "normal": read_normals}.get(role, read_image)
+        try:
+            resized = to_working_size(read(source), size)
+        except CandleError as error:
+            return source, str(error)
+        with folder.writing(name) as path:
+            if read is read_image:
+                write_image(path, convert(resized, np.uint8))
+            else:
+                write_array(path, resized)
+        return source, None
+
+    with closing(map_ahead(copy, copies)) as outcomes:
+        tracked = progress.track("resizing", outcomes, len(copies))
+        return {source: problem for source, problem in tracked if problem}
+
+
+def _is_sound(item: _Planned, broken: dict[Path, str]) -> bool:
+    """Adds to `broken` a pair whose sizes differ."""
+    if any(source in broken for _, _, source in item.files()):
+        return False
+    pair = item.pair
+    own, due = (describe(read_header(path).size) for path in (pair.input, pair.truth))
+    if own != due:
+        broken[pair.input] = f"{pair.input} is {own} but its truth is {due}"
+    return own == due
+
+
+def _manifest(sound: Sequence[_Planned], data_set: DataSet, output: Path, size: Size) -> Manifest:
+    root = data_set.root.resolve()
+    splits: dict[str, list[Entry]] = defaultdict(list)
+    for item in sound:
+        # A copy of a copy points at the first files, if they are known.
+        native = item.pair.native if item.pair.is_copy else item.pair
+        files = {
+            role: _relative(path, data_set.root)
+            for role in ROLE_FOLDERS
+            if (path := getattr(native, role, None))
+        }
+        entry = Entry(
+            **item.copies.model_dump(),
+            name=item.pair.name,
+            scene=item.pair.scene,
+            origin=origin_of(item.pair),
+            native=Files(**files) if native else None,
+            is_derived=bool(native and native.origin),
+        )
+        splits[item.split].append(entry)
+    is_near = root.anchor == output.resolve().anchor  # Windows has no path between drives.
+    nearby = [Path(os.path.relpath(root, output.resolve())).as_posix()] if is_near else []
+    return Manifest(
+        size=size, synthetic=data_set.synthetic, source=(str(root), *nearby), splits=splits
+    )
+
+
+def _relative(path: Path, root: Path) -> str:
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _write_indexes(folder: OutputFolder, manifest: Manifest, marks: set[str]) -> None:
+    for name in marks:
+        with folder.writing(name) as path:
+            write_text(path, to_json({"format_version": 1, "command": "prepare", "settings": {}}))
+    rows = [
+        ((entry.native or entry).input, (entry.native or entry).truth, entry.scene, split)
+        for split, entries in manifest.splits.items()
+        for entry in entries
+    ]
+    with folder.writing(PAIR_LIST) as path:
+        write_csv(path, ("input", "gt", "scene", "split"), rows)
+    with folder.writing(MANIFEST) as path:
+        manifest.write(path)

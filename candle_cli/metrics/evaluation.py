@@ -6,12 +6,22 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from candle_cli.data.matching import check_distinct, match_alike, match_truths, only, scenes_of
+from candle_cli.data.matching import (
+    check_distinct,
+    check_one_version,
+    choose,
+    match_alike,
+    match_truths,
+    scenes_of,
+)
 from candle_cli.data.pictures import Picture, open_pictures
+from candle_cli.imaging.images import IMAGE_SUFFIXES
 from candle_cli.metrics.builtin import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.scorer import Scorer, Scores
 from candle_cli.metrics.statistics import Difference, paired_difference
+from candle_cli.runtime.files import find_files
+from candle_cli.runtime.folder_record import inspect_folder
 from candle_cli.runtime.progress import SILENT, Progress
 
 
@@ -40,10 +50,6 @@ class Evaluation:
     @property
     def prediction(self) -> Run:
         return self.runs["prediction"]
-
-    @property
-    def differences(self) -> dict[str, Difference]:
-        return self.comparisons.get("against", {})
 
     @property
     def names(self) -> list[str]:
@@ -102,6 +108,17 @@ class Evaluation:
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
+def _inspect(location: Path, progress: Progress) -> bool:
+    """Refuse an unfinished folder, and name its changed files. True if it has a record."""
+    if location.is_dir():
+        files = find_files(location, IMAGE_SUFFIXES)
+    elif location.is_file() and location.suffix.lower() in IMAGE_SUFFIXES:
+        files = [location]
+    else:
+        return False
+    return bool(inspect_folder(location, files, progress).records)
+
+
 @contextmanager
 def evaluate(
     prediction: Path,
@@ -116,15 +133,25 @@ def evaluate(
     """Within the block, the pictures can still be read, also from a zip."""
     rivals = {f"against{n if n > 1 else ''}": path for n, path in enumerate(against, 1)}
     with ExitStack() as stack:
-        pictures = only("input", stack.enter_context(open_pictures(prediction)))
+
+        def take(role: str, location: Path) -> tuple[list[Picture], bool]:
+            """The pictures of a role, and whether a record of ours says what they are."""
+            is_recorded = _inspect(location, progress)
+            return choose(role, stack.enter_context(open_pictures(location)), progress), is_recorded
+
+        pictures, is_recorded = take("result", prediction)
         check_distinct(pictures)
-        truths = match_truths(pictures, truth, partial=partial)
+        _inspect(truth, progress)
+        truths = match_truths(pictures, truth, partial=partial, progress=progress)
+        if not (inputs or is_recorded):
+            check_one_version(pictures, truths)
         sets = {"prediction": (prediction, pictures)}
         for role, location in (rivals | ({"inputs": inputs} if inputs else {})).items():
-            others = only("input", stack.enter_context(open_pictures(location)))
-            sets[role] = (location, match_alike(pictures, others, location, partial=partial))
+            others, _ = take("input" if role == "inputs" else "result", location)
+            alike = match_alike(pictures, others, location, partial=partial, progress=progress)
+            sets[role] = (location, alike)
         for _, matched in sets.values():
-            scorer.check(matched, truths)
+            scorer.check(matched, truths, progress)
         scorer.load()
 
         runs = {

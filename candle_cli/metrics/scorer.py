@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from candle_cli.data.checking import describe
+from candle_cli.data.checking import describe, profile_note
 from candle_cli.data.pictures import Picture
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.images import Image, Size
@@ -46,12 +46,17 @@ class Scorer:
         self.omitted: dict[str, str] = {}
         self._skipped: set[str] = set()
 
-    def check(self, pictures: Sequence[Picture], truths: Sequence[Picture]) -> None:
-        """Find what would fail, from the headers alone."""
-        sizes = [
-            (picture, picture.header().size, truth.header().size)
+    def check(
+        self, pictures: Sequence[Picture], truths: Sequence[Picture], progress: Progress = SILENT
+    ) -> None:
+        """Find what would fail or mislead, from the headers alone."""
+        headers = [
+            (picture, picture.header(), truth.header())
             for picture, truth in zip(pictures, truths, strict=True)
         ]
+        if note := profile_note([(picture.path, own, due) for picture, own, due in headers]):
+            progress.notice(note)
+        sizes = [(picture, own.size, due.size) for picture, own, due in headers]
         odd = [
             f"{picture.path} is {describe(own)}, not {describe(due)}"
             for picture, own, due in sizes

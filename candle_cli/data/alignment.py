@@ -1,0 +1,71 @@
+"""Whether an input and its truth look misaligned, whatever their light."""
+
+import math
+
+import cv2
+import numpy as np
+
+from candle_cli.imaging.colour import brightness
+from candle_cli.imaging.images import Image, shrink, size_of, to_float
+
+SIDE = 384
+"""Images are compared with no side longer than this."""
+LEAST_SHIFT = 2
+LEAST_LIKENESS = 0.35
+LEAST_GAIN = 1.25
+"""A move must bring the edges' correlation to `LEAST_LIKENESS`, and raise it by this factor."""
+
+
+def misalignment(image: Image, truth: Image, native_width: int = 0) -> str | None:
+    """How the two differ, or None if no shift or flip fits their edges clearly better.
+
+    Shifts are in the pixels of `native_width`, if the images have been shrunk from it.
+    """
+    a, b = _edges(image), _edges(truth)
+    height, width = a.shape[:2]
+    if min(height, width) < 24 or a.shape != b.shape:
+        return None
+    scale = (native_width or size_of(truth)[0]) / width
+    if shift := _shift(a, b, (0, 0, width, height), max(width, height) // 4):
+        return f"shifted by about {shift * scale:.0f} px"
+    still = _likeness(a, b)
+    for how, axes in (("mirrored", (1,)), ("upside down", (0,)), ("turned by 180°", (0, 1))):
+        signs = np.array([-1 if axis in axes else 1 for axis in (1, 0)], np.float32)
+        if _likeness(np.flip(a, axes) * signs, b) > max(LEAST_LIKENESS, 2 * still):
+            return how
+    # A zoom or a turn moves each quarter its own way. One quarter alone may be a moving shadow.
+    quarters = [
+        _shift(a, b, (left, top, width // 2, height // 2), max(width, height) // 16)
+        for left in (0, width // 2)
+        for top in (0, height // 2)
+    ]
+    if len(shifts := list(filter(None, quarters))) >= 3:
+        return f"parts are shifted by up to {max(shifts) * scale:.0f} px"
+    return None
+
+
+def _edges(image: Image) -> Image:
+    """Gradients of the log brightness, evened out so that no shadow's edge outweighs the rest."""
+    grey = np.log(brightness(to_float(shrink(image, SIDE))) + 0.03)
+    grey = cv2.GaussianBlur(grey, (0, 0), 0.8)
+    grey -= cv2.GaussianBlur(grey, (0, 0), 3)
+    slopes = np.dstack([cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)])
+    strength = cv2.magnitude(slopes[..., 0], slopes[..., 1])
+    return slopes / (strength + strength.mean() + 1e-3)[..., None]
+
+
+def _likeness(a: Image, b: Image) -> float:
+    return float((a * b).sum() / max(math.sqrt((a * a).sum() * (b * b).sum()), 1e-6))
+
+
+def _shift(a: Image, b: Image, box: tuple[int, int, int, int], reach: int) -> float | None:
+    """The length of the shift that clearly fits a box of `a` best onto `b`, if there is one."""
+    left, top, width, height = box
+    part = np.ascontiguousarray(a[top : top + height, left : left + width])
+    padded = cv2.copyMakeBorder(b, *[reach] * 4, cv2.BORDER_CONSTANT)
+    around = padded[top : top + height + 2 * reach, left : left + width + 2 * reach]
+    likeness = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
+    _, best, _, (x, y) = cv2.minMaxLoc(likeness)
+    length = math.hypot(x - reach, y - reach)
+    is_clear = best > max(LEAST_LIKENESS, LEAST_GAIN * likeness[reach, reach])
+    return length if is_clear and length >= LEAST_SHIFT else None

@@ -1,0 +1,114 @@
+"""What each way of finding pairs returns, and the way that goes by the field's usual names."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from candle_cli.data.manifest import SYNTHETIC_SHEET
+from candle_cli.data.names import Folders, Name, is_distinguishing
+from candle_cli.data.pairing import pair_maps, pair_truths
+from candle_cli.errors import CandleError, name_some
+
+
+class NoPairsError(CandleError):
+    """The folder holds no inputs with truths."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """An input and its truth. A scene or a split that is not stated comes from their names."""
+
+    input: Name
+    truth: Name
+    depth: Name | None = None
+    normal: Name | None = None
+    scene: str | None = None
+    split: str | None = None
+
+
+@dataclass(frozen=True)
+class Found:
+    matches: list[Match]
+    orphans: list[Name] = field(default_factory=list)
+    """Images that lack a partner."""
+    notes: list[str] = field(default_factory=list)
+
+
+def sample_names(names: Sequence[Name], limit: int = 6) -> str:
+    """Some paths to show, two from each folder first."""
+    seen: dict[object, int] = defaultdict(int)
+    ranked = []
+    for name in names:
+        ranked.append((seen[name.path.parent] // 2, name.path.as_posix()))
+        seen[name.path.parent] += 1
+    return name_some((path for _, path in sorted(ranked, key=lambda item: item[0])), limit)
+
+
+def by_usual_names(root: Path, names: Sequence[Name]) -> Found:
+    groups: dict[tuple[str, Folders], dict[str | None, list[Name]]]
+    groups = defaultdict(lambda: defaultdict(list))
+    for name in names:
+        is_map = name.role in ("depth", "normal")
+        if name.path.name != SYNTHETIC_SHEET and (is_map or name.path.suffix.lower() != ".npy"):
+            groups[name.place.split or "train", name.place.outer][name.role].append(name)
+
+    matches: list[Match] = []
+    orphans: list[Name] = []
+    unused: list[Name] = []
+    for roles in groups.values():
+        found = _match_group(roles)
+        used = {name.path for match in found for name in (match.input, match.truth)}
+        matches += found
+        orphans += (
+            name
+            for role in ("input", "truth", None)
+            for name in roles[role]
+            if name.path not in used
+        )
+        unused += roles["result"] + roles["other"]
+    if not matches:
+        raise NoPairsError(
+            f"no pairs in {root}, which holds {sample_names(names) or 'no images'}. Known are "
+            "input/ and gt/ with matching names, and the field's usual layouts. For others, give "
+            "candle prepare patterns such as --input-pattern 'p{scene}_1.jpg' --truth-pattern "
+            "'p{scene}_n.jpg', or --pairs FILE.csv with the columns input and gt"
+        )
+    notes = [f"left out as neither inputs nor truths: {sample_names(unused, 4)}"] if unused else []
+    return Found(matches, orphans, notes)
+
+
+def _match_group(roles: dict[str | None, list[Name]]) -> list[Match]:
+    """Pairs never leave their split, or the folder that holds their role folders."""
+    inputs, truths = _outranking(roles, "input"), _outranking(roles, "truth")
+    maps = [
+        [None if n is None else roles[role][n] for n in pair_maps(inputs, roles[role])]
+        for role in ("depth", "normal")
+    ]
+    matches = [
+        Match(name, truths[truth], depth, normal)
+        for name, truth, depth, normal in zip(
+            inputs, pair_truths(inputs, truths), *maps, strict=True
+        )
+        if truth is not None
+    ]
+    # Among many plain photos, `tide_low` and `tide_high` are no pair.
+    is_chance = not any(match.input.is_certain or match.input.place.role for match in matches)
+    return [] if is_chance and len(roles[None]) > 2 * len(matches) + 2 else matches
+
+
+def _outranking(roles: dict[str | None, list[Name]], role: str) -> list[Name]:
+    """Beside `0_in.png`, `0_blur.png` is no input."""
+    return [name for name in roles[role] if name.is_certain] or roles[role]
+
+
+def unnamed_folders(matches: Sequence[Match]) -> list[str]:
+    """The folders that hold pairs, and whose names say nothing of a split."""
+    folders = (
+        match.input.path.parts[: len(place.outer)]
+        for match in matches
+        if not match.split and not (place := match.input.place).split
+    )
+    return [
+        "/".join(parts) for parts in dict.fromkeys(folders) if any(map(is_distinguishing, parts))
+    ]

@@ -1,0 +1,192 @@
+"""The one rule by which images find their partners. They pair by name, never by order.
+
+An image takes the candidate with, in this order: its own name; its name without words for roles;
+its name without trailing words, as `10_14_IN` takes `10_GT`; or the name of its folder. A pair
+never crosses scene folders, and a choice between equals is an error.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product, takewhile
+from pathlib import PurePath
+
+from candle_cli.data import vocabulary
+from candle_cli.data.names import Folders, Name, core_of, key_of, plain, read_names, scene_of
+from candle_cli.errors import CandleError, name_some
+
+Partners = list[int | None]
+"""For each image, the index of its partner."""
+
+_LAST_WORD = re.compile(r"(?<=.)(_[^_]*|-[^\W\d_][^-_]*)$")
+_NO_SCENE = {*vocabulary.SPLITS, *vocabulary.DISTINCT_INPUTS}
+
+
+def shorter_names(name: Name) -> Iterator[str]:
+    """`10_14_mynet` gives `10_14`, then `10`."""
+    stem = plain(name.path.stem)
+    while (shorter := _LAST_WORD.sub("", stem)) != stem:
+        yield (stem := shorter)
+    yield scene_of(name.path.stem)
+
+
+def pair_truths(names: Sequence[Name], truths: Sequence[Name]) -> Partners:
+    """Several images may share a truth."""
+    return _Search(names, truths).partners(shortening=True)
+
+
+def pair_maps(names: Sequence[Name], maps: Sequence[Name]) -> Partners:
+    """Each image has a partner of its own, under its whole name."""
+    return _one_to_one(_Search(names, maps).partners(shortening=False))
+
+
+def pair_names(names: Sequence[PurePath], candidates: Sequence[PurePath]) -> Partners:
+    """`pair_maps`, for relative paths."""
+    return pair_maps(read_names(names), read_names(candidates))
+
+
+def pair_alike(names: Sequence[Name], others: Sequence[Name]) -> Partners:
+    """Versions of the same images, one to one. Either side may end in a tag, such as `_MyNet`."""
+    best: Partners = [None] * len(names)
+    for partners in _ways_to_pair_alike(names, others):
+        if partners.count(None) < best.count(None):
+            best = partners
+        if None not in best:
+            break
+    return best
+
+
+def _ways_to_pair_alike(names: Sequence[Name], others: Sequence[Name]) -> Iterator[Partners]:
+    yield pair_maps(names, others)
+    yield _one_to_one(pair_truths(names, others))
+    backwards = {n: other for other, n in enumerate(_one_to_one(pair_truths(others, names)))}
+    yield [backwards.get(index) for index in range(len(names))]
+    for ours, theirs in product(_untagged(names), _untagged(others)):
+        yield pair_maps(ours, theirs)
+
+
+def _untagged(names: Sequence[Name]) -> list[list[Name]]:
+    """The names without one, two or more of the last words that they all share."""
+    words = [plain(name.path.stem).split("_") for name in names]
+    last_words = zip(*(own[:0:-1] for own in words), strict=False)
+    tag = [same[0] for same in takewhile(lambda column: len(set(column)) == 1, last_words)]
+    versions = []
+    for count, word in enumerate(tag, 1):
+        if word.isdigit() and len(word) < 3:  # A shot's number, and no training step.
+            break
+        stems = ["_".join(own[:-count]) for own in words]
+        versions.append(
+            [
+                replace(name, key=key_of(stem), core=core_of(stem))
+                for name, stem in zip(names, stems, strict=True)
+            ]
+        )
+    return versions
+
+
+def _one_to_one(partners: Partners) -> Partners:
+    counts = Counter(partners)
+    return [partner if counts[partner] == 1 else None for partner in partners]
+
+
+def _word_count(key: str) -> int:
+    return len(re.split("[-_]", key))
+
+
+class _Search:
+    def __init__(self, names: Sequence[Name], candidates: Sequence[Name]) -> None:
+        self.names, self.candidates = names, candidates
+        ours, theirs = ({name.place.folders for name in side} for side in (names, candidates))
+        self.common = set().union(*ours) & set().union(*theirs)
+        """The folder names that both sides have. Partners must agree on all of them."""
+        self.own_folders = self._unwrapped(ours)
+        self.their_folders = self._unwrapped(theirs)
+        self.own_homes = set(self.own_folders.values())
+        self.their_homes = {self._shared(folders) for folders in theirs}
+        self.key_counts = Counter(name.key for name in names)
+        self.by_key: dict[tuple[Folders, str], list[int]] = defaultdict(list)
+        self.by_core: dict[tuple[Folders, str], list[int]] = defaultdict(list)
+        for index, candidate in enumerate(candidates):
+            shared = self._shared(candidate.place.folders)
+            self.by_key[shared, candidate.key].append(index)
+            self.by_core[shared, candidate.core].append(index)
+
+    def _unwrapped(self, side: set[Folders]) -> dict[Folders, Folders]:
+        """Without the folders that wrap the whole side, such as a zip's top folder."""
+        counts = Counter(folder for folders in side for folder in set(folders))
+        wrappers = {folder for folder, count in counts.items() if count == len(side)} - self.common
+        return {folders: tuple(f for f in folders if f not in wrappers) for folders in side}
+
+    def _shared(self, folders: Folders) -> Folders:
+        return tuple(folder for folder in folders if folder in self.common)
+
+    def partners(self, *, shortening: bool) -> Partners:
+        partners = [self._find(name, self.by_key, name.key) for name in self.names]
+        taken = set(partners)
+        lengths = {_word_count(candidate.key) for candidate in self.candidates}
+        for index, name in enumerate(self.names):
+            if partners[index] is None:
+                found = next((n for n in self._near(name, shortening) if n is not None), None)
+                # `1_2` has lost its truth, and does not share `1`'s, if there is a truth `2_2`.
+                if found not in taken or _word_count(name.key) not in lengths:
+                    partners[index] = found
+        return partners
+
+    def _near(self, name: Name, shortening: bool) -> Iterator[int | None]:
+        yield self._find(name, self.by_core, name.core)
+        if not shortening:
+            return
+        for stem in (*shorter_names(name), *name.place.folders[-1:]):
+            yield self._find(name, self.by_key, key_of(stem))
+            if core := core_of(stem):
+                yield self._find(name, self.by_core, core)
+        yield self._find(name, self.by_core, "")  # A folder's one `gt.png`.
+
+    def _find(
+        self, name: Name, index: dict[tuple[Folders, str], list[int]], key: str
+    ) -> int | None:
+        shared = self._shared(name.place.folders)
+        is_folders_name = key in name.place.folders
+        may_look_up = is_folders_name or shared not in self.their_homes
+        for depth in range(len(shared), -1 if may_look_up else len(shared) - 1, -1):
+            found = index.get((shared[:depth], key), [])
+            found = [n for n in found if self._agree(name, self.candidates[n], is_folders_name)]
+            if found:
+                return self._closest(name, found)
+        return None
+
+    def _agree(self, name: Name, candidate: Name, is_folders_name: bool) -> bool:
+        """Whether the folders in which two files differ leave them in one scene."""
+        ours = self.own_folders[name.place.folders]
+        theirs = self.their_folders[candidate.place.folders]
+        if ours == theirs:
+            return True
+        if all(vocabulary.SPLITS.keys() & set(folders) - self.common for folders in (ours, theirs)):
+            return False
+        has_scenes = bool(self.common - _NO_SCENE)
+        if all(set(folders) - self.common - _NO_SCENE for folders in (ours, theirs)):
+            return not has_scenes and self.key_counts[name.key] == 1 and bool(name.core)
+        return is_folders_name or not (has_scenes and theirs in self.own_homes)
+
+    def _closest(self, name: Name, found: list[int]) -> int:
+        if len(found) == 1:
+            return found[0]
+        is_one_folder = len({self.candidates[n].place.folders for n in found}) == 1
+
+        def likeness(index: int) -> tuple[bool, int, bool]:
+            other = self.candidates[index]
+            return (
+                self.their_folders[other.place.folders] == self.own_folders[name.place.folders],
+                len({*map(plain, name.path.parts[:-1])} & {*map(plain, other.path.parts[:-1])}),
+                is_one_folder and plain(other.path.stem) == plain(name.path.stem),
+            )
+
+        most = max(map(likeness, found))
+        best = [index for index in found if likeness(index) == most]
+        if len(best) > 1:
+            raise CandleError(
+                f"{name.path} could belong to any of "
+                f"{name_some(self.candidates[index].path for index in best)}; keep one of them"
+            )
+        return best[0]
