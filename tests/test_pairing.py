@@ -99,6 +99,18 @@ def test_two_equal_truths_are_an_error():
         find_data_set(touch("low/{}.png", "high/{}.png", "hq/{}.png"))
 
 
+def test_numbered_shots_in_numbered_folders_pair_by_folder_or_not_at_all():
+    root = touch("input/{}/1.png", "input/{}/10.png", "gt/{}.png")
+    assert pairs_of(find_data_set(root))["input/11/1.png"] == "gt/11.png"
+    with pytest.raises(CandleError, match="by its name or by its folder's"):
+        find_data_set(touch("input/{}/11.png"))
+
+
+def test_a_scene_may_be_called_like_a_role():
+    root = touch("input/{}_1.png", "gt/{}.png", numbers=("1", "2", "low"))
+    assert pairs_of(find_data_set(root))["input/low_1.png"] == "gt/low.png"
+
+
 def test_two_photos_with_telling_names_are_no_data_set():
     touch("tide_low.jpg", "tide_high.jpg")
     with pytest.raises(CandleError, match="no pairs"):

@@ -8,6 +8,7 @@ from pathlib import Path
 from candle_cli.data.manifest import SYNTHETIC_SHEET
 from candle_cli.data.names import Folders, Name, is_distinguishing
 from candle_cli.data.pairing import pair_maps, pair_truths
+from candle_cli.data.vocabulary import DISTINCT_INPUTS
 from candle_cli.errors import CandleError, name_some
 
 
@@ -75,7 +76,17 @@ def by_usual_names(root: Path, names: Sequence[Name]) -> Found:
             "'p{scene}_n.jpg', or --pairs FILE.csv with the columns input and gt"
         )
     notes = [f"left out as neither inputs nor truths: {sample_names(unused, 4)}"] if unused else []
+    if crossing := [match for match in matches if _crosses(match)]:
+        examples = (f"{match.input.path} with {match.truth.path}" for match in crossing)
+        notes.append(f"paired across folders whose names differ: {name_some(examples, 2)}")
     return Found(matches, orphans, notes)
+
+
+def _crosses(match: Match) -> bool:
+    ours, theirs = (
+        set(name.place.folders) - DISTINCT_INPUTS for name in (match.input, match.truth)
+    )
+    return bool(ours - theirs and theirs - ours)
 
 
 def _match_group(roles: dict[str | None, list[Name]]) -> list[Match]:

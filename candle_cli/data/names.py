@@ -17,11 +17,9 @@ _CERTAIN_ENDING = re.compile(
     rf"(?<=.)_({'|'.join(vocabulary.CERTAIN_ENDINGS.values())}|depth|normal)$"
 )
 _LIKELY = "|".join(vocabulary.LIKELY_WORDS.values())
-_ROLE_IN_STEM = (
-    re.compile(rf"(?P<word>{_LIKELY})(?P<rest>)"),
-    re.compile(rf"(?P<rest>.+?)[-_ .](?P<word>{_LIKELY})"),
-    re.compile(rf"(?P<word>{_LIKELY})([-_ ]|(?=\d))(?P<rest>.+)"),
-)
+_WHOLE = re.compile(rf"(?P<word>{_LIKELY})")
+_ENDING = re.compile(rf"(?P<rest>.+?)[-_ .](?P<word>{_LIKELY})")
+_PREFIX = re.compile(rf"(?P<word>{_LIKELY})([-_ ]|(?=\d))(?P<rest>.+)")
 _SCALE = re.compile(f"({vocabulary.SCALE})$")
 _SCENE = re.compile(r"\d+(?=-\d+$)|[^_]+(?=_)")
 
@@ -41,16 +39,18 @@ def key_of(stem: str) -> str:
 
 
 def _role_word(stem: str) -> re.Match[str] | None:
-    return next(filter(None, (form.fullmatch(stem) for form in _ROLE_IN_STEM)), None)
+    return next(filter(None, (form.fullmatch(stem) for form in (_WHOLE, _ENDING, _PREFIX))), None)
 
 
-def core_of(stem: str) -> str:
-    """A name without any word for a role: `low007` and `007_no_shadow` are both `007`."""
+def core_of(stem: str, *, prefixes: bool = True) -> str:
+    """A name without its words for roles: `007_no_shadow` and `low007` are both `007`."""
+    if _WHOLE.fullmatch(plain(stem)):
+        return ""
     core = key_of(stem)
-    while match := _role_word(core):
-        if not match["rest"]:
-            return "" if core == key_of(stem) else core
+    while match := _ENDING.fullmatch(core):
         core = key_of(match["rest"])
+    if prefixes and (match := _PREFIX.fullmatch(core)):
+        core = match["rest"]
     return _SCALE.sub("", core)
 
 

@@ -7,8 +7,8 @@ never crosses scene folders, and a choice between equals is an error.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product, takewhile
 from pathlib import PurePath
 
@@ -33,7 +33,27 @@ def shorter_names(name: Name) -> Iterator[str]:
 
 def pair_truths(names: Sequence[Name], truths: Sequence[Name]) -> Partners:
     """Several images may share a truth."""
-    return _Search(names, truths).partners(shortening=True)
+    by_name = _Search(names, truths).partners(shortening=True)
+    by_folder = _named_after_folders(names, truths)
+    if by_folder is None or by_folder == by_name:
+        return by_name
+    if set(by_name) != set(by_folder):
+        return by_folder
+    rows = zip(names, by_name, by_folder, strict=True)
+    name, *either = next(row for row in rows if row[1] != row[2])
+    both = " or ".join(str(truths[index or 0].path) for index in either)
+    raise CandleError(
+        f"{name.path} could belong to {both}, by its name or by its folder's; put each scene's "
+        "truth in a folder named like that of its inputs"
+    )
+
+
+def _named_after_folders(names: Sequence[Name], truths: Sequence[Name]) -> Partners | None:
+    """The partners if each folder of images has a truth of its name, and each truth a folder."""
+    homes = {(*truth.place.folders, truth.key): index for index, truth in enumerate(truths)}
+    if len(homes) < max(2, len(truths)) or homes.keys() != {name.place.folders for name in names}:
+        return None
+    return [homes[name.place.folders] for name in names]
 
 
 def pair_maps(names: Sequence[Name], maps: Sequence[Name]) -> Partners:
@@ -76,12 +96,10 @@ def _untagged(names: Sequence[Name]) -> list[list[Name]]:
         if word.isdigit() and len(word) < 3:  # A shot's number, and no training step.
             break
         stems = ["_".join(own[:-count]) for own in words]
-        versions.append(
-            [
-                replace(name, key=key_of(stem), core=core_of(stem))
-                for name, stem in zip(names, stems, strict=True)
-            ]
-        )
+        paths = [
+            name.path.with_name(f"{stem}.png") for name, stem in zip(names, stems, strict=True)
+        ]
+        versions.append(read_names(paths))
     return versions
 
 
@@ -94,6 +112,18 @@ def _word_count(key: str) -> int:
     return len(re.split("[-_]", key))
 
 
+def _core_reader(side: Sequence[Name]) -> Callable[[str], str]:
+    """A first word such as `low` names a role only if most names have one; else, a scene."""
+    count = sum(name.core != core_of(name.path.stem, prefixes=False) for name in side)
+    return partial(core_of, prefixes=2 * count > len(side))
+
+
+def _is_folders_truth(candidate: Name, name: Name) -> bool:
+    """Whether it is the `gt.png` of the image's scene folder."""
+    is_called_truth = re.fullmatch(vocabulary.LIKELY_WORDS["truth"], candidate.key)
+    return bool(is_called_truth and name.place.folders == candidate.place.folders != ())
+
+
 class _Search:
     def __init__(self, names: Sequence[Name], candidates: Sequence[Name]) -> None:
         self.names, self.candidates = names, candidates
@@ -104,13 +134,19 @@ class _Search:
         self.their_folders = self._unwrapped(theirs)
         self.own_homes = set(self.own_folders.values())
         self.their_homes = {self._shared(folders) for folders in theirs}
-        self.key_counts = Counter(name.key for name in names)
+        keys = sorted(candidate.key for candidate in candidates)
+        self.names_suffice = keys == sorted({name.key for name in names}) and len(keys) == len(
+            names
+        )
+        """Whether each name occurs once on each side, so that folders do not matter."""
         self.by_key: dict[tuple[Folders, str], list[int]] = defaultdict(list)
         self.by_core: dict[tuple[Folders, str], list[int]] = defaultdict(list)
+        self.core_of, their_core = _core_reader(names), _core_reader(candidates)
+        self.per_folder = Counter(candidate.place.folders for candidate in candidates)
         for index, candidate in enumerate(candidates):
             shared = self._shared(candidate.place.folders)
             self.by_key[shared, candidate.key].append(index)
-            self.by_core[shared, candidate.core].append(index)
+            self.by_core[shared, their_core(candidate.path.stem)].append(index)
 
     def _unwrapped(self, side: set[Folders]) -> dict[Folders, Folders]:
         """Without the folders that wrap the whole side, such as a zip's top folder."""
@@ -134,14 +170,24 @@ class _Search:
         return partners
 
     def _near(self, name: Name, shortening: bool) -> Iterator[int | None]:
-        yield self._find(name, self.by_core, name.core)
+        yield self._find(name, self.by_core, self.core_of(name.path.stem))
         if not shortening:
             return
-        for stem in (*shorter_names(name), *name.place.folders[-1:]):
+        for stem in shorter_names(name):
             yield self._find(name, self.by_key, key_of(stem))
-            if core := core_of(stem):
+            if core := self.core_of(stem):
                 yield self._find(name, self.by_core, core)
-        yield self._find(name, self.by_core, "")  # A folder's one `gt.png`.
+        for folder in name.place.folders[-1:]:
+            found = self._find(name, self.by_core, folder)
+            # In `10/`, `10.png` is one more numbered shot.
+            if found is not None and (
+                folder not in (home := self.candidates[found].place.folders)
+                or (self.per_folder[home] == 1 and not folder.isdigit())
+            ):
+                yield found
+        found = self._find(name, self.by_core, "")
+        if found is not None and _is_folders_truth(self.candidates[found], name):
+            yield found
 
     def _find(
         self, name: Name, index: dict[tuple[Folders, str], list[int]], key: str
@@ -165,8 +211,10 @@ class _Search:
         if all(vocabulary.SPLITS.keys() & set(folders) - self.common for folders in (ours, theirs)):
             return False
         has_scenes = bool(self.common - _NO_SCENE)
-        if all(set(folders) - self.common - _NO_SCENE for folders in (ours, theirs)):
-            return not has_scenes and self.key_counts[name.key] == 1 and bool(name.core)
+        extra = (set(f) - self.common - vocabulary.DISTINCT_INPUTS for f in (ours, theirs))
+        if all(extra):
+            is_named_after = candidate.key in name.place.folders and set(theirs) <= _NO_SCENE
+            return not has_scenes and (self.names_suffice or is_named_after)
         return is_folders_name or not (has_scenes and theirs in self.own_homes)
 
     def _closest(self, name: Name, found: list[int]) -> int:
