@@ -7,7 +7,7 @@ from typing import Literal
 
 from candle_cli.data.layouts import VALIDATION_SHARE, find_data_set
 from candle_cli.data.manifest import MANIFEST
-from candle_cli.data.names import place_of
+from candle_cli.data.names import split_of
 from candle_cli.data.origins import native_pairs, origin_of
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError, counted
@@ -42,7 +42,7 @@ def choose_split(
         root, part = data.resolve().parent, data.resolve().name
     data_set = find_data_set(root, progress=progress)
     splits = data_set.splits
-    own_name = place_of([data.resolve().name]).split
+    own_name = split_of(data.resolve().name)
     if part in splits:
         pairs = splits[str(part)]
     elif name == "all" or (own_name in ("val", "test") and len(splits) == 1):
