@@ -10,6 +10,8 @@ from candle_cli.imaging.tiling import strips
 from candle_cli.synthetic.relief import log_uniform
 
 TRUTH_LEVEL = 0.85
+STUDIO_LEVEL = 0.72
+"""The truth of a scene on white paper is exposed as the challenge's are: to about 0.87 in sRGB."""
 
 
 def white_level(light: Image) -> float:
@@ -25,20 +27,35 @@ def expose(light: Image, level: float = TRUTH_LEVEL) -> Image:
     return light * (level / white_level(light))
 
 
-def draw_level(rng: Generator) -> float:
-    """Mostly metered well; sometimes dim, sometimes clipped."""
+def draw_level(rng: Generator, *, harsh: bool = False) -> float:
+    """Mostly metered well; sometimes dim, sometimes clipped. Harsh light clips more often."""
+    if harsh and rng.random() < 0.85:
+        return log_uniform(rng, 0.55, 1.7)
     return rng.uniform(0.5, 1.15) if rng.random() < 0.6 else log_uniform(rng, 0.15, 1.4)
 
 
-def add_flaws(light: Image, rng: Generator) -> Image:
-    """Encode to 8-bit sRGB, with a camera's habits: crosstalk, a tone curve, noise, JPEG."""
-    if rng.random() < 0.15:
+def outside_gamut(colours: Image, rng: Generator) -> Image:
+    """Lamp colours as a camera sees narrow-band LEDs: so far from grey that a channel is negative."""
+    top = colours.max(1, keepdims=True)
+    saturated = top * (colours - colours.min(1, keepdims=True)) / np.ptp(colours, axis=1)[:, None]
+    return top + (saturated - top) * np.float32(rng.triangular(0.95, 1, 1.25))
+
+
+def develop(light: Image, rng: Generator, *, harsh: bool = False) -> Image:
+    """Clip and encode to 8-bit sRGB, with crosstalk, a tone curve, noise and JPEG at times.
+
+    `harsh` light mostly gets a steep S-shaped curve, which deepens its shadows further.
+    """
+    if not harsh and rng.random() < 0.15:
         light = light + (brightness(light)[..., None] - light) * rng.uniform(0, 0.06)
     picture = np.empty_like(light)
     for rows in strips(len(light), 256):  # Spares a 24 MP photo several temporary copies.
         picture[rows] = to_srgb(light[rows])
-    if rng.random() < 0.15:
-        picture += (picture * picture * (3 - 2 * picture) - picture) * rng.uniform(0, 0.3)
+    if rng.random() < (0.75 if harsh else 0.15):
+        contrast = rng.uniform(0, 0.7 if harsh else 0.3)
+        for rows in strips(len(light), 256):
+            part = picture[rows]
+            part += (part * part * (3 - 2 * part) - part) * contrast
     if rng.random() < 0.2:
         picture += rng.standard_normal(picture.shape, np.float32) * rng.uniform(0, 0.008)
     stored = convert(picture, np.uint8)

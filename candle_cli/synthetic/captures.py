@@ -12,6 +12,7 @@ import numpy as np
 from candle_cli.data.layouts import NoPairsError, find_data_set
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import find_images, read_header, read_image, shrink, to_float
+from candle_cli.synthetic import shading
 
 Material = Literal["auto", "photos", "pairs", "shots"]
 
@@ -23,6 +24,8 @@ class Capture:
     scene: str
     truth: Path | None
     shots: tuple[Path, ...] = ()
+    shading: Path | None = None
+    """What `candle render` stored of the scene, from which it can be painted anew."""
 
     @property
     def kind(self) -> str:
@@ -69,7 +72,15 @@ def _from_pairs(root: Path) -> list[Capture]:
     shots: dict[tuple[str, Path], list[Path]] = defaultdict(list)
     for pair in white or pairs:
         shots[pair.scene, pair.truth].append(pair.input)
-    return [Capture(scene, truth, tuple(files)) for (scene, truth), files in shots.items()]
+    return [
+        Capture(scene, truth, tuple(files), _shading_of(truth))
+        for (scene, truth), files in shots.items()
+    ]
+
+
+def _shading_of(truth: Path) -> Path | None:
+    path = truth.parent.parent / shading.FOLDER / f"{truth.stem}.npz"
+    return path if path.is_file() else None
 
 
 def _are_shots(folders: list[list[Path]]) -> bool:

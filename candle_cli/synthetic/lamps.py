@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from candle_cli.imaging.images import Image, Size, size_of
 from candle_cli.runtime.schema import Settings
+from candle_cli.synthetic import camera
 from candle_cli.synthetic.relief import Relief, blur, coordinates, log_uniform, smooth_noise
 
 
@@ -26,15 +27,23 @@ class LightMix(Settings):
     """Broad pale lamps, as in most rooms, whose shadows are faint."""
     night: NonNegativeFloat = 0.06
     """Pure lamps that each rule a part of a dim scene, beside a patch of bright white."""
+    led: float = Field(default=0.5, ge=0, le=1)
+    """Not a kind: the chance that coloured, pure or night lamps are LEDs outside the gamut."""
+    rendered_white: float = Field(default=0.0, ge=0, le=1)
+    """Not a kind: the chance that a rendered table-top gets white lamps, whatever the shares."""
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return {kind: getattr(self, kind) for kind in ("even", *SATURATIONS)}
 
     @model_validator(mode="after")
     def _check_some(self) -> "LightMix":
-        if not any(self.document().values()):
+        if not any(self.shares.values()):
             raise ValueError("at least one kind of light needs a share above 0")
         return self
 
     def draw(self, rng: Generator) -> str:
-        kinds, shares = zip(*self.document().items(), strict=True)
+        kinds, shares = zip(*self.shares.items(), strict=True)
         return str(rng.choice(kinds, p=np.array(shares) / sum(shares)))
 
 
@@ -48,26 +57,33 @@ SATURATIONS = {
 }
 
 
-def draw_colours(kind: str, count: int, rng: Generator) -> Image:
+SATURATED = ("coloured", "pure", "night")
+
+
+def draw_colours(kind: str, count: int, rng: Generator, *, led: bool = False) -> Image:
     """count×3 lamp colours in linear light. Their powers vary too."""
     hues = rng.random(count)
     if kind in ("pale", "soft") and rng.random() < 0.5:  # Warm bulbs beside cool daylight.
         hues = (0.1 + 0.53 * (np.arange(count) + rng.integers(2)) + rng.normal(0, 0.04, count)) % 1
+    if led and rng.random() < 0.25:  # Lamps of like hues, which together still miss a channel.
+        hues = (hues[0] + rng.normal(0, 0.12, count)) % 1
     colours = [
         colorsys.hsv_to_rgb(hue, rng.uniform(*SATURATIONS[kind]), rng.uniform(0.4, 1))
         for hue in hues
     ]
-    return np.array(colours, np.float32)
+    powers = np.array(colours, np.float32)
+    return camera.outside_gamut(powers, rng) if led else powers
 
 
 def draw_lamp_count(rng: Generator) -> int:
     return int(rng.choice([1, 2, 3], p=[0.15, 0.45, 0.4]))
 
 
-def draw_fill(kind: str, rng: Generator) -> float:
+def draw_fill(kind: str, rng: Generator, *, led: bool = False) -> float:
     """The white light that reaches everywhere, as a share of the lamps'."""
-    is_pure = kind in ("pure", "night")
-    return log_uniform(rng, 0.003, 0.03) if is_pure else log_uniform(rng, 0.02, 0.25)
+    if kind in ("pure", "night"):
+        return log_uniform(rng, 0.003, 0.03)
+    return log_uniform(rng, 0.005, 0.12) if led or kind == "white" else log_uniform(rng, 0.02, 0.25)
 
 
 def draw_direction(rng: Generator) -> Image:

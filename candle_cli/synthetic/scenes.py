@@ -14,6 +14,7 @@ from numpy.random import Generator
 from candle_cli.imaging.colour import brightness
 from candle_cli.imaging.images import Image, resize, shrink, size_of
 from candle_cli.synthetic import camera, lamps
+from candle_cli.synthetic.painting import PaintedScene
 from candle_cli.synthetic.relief import (
     Relief,
     blur,
@@ -134,16 +135,18 @@ def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Imag
 
 def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
     """The scene under randomly drawn lamps, as an 8-bit picture."""
-    kind = mix.draw(rng)
+    is_white = isinstance(scene, PaintedScene) and rng.random() < mix.rendered_white
+    kind = "white" if is_white else mix.draw(rng)
     if kind == "even":
         dimming = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.3, 1.1)
-        return camera.add_flaws(scene.truth * dimming, rng)
-    colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng)
-    fill = lamps.draw_fill(kind, rng)
+        return camera.develop(scene.truth * dimming, rng)
+    led = kind in lamps.SATURATED and rng.random() < mix.led
+    colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng, led=led)
+    fill, harsh = lamps.draw_fill(kind, rng, led=led), led or kind == "white"
     lit = (
         _at_night(scene, colours, fill, rng) if kind == "night" else scene.under(colours, fill, rng)
     )
     if kind == "soft":
         lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.truth, colours, rng)
-    level = camera.draw_level(rng) * camera.white_level(scene.truth) / camera.TRUTH_LEVEL
-    return camera.add_flaws(camera.expose(lit, level), rng)
+    level = camera.draw_level(rng, harsh=harsh) * camera.white_level(scene.truth)
+    return camera.develop(camera.expose(lit, level / camera.TRUTH_LEVEL), rng, harsh=harsh)

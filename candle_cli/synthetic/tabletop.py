@@ -1,142 +1,133 @@
-"""A random cluttered table-top, described for Mitsuba."""
+"""A random cluttered table-top: its things, its camera and its lamps.
+
+z is up, and the camera sees about 1 to each side of the origin.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
+from scipy.spatial.transform import Rotation
 
-from candle_cli.imaging.images import Image
+from candle_cli.synthetic import shapes
+from candle_cli.synthetic.meshes import Mesh
+from candle_cli.synthetic.rays import Array
 from candle_cli.synthetic.relief import log_uniform
 
+LAMPS = 5
+BACKDROPS = 2
+"""The first things are the table and the wall."""
+_MAX_SCANS = 12
 
-def _surface(mi: Any, texture: Image, rng: Generator) -> dict[str, Any]:
-    colour = {
-        "type": "bitmap",
-        "bitmap": mi.Bitmap(np.clip(texture, 0.01, 0.9)),
-        "raw": True,
-        "wrap_mode": "mirror",
-    }
-    bsdf = {
-        "type": "principled",
-        "base_color": colour,
-        "roughness": rng.uniform(0.25, 0.9),
-        "specular": rng.uniform(0, 0.8),
-        "metallic": 0.7 * (rng.random() < 0.07),
-    }
-    return {"type": "twosided", "bsdf": bsdf}
+Scan = Callable[[], Mesh]
+"""Gives a random scanned object."""
 
 
-def _lump(mi: Any, place: Any, surface: dict[str, Any], rng: Generator) -> Any:
-    """A mesh between a ball, a vase and a carving."""
-    rings, sectors = 48, 64
-    v, u = np.meshgrid(np.linspace(0.01, 0.99, rings), np.linspace(0, 1, sectors), indexing="ij")
-    around = 2 * np.pi * u
-    ball = np.stack(
-        [
-            np.sin(np.pi * v) * np.cos(around),
-            np.sin(np.pi * v) * np.sin(around),
-            -np.cos(np.pi * v),
-        ],
-        -1,
-    )
-    radius = 1 + rng.uniform(0, 0.25) * np.sin(v * rng.uniform(4, 16) + rng.uniform(0, 7))
-    roughness = rng.uniform(0, 0.3)
-    for frequency in (2, 2, 3, 4, 6, 9, 12):
-        radius += (
-            roughness / frequency * np.sin(ball @ rng.normal(0, frequency, 3) + rng.uniform(0, 7))
-        )
-    matrix = np.array(place.matrix)
-    points = (ball * radius[..., None]).reshape(-1, 3) @ matrix[:3, :3].T + matrix[:3, 3]
-    corner = (np.arange(rings - 1)[:, None] * sectors + np.arange(sectors - 1)).ravel()
-    faces = corner[:, None] + np.array([0, 1, sectors + 1, 0, sectors + 1, sectors])
-
-    properties = mi.Properties()
-    properties["bsdf"] = mi.load_dict(surface)
-    mesh = mi.Mesh(
-        "lump",
-        len(points),
-        2 * len(faces),
-        props=properties,
-        has_vertex_normals=True,
-        has_vertex_texcoords=True,
-    )
-    buffers = mi.traverse(mesh)
-    buffers["vertex_positions"] = points.astype(np.float32).ravel()
-    buffers["faces"] = faces.astype(np.uint32).ravel()
-    buffers["vertex_texcoords"] = np.stack([2 * u, v], -1).astype(np.float32).ravel()
-    buffers.update()
-    return mesh
+@dataclass(frozen=True)
+class Lamp:
+    position: Array
+    radius: float
 
 
-def _thing(mi: Any, surface: dict[str, Any], size: float, spread: float, rng: Generator) -> Any:
-    shape = rng.choice(["lump", "cube", "cylinder"], p=[0.5, 0.35, 0.15])
-    sides = size * rng.uniform(0.45, 1.2, 3)
-    if shape == "cube" and rng.random() < 0.4:
-        sides[rng.integers(3)] *= 0.12
-    x, y = rng.uniform(-spread, spread, 2)
-    place = (
-        mi.ScalarTransform4f()
-        .translate([x, y, 0.9 * sides[2]])
-        .rotate([0, 0, 1], rng.uniform(0, 360))
-    )
-    if shape == "cylinder":
-        end = [*rng.normal(0, size, 2), rng.uniform(0, 3 * size)]
-        rod = {"type": "cylinder", "p1": end, "radius": size * log_uniform(rng, 0.06, 0.7)}
-        return mi.load_dict(
-            rod | {"to_world": place.translate([0, 0, -0.7 * sides[2]]), "bsdf": surface}
-        )
-    place = place.rotate([1, 0, 0], rng.normal(0, 25) * (rng.random() < 0.3)).scale(sides.tolist())
-    if shape == "lump":
-        return _lump(mi, place, surface, rng)
-    return mi.load_dict({"type": "cube", "to_world": place, "bsdf": surface})
+@dataclass(frozen=True)
+class Tabletop:
+    things: list[Mesh]
+    eye: Array
+    target: Array
+    lamps: list[Lamp]
 
 
-def furnish(mi: Any, material: Callable[[], Image], rng: Generator) -> dict[str, Any]:
-    """A table, a wall behind it, and things within about 1 of the origin. z is up."""
-    is_dark = rng.random() < 0.25
-    backdrop = [
-        {"type": "diffuse", "reflectance": log_uniform(rng, 0.002, 0.02)}
-        if is_dark
-        else _surface(mi, material(), rng)
-        for _ in range(2)
+def arrange(scan: Scan | None, rng: Generator) -> Tabletop:
+    elevation = rng.uniform(40, 88) if rng.random() < 0.8 else rng.uniform(15, 40)
+    wall = rng.uniform(1.3, 2.5) if elevation < 40 else 12
+    things = [
+        shapes.box([1, 1, 0.001]).placed(40, 0, 0, -0.04),
+        shapes.box([1, 0.001, 0.5]).placed(40, 0, wall, -1),
+        *_furnish(scan, rng),
     ]
-    stand = mi.ScalarTransform4f()
-    wall = stand.translate([0, rng.uniform(1.2, 2.5), 0]).rotate([1, 0, 0], 90)
-    shapes = [
-        mi.load_dict({"type": "rectangle", "to_world": place.scale(3.5), "bsdf": bsdf})
-        for place, bsdf in zip((stand, wall), backdrop, strict=True)
-    ]
-    is_single = rng.random() < (0.6 if is_dark else 0.15)
-    paint = material()
-    for _ in range(rng.integers(3, 7) if is_single else rng.integers(5, 18)):
-        paint = paint if rng.random() < (0.8 if is_single else 0.1) else material()
-        size, spread = (
-            (rng.uniform(0.3, 0.7), 0.4) if is_single else (log_uniform(rng, 0.12, 0.5), 1.0)
-        )
-        shapes.append(_thing(mi, _surface(mi, paint, rng), size, spread, rng))
-    return {f"shape{number}": shape for number, shape in enumerate(shapes)}
+    # Lamps stay in front of a wall that is in view.
+    widest = 95 if elevation < 40 else 145
+    azimuths = np.linspace(-widest, widest, LAMPS) + rng.uniform(-15, 15, LAMPS)
+    lamps = [_lamp(azimuth, wall, rng) for azimuth in azimuths]
+    things += (_blocker(lamp, rng) for lamp in lamps if elevation > 40 and rng.random() < 0.25)
+    eye = _on_sphere(rng.uniform(-20, 20), elevation, rng.uniform(2.8, 6))
+    return Tabletop(things, eye, np.array([0, 0, 0.2]), lamps)
 
 
-def _on_sphere(azimuth: float, elevation: float, distance: float) -> list[float]:
+def _furnish(scan: Scan | None, rng: Generator) -> list[Mesh]:
+    layout = rng.choice(["single", "standing", "clutter"], p=[0.2, 0.2, 0.6])
+    taken: list[tuple[float, float, float]] = []
+
+    def put(mesh: Mesh, size: float, spread: float, z: float = 0.0) -> Mesh:
+        """At the freest of a few places."""
+        places = rng.uniform(-spread, spread, (6, 2))
+        gaps = [np.hypot(*(places - (x, y)).T) - radius for x, y, radius in taken]
+        x, y = places[np.min(gaps, 0).argmax() if gaps else 0]
+        taken.append((x, y, size / 2))
+        return _spun(mesh, rng).placed(size, x, y, z)
+
+    things = []
+    if layout == "clutter" and rng.random() < 0.5:  # Sheets of paper, and books.
+        for layer in range(rng.integers(1, 6)):
+            sides = [1, rng.uniform(0.4, 1), 0.002 if rng.random() < 0.7 else rng.uniform(0, 0.12)]
+            things.append(put(shapes.box(sides), rng.uniform(0.6, 1.6), 0.9, 0.003 * layer))
+        taken.clear()
+    if layout == "single":
+        for number in range(rng.integers(1, 4)):
+            size = rng.uniform(0.5, 1.0) if number else rng.uniform(1.0, 1.8)
+            is_lump = rng.random() < 0.3
+            things.append(put(shapes.lump(rng) if is_lump else _thing(scan, rng), size, 0.35))
+    elif layout == "standing":
+        typical = rng.uniform(0.4, 0.85)
+        for _ in range(rng.integers(5, 18)):
+            mesh = scan() if scan and rng.random() < 0.35 else shapes.bottle(rng)
+            things.append(put(mesh, typical * rng.uniform(0.6, 1.3), 0.95))
+    else:
+        for number in range(rng.integers(5, 24)):
+            mesh = _thing(scan if number < _MAX_SCANS else None, rng)
+            things.append(put(mesh, log_uniform(rng, 0.3, 1.0), 1.1))
+        for _ in range(rng.integers(10, 50) * (rng.random() < 0.4)):  # Small bits.
+            things.append(put(shapes.box(rng.uniform(0.3, 1, 3)), rng.uniform(0.05, 0.2), 1.1))
+    return things
+
+
+def _thing(scan: Scan | None, rng: Generator) -> Mesh:
+    if scan and rng.random() < 0.75:
+        mesh = scan()
+        lies_down = rng.random() < 0.3
+        return mesh.turned(_rotation("x", 90)) if lies_down else mesh
+    if rng.random() < 0.25:
+        return shapes.box(rng.uniform(0.15, 1, 3))
+    makers = (shapes.bottle, shapes.rod, shapes.rod, shapes.lattice, shapes.lump)
+    return makers[rng.integers(len(makers))](rng)
+
+
+def _lamp(azimuth: float, wall: float, rng: Generator) -> Lamp:
+    distance = log_uniform(rng, 2.3, 7)
+    position = _on_sphere(azimuth, rng.triangular(15, 30, 65), distance)
+    position[1] = min(position[1], wall - 0.6)
+    return Lamp(position, distance * log_uniform(rng, 0.008, 0.1))
+
+
+def _blocker(lamp: Lamp, rng: Generator) -> Mesh:
+    """Something that stands out of view, and throws its shadow across the table."""
+    towards = lamp.position[:2] / np.hypot(*lamp.position[:2])
+    x, y = towards * rng.uniform(1.8, 2.1) + towards[::-1] * (1, -1) * rng.uniform(-0.9, 0.9)
+    mesh = shapes.bottle(rng) if rng.random() < 0.4 else shapes.box([rng.uniform(0.2, 1), 0.2, 1])
+    return _spun(mesh, rng).placed(rng.uniform(0.7, 1.4), x, y)
+
+
+def _rotation(axis: str, degrees: float) -> Array:
+    return np.asarray(Rotation.from_euler(axis, degrees, degrees=True).as_matrix())
+
+
+def _spun(mesh: Mesh, rng: Generator) -> Mesh:
+    return mesh.turned(_rotation("z", rng.uniform(0, 360)))
+
+
+def _on_sphere(azimuth: float, elevation: float, distance: float) -> Array:
     """Degrees. Azimuth 0 is in front of the table."""
     turn, rise = np.radians([azimuth, elevation])
-    return (
-        distance
-        * np.array([np.sin(turn) * np.cos(rise), -np.cos(turn) * np.cos(rise), np.sin(rise)])
-    ).tolist()
-
-
-def draw_camera(mi: Any, side: int, rng: Generator) -> Any:
-    origin = _on_sphere(rng.uniform(-20, 20), rng.uniform(15, 85), 5)
-    view = mi.ScalarTransform4f().look_at(origin, [0, 0, 0.35], [0, 0, 1])
-    film = {"type": "hdrfilm", "width": side, "height": side, "rfilter": {"type": "box"}}
-    camera = {"type": "perspective", "fov": rng.uniform(22, 30), "to_world": view, "film": film}
-    return mi.load_dict(camera | {"sampler": {"type": "multijitter"}})
-
-
-def draw_lamp(azimuth: float, rng: Generator) -> dict[str, Any]:
-    distance, radius = rng.uniform(2.8, 7), log_uniform(rng, 0.03, 0.4)
-    emitter = {"type": "area", "radiance": {"type": "rgb", "value": (distance / radius) ** 2}}
-    centre = _on_sphere(azimuth, rng.uniform(20, 60), distance)
-    return {"type": "sphere", "center": centre, "radius": radius, "emitter": emitter}
+    level = np.cos(rise)
+    return distance * np.array([np.sin(turn) * level, -np.cos(turn) * level, np.sin(rise)])

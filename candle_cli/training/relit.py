@@ -1,8 +1,9 @@
 """Examples made on the fly, by lighting white-lit scenes."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -12,11 +13,15 @@ from candle_cli.imaging.images import Image, Size, convert, read_image, resize, 
 from candle_cli.synthetic import camera, staging
 from candle_cli.synthetic.captures import Capture
 from candle_cli.synthetic.lamps import LightMix
+from candle_cli.synthetic.painting import paint
 from candle_cli.synthetic.scenes import Scene, photograph, scene_from
+from candle_cli.synthetic.shading import Shading
 from candle_cli.training.sources import Example, random_square
 
 _CACHE_BYTES = 1_200_000_000
 _VALIDATION_SEED = 20260
+
+Loaded = TypeVar("Loaded")
 
 
 class RelitSource:
@@ -36,7 +41,7 @@ class RelitSource:
         folders = [capture.files[0].parent for capture in captures]
         counts = Counter(folders)
         self._odds = np.cumsum([counts[folder] ** -0.5 for folder in folders])
-        self._loaded: OrderedDict[Path, Image] = OrderedDict()
+        self._loaded: OrderedDict[Path, Any] = OrderedDict()
         self._loaded_bytes = 0
 
     def __len__(self) -> int:
@@ -59,6 +64,8 @@ class RelitSource:
             )[0]
 
         capture = self._draw(rng)
+        if capture.shading:
+            return self._repainted(capture.shading, side, rng)
         if not capture.shots:
             return staging.stage(view, rng)
         views = self._views(capture.files, side, rng.uniform(0.55, 1), rng)
@@ -69,23 +76,36 @@ class RelitSource:
         exposure = camera.TRUTH_LEVEL / camera.white_level(truth)
         return scene_from(truth * exposure, [shot * exposure for shot in shots], rng)
 
+    def _repainted(self, path: Path, side: int, rng: Generator) -> Scene:
+        """A square of a rendered scene, painted with the prints of another."""
+        shading, other = (
+            self._cached(file, Shading.read) for file in (path, self._draw(rng).shading or path)
+        )
+        size = size_of(shading.label)
+        square = random_square(size, max(1, int(min(size) * rng.uniform(0.7, 1))), rng)
+        return paint(shading.cropped(*square), other.prints, (side, side), rng)
+
     def _draw(self, rng: Generator) -> Capture:
         return self.captures[int(np.searchsorted(self._odds, rng.uniform(0, self._odds[-1])))]
 
     def _views(self, files: Sequence[Path], side: int, share: float, rng: Generator) -> list[Image]:
         """The same random square of each file, in linear light."""
-        images = [self._load(path, is_photo=len(files) == 1) for path in files]
+        read = self._read_photo if len(files) == 1 else self._read_shot
+        images = [self._cached(path, read) for path in files]
         size = size_of(images[0])
         square = random_square(size, max(1, int(min(size) * share)), rng)
         return [to_linear(resize(image[square], (side, side))) for image in images]
 
-    def _load(self, path: Path, *, is_photo: bool) -> Image:
+    def _read_shot(self, path: Path) -> Image:
+        return shrink(read_image(path), max(448, 2 * max(self.size)))
+
+    def _read_photo(self, path: Path) -> Image:
+        return convert(to_srgb(staging.neutralise(to_linear(self._read_shot(path)))), np.uint8)
+
+    def _cached(self, path: Path, read: Callable[[Path], Loaded]) -> Loaded:
         if path not in self._loaded:
-            image = shrink(read_image(path), max(448, 2 * max(self.size)))
-            if is_photo:
-                image = convert(to_srgb(staging.neutralise(to_linear(image))), np.uint8)
-            self._loaded[path] = image
-            self._loaded_bytes += image.nbytes
-            while self._loaded_bytes > _CACHE_BYTES:
+            self._loaded[path] = read(path)
+            self._loaded_bytes += self._loaded[path].nbytes
+            while self._loaded_bytes > _CACHE_BYTES and len(self._loaded) > 1:
                 self._loaded_bytes -= self._loaded.popitem(last=False)[1].nbytes
         return self._loaded[path]
