@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.data.layouts import find_data_set
+from candle_cli.data.origins import without_held_out
 from candle_cli.imaging.colour import mean_saturation, to_linear
 from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import colour_error
@@ -13,11 +16,14 @@ from candle_cli.runtime.files import file_hash
 from candle_cli.synthetic import camera, staging
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
+from candle_cli.synthetic.mark import Mark
+from candle_cli.synthetic.pairs import LIGHTS
 from candle_cli.synthetic.relief import Relief
 from candle_cli.synthetic.scenes import ShadowedScene, ShotScene, photograph, scene_from
 from candle_cli.training.relit import RelitSource
 from tests.support import TINY_RECIPE, photo, tinted, write_photos
 
+FIXTURES = Path(__file__).parent / "fixtures"
 NAMES = ["a.png", "b.jpg", "c.png"]
 
 
@@ -98,14 +104,56 @@ def test_training_on_synthetic_pairs_counts_as_extra_data(candle):
     assert Checkpoint.read(Path("run/last.safetensors")).training.extra_data
 
 
-def test_renders_are_shots_that_synth_can_tint(candle):
-    pytest.importorskip("mitsuba")
+def test_a_second_run_leaves_what_a_fresh_run_would(candle):
     write_photos("photos", NAMES)
-    candle("render photos -o renders --count 2 --size 24")
-    first, last = (read_image(Path(f"renders/input/00000_{lamp}.png")) for lamp in (0, 4))
-    assert (first.shape, first.dtype) == ((24, 24, 3), np.uint16)
-    assert (first != last).any()
-    assert candle("synth renders -o made --json").json["material"] == {"shots": 2}
+    candle("synth photos -o used --count 8")
+    for name in NAMES:
+        write_image(Path("photos", name), photo(9))
+    for folder in ("used", "fresh"):
+        candle(f"synth photos -o {folder} --count 2")
+    assert hashes("used") == hashes("fresh")
+    assert len(list(Path("used/gt").iterdir())) == 2
+
+
+def test_a_folder_of_version_1_is_taken_over_but_a_users_files_are_kept(candle):
+    write_photos("photos", NAMES)
+    write_photos("old", ["input/0000_00007.png", "gt/0000_00007.png", "input/mine.png"])
+    shutil.copy(FIXTURES / "v1/candle-synth.json", "old")
+    assert "other data" in candle("synth photos -o old --material photos --seed 5", code=1).err
+    candle("synth photos -o old --material photos --count 1")
+    assert "mine.png" in hashes("old")
+    assert len(hashes("old")) == 2
+
+
+@pytest.mark.parametrize("command", ["synth", "render"])
+@pytest.mark.parametrize("flag", ["--count", "--seed"])
+def test_absurd_numbers_are_refused_with_their_limit(candle, command, flag):
+    assert "<=" in candle(f"{command} photos -o out {flag} {10**30}", code=2).err
+
+
+def test_a_relit_copy_of_a_held_out_scene_is_known(candle, data):
+    candle("synth data -o relit --count 8")
+    training, held_out = find_data_set(data).for_training(0.25)
+    relit = find_data_set(Path("relit")).splits["train"]
+    _, kept = without_held_out([(training, held_out), (relit, [])])
+    assert (len(relit), len(kept)) == (8, 6)
+
+
+def test_a_mark_of_version_2_opens():
+    assert Mark.read(FIXTURES / "v2/candle-synth.json").origins["0000"].scene == "a"
+
+
+def test_coloured_light_empties_a_channel_as_the_challenges_does():
+    """In two of the challenge's inputs, 44% and 68% of the lit pixels have an empty channel."""
+
+    def emptied(mix, seed):
+        rng = np.random.default_rng(seed)
+        picture = photograph(scene_from(to_linear(photo(seed)), [], rng), mix, rng)
+        return (picture.min(2) <= 8)[picture.max(2) > 40].mean()
+
+    in_gamut = LIGHTS["coloured"].model_copy(update={"led": 0})
+    assert 0.35 < np.mean([emptied(LIGHTS["coloured"], seed) for seed in range(60)]) < 0.75
+    assert np.mean([emptied(in_gamut, seed) for seed in range(60)]) < 0.15
 
 
 def test_colourful_samples_come_more_often_when_asked_for():

@@ -5,27 +5,47 @@ from typer import Argument, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, showing_progress
+from candle_cli.cli.synth import MAX_COUNT, Seed
 from candle_cli.errors import counted
 
 
 def render(
-    textures: Annotated[Path, Argument(help="Photos to paint the objects with.")],
+    source: Annotated[
+        Path, Argument(help="A folder of meshes. Given photos instead, it paints plain shapes.")
+    ],
     output: options.OutputFolder,
-    count: Annotated[int, Option(min=1, metavar="N", help="Scenes to render.")] = 100,
-    seed: options.Seed = 0,
+    textures: Annotated[
+        Path | None, Option(metavar="DIR", help="Photos to paint the things and the table with.")
+    ] = None,
+    count: Annotated[
+        int, Option(min=1, max=MAX_COUNT, metavar="N", help="Scenes to render.")
+    ] = 100,
+    seed: Seed = 0,
     size: Annotated[
         int, Option(min=16, max=8192, metavar="N", help="The side of the pictures.")
     ] = 256,
-    samples: Annotated[int, Option(min=1, metavar="N", help="Rays for each pixel.")] = 4,
+    samples: Annotated[int, Option(min=1, max=4096, metavar="N", help="Rays for each pixel.")] = 4,
+    miniature: Annotated[
+        bool, Option("--miniature", help="Write a small data set for each track, with splits.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Render table-tops under one white lamp at a time, with Mitsuba."""
+    """Render cluttered table-tops with hard shadows, and their shadowless truths."""
     from candle_cli.data.manifest import SYNTHETIC_SHEET
-    from candle_cli.synthetic.render import LAMPS, render_tabletops
+    from candle_cli.synthetic.render import render_tabletops
+    from candle_cli.synthetic.tabletop import LAMPS
 
     with showing_progress() as progress:
         render_tabletops(
-            textures, output, count=count, seed=seed, side=size, samples=samples, progress=progress
+            source,
+            output,
+            count=count,
+            textures=textures,
+            miniature=miniature,
+            seed=seed,
+            side=size,
+            samples=samples,
+            progress=progress,
         )
     if as_json:
         print_json({"output": str(output), "count": count, "lamps": LAMPS})

@@ -8,17 +8,30 @@ from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, showing_progress
 from candle_cli.errors import counted
 
+MAX_COUNT = 1_000_000
+Seed = Annotated[
+    int, Option(min=0, max=2**64 - 1, metavar="N", help="The same seed gives the same pictures.")
+]
+
 
 def synth(
     data: Annotated[
-        Path, Argument(help="White-light pairs, folders of shots of one scene, or plain photos.")
+        Path,
+        Argument(
+            help="White-light pairs, renders, folders of shots of one scene, or plain photos."
+        ),
     ],
     output: options.OutputFolder,
     count: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="Pairs to write. By default, one for each source."),
+        Option(
+            min=1,
+            max=MAX_COUNT,
+            metavar="N",
+            help="Pairs to write. By default, one for each source.",
+        ),
     ] = None,
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     material: Annotated[
         Literal["auto", "photos", "pairs", "shots"], Option(help="What DATA holds.")
     ] = "auto",

@@ -35,7 +35,7 @@ def draw_level(rng: Generator, *, harsh: bool = False) -> float:
 
 
 def outside_gamut(colours: Image, rng: Generator) -> Image:
-    """Lamp colours as a camera sees narrow-band LEDs: so far from grey that a channel is negative."""
+    """Colours as a camera sees narrow-band LEDs: so far from grey that a channel is negative."""
     top = colours.max(1, keepdims=True)
     saturated = top * (colours - colours.min(1, keepdims=True)) / np.ptp(colours, axis=1)[:, None]
     return top + (saturated - top) * np.float32(rng.triangular(0.95, 1, 1.25))

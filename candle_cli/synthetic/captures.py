@@ -12,6 +12,7 @@ import numpy as np
 from candle_cli.data.layouts import NoPairsError, find_data_set
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import find_images, read_header, read_image, shrink, to_float
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.synthetic import shading
 
 Material = Literal["auto", "photos", "pairs", "shots"]
@@ -26,6 +27,8 @@ class Capture:
     shots: tuple[Path, ...] = ()
     shading: Path | None = None
     """What `candle render` stored of the scene, from which it can be painted anew."""
+    origin: str | None = None
+    """The fingerprint of the file that the truth was made from, if it is a copy."""
 
     @property
     def kind(self) -> str:
@@ -35,11 +38,18 @@ class Capture:
     def files(self) -> tuple[Path, ...]:
         return (self.truth, *self.shots) if self.truth else self.shots
 
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        """The files that its new pairs are made from."""
+        return (self.shading,) if self.shading else self.files
 
-def find_captures(root: Path, material: Material = "auto") -> list[Capture]:
+
+def find_captures(
+    root: Path, material: Material = "auto", progress: Progress = SILENT
+) -> list[Capture]:
     if material in ("auto", "pairs"):
         try:
-            return _from_pairs(root)
+            return _from_pairs(root, progress)
         except NoPairsError:
             if material == "pairs":
                 raise
@@ -61,10 +71,12 @@ def _scene(path: Path, root: Path) -> str:
     return path.relative_to(root).as_posix() if root in path.parents else path.name
 
 
-def _from_pairs(root: Path) -> list[Capture]:
+def _from_pairs(root: Path, progress: Progress) -> list[Capture]:
     """Only the training split, so that nothing of validation or test leaks into training."""
-    splits = find_data_set(root).splits
-    pairs = splits.get("train", [])
+    data_set = find_data_set(root)
+    for note in data_set.notes:
+        progress.notice(note)
+    pairs = data_set.splits.get("train", [])
     if not pairs:
         raise CandleError(f"{root} has no training split; name the split's own folder to use it")
     # CL3AN keeps its coloured inputs beside its white-lit ones.
@@ -72,8 +84,9 @@ def _from_pairs(root: Path) -> list[Capture]:
     shots: dict[tuple[str, Path], list[Path]] = defaultdict(list)
     for pair in white or pairs:
         shots[pair.scene, pair.truth].append(pair.input)
+    origins = {pair.truth: pair.origin for pair in pairs}
     return [
-        Capture(scene, truth, tuple(files), _shading_of(truth))
+        Capture(scene, truth, tuple(files), _shading_of(truth), origins[truth])
         for (scene, truth), files in shots.items()
     ]
 

@@ -81,11 +81,15 @@ def _plain_colours(count: int, rng: Generator) -> Image:
     return np.array(colours, np.float32)
 
 
-def paint(shading: Shading, prints: Image, size: Size, rng: Generator) -> PaintedScene:
-    """Each part gets its scanned colours, one of `prints`, or plain paint with a little grain."""
+def paint(
+    shading: Shading, prints: Image, size: Size, rng: Generator, *, natural: bool = False
+) -> PaintedScene:
+    """Each part gets its scanned colours, one of `prints`, or plain paint with a little grain.
+
+    If `natural`, every scan keeps its own colours, and the table is white paper.
+    """
     count, label = len(shading.scanned), shading.label.astype(np.intp)
-    kind = rng.random(count)
-    own = shading.scanned & (kind < 0.6)
+    own = shading.scanned & (rng.random(count) < (1 if natural else 0.6))
     printed = ~own & (rng.random(count) < 0.42)
     plain = _plain_colours(count, rng)
     grain = rng.uniform(0, 0.7, count) * (rng.random(count) < 0.5)
@@ -93,6 +97,7 @@ def paint(shading: Shading, prints: Image, size: Size, rng: Generator) -> Painte
     gloss = rng.uniform(0, 0.9, count) * (rng.random(count) < 0.55)
 
     backdrop = rng.choice(["paper", "print", "plain", "dark"], p=[0.52, 0.22, 0.16, 0.1])
+    backdrop = "paper" if natural else backdrop
     printed[:BACKDROPS] = backdrop == "print"
     zoom[:BACKDROPS] = np.exp(rng.uniform(-0.7, 0.5))
     gloss[:BACKDROPS] *= 0.2 * (backdrop != "dark")
@@ -106,7 +111,7 @@ def paint(shading: Shading, prints: Image, size: Size, rng: Generator) -> Painte
     texture = 1 + grain.astype(np.float32)[label] * (2 * np.sqrt(brightness(picture)) - 1)
     albedo = plain.take(label, 0) * texture[..., None]
     scans = to_linear(shading.albedo) * np.float32(rng.uniform(0.9, 1.5))
-    if rng.random() < 0.4:
+    if rng.random() < 0.4 and not natural:
         scans = scans[..., rng.permutation(3)]
     np.copyto(albedo, 0.85 * picture + 0.005, where=printed[label][..., None])
     np.copyto(albedo, np.minimum(scans, 0.9), where=own[label][..., None])

@@ -1,33 +1,36 @@
 """`candle synth`: coloured-light pairs from white-lit material."""
 
-import hashlib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from candle_cli.data.checking import check_same_size
-from candle_cli.data.manifest import SYNTHETIC_SHEET
+from candle_cli.data.manifest import SYNTHETIC_MARK, SYNTHETIC_SHEET
+from candle_cli.data.pairs import file_fingerprint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.colour import to_linear, to_srgb
-from candle_cli.imaging.images import Image, convert, read_header, read_image, shrink, write_image
-from candle_cli.imaging.sheets import contact_sheet
-from candle_cli.runtime.files import WriteError, file_stamp
+from candle_cli.imaging.images import Image, convert, read_header, read_image, size_of, write_image
+from candle_cli.runtime.files import fingerprint
+from candle_cli.runtime.folder_record import inspect_folder
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.synthetic.captures import Capture, Material, find_captures
 from candle_cli.synthetic.lamps import LightMix
-from candle_cli.synthetic.mark import Mark, claim_folder
+from candle_cli.synthetic.mark import Mark, Origin, synthetic_folder
+from candle_cli.synthetic.painting import paint
 from candle_cli.synthetic.scenes import photograph, scene_from
+from candle_cli.synthetic.shading import Shading
+from candle_cli.synthetic.sheet import write_sheet
 
 LIGHTS = {
-    "coloured": LightMix(even=0, white=0, pale=0.1, coloured=0.8, pure=0.1, soft=0, night=0),
+    "coloured": LightMix(even=0, white=0, pale=0, coloured=0.95, pure=0.05, soft=0, night=0, led=1),
     "white": LightMix(even=0, white=1, pale=0, coloured=0, pure=0, soft=0, night=0),
     "mixed": LightMix(),
 }
 _MAX_SHOTS = 3
-_SHEET_PAIRS = 12
 _PIXELS_IN_HAND = 30_000_000
 
 
@@ -40,7 +43,11 @@ class Synthesised:
 
 
 def light_capture(capture: Capture, mix: LightMix, rng: np.random.Generator) -> tuple[Image, Image]:
-    """An 8-bit input and its truth. A truth on disk is passed on untouched."""
+    """An 8-bit input and its truth. A truth on disk is kept as it is, unless it is a render."""
+    if capture.shading:
+        shading = Shading.read(capture.shading)
+        scene = paint(shading, shading.prints, size_of(shading.label), rng)
+        return photograph(scene, mix, rng), convert(to_srgb(scene.truth), np.uint8)
     if capture.truth:
         truth = read_image(capture.truth)
         light = to_linear(truth)
@@ -66,45 +73,62 @@ def synthesise(
     progress: Progress = SILENT,
 ) -> Synthesised:
     """Pair n depends on the seed and on n alone, so a second run keeps what the first wrote."""
-    captures = find_captures(source, material)
+    captures = find_captures(source, material, progress)
+    inspect_folder(source, {file for capture in captures for file in capture.files}, progress)
     check_same_size([capture.files for capture in captures if capture.shots], progress)
-    stamps = hashlib.sha256(
-        repr([file_stamp(file) for capture in captures for file in capture.files]).encode()
-    )
-    settings = {"source": stamps.hexdigest(), "seed": seed, "material": material, "light": light}
-    claim_folder(output, source, Mark(command="synth", settings=settings))
 
     # The scene's number leads each name, so that later splits keep a scene together.
-    scenes = {
-        scene: number
-        for number, scene in enumerate(dict.fromkeys(capture.scene for capture in captures))
-    }
+    scenes = dict.fromkeys(capture.scene for capture in captures)
+    numbers = {scene: f"{number:04d}" for number, scene in enumerate(scenes)}
     order = np.random.default_rng(seed).permutation(len(captures))
+    chosen = [captures[order[number % len(captures)]] for number in range(count or len(captures))]
+    names = [f"{numbers[capture.scene]}_{number:05d}.png" for number, capture in enumerate(chosen)]
 
-    def write(number: int) -> str | CandleError:
-        capture = captures[order[number % len(captures)]]
-        name = f"{scenes[capture.scene]:04d}_{number:05d}.png"
-        if not all((output / side / name).is_file() for side in ("input", "gt")):
+    used = chosen[: len(captures)]
+    hashes = map_ahead(lambda capture: fingerprint(*capture.sources), used)
+    sources = dict(zip(used, progress.track("reading", hashes, len(used)), strict=True))
+    planned: dict[str, str | None] = {SYNTHETIC_MARK: None, SYNTHETIC_SHEET: None}
+    for name, capture in zip(names, chosen, strict=True):
+        planned |= dict.fromkeys(_sides(name), sources[capture])
+    origins = {}
+    for capture in used:
+        with suppress(CandleError):  # An unreadable file is reported with its pair.
+            truth = capture.origin or file_fingerprint(capture.files[0])
+            origins[numbers[capture.scene]] = Origin(scene=capture.scene, truth=truth)
+    settings = {"seed": seed, "material": material, "light": light}
+    mark = Mark(command="synth", settings=settings, origins=origins)
+
+    with synthetic_folder(output, [source], mark, progress) as folder:
+        missing = set(folder.begin(mark.settings, planned))
+        with folder.writing(SYNTHETIC_MARK) as path:
+            mark.write(path)
+
+        def write(number: int) -> CandleError | None:
+            capture, sides = chosen[number], _sides(names[number])
+            if missing.isdisjoint(sides):
+                return None
             try:
                 pair = light_capture(capture, LIGHTS[light], np.random.default_rng([seed, number]))
-                for side, image in zip(("input", "gt"), pair, strict=True):
-                    write_image(output / side / name, image, read_header(capture.files[0]).profile)
-            except WriteError:
-                raise
+                profile = read_header(capture.files[0]).profile
             except CandleError as error:
                 return error
-        return name
+            for name, image in zip(sides, pair, strict=True):
+                with folder.writing(name) as path:
+                    write_image(path, image, profile)
+            return None
 
-    count = count or len(captures)
-    outcomes = list(
-        progress.track("lighting", map_ahead(write, range(count), _workers(captures)), count)
-    )
-    names = [outcome for outcome in outcomes if isinstance(outcome, str)]
-    write_sheet(output, [(output / "input" / name, output / "gt" / name) for name in names])
-    failed = dict.fromkeys(str(outcome) for outcome in outcomes if not isinstance(outcome, str))
-    return Synthesised(
-        len(names), dict(Counter(capture.kind for capture in captures)), list(failed)
-    )
+        outcomes = map_ahead(write, range(len(names)), _workers(captures))
+        errors = dict(zip(names, progress.track("lighting", outcomes, len(names)), strict=True))
+        written = [_sides(name) for name, error in errors.items() if not error]
+        write_sheet(folder, written)
+        folder.finish(failed=[side for name in names if errors[name] for side in _sides(name)])
+    problems = dict.fromkeys(str(error) for error in errors.values() if error)
+    kinds = Counter(capture.kind for capture in captures)
+    return Synthesised(len(written), dict(kinds), list(problems))
+
+
+def _sides(name: str) -> tuple[str, str]:
+    return f"input/{name}", f"gt/{name}"
 
 
 def _workers(captures: list[Capture]) -> int:
@@ -114,12 +138,3 @@ def _workers(captures: list[Capture]) -> int:
     except CandleError:
         return 1
     return max(1, min(core_count(), _PIXELS_IN_HAND // (width * height)))
-
-
-def write_sheet(output: Path, pairs: list[tuple[Path, Path]]) -> None:
-    pictures = [shrink(read_image(path), 256) for pair in pairs[:_SHEET_PAIRS] for path in pair]
-    if pictures:
-        rows = [pictures[start : start + 6] for start in range(0, len(pictures), 6)]
-        write_image(
-            output / SYNTHETIC_SHEET, contact_sheet(rows, (("input", "truth") * 3)[: len(rows[0])])
-        )

@@ -1,67 +1,99 @@
-"""`candle render`: cluttered table-tops, stored so that they can be painted and lit without end."""
+"""`candle render`: table-tops to paint and light without end, or a miniature of each track."""
 
-from functools import lru_cache
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
 
+from candle_cli.data.manifest import SYNTHETIC_MARK, SYNTHETIC_SHEET
 from candle_cli.errors import CandleError
-from candle_cli.imaging.colour import to_linear, to_srgb
-from candle_cli.imaging.images import (
-    IMAGE_SUFFIXES,
-    Image,
-    convert,
-    find_images,
-    read_image,
-    resize,
-    write_image,
-)
-from candle_cli.runtime.files import find_files
+from candle_cli.imaging.colour import to_srgb
+from candle_cli.imaging.images import Image, convert, size_of, write_image
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.synthetic import camera, rays, shading, staging
-from candle_cli.synthetic.mark import Mark, claim_folder
-from candle_cli.synthetic.meshes import MESH_SUFFIXES, read_mesh
-from candle_cli.synthetic.painting import draw_print, paint
-from candle_cli.synthetic.pairs import write_sheet
+from candle_cli.synthetic import camera, rays, shading
+from candle_cli.synthetic.mark import Mark, synthetic_folder
+from candle_cli.synthetic.painting import PaintedScene, paint
+from candle_cli.synthetic.pairs import LIGHTS
+from candle_cli.synthetic.renderer import Renderer
+from candle_cli.synthetic.scenes import photograph
 from candle_cli.synthetic.shading import Shading
-from candle_cli.synthetic.tabletop import LAMPS, arrange
-from candle_cli.synthetic.tracing import trace
+from candle_cli.synthetic.sheet import write_sheet
+from candle_cli.synthetic.tabletop import LAMPS
 
-_PHOTO_PRINTS = 3
+TRACKS = {"color": LIGHTS["coloured"], "white": LIGHTS["white"]}
+LIGHTINGS = 4
+"""Pairs of each scene, in each track of a miniature."""
+_SPLITS = ("train", "val", "test", *["train"] * 7)
+"""Scenes take these in turn, so a larger count moves no scene to another split."""
 
 
-class Renderer:
-    """`source` holds meshes, or else photos. `textures` holds photos to paint with."""
+class _Layout(Protocol):
+    """What is written of each scene."""
 
-    def __init__(self, source: Path, textures: Path | None = None) -> None:
-        self.meshes = find_files(source, MESH_SUFFIXES)
-        self.photos = find_images(textures) if textures else []
-        if not self.meshes:
-            if not (photos := find_files(source, IMAGE_SUFFIXES)):
-                raise CandleError(f"no meshes (PLY, OBJ) and no photos in {source}")
-            self.photos += photos
-        self._read_mesh = lru_cache(128)(read_mesh)
+    marked: tuple[str, ...]
+    """The folders that a user may name as a data set, each of which gets a mark."""
 
-    def render(self, side: int, samples: int, rng: Generator) -> Shading:
-        def scan():
-            return self._read_mesh(self.meshes[rng.integers(len(self.meshes))])
+    def names(self, number: int) -> list[str]: ...
 
-        print_side = min(512, side * 4 // 5)
-        prints = [self._print(print_side, rng) for _ in range(_PHOTO_PRINTS)]
-        prints.append(draw_print(print_side, rng))
-        table = arrange(scan if self.meshes else None, rng)
-        return trace(table, np.stack(prints), side, samples, rng)
+    def shown(self, number: int) -> tuple[str, str]:
+        """An input and its truth, for the contact sheet."""
 
-    def _print(self, side: int, rng: Generator) -> Image:
-        if not self.photos:
-            return draw_print(side, rng)
-        photo = read_image(self.photos[rng.integers(len(self.photos))])
-        height, width = photo.shape[:2]
-        span = max(1, int(min(height, width) * rng.uniform(0.25, 1)))
-        top, left = rng.integers(height - span + 1), rng.integers(width - span + 1)
-        light = staging.neutralise(to_linear(photo))[top : top + span, left : left + span]
-        return convert(to_srgb(resize(light, (side, side))), np.uint8)
+    def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
+        """In the order of `names`."""
+
+
+@dataclass
+class _Shots:
+    """The shading, and one painting of it: the truth, and a shot under each white lamp."""
+
+    marked: tuple[str, ...] = ("",)
+
+    def names(self, number: int) -> list[str]:
+        shots = (f"input/{number:05d}_{lamp}.png" for lamp in range(LAMPS))
+        return [f"{shading.FOLDER}/{number:05d}.npz", f"gt/{number:05d}.png", *shots]
+
+    def shown(self, number: int) -> tuple[str, str]:
+        _, truth, *shots = self.names(number)
+        return shots[number % LAMPS], truth
+
+    def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
+        yield scene.shading
+        yield convert(to_srgb(scene.truth), np.uint16)
+        for lamp in range(LAMPS):
+            shot = scene.under_lamps([lamp], np.ones((1, 3), np.float32), 0, rng)
+            yield convert(to_srgb(camera.expose(shot, 0.6)), np.uint16)
+
+
+@dataclass
+class _Miniature:
+    """Finished pairs of both tracks, which share their scenes and their splits."""
+
+    marked: tuple[str, ...] = (
+        "",
+        *(f"{track}/{split}" for track in TRACKS for split in ("", "train/", "val/", "test/")),
+    )
+
+    def names(self, number: int) -> list[str]:
+        return [
+            f"{track}/{_SPLITS[number % len(_SPLITS)]}/{side}/{number:05d}_{lighting}.png"
+            for track in TRACKS
+            for lighting in range(LIGHTINGS)
+            for side in ("input", "gt")
+        ]
+
+    def shown(self, number: int) -> tuple[str, str]:
+        image, truth, *_ = self.names(number)[number % len(TRACKS) * 2 * LIGHTINGS :]
+        return image, truth
+
+    def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
+        truth = convert(to_srgb(scene.truth), np.uint8)
+        for mix in TRACKS.values():
+            for _ in range(LIGHTINGS):
+                yield photograph(scene, mix, rng)
+                yield truth
 
 
 def render_tabletops(
@@ -70,34 +102,41 @@ def render_tabletops(
     *,
     count: int,
     textures: Path | None = None,
+    miniature: bool = False,
     seed: int = 0,
     side: int = 256,
     samples: int = 4,
     progress: Progress = SILENT,
 ) -> None:
-    """Writes `shading/SCENE.npz`, and one painting: `input/SCENE_LAMP.png` and `gt/SCENE.png`."""
+    """Scene n depends on the seed and on n alone, so a second run keeps what the first wrote."""
+    if miniature and count < 3:
+        raise CandleError("a miniature needs a count of at least 3: a scene for each split")
     renderer = Renderer(source, textures)
     if not rays.is_vectorised():
         progress.notice(rays.WITHOUT_LLVM)
-    settings = {"textures": len(renderer.photos), "seed": seed, "side": side, "samples": samples}
-    claim_folder(output, source, Mark(command="render", settings=settings))
-    shown = []
-    for number in progress.track("rendering", range(count), count):
-        truth = output / "gt" / f"{number:05d}.png"
-        shots = [output / "input" / f"{number:05d}_{lamp}.png" for lamp in range(LAMPS)]
-        shown.append((shots[number % LAMPS], truth))
-        if not truth.is_file():  # The truth is written last.
+    layout: _Layout = _Miniature() if miniature else _Shots()
+    settings = {"seed": seed, "side": side, "samples": samples, "miniature": miniature}
+    mark = Mark(command="render", settings=settings)
+    marks = [place + SYNTHETIC_MARK for place in layout.marked]
+    scenes = (name for number in range(count) for name in layout.names(number))
+    planned: dict[str, str | None] = dict.fromkeys(scenes, renderer.fingerprint())
+
+    with synthetic_folder(output, renderer.folders, mark, progress) as folder:
+        missing = set(folder.begin(settings, planned | dict.fromkeys([*marks, SYNTHETIC_SHEET])))
+        for name in marks:
+            with folder.writing(name) as path:
+                mark.write(path)
+        for number in progress.track("rendering", range(count), count):
+            if missing.isdisjoint(names := layout.names(number)):
+                continue
             rng = np.random.default_rng([seed, number])
-            scene = renderer.render(side, samples, rng)
-            scene.write(output / shading.FOLDER / f"{number:05d}.npz")
-            for path, light in zip((*shots, truth), _pictures(scene, rng), strict=True):
-                write_image(path, convert(to_srgb(light), np.uint16))
-    write_sheet(output, shown)
-
-
-def _pictures(scene: Shading, rng: Generator) -> list[Image]:
-    """A shot under each white lamp, then the truth."""
-    painted = paint(scene, scene.prints, scene.label.shape, rng)
-    white = np.ones((1, 3), np.float32)
-    shots = [painted.under_lamps([lamp], white, 0, rng) for lamp in range(LAMPS)]
-    return [*(camera.expose(shot, 0.6) for shot in shots), painted.truth]
+            traced = renderer.render(side, samples, rng)
+            scene = paint(traced, traced.prints, size_of(traced.label), rng)
+            for name, content in zip(names, layout.contents(scene, rng), strict=True):
+                with folder.writing(name) as path:
+                    if isinstance(content, Shading):
+                        content.write(path)
+                    else:
+                        write_image(path, content)
+        write_sheet(folder, [layout.shown(number) for number in range(count)])
+        folder.finish()

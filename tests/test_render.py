@@ -1,0 +1,168 @@
+"""The renderer, its stored shading, and the miniature of each track."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from candle_cli.data.layouts import find_data_set
+from candle_cli.imaging.colour import to_linear
+from candle_cli.imaging.images import read_image, write_image
+from candle_cli.runtime.files import file_hash
+from candle_cli.synthetic import shapes
+from candle_cli.synthetic.captures import find_captures
+from candle_cli.synthetic.lamps import LightMix
+from candle_cli.synthetic.meshes import read_mesh
+from candle_cli.synthetic.painting import paint
+from candle_cli.synthetic.scenes import photograph
+from candle_cli.synthetic.shading import Shading, decode_light
+from candle_cli.synthetic.tabletop import Lamp, Tabletop
+from candle_cli.synthetic.tracing import trace
+from candle_cli.training.relit import RelitSource
+from tests.support import write_photos
+
+STORED = Path(__file__).parent / "fixtures/v2/shading.npz"
+PRINTS = np.full((1, 4, 4, 3), 128, np.uint8)
+# A square on the ground. Its texture's top row lies at y = 1.
+SQUARE_OBJ = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nvt .1 .1\nvt .9 .1\nvt .9 .9\nvt .1 .9\n"
+SQUARE_OBJ += "f 1/1 2/2 3/3\nf 1/1 3/3 4/4\n"
+
+
+@pytest.fixture
+def objects():
+    pytest.importorskip("mitsuba")
+    texture = np.zeros((8, 8, 3), np.uint8)
+    texture[:4, :, 0] = texture[4:, :, 2] = 255
+    write_image(Path("objects/card.png"), texture)
+    Path("objects/card.obj").write_text(SQUARE_OBJ)
+    return Path("objects")
+
+
+def from_above(thing, lamp, side=64):
+    """A view of x and y from -1 to 1, from so far that it has no perspective."""
+    table = shapes.box([1, 1, 0.001]).placed(40, 0, 0, -0.04)
+    scene = Tabletop([table, table, thing], np.array([0, -0.01, 40]), np.zeros(3), [lamp])
+    return trace(scene, PRINTS, side, 1, np.random.default_rng(0))
+
+
+def hashes(folder):
+    return {path.relative_to(folder): file_hash(path) for path in Path(folder).rglob("*.png")}
+
+
+def test_a_cube_casts_a_shadow_as_long_as_it_is_high_at_45_degrees(objects):
+    cube = shapes.box([1, 1, 1]).placed(0.5, 0.25, 0)
+    shading = from_above(cube, Lamp(np.array([100.0, 0, 100]), 0))
+    assert np.flatnonzero(shading.diffuse[0, 32] == 0).tolist() == list(range(16, 32))
+    assert np.flatnonzero(shading.label[32] == 2).tolist() == list(range(32, 48))
+    truth = paint(shading, PRINTS, (64, 64), np.random.default_rng(0), natural=True).truth
+    assert truth[32, 16:26].mean() > 0.8 * truth[32, :8].mean()
+
+
+def test_a_lamp_obeys_the_cosine_and_inverse_square_laws(objects):
+    away = shapes.box([1, 1, 1]).placed(0.1, 5, 5)
+    light = decode_light(from_above(away, Lamp(np.array([0, 0, 3.0]), 0)).diffuse[0])
+    assert light[0, 0] / light[32, 32] == pytest.approx((9 / 11) ** 1.5, abs=0.03)
+
+
+def test_a_mesh_wears_its_texture_the_right_way_up(objects):
+    card = read_mesh(objects / "card.obj").placed(2, 0, 0, 0.1)
+    albedo = from_above(card, Lamp(np.array([0, 0, 3.0]), 0), 16).albedo
+    assert (albedo[2, 8].tolist(), albedo[13, 8].tolist()) == ([255, 0, 0], [0, 0, 255])
+
+
+@pytest.mark.parametrize("text", ["", "not a mesh", "v 0 0 0\nf 1 1 1\n", "v 0 0 0\nf 1 2 3\n"])
+@pytest.mark.parametrize("name", ["bad.obj", "bad.ply"])
+def test_a_damaged_mesh_is_named(candle, objects, name, text):
+    Path("bad").mkdir()
+    Path("bad", name).write_text(text)
+    assert name in candle("render bad -o out --count 3 --size 16", code=1).err
+
+
+def test_photos_alone_still_give_shots_that_synth_can_light(candle, objects):
+    write_photos("photos", ["a.png", "b.jpg"])
+    assert candle("render photos -o renders --count 2 --size 24 --json").json["lamps"] == 5
+    first, last = (read_image(Path(f"renders/input/00000_{lamp}.png")) for lamp in (0, 4))
+    assert (first.shape, first.dtype) == ((24, 24, 3), np.uint16)
+    assert (first != last).any()
+    assert candle("synth renders -o made --count 4 --json").json["material"] == {"shots": 2}
+    assert len({file_hash(path) for path in Path("made/gt").iterdir()}) == 4  # Painted anew.
+
+
+def test_a_smaller_count_leaves_what_a_fresh_run_would(candle, objects):
+    for folder, count in (("used", 3), ("used", 1), ("fresh", 1)):
+        candle(f"render objects -o {folder} --count {count} --size 16")
+    assert hashes("used") == hashes("fresh")
+    assert [path.name for path in Path("used/shading").iterdir()] == ["00000.npz"]
+
+
+def test_the_miniature_is_fixed_by_its_seed_and_holds_scenes_out(candle, objects):
+    for folder in ("mini", "again"):
+        candle(f"render objects -o {folder} --miniature --count 4 --size 16 --seed 3")
+    assert hashes("mini") == hashes("again")
+    saturations = {}
+    for track in ("color", "white"):
+        found = find_data_set(Path("mini", track))
+        truths = {
+            split: {file_hash(pair.truth) for pair in pairs}
+            for split, pairs in found.splits.items()
+        }
+        assert {split: len(own) for split, own in truths.items()} == {
+            "train": 2,
+            "val": 1,
+            "test": 1,
+        }
+        assert len(set().union(*truths.values())) == 4
+        assert found.synthetic
+        assert find_data_set(Path("mini", track, "val")).synthetic
+        inputs = np.array([read_image(pair.input) for pair in found.splits["train"]])
+        saturations[track] = np.ptp(inputs, axis=-1).mean()
+    assert saturations["color"] > 1.5 * saturations["white"]
+
+
+def test_without_llvm_it_says_so_and_renders_the_same_scene(candle, objects):
+    line = "render objects --count 1 --size 16 --samples 1 -o"
+    candle(line, "fast")
+    ran = subprocess.run(
+        [sys.executable, "-m", "candle_cli", *line.split(), "slow", "--json"],
+        env=os.environ | {"DRJIT_LIBLLVM_PATH": str(Path("missing.so").resolve())},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "install LLVM" in ran.stderr
+    assert json.loads(ran.stdout)["count"] == 1
+    fast, slow = (Shading.read(Path(name, "shading/00000.npz")) for name in ("fast", "slow"))
+    assert (fast.label == slow.label).mean() > 0.98
+    assert (fast.diffuse == slow.diffuse).mean() > 0.95
+
+
+@given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 40))
+def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
+    shading, rng = Shading.read(STORED), np.random.default_rng(seed)
+    with np.errstate(invalid="raise", divide="raise"):
+        scene = paint(shading, shading.prints, (width, height), rng)
+        picture = photograph(scene, LightMix(rendered_white=0.3), rng)
+    assert picture.shape == scene.truth.shape == (height, width, 3)
+    assert scene.truth.min() >= 0
+
+
+def test_training_repaints_a_render_and_still_reads_one_without_shading(candle, objects):
+    candle("render objects -o renders --count 1 --size 24")
+
+    def colours():
+        source = RelitSource(find_captures(Path("renders")), (16, 16), LightMix())
+        truths = [source.crop(0, 16, np.random.default_rng(seed)).truth for seed in range(20)]
+        return np.std([np.median(to_linear(truth).sum(2)) for truth in truths])
+
+    repainted = colours()
+    shading = Path("renders/shading/00000.npz")
+    shading.write_bytes(shading.read_bytes()[:300])
+    assert "00000.npz is damaged" in candle("synth renders -o made", code=1).err
+    shading.unlink()
+    assert repainted > 2 * colours()
