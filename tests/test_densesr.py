@@ -14,6 +14,7 @@ from candle_cli.imaging.images import read_image
 from candle_cli.models.densesr.network import Affinities
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
+from tests.random_networks import write_depth_model
 from tests.support import tiny_config, write_photos
 
 TINY = "model.network={kind='densesr',width=4,window=4}"
@@ -114,24 +115,8 @@ def test_the_skewed_normals_are_for_upstream_weights_alone():
 
 @pytest.fixture
 def depth_model():
-    """A Depth Anything with random weights, saved as the hub would serve it."""
-    transformers = pytest.importorskip("transformers")
-    backbone = transformers.Dinov2Config(
-        hidden_size=16,
-        num_hidden_layers=4,
-        num_attention_heads=2,
-        out_indices=[1, 2, 3, 4],
-        reshape_hidden_states=False,
-    )
-    config = transformers.DepthAnythingConfig(
-        backbone_config=backbone,
-        reassemble_hidden_size=16,
-        neck_hidden_sizes=[8] * 4,
-        fusion_hidden_size=8,
-        head_hidden_size=8,
-    )
-    transformers.DepthAnythingForDepthEstimation(config).save_pretrained("depth")
-    transformers.DPTImageProcessor(size={"height": 56, "width": 56}).save_pretrained("depth")
+    pytest.importorskip("transformers")
+    write_depth_model("depth")
 
 
 @pytest.mark.usefixtures("data", "depth_model")

@@ -16,9 +16,10 @@ from candle_cli.checkpoints.loading import open_checkpoint
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.encoders import pretrained
 from candle_cli.models.config import ModelConfig
+from candle_cli.models.priors import Priors
 from candle_cli.runtime.records import TrainingRecord
 from candle_cli.runtime.weight_files import read_weights
-from tests.support import TINY_ENCODER, stir, tiny_config, write_photos
+from tests.support import ROOT, TINY_ENCODER, stir, tiny_config, write_photos
 
 
 def metadata_of(path):
@@ -113,7 +114,8 @@ def with_local_encoder(weights):
     file.parent.mkdir()
     torch.save(stir(pretrained.build_untrained(TINY_ENCODER)).state_dict(), file)
     checkpoint = Checkpoint.read(weights).relocated(file)
-    record = TrainingRecord(recipe={"model": checkpoint.config.document()})
+    recipe = {"model": checkpoint.config.document()}
+    record = TrainingRecord(recipe=recipe, started_from=TrainingRecord(recipe=recipe))
     replace(checkpoint, training=record).write(weights)
     return file
 
@@ -168,6 +170,21 @@ def test_integer_buffers_and_tied_weights_survive():
     assert loaded[1].weight is loaded[0].weight
 
 
+def test_a_checkpoint_of_version_2_opens_whole():
+    """Never regenerate the fixture. It is a BatchNorm that halves, as a user's own network."""
+    Path("net.py").write_text(
+        "import torch\ndef halver(eps):\n  return torch.nn.BatchNorm2d(3, eps)"
+    )
+    checkpoint = open_checkpoint(
+        ROOT / "tests/fixtures/v2/own-network.safetensors", code=["net.py"]
+    )
+    assert checkpoint.local_files.encoder == "ab" * 32
+    assert checkpoint.training.started_from.steps == 5
+    assert checkpoint.weights["backbone.num_batches_tracked"] == 2**40 + 1
+    image = torch.rand(1, 3, 4, 4)
+    torch.testing.assert_close(checkpoint.build(None)(image, Priors()), image / 2)
+
+
 def test_a_checkpoint_opens_under_any_name(weights):
     assert open_checkpoint(weights.rename("model.pth")).config == tiny_config()
 
@@ -177,13 +194,16 @@ def test_average_writes_the_mean_and_declares_for_every_member(candle, weights):
     first.weights["count"] = torch.tensor(7)
     first.write(weights)
     shifted = {key: value + 1 for key, value in first.weights.items()}
-    record = TrainingRecord(extra_data=True, used_test_inputs=True, validation={"psnr": 30})
+    record = TrainingRecord(
+        extra_data=True, used_test_inputs=True, validation={"psnr": 30}, trained_on=("ab",)
+    )
     Checkpoint(first.config, shifted, record).write(Path("b.safetensors"))
     assert candle(f"average {weights} b.safetensors -o mean.safetensors --json").json["extra_data"]
     mean = Checkpoint.read(Path("mean.safetensors"))
     expected = {key: value + 0.5 for key, value in first.weights.items()}
     torch.testing.assert_close(mean.weights, expected | {"count": torch.tensor(7)})
     assert (mean.training.used_test_inputs, mean.training.validation) == (True, {})
+    assert mean.training.trained_on == ("ab",)
 
 
 def test_average_refuses_other_architectures_and_replaces_nothing_unasked(candle, weights):

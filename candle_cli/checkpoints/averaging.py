@@ -36,12 +36,18 @@ def average_files(
             raise CandleError(f"{names[0]} and {name} cannot be averaged: {difference}")
     if len({(each.config.tile, each.config.working_size) for each in checkpoints}) > 1:
         progress.notice(f"the tiles or working sizes differ; the mean has those of {names[0]}")
+    if len({each.local_files for each in checkpoints}) > 1:
+        progress.notice(
+            "they were trained with different encoder or depth files, so the mean is sound only "
+            "if those hold the same weights"
+        )
 
     records = [checkpoint.training for checkpoint in checkpoints]
     record = first.training.model_copy(
         update={
             **Provenance.of(records).document(),
             "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
+            "trained_on": tuple(sorted({truth for each in records for truth in each.trained_on})),
             "steps": max(each.steps for each in records),
             "samples": max(each.samples for each in records),
             "earlier_samples": max(each.earlier_samples for each in records),

@@ -64,7 +64,11 @@ class Checkpoint:
         document = _Metadata(
             model=self.config, training=self.training, local_files=local_files
         ).document()
-        for table in (document, document["training"]["recipe"]):
+        tables, record = [document], document["training"]
+        while record:
+            tables.append(record["recipe"])
+            record = record["started_from"]
+        for table in tables:
             if "model" in table:
                 table["model"] = without_paths(table["model"])
         tensors = {key: _cast(value, dtype) for key, value in self.weights.items()}

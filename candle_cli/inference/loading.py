@@ -28,10 +28,10 @@ from candle_cli.inference.settings import InferenceSettings
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.custom import BuiltNetwork, CustomConfig
 from candle_cli.models.model import Model
+from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.files import file_hash
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import Provenance
-from candle_cli.runtime.user_code import import_source
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ class Weights:
         if config.used_depth and config.depth.model != DepthConfig().model:
             folder = depth_folder(config.depth.model)
             sources["depth_model"] = _identify(folder) if folder else config.depth.model
-        if files := [import_source(source).__file__ for source in self.code]:
-            sources["code"] = " ".join(sorted(file_hash(Path(file)) for file in files if file))
+        if self.code:
+            sources["code"] = " ".join(sorted(CodeFiles.of(self.code).hashes().values()))
         return sources
 
     @property

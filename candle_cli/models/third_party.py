@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout, suppress
+from functools import cache
 from typing import Any, ClassVar, Literal
 
 import torch.nn.functional as F
@@ -43,6 +44,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+@cache
 @_quietly()
 def _spandrel() -> Any:
     try:

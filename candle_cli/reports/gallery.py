@@ -16,8 +16,8 @@ from candle_cli.reports.pages import jpeg_url, write_page
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 
-# Thumbnails shrink as the set grows, from 960 px for 100 images to 350 px for 750.
-_SIDE_OF_ONE = 9600
+# Thumbnails shrink as the set grows, from 700 px for 100 images to 255 px for 750.
+_SIDE_OF_ONE = 7000
 _SIDES = (192, 960)
 
 
@@ -56,7 +56,7 @@ def _card(comparison: Comparison, side: int, folder: Path) -> dict[str, Any]:
         "before": None if before is None else jpeg_url(before, 75),
         "after": jpeg_url(after, 75),
         "files": [_link(file, folder) for file in (comparison.before, comparison.after)],
-        "change": None if before is None else 255 * float(np.abs(after - before).mean()),
+        "change": None if before is None else 100 * float(np.abs(after - before).mean()),
         "cast": _cast(after),
         "clipped": 100 * float(((after.min(2) > 0.99) | (after.max(2) < 0.01)).mean()),
     }
