@@ -237,3 +237,11 @@ def _held_out_first(splits: Sequence[str | None]) -> str | None:
     """`train/val` and `training_data/test` are not to be trained on."""
     named = [split for split in splits if split]
     return next((split for split in named if split != "train"), named[0] if named else None)
+
+
+def role_of(path: PurePath) -> str | None:
+    """The role of a lone file, by certain names or else by a likely name of its own folder."""
+    (name,) = read_names([path])
+    if name.is_certain or not (likely := _likely_folder(plain(path.parent.name))):
+        return name.role if name.is_certain else None
+    return likely.role if not likely.rest or split_of(likely.rest) else None
