@@ -101,6 +101,17 @@ def test_dinov2_with_registers_from_transformers_gives_its_tokens():
     assert_same_tokens(Encoder.load(EncoderConfig(name="dino")), theirs, (42, 70))
 
 
+@torch.no_grad()
+def test_dinov3s_convnext_from_transformers_gives_its_tokens():
+    transformers = pytest.importorskip("transformers")
+    theirs = stir(transformers.DINOv3ConvNextModel(transformers.DINOv3ConvNextConfig()), 0.02)
+    theirs.save_pretrained("dino")
+    ours, image = Encoder.load(EncoderConfig(name="dino")).network, torch.randn(1, 3, 64, 96)
+    tokens = ours.head.norm(ours.forward_features(image)).flatten(2).mT
+    expected = theirs.eval()(image).last_hidden_state[:, 1:]
+    torch.testing.assert_close(tokens, expected, atol=1e-4, rtol=0)
+
+
 def test_metas_dinov3_keeps_its_biases_and_prints_nothing(capsys):
     source = stir(pretrained.build_untrained(DINOV3_SMALL, qkv_bias=True), 0.02)
     saved = {

@@ -199,6 +199,12 @@ def test_resize_mode_is_the_plain_enlargement_of_the_working_size():
     assert np.abs(result - expected).max() < 0.51
 
 
+@given(st.integers(1, 120), st.integers(1, 120))
+def test_resize_mode_returns_the_photos_size(width, height):
+    image = photo(size=(width, height))
+    assert pipeline(Standing(), mode="resize")(image).shape == image.shape
+
+
 def test_plain_tiles_keep_their_own_colours():
     def run(mode):
         darkens_tiles = Standing(lambda pixels: pixels / (2 if pixels.shape[-1] == 32 else 1))

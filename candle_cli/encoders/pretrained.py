@@ -142,9 +142,7 @@ def load_pretrained(name: str, file: Path | None = None, remedy: str = "") -> An
     """The named network, frozen, from timm's file, transformers', or its makers' own."""
     architecture = _architecture(name)
     file = find_weights(name, file, remedy)
-    weights = _read(file)
-    if transformers_format.is_transformers(weights):
-        weights = transformers_format.as_meta(weights)
+    weights = transformers_format.as_meta(_read(file))
     # timm's plain DINOv3 has no attention biases, and would drop those of the file unseen.
     has_biases = "dinov3" in architecture and any(
         key.endswith((".qkv.bias", ".q_bias")) for key in weights

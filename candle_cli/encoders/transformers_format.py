@@ -19,15 +19,24 @@ _DINOV3_SIZES = {
     (1280, True): ("vith16plus", "huge_plus"),
     (4096, True): ("vit7b16", "7b"),
 }
-ARCHITECTURES = {
-    f"facebook/dinov2-{theirs}{size}": f"vit_{size}_patch14_{ours}dinov2"
-    for size in _DINOV2_SIZES.values()
-    for theirs, ours in (("", ""), ("with-registers-", "reg4_"))
-} | {
-    f"facebook/dinov3-{theirs}-pretrain-{data}": f"vit_{ours}_patch16_dinov3.{data}"
-    for theirs, ours in _DINOV3_SIZES.values()
-    for data in (("lvd1689m", "sat493m") if ours in ("large", "7b") else ("lvd1689m",))
-}
+# By the first stage's width, and the third stage's depth.
+_CONVNEXT_SIZES = {(96, 9): "tiny", (96, 27): "small", (128, 27): "base", (192, 27): "large"}
+ARCHITECTURES = (
+    {
+        f"facebook/dinov2-{theirs}{size}": f"vit_{size}_patch14_{ours}dinov2"
+        for size in _DINOV2_SIZES.values()
+        for theirs, ours in (("", ""), ("with-registers-", "reg4_"))
+    }
+    | {
+        f"facebook/dinov3-{theirs}-pretrain-{data}": f"vit_{ours}_patch16_dinov3.{data}"
+        for theirs, ours in _DINOV3_SIZES.values()
+        for data in (("lvd1689m", "sat493m") if ours in ("large", "7b") else ("lvd1689m",))
+    }
+    | {
+        f"facebook/dinov3-convnext-{size}-pretrain-lvd1689m": f"convnext_{size}.dinov3_lvd1689m"
+        for size in _CONVNEXT_SIZES.values()
+    }
+)
 """Hub repositories, and the timm architectures that they fit."""
 
 _TO_META = {
@@ -43,6 +52,14 @@ _TO_META = {
     "weights_in": "w12",
     "weights_out": "w3",
 }
+_CONVNEXT_TO_META = {
+    r"^model\.": "",
+    r"stages\.(\d)\.downsample_layers": r"downsample_layers.\1",
+    r"\.layers\.": ".",
+    "depthwise_conv": "dwconv",
+    "pointwise_conv": "pwconv",
+    "layer_norm": "norm",
+}
 _PLAIN_MLP = {"up_proj": "fc1", "down_proj": "fc2"}
 _GATED_MLP = {"gate_proj": "w1", "up_proj": "w2", "down_proj": "w3"}
 
@@ -54,6 +71,9 @@ def name_of(path: Path) -> str:
         config = json.loads(source.read_bytes())
         if "pretrained_cfg" in config:  # A timm repository.
             return f"{config['architecture']}.{config['pretrained_cfg'].get('tag', '')}".rstrip(".")
+        if config["model_type"] == "dinov3_convnext":
+            size = _CONVNEXT_SIZES[config["hidden_sizes"][0], config["depths"][2]]
+            return f"facebook/dinov3-convnext-{size}-pretrain-lvd1689m"
         kind, width = config["model_type"], config["hidden_size"]
         if kind == "dinov3_vit":
             size, _ = _DINOV3_SIZES[width, config.get("use_gated_mlp", False)]
@@ -69,23 +89,29 @@ def name_of(path: Path) -> str:
         ) from error
 
 
-def is_transformers(weights: dict[str, Tensor]) -> bool:
-    return "embeddings.cls_token" in weights
-
-
 def as_meta(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The same weights with the keys of Meta's own release, which timm converts."""
+    """transformers' weights with the keys of Meta's release, which timm converts. Others pass."""
+    if any(key.endswith("stages.0.layers.0.depthwise_conv.weight") for key in weights):
+        return _renamed(weights, _CONVNEXT_TO_META)
+    if "embeddings.cls_token" not in weights:
+        return weights
     is_gated = any(".gate_proj." in key for key in weights)
     renames = _TO_META | (_GATED_MLP if is_gated else _PLAIN_MLP)
     if "embeddings.position_embeddings" not in weights:  # DINOv3.
         renames |= {"register_tokens": "storage_tokens"}
-    renamed = {"mask_token": torch.zeros(1)}  # timm knows DINOv2 by it, and then drops it.
-    for key, value in weights.items():
-        for pattern, replacement in renames.items():
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = value
+    # timm knows DINOv2 by its mask token, and then drops it.
+    renamed = _renamed(weights, renames) | {"mask_token": torch.zeros(1)}
     for key in [key for key in renamed if ".attn.q." in key]:
         zero = torch.zeros_like(renamed[key])  # DINOv3's keys have no bias.
         parts = [renamed.pop(key.replace(".q.", f".{part}."), zero) for part in "qkv"]
         renamed[key.replace(".q.", ".qkv.")] = torch.cat(parts)
+    return renamed
+
+
+def _renamed(weights: dict[str, Tensor], renames: dict[str, str]) -> dict[str, Tensor]:
+    renamed = {}
+    for key, value in weights.items():
+        for pattern, replacement in renames.items():
+            key = re.sub(pattern, replacement, key)
+        renamed[key] = value
     return renamed

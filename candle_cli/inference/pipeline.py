@@ -12,7 +12,16 @@ import torch
 from numpy.typing import DTypeLike
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import MAX_PIXELS, Image, Size, convert, shrink, size_of, to_float
+from candle_cli.imaging.images import (
+    MAX_PIXELS,
+    Image,
+    Size,
+    convert,
+    resize,
+    shrink,
+    size_of,
+    to_float,
+)
 from candle_cli.imaging.resizing import overview_of, to_working_size
 from candle_cli.imaging.symmetry import D4, FLIPS
 from candle_cli.imaging.tensors import CPU, to_image, to_tensor
@@ -122,7 +131,6 @@ class Pipeline:
             return "flat"
         if image.shape == overview.shape and self.settings.mode != "tiled-plain":
             return "whole"
-        # docs/inference.md compares the modes.
         return "guided" if self.settings.mode == "auto" else self.settings.mode
 
     def _first_tiling(self) -> Tiling:
@@ -174,6 +182,8 @@ class Pipeline:
 
 
 def _enlarge(image: Image, size: Size, dtype: DTypeLike) -> Image:
+    if size[0] < image.shape[1]:  # A photo smaller than the working size.
+        return convert(resize(image, size), dtype)
     large = cv2.resize(image, size, interpolation=cv2.INTER_CUBIC)
     return convert(np.clip(large, 0, 1, out=large), dtype)
 
