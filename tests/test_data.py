@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import numpy as np
@@ -86,26 +85,6 @@ def test_a_split_keeps_scenes_whole_whatever_the_order(scenes, share):
     assert len(training) + len(validation) == len(pairs)
     assert not {pair.scene for pair in training} & {pair.scene for pair in validation}
     assert set(split_by_scene(pairs[::-1], share)[1]) == set(validation)
-
-
-def test_prepare_reports_orphans_and_broken_files_and_resumes(candle, data):
-    write_image(data / "input/lonely.png", photo())
-    whole = (data / "input/1_0.png").read_bytes()
-    (data / "input/1_0.png").write_bytes(whole[:-300])
-    first = candle("prepare data -o ready --size 24x16 --json", code=1).json
-    assert first["orphans"] == [os.path.join("data", "input", "lonely.png")]
-    assert "1_0.png" in first["broken"][0]
-    assert sum(split["pairs"] for split in first["splits"].values()) == 7
-    assert not list(Path("ready").rglob("1_0.*"))
-
-    (data / "input/1_0.png").write_bytes(whole)
-    second = candle("prepare data -o ready --size 24x16 --json").json
-    assert (second["reused"], sum(s["pairs"] for s in second["splits"].values())) == (14, 8)
-
-
-@pytest.mark.usefixtures("data")
-def test_prepare_refuses_an_output_inside_its_input(candle):
-    assert "lies in the input folder" in candle("prepare data -o data/ready", code=1).err
 
 
 @pytest.mark.parametrize("size", [(48, 20), (20, 48)])

@@ -2,14 +2,19 @@
 
 import io
 import struct
+import subprocess
+import sys
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import PIL.Image
 import pytest
-from hypothesis import given
+import tifffile
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ImageCms, ImageOps
 from skimage.color import rgb2xyz
@@ -18,7 +23,9 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.colour import to_linear, to_srgb
 from candle_cli.imaging.images import (
     convert,
+    decode,
     find_images,
+    is_opaque,
     read_header,
     read_image,
     size_of,
@@ -31,6 +38,23 @@ INFER = "infer in -o out --weights tiny.safetensors"
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
+def _with_wider_primaries(profile):
+    """sRGB's profile with Display P3's colorants, as the ICC's s15Fixed16 numbers."""
+    p3 = {
+        b"rXYZ": (0.515, 0.241, -0.001),
+        b"gXYZ": (0.292, 0.692, 0.042),
+        b"bXYZ": (0.157, 0.067, 0.784),
+    }
+    data = bytearray(profile)
+    for tag, xyz in p3.items():
+        (offset,) = struct.unpack_from(">I", data, data.index(tag) + 4)
+        struct.pack_into(">3i", data, offset + 8, *(round(65536 * value) for value in xyz))
+    return bytes(data)
+
+
+WIDE_PROFILE = _with_wider_primaries(PROFILE)
+
+
 def save(name, picture=None, **options):
     path = Path(name)
     path.parent.mkdir(exist_ok=True)
@@ -39,7 +63,7 @@ def save(name, picture=None, **options):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff", "avif"])
 def test_every_exif_orientation_is_read_as_displayed(suffix, orientation):
     exif = PIL.Image.Exif()
     exif[0x0112] = orientation
@@ -72,6 +96,145 @@ def test_sixteen_bits_are_kept(suffix):
     np.testing.assert_array_equal(read_image(Path(f"a.{suffix}")), image)
     grey = save(f"grey.{suffix}", PIL.Image.fromarray(image[..., 0]))
     np.testing.assert_array_equal(read_image(grey), image[..., [0, 0, 0]])
+
+
+def test_a_webp_with_jpegs_exif_prefix_is_turned_as_its_header_says():
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    data, block = save("a.webp", exif=exif, lossless=True).read_bytes(), exif.tobytes()
+    body = data[8 : data.rindex(b"EXIF")] + b"EXIF" + struct.pack("<I", len(block)) + block
+    Path("a.webp").write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
+    assert read_header(Path("a.webp")).size == (32, 48)
+    np.testing.assert_array_equal(read_image(Path("a.webp")), np.rot90(photo(), -1))
+
+
+@settings(max_examples=50)
+@given(
+    st.sampled_from([np.uint8, np.uint16, np.float32]),
+    st.sampled_from([None, "lzw", "zlib", "lzma", "zstd", "packbits"]),
+    st.sampled_from([1, 2, 3, 4]),
+    st.fixed_dictionaries(
+        {
+            "planarconfig": st.sampled_from(["contig", "separate"]),
+            "byteorder": st.sampled_from("<>"),
+            "bigtiff": st.booleans(),
+            "tile": st.sampled_from([None, (16, 32)]),
+        }
+    ),
+    st.booleans(),
+)
+def test_a_tiff_is_read_however_it_is_stored(dtype, compression, channels, options, is_turned):
+    samples = np.dstack([photo(), photo(1)])[..., :channels]
+    shown = samples[..., :3] if channels > 2 else samples[..., [0, 0, 0]]
+    stored = convert(samples, dtype)
+    tifffile.imwrite(
+        "a.tif",
+        np.squeeze(stored.transpose(2, 0, 1) if options["planarconfig"] == "separate" else stored),
+        photometric="rgb" if channels > 2 else "minisblack",
+        extrasamples=None if channels % 2 else ["unassalpha"],
+        compression=compression,
+        predictor=compression in ("lzw", "zlib"),
+        extratags=[(0x0112, "H", 1, 8 if is_turned else 1)],
+        **(options | ({"planarconfig": None} if channels == 1 else {})),
+    )
+    image, header = read_image(Path("a.tif")), read_header(Path("a.tif"))
+    np.testing.assert_array_equal(convert(image, np.uint8), np.rot90(shown, is_turned))
+    assert (header.size, header.has_alpha) == (size_of(image), channels % 2 == 0)
+    assert (image.dtype == np.uint8) == (dtype == np.uint8)
+    assert not (header.has_alpha and is_opaque(Path("a.tif").read_bytes(), "a.tif"))
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [
+        ("RGB", "jpeg"),
+        ("YCbCr", "jpeg"),
+        ("YCbCr", "tiff_lzw"),
+        ("1", "group4"),
+        ("CMYK", "tiff_lzw"),
+        ("CMYK", "raw"),
+    ],
+)
+def test_tiffs_that_need_libtiff_are_read_as_pillow_shows_them(mode, compression, orientation):
+    picture = PIL.Image.fromarray(photo()).convert(mode)
+    path = save(
+        "a.tif",
+        picture,
+        compression=compression,
+        **({"quality": 98} if compression == "jpeg" else {}),
+        tiffinfo={0x0112: orientation},
+    )
+    assert psnr(read_image(path), np.rot90(picture.convert("RGB"), -(orientation == 6))) > 35
+
+
+def test_twelve_bits_inverted_grey_and_a_thumbnail_first_are_read_rightly():
+    deep = np.rint(photo() / 255 * 4095).astype(np.uint16)
+    tifffile.imwrite("deep.tif", deep, photometric="rgb", bitspersample=12)
+    tifffile.imwrite("inverted.tif", 255 - photo()[..., 0], photometric="miniswhite")
+    with tifffile.TiffWriter("thumbnail.tif") as writer:
+        writer.write(photo(1, (12, 8)), subfiletype=1)
+        writer.write(photo())
+    for name, shown in (
+        ("deep", photo()),
+        ("inverted", photo()[..., [0, 0, 0]]),
+        ("thumbnail", photo()),
+    ):
+        np.testing.assert_array_equal(convert(read_image(Path(f"{name}.tif")), np.uint8), shown)
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "cause"),
+    [
+        (photo().astype(np.float32), {"photometric": "rgb"}, "not 0 to 1"),
+        (photo() * np.float32("nan"), {"photometric": "rgb"}, "span nan"),
+        (photo().astype(np.int16), {"photometric": "rgb"}, "int16 samples"),
+        (photo(), {"photometric": "cielab"}, "CIELAB"),
+        (photo().transpose(2, 0, 1), {"photometric": "minisblack"}, "stack of grey pages"),
+    ],
+)
+def test_a_sound_tiff_that_is_no_rgb_picture_is_refused_with_its_cause(samples, options, cause):
+    tifffile.imwrite("a.tif", samples, **options)
+    with pytest.raises(CandleError, match=f"{cause}.*convert it"):
+        read_image(Path("a.tif"))
+
+
+def test_a_twelve_bit_jpeg_is_not_called_damaged():
+    Path("a.jpg").write_bytes(imagecodecs.jpeg8_encode(photo() * np.uint16(16), bitspersample=12))
+    with pytest.raises(CandleError, match="12-bit JPEG; convert"):
+        read_image(Path("a.jpg"))
+
+
+def test_a_stereo_photo_is_found_and_gives_its_first_view():
+    save("in/a.mpo", save_all=True, append_images=[PIL.Image.fromarray(photo(1))], quality=98)
+    assert psnr(read_image(find_images(Path("in"))[0]), photo()) > 35
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(["tiff", "png", "jpg", "webp", "bmp"]), st.integers(0, 180), st.integers(0, 255)
+)
+def test_a_damaged_header_gives_an_image_of_its_size_or_a_message(suffix, place, value):
+    data = bytearray(save(f"a.{suffix}").read_bytes())
+    data[place] = value
+    with suppress(CandleError):
+        size = read_header(bytes(data), "a").size
+        if size[0] * size[1] < 10**6:
+            assert decode(bytes(data), "a").shape == (size[1], size[0], 3)
+
+
+def test_reading_changes_nothing_global():
+    script = f"""
+import cv2, PIL.Image, pathlib, warnings
+def state():
+    filters = [entry for entry in warnings.filters if "PIL" in str(entry)]
+    return PIL.Image.MAX_IMAGE_PIXELS, cv2.utils.logging.getLogLevel(), filters
+before = state()
+from candle_cli.imaging.images import read_image
+read_image(pathlib.Path({save("a.png").name!r}))
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_wrong_extension_does_not_matter():
@@ -108,8 +271,11 @@ def test_raw_and_heic_files_are_named_with_a_remedy(candle):
 
 def test_an_image_over_the_limit_is_refused_from_its_header():
     data = bytearray(save("a.png").read_bytes())
-    data[16:24] = struct.pack(">II", 16001, 16000)
-    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    for width in (16000, 16001):
+        data[16:24] = struct.pack(">II", width, 16000)
+        data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+        if width == 16000:  # Past Pillow's own limit.
+            assert read_header(bytes(data), "a.png").size == (16000, 16000)
     Path("a.png").write_bytes(data)
     with pytest.raises(CandleError, match="256 megapixels"):
         read_image(Path("a.png"))

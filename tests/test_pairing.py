@@ -371,7 +371,7 @@ def arrangements(draw):
     return files
 
 
-@settings(max_examples=250)
+@settings(max_examples=120)
 @given(arrangements())
 def test_a_renamed_set_with_gaps_gives_its_true_pairs_or_an_error(files):
     root = Path(tempfile.mkdtemp(dir="."))

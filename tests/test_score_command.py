@@ -11,6 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from candle_cli.analysis.scoring import score
 from candle_cli.imaging.images import write_image
 from tests.support import photo, tinted, write_photos
+from tests.test_images import PROFILE, WIDE_PROFILE
 
 NAMES = ["0.png", "1.png", "2.png"]
 SCORE = "score pred gt --metrics psnr,ssim"
@@ -206,3 +207,42 @@ def test_luma_and_a_cropped_border_are_scikit_images(candle):
     assert "4 px cropped" in heading
     assert "11 px a side" in candle(f"{SCORE} --crop-border 12", code=1).err
     assert "leaves nothing" in candle(f"{SCORE} --crop-border 16", code=1).err
+
+
+def test_results_beside_their_inputs_and_truths_are_the_ones_scored(candle):
+    for ending, change in (("in", np.zeros_like), ("out", tinted), ("gt", np.copy)):
+        write_photos("saved", [f"{n}_{ending}.png" for n in range(3)], change=change)
+    for truth in ("gt", "saved"):
+        ran = candle(f"score saved {truth} --inputs saved --metrics psnr,ssim --json")
+        assert ran.json["mean"] == candle(f"{SCORE} --json").json["mean"]
+        assert ran.json["inputs"]["mean"]["psnr"] < 8
+        assert "0_out.png" in ran.err
+    Path("saved/1_out.png").unlink()
+    assert "1.png" in candle("score saved gt", code=1).err
+
+
+def test_a_tag_after_the_name_pairs_for_every_flag(candle):
+    write_photos("ours", [f"{n}_MyNet.png" for n in range(3)], change=tinted)
+    write_photos("theirs", [f"{n}_Other.png" for n in range(3)], change=tinted)
+    ran = candle("score ours gt --inputs pred --against theirs --metrics psnr --json")
+    assert ran.json["images"][1]["truth"] == "1.png"
+    assert ran.json["mean"] == ran.json["inputs"]["mean"] == ran.json["against"]["mean"]
+    assert "0_MyNet.png with" in ran.err
+    write_photos("ours", NAMES)
+    write_photos("two", [f"{n}_{ending}.png" for n in range(3) for ending in ("out", "pred")])
+    for folder in ("ours", "two"):
+        assert "either may be the result" in candle(f"score {folder} gt", code=1).err
+
+
+def test_a_missing_truth_is_not_taken_from_another_scene_folder(candle):
+    for side in ("a", "b"):
+        write_photos(side, [f"{room}/{name}" for room in ("hall", "kitchen") for name in NAMES])
+    Path("b/hall/2.png").unlink()
+    assert str(Path("hall/2.png")) in candle("score a b", code=1).err
+
+
+def test_another_colour_profile_than_the_truths_is_said(candle):
+    write_image(Path("pred/0.png"), photo(), PROFILE)
+    assert candle(SCORE).err == ""
+    write_image(Path("pred/1.png"), photo(1), WIDE_PROFILE)
+    assert "profile differs from the truth's in 1 image" in candle(SCORE).err

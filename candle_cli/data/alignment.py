@@ -1,6 +1,7 @@
 """Whether an input and its truth look misaligned, whatever their light."""
 
 import math
+from itertools import product
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ LEAST_SHIFT = 2
 LEAST_LIKENESS = 0.35
 LEAST_GAIN = 1.25
 """A move must bring the edges' correlation to `LEAST_LIKENESS`, and raise it by this factor."""
+_GRID = 4
 
 
 def misalignment(image: Image, truth: Image, native_width: int = 0) -> str | None:
@@ -33,14 +35,16 @@ def misalignment(image: Image, truth: Image, native_width: int = 0) -> str | Non
         signs = np.array([-1 if axis in axes else 1 for axis in (1, 0)], np.float32)
         if _likeness(np.flip(a, axes) * signs, b) > max(LEAST_LIKENESS, 2 * still):
             return how
-    # A zoom or a turn moves each quarter its own way. One quarter alone may be a moving shadow.
-    quarters = [
-        _shift(a, b, (left, top, width // 2, height // 2), max(width, height) // 16)
-        for left in (0, width // 2)
-        for top in (0, height // 2)
+    if min(height, width) < 24 * _GRID:
+        return None
+    # A zoom or a turn moves each cell its own way. A few cells alone may be moving shadows.
+    across, down = width // _GRID, height // _GRID
+    cells = [
+        _shift(a, b, (column * across, row * down, across, down), max(width, height) // 24)
+        for row, column in product(range(_GRID), repeat=2)
     ]
-    if len(shifts := list(filter(None, quarters))) >= 3:
-        return f"parts are shifted by up to {max(shifts) * scale:.0f} px"
+    if 2 * len(shifts := list(filter(None, cells))) >= len(cells):
+        return f"parts are shifted by about {np.median(shifts) * scale:.0f} px"
     return None
 
 

@@ -86,7 +86,7 @@ def _crosses(match: Match) -> bool:
     ours, theirs = (
         set(name.place.folders) - DISTINCT_INPUTS for name in (match.input, match.truth)
     )
-    return bool(ours - theirs and theirs - ours)
+    return bool(ours - theirs and theirs - ours) and match.truth.key not in ours - theirs
 
 
 def _match_group(roles: dict[str | None, list[Name]]) -> list[Match]:
@@ -103,6 +103,8 @@ def _match_group(roles: dict[str | None, list[Name]]) -> list[Match]:
         )
         if truth is not None
     ]
+    if not len(matches) == len(inputs) == len(truths):  # Then other folders are other scenes.
+        matches = [match for match in matches if not _crosses(match)]
     # Among many plain photos, `tide_low` and `tide_high` are no pair.
     is_chance = not any(match.input.is_certain or match.input.place.role for match in matches)
     return [] if is_chance and len(roles[None]) > 2 * len(matches) + 2 else matches

@@ -16,7 +16,7 @@ from candle_cli.data.scenes import find_scenes, merge_scenes
 from candle_cli.data.splits import settle_splits
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.files import find_files
-from candle_cli.runtime.folder_record import inspect_folder
+from candle_cli.runtime.folder_record import inspect_folder, require_finished
 from candle_cli.runtime.progress import SILENT, Progress
 
 __all__ = ["VALIDATION_SHARE", "DataSet", "Finder", "NoPairsError", "find_data_set"]
@@ -57,7 +57,7 @@ def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None
     `progress` is told the notes, and which files have changed since a command wrote them.
     """
     if (root / MANIFEST).is_file() and not finder:
-        inspect_folder(root, ())
+        require_finished(root)
         manifest = Manifest.read(root / MANIFEST)
         data_set = DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
         if progress is not SILENT:

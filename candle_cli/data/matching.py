@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from candle_cli.data.manifest import SYNTHETIC_SHEET
-from candle_cli.data.names import Name, core_of, plain, read_names
+from candle_cli.data.names import Folders, Name, core_of, plain, read_names
 from candle_cli.data.pairing import pair_alike, pair_truths, shorter_names
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.data.scenes import find_scenes
@@ -185,7 +185,7 @@ def check_distinct(pictures: Sequence[Picture]) -> None:
 
 
 def check_one_version(pictures: Sequence[Picture], truths: Sequence[Picture]) -> None:
-    """Refuse `0.png` beside `0_MyNet.png` throughout: either may be a copy of the input."""
+    """Refuse `0.png` beside `0_MyNet.png`, or `0_out.png` beside `0_pred.png`, throughout."""
     stems: dict[tuple[PurePath, Picture], dict[str, Picture]] = defaultdict(dict)
     for picture, truth in zip(pictures, truths, strict=True):
         stems[picture.name.parent, truth][plain(picture.name.stem)] = picture
@@ -195,9 +195,14 @@ def check_one_version(pictures: Sequence[Picture], truths: Sequence[Picture]) ->
         for stem in group
         if (short := stem.rpartition("_")[0]) in group and not stem[len(short) + 1 :].isdigit()
     ]
+    results: dict[tuple[Folders, str], Picture] = {}
+    for picture, name in zip(pictures, _names(pictures), strict=True):
+        if name.role == "result":
+            other = results.setdefault((name.place.folders, name.core), picture)
+            twins += [(other, picture)] if other is not picture else []
     if 3 * len(twins) >= len(pictures):
         raise CandleError(
-            f"{twins[0][0].path} and {twins[0][1].name.name} have one truth, and either may be the "
+            f"{twins[0][0].path} and {twins[0][1].path} have one truth, and either may be the "
             "result; keep the results in a folder of their own or, if both are results, name "
             "their inputs with --inputs"
         )

@@ -93,7 +93,8 @@ class _Files:
             self._alike[plain(name.path.as_posix())].append(name)
 
     def find(self, text: str, where: str) -> Name:
-        typed = text.replace("\\", "/")
+        # `prepare` puts a quote before a name that a spreadsheet would take for a formula.
+        typed = re.sub(r"^'(?=[-=+@])", "", text).replace("\\", "/")
         path = PurePath(os.path.relpath(self._root / typed, self._root))
         alike = self._alike.get(plain(path.as_posix()), [])
         if found := [name for name in alike if name.path == path or len(alike) == 1]:

@@ -74,6 +74,8 @@ def prepare(
         raise CandleError(
             f"cannot prepare at {describe(size)}: sides are from {MIN_SIDE} to {MAX_SIDE}"
         )
+    if not 0 < share < 1:
+        raise CandleError(f"the validation share must lie between 0 and 1, and is {share}")
     data_set = find_data_set(root, progress, finder)
     if not data_set.splits:
         raise CandleError(f"{root} has no pairs in a split called train, val or test")
@@ -90,8 +92,9 @@ def prepare(
     }
 
     with claim_folder(output, "prepare", [root], progress=progress) as folder:
-        _check_earlier(folder, [source for _, source in sources.values()], size)
-        protected = [finder.path] if isinstance(finder, PairList) else []
+        originals = [source for _, source in sources.values()]
+        _check_earlier(folder, originals, size)
+        protected = [finder.path, *originals] if isinstance(finder, PairList) else []
         todo = folder.begin({"size": size}, stamps, protected=protected)
         stale = {name: sources[name] for name in todo if name in sources}
         broken = _copy_all(folder, stale, size, progress)

@@ -67,6 +67,8 @@ def _header(page: Any, name: object) -> Header:
         raise unsupported(name, f"it is a TIFF of {dtype or 'unusual'} samples, with no set range")
     has_alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples))
     mode, colours = _MODES[page.photometric], page.samplesperpixel - has_alpha
+    if mode == "RGB" and colours < 3:
+        raise damaged(name)
     if page.imagedepth > 1 or (mode == "L" and colours not in (1, 3)):
         raise unsupported(name, "it is a TIFF of several bands or slices that are not RGB")
     if mode in _BY_PILLOW.values() and page.planarconfig != 1 and page.bitspersample != 8:

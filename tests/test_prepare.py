@@ -1,0 +1,261 @@
+"""`candle prepare`, and what a prepared or synthetic set remembers."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+
+from candle_cli.data import prepare as preparing
+from candle_cli.data.alignment import misalignment
+from candle_cli.data.layouts import find_data_set
+from candle_cli.data.lineage import is_synthetic
+from candle_cli.data.origins import fingerprint, native_pairs, origin_of, without_held_out
+from candle_cli.errors import CandleError
+from candle_cli.imaging.images import find_images, read_image, write_image
+from candle_cli.runtime.progress import Progress
+from tests.support import ROOT, photo, tinted, write_pairs, write_photos
+from tests.test_images import PROFILE, WIDE_PROFILE
+
+PREPARE = "prepare data -o ready --size 24x16"
+
+
+class Notes(Progress):
+    text = ""
+
+    def notice(self, message):
+        self.text += message
+
+
+def listed_files(folder="ready"):
+    splits = find_data_set(Path(folder)).splits.values()
+    return {path for pairs in splits for pair in pairs for path in (pair.input, pair.truth)}
+
+
+def test_prepare_reports_orphans_and_broken_files_and_resumes(candle, data):
+    write_image(data / "input/lonely.png", photo())
+    whole = (data / "input/1_0.png").read_bytes()
+    (data / "input/1_0.png").write_bytes(whole[:-300])
+    first = candle("prepare data -o ready --size 24x16 --json", code=1).json
+    assert first["orphans"] == [os.path.join("data", "input", "lonely.png")]
+    assert "1_0.png" in first["broken"][0]
+    assert sum(split["pairs"] for split in first["splits"].values()) == 7
+    assert not list(Path("ready").rglob("1_0.*"))
+
+    (data / "input/1_0.png").write_bytes(whole)
+    second = candle("prepare data -o ready --size 24x16 --json").json
+    assert (second["reused"], sum(s["pairs"] for s in second["splits"].values())) == (14, 8)
+
+
+@pytest.mark.usefixtures("data")
+def test_prepare_refuses_an_output_inside_its_input(candle):
+    assert "lies in the input folder" in candle("prepare data -o data/ready", code=1).err
+
+
+@pytest.mark.usefixtures("data")
+def test_preparing_again_leaves_folders_that_agree_with_the_manifest(candle):
+    candle(f"{PREPARE} --validation-share 0.5")
+    Path("data/input/3_1.png").unlink()
+    assert candle(f"{PREPARE} --json").json["splits"]["val"]["scenes"] == 1
+    assert set(find_images(Path("ready"))) == listed_files()
+
+
+@pytest.mark.usefixtures("data")
+def test_a_source_of_the_same_name_size_and_time_is_copied_again(candle):
+    for seed in (5, 6):
+        write_image(source := Path("data/input/3_9.bmp"), photo(seed))
+        write_image(Path("data/gt/3_9.bmp"), photo(3))
+        os.utime(source, (1, 1))
+        candle("prepare data -o ready --size 48x32")
+        assert (read_image(next(Path("ready").glob("*/input/3_9.bmp"))) == photo(seed)).all()
+
+
+@pytest.mark.usefixtures("data")
+def test_a_half_prepared_set_is_refused_until_it_is_finished(candle, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(preparing, "review", interrupt)
+        candle(PREPARE, code=130)
+    for folder in ("ready", "ready/train"):
+        with pytest.raises(CandleError, match="ready is unfinished"):
+            find_data_set(Path(folder))
+    assert "unfinished" in candle("score ready/val/input ready/val/gt", code=1).err
+    assert candle(f"{PREPARE} --json").json["reused"] == 16
+
+
+@pytest.mark.usefixtures("data")
+def test_a_changed_copy_is_named_and_a_strangers_file_is_never_replaced(candle):
+    candle(PREPARE)
+    write_image(changed := find_images(Path("ready/val/gt"))[0], photo(9, (24, 16)))
+    find_data_set(Path("ready"), notes := Notes())
+    assert str(changed) in notes.text
+    assert str(changed) in candle("score ready/val/input ready/val/gt --metrics psnr").err
+
+    stranger = Path("other", *changed.parts[1:])
+    write_image(stranger, photo(8))
+    assert "no record" in candle("prepare data -o other --size 24x16", code=1).err
+    assert (read_image(stranger) == photo(8)).all()
+
+
+@pytest.mark.usefixtures("data")
+def test_a_folder_of_version_1_is_taken_over_with_its_leftovers(candle):
+    shutil.copytree(ROOT / "tests/fixtures/v1/prepared", "ready")
+    pairs = find_data_set(Path("ready")).splits["val"]
+    assert native_pairs(pairs, notes := Notes()) == pairs
+    assert "an earlier version" in notes.text
+
+    write_image(leftover := Path("ready/val/input/7.bmp"), photo())
+    shutil.copystat("data/input/0_0.png", leftover)
+    candle("prepare data -o ready --size 16x16")
+    assert set(find_images(Path("ready"))) == listed_files()
+
+
+def test_a_manifest_of_version_2_opens():
+    folder = ROOT / "tests/fixtures/v2/prepared"
+    (pair,) = find_data_set(folder).splits["val"]
+    assert (pair.input, pair.is_copy) == (folder / "val/input/1_0.bmp", True)
+    assert pair.native.truth == Path("/photos/data/gt/1_0.png")
+    assert len(pair.origin) == 24
+
+
+def test_the_native_files_are_found_after_a_move_and_missed_aloud(candle):
+    write_pairs("project/data", 4)
+    candle("prepare project/data -o project/ready --size 24x16")
+    Path("project").rename("moved")
+    for folder, split in (("moved/ready", "val"), ("moved/ready/val", "train")):
+        (native,) = native_pairs(copies := find_data_set(Path(folder)).splits[split])
+        assert native.input == Path("moved/data", native.name).resolve()
+        assert not native.is_copy
+    for damage, words in ((Path.write_text, "has changed"), (lambda p, _: p.unlink(), "is gone")):
+        damage(native.truth, "other")
+        assert native_pairs(copies, notes := Notes()) == copies
+        assert words in notes.text
+
+
+def test_patterns_and_their_list_give_folders_that_score_can_pair(candle):
+    write_photos("data", [f"p{n}_n.jpg" for n in range(4)])
+    for shot in (1, 2):
+        write_photos("data", [f"p{n}_{shot}.jpg" for n in range(4)], change=tinted)
+    assert "p0_1.jpg" in candle(PREPARE, code=1).err
+    candle(f"{PREPARE} --input-pattern p1", code=2)
+    ran = candle(PREPARE + " --input-pattern p{scene}_*.jpg --truth-pattern p{scene}_n.jpg")
+    assert "_n.jpg" in ran.out
+    scores = candle("score ready/train/input ready/train/gt --metrics psnr --json").json
+    assert (scores["count"], scores["scenes"]) == (6, 3)
+
+    candle("prepare data -o again --size 24x16 --pairs ready/pairs.csv")
+    assert Path("again/pairs.csv").read_text() == Path("ready/pairs.csv").read_text()
+
+
+def test_misaligned_stretched_enlarged_and_otherwise_profiled_pairs_are_named(candle):
+    write_pairs("data", 4, size=(96, 64))
+    assert candle("prepare data -o clean --size 48x32").err == ""
+    write_image(Path("data/input/1_0.png"), np.roll(tinted(photo(1, (96, 64))), 8, 1))
+    for name, profile in (("2_0", PROFILE), ("3_0", WIDE_PROFILE)):
+        PIL.Image.open(path := f"data/input/{name}.png").copy().save(path, icc_profile=profile)
+    notes = candle("prepare data -o ready --size 128x96 --json").json["notes"]
+    stretched, enlarged, profiled, misaligned = notes
+    assert stretched.startswith("stretched 4 pairs from 96×64 to 128×96")
+    assert enlarged.startswith("enlarged 4 pairs")
+    assert f"1 image: {Path('data/input/3_0.png')}" in profiled
+    assert misaligned.startswith("1 pair may be misaligned")
+    assert misaligned.endswith("1_0.png (shifted by about 8 px)")
+
+
+def test_light_is_no_misalignment_but_a_flip_or_a_zoom_is():
+    truth = photo(0, (200, 150))
+    shadowed = tinted(truth)
+    shadowed[40:, 70:] //= 4
+    assert misalignment(shadowed, truth) is None
+    assert misalignment(np.zeros_like(truth), truth) is None
+    assert misalignment(shadowed[:, ::-1].copy(), truth) == "mirrored"
+    patchy = cv2.resize(photo(0, (50, 38)), (200, 150))
+    assert "shifted" in misalignment(cv2.resize(patchy[6:-6, 8:-8], (200, 150)), patchy)
+
+
+def test_real_pairs_under_coloured_lamps_raise_no_alarm_until_they_are_shifted(reference):
+    for pair in find_data_set(reference / "data/pairs").splits["train"]:
+        image, truth = read_image(pair.input), read_image(pair.truth)
+        assert misalignment(image, truth) is None
+        assert misalignment(np.roll(image, round(image.shape[1] / 100), 1), truth)
+
+
+def relight(source, folder="synthetic"):
+    """What `candle synth` leaves: each truth under a new name, and where it came from."""
+    origins = {}
+    for number, pair in enumerate(find_data_set(Path(source)).splits["train"]):
+        truth = 255 - read_image(pair.truth)
+        write_image(Path(folder, f"gt/{number:04}_0.png"), truth)
+        write_image(Path(folder, f"input/{number:04}_0.png"), tinted(truth))
+        origins[f"{number:04}"] = {"scene": pair.scene, "truth": origin_of(pair)}
+    Path(folder, "candle-synth.json").write_text(json.dumps({"origins": origins}))
+
+
+@pytest.mark.usefixtures("data")
+def test_every_part_of_a_synthetic_set_is_known_as_such(candle):
+    relight("data")
+    candle("prepare synthetic -o ready --size 24x16")
+    shutil.copytree("ready/train", "copied")
+    shutil.copytree("data", "synthetic/real")
+    Path("linked").mkdir()
+    for side in ("input", "gt"):
+        Path("linked", side).symlink_to(Path("ready/train", side).resolve())
+    for folder in ("ready", "ready/train", "copied", "linked"):
+        assert find_data_set(Path(folder)).synthetic
+    assert is_synthetic(Path("ready/val/gt"))
+    assert is_synthetic(Path("synthetic/gt"))
+    assert not find_data_set(Path("synthetic/real")).synthetic
+
+
+@pytest.mark.usefixtures("data")
+def test_a_held_out_scene_is_not_trained_on_through_a_prepared_relit_copy(candle):
+    relight("data")
+    candle(PREPARE)
+    candle("prepare synthetic -o relit --size 24x16")
+    training, validation = find_data_set(Path("ready")).for_training()
+    relit = [pair for pairs in find_data_set(Path("relit")).splits.values() for pair in pairs]
+    real, invented = without_held_out([(training, validation), (relit, [])], notes := Notes())
+    assert real == training
+    scene = int(validation[0].scene)
+    assert {pair.input.stem for pair in set(relit) - set(invented)} == {
+        f"{2 * scene + shot:04}_0" for shot in (0, 1)
+    }
+    assert "left out 2 training pairs" in notes.text
+
+
+def test_one_truth_in_train_and_in_val_takes_its_whole_scene_out(candle):
+    write_pairs("data/train", 3)
+    for side in ("input", "gt"):
+        write_image(Path(f"data/train/{side}/0_1.png"), photo(7))
+    write_pairs("data/val", 1)
+    (kept,) = without_held_out([find_data_set(Path("data")).for_training()])
+    assert [pair.input.stem for pair in kept] == ["1_0", "2_0"]
+    assert "training leaves out 2 pairs" in candle(PREPARE).err
+
+
+def test_a_fingerprint_follows_the_files_and_not_their_folder(data):
+    def of(folder):
+        return fingerprint(find_data_set(Path(folder)).splits["train"])
+
+    shutil.copytree(data, "copy", copy_function=shutil.copyfile)
+    assert of("copy") == of(data)
+    write_image(Path("copy/input/2_1.png"), photo(9))
+    assert of("copy") != of(data)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+def test_a_latin_1_name_is_prepared_and_a_link_to_itself_is_named(candle, data):
+    name = os.fsdecode(b"caf\xe9_1.png")
+    for side in ("input", "gt"):
+        write_image(data / side / name, photo(9))
+        (data / side / "loop.png").symlink_to("loop.png")
+    ran = candle(f"{PREPARE} --json", code=1)
+    assert all("loop.png" in problem for problem in ran.json["broken"])
+    assert name[:-4] in {path.stem for path in listed_files() if path.is_file()}
