@@ -14,8 +14,8 @@ from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.models.restormer.reference import in_reference_form
 from candle_cli.runtime import devices
-from candle_cli.training.learner import Learner
 from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.step import TrainingStep
 
 
 def cost(function, device):
@@ -38,7 +38,7 @@ def inference(config, model, encoder, mode, image, device):
 
 
 def training(recipe, model, encoder, crop, device):
-    learner = Learner(recipe, model, encoder, None, device)
+    learner = TrainingStep(recipe, model, encoder, None, device)
     learner.begin(recipe.stages[0])
     shape = (learner.stage.batch, 3, crop, crop)
     batch = {side: torch.rand(shape, device=device) for side in ("input", "truth")}

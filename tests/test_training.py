@@ -13,8 +13,8 @@ import candle_cli
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import psnr
-from candle_cli.training import learner
-from candle_cli.training.learner import Learner
+from candle_cli.training import step as learner
+from candle_cli.training.step import TrainingStep
 from tests.support import SET_REFINER, photo, start, wait_for, write_pairs
 
 TRAIN = "train data --recipe tiny.toml --device cpu"
@@ -33,14 +33,14 @@ def column(run, name):
 
 
 def stop_after(monkeypatch, steps):
-    accumulate, calls = Learner.accumulate, count(1)
+    accumulate, calls = TrainingStep.accumulate, count(1)
 
     def signal_during(self, batch):
         if next(calls) == steps:
             signal.raise_signal(signal.SIGINT)
         return accumulate(self, batch)
 
-    monkeypatch.setattr(Learner, "accumulate", signal_during)
+    monkeypatch.setattr(TrainingStep, "accumulate", signal_during)
 
 
 def test_a_run_leaves_checkpoints_metrics_and_pictures(candle):
@@ -205,7 +205,7 @@ def test_a_batch_larger_than_the_data_set_trains(candle):
     ],
 )
 def test_what_would_fail_later_is_found_before_step_1(candle, monkeypatch, flags, message):
-    monkeypatch.delattr(Learner, "update")
+    monkeypatch.delattr(TrainingStep, "update")
     assert message in candle(f"{TRAIN} -o run {flags}", code=1).err
 
 

@@ -16,10 +16,10 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import TrainingRecord
 from candle_cli.runtime.weight_files import load_strictly
 from candle_cli.training.distributed import Cluster
-from candle_cli.training.learner import Learner
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.samples import Crops, load_batches
 from candle_cli.training.state import STATE_FILE, RunState
+from candle_cli.training.step import TrainingStep
 from candle_cli.training.trainer import Outcome, Trainer
 from candle_cli.training.training_data import TrainingData, gather
 
@@ -109,7 +109,7 @@ def set_up(
 
 def _build_learner(
     recipe: Recipe, init: Checkpoint | None, options: RunOptions, device: torch.device
-) -> Learner:
+) -> TrainingStep:
     needs_lpips = any(recipe.loss_of(stage).lpips for stage in recipe.stages)
     lpips = load_lpips(options.metric_weights) if needs_lpips else None
     encoder = recipe.model.load_encoder()
@@ -121,10 +121,10 @@ def _build_learner(
         load_strictly(
             model, new_refiner | init.weights, f"--init does not fit the recipe {recipe.name}"
         )
-    return Learner(recipe, model, encoder, lpips, device)
+    return TrainingStep(recipe, model, encoder, lpips, device)
 
 
-def _rehearse(learner: Learner, data: TrainingData, stage: Stage, devices: int) -> None:
+def _rehearse(learner: TrainingStep, data: TrainingData, stage: Stage, devices: int) -> None:
     """One pass of a stage, so that a late stage cannot run out of memory days from now."""
     count = -(-stage.batch // (devices * stage.accumulate))
     crops = Crops(data.training, data.weights, stage.crop, 0)

@@ -17,11 +17,11 @@ from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.records import Provenance, TrainingRecord
 from candle_cli.training.distributed import Cluster, stop_requests
-from candle_cli.training.learner import Learner
 from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Batch, Crops, load_batches
 from candle_cli.training.schedule import ScheduledStage, schedule_stages
 from candle_cli.training.state import RunState
+from candle_cli.training.step import TrainingStep
 from candle_cli.training.training_data import TrainingData
 from candle_cli.training.validation import validate
 
@@ -44,7 +44,7 @@ class Outcome:
 class Trainer:
     def __init__(
         self,
-        learner: Learner,
+        learner: TrainingStep,
         data: TrainingData,
         state: RunState,
         cluster: Cluster,

@@ -10,9 +10,9 @@ from candle_cli.imaging.images import Image, convert, shrink
 from candle_cli.imaging.tensors import to_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
 from candle_cli.training.distributed import Cluster
-from candle_cli.training.learner import Learner
 from candle_cli.training.samples import as_tensors
 from candle_cli.training.sources import Source
+from candle_cli.training.step import TrainingStep
 
 SHOWN = 6
 
@@ -26,7 +26,7 @@ class Validation:
 
 
 @torch.no_grad()
-def validate(learner: Learner, sources: Sequence[Source], cluster: Cluster) -> Validation:
+def validate(learner: TrainingStep, sources: Sequence[Source], cluster: Cluster) -> Validation:
     """Each process takes every n-th example, with no padding, so that each counts once."""
     examples = [(source, index) for source in sources for index in range(len(source))]
     mine = examples[cluster.rank :: cluster.size]

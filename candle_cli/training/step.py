@@ -16,7 +16,7 @@ from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.samples import Batch
 
 
-class Learner:
+class TrainingStep:
     def __init__(
         self,
         recipe: Recipe,
