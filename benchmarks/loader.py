@@ -12,7 +12,7 @@ from harness import best_time, parser, report, run_candle, run_python, scratch
 from candle_cli.imaging.images import write_image
 from candle_cli.imaging.tensors import CPU
 from candle_cli.training.recipe_files import load_recipe
-from candle_cli.training.samples import Crops, load_batches
+from candle_cli.training.samples import Crops, Request
 from candle_cli.training.training_data import gather
 
 LIGHTS_PER_SCENE = 40
@@ -35,8 +35,8 @@ def crops_per_second():
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     crops = Crops(gather([Path("ready")], load_recipe("color")).training, (), 512, 0)
-    numbers = [range(first, first + 4) for first in range(0, 100, 4)]
-    return 100 / best_time(lambda: all(load_batches(crops, numbers, 0, CPU)))
+    requests = [Request(step, range(4 * step, 4 * step + 4), 4) for step in range(25)]
+    return 100 / best_time(lambda: all(crops.micro_batches(each)[0].to(CPU) for each in requests))
 
 
 def start_up(pairs):

@@ -1,5 +1,6 @@
 """Small pictures, data sets and models for the tests."""
 
+import os
 import subprocess
 import sys
 import time
@@ -85,8 +86,8 @@ def write_photos(folder, names, size=(48, 32), change=lambda image: image):
     return Path(folder)
 
 
-def write_pairs(folder, scenes, each=1, size=(48, 32)):
-    for scene in range(scenes):
+def write_pairs(folder, scenes, each=1, size=(48, 32), first=0):
+    for scene in range(first, first + scenes):
         truth = photo(scene, size)
         for shot in range(each):
             write_image(Path(folder, "gt", f"{scene}_{shot}.png"), truth)
@@ -95,10 +96,14 @@ def write_pairs(folder, scenes, each=1, size=(48, 32)):
     return Path(folder)
 
 
-def start(line):
+def start(line, **variables):
     """A command in a process of its own."""
     return subprocess.Popen(
-        [*COMMAND, *line.split()], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*COMMAND, *line.split()],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {name: str(value) for name, value in variables.items()},
     )
 
 

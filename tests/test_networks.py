@@ -1,16 +1,23 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import pywt
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.models.candle.colour_frequency import SFFB, edge_map, haar_low_band
 from candle_cli.models.candle.dog import DRFB
+from candle_cli.models.layers import ChannelNorm
+from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer import strips
 from candle_cli.models.restormer.block import TransformerBlock
+from candle_cli.models.restormer.layers import GDFN, MDTA, LocalProjection
 from candle_cli.models.restormer.reference import in_reference_form, reference_block
+from candle_cli.training.recipe_files import load_recipe
 from tests.support import TINY_DENSESR, TINY_REFINER, stir, tiny_config
 
 VARIANTS = {
@@ -61,20 +68,50 @@ def test_guidance_changes_the_result(variant):
 
 
 @pytest.mark.parametrize("variant", ["prompts", "query", "value"])
-def test_the_fast_form_equals_the_textbook_form(variant):
+def test_the_fast_form_equals_the_reference_form(variant):
     model, image, priors = build(variant, (32, 48))
     expected = in_reference_form(model)(image, priors)
     torch.testing.assert_close(model(image, priors), expected, atol=1e-4, rtol=1e-4)
 
 
+def only_on_a_sample(whole, features, *guide):
+    assert len(features) == 1, "the strips were passed over"
+    return whole(features, *guide)
+
+
 @given(st.integers(2, 30), st.integers(3, 20), st.sampled_from([1, 2, 4]))
-def test_strips_equal_the_textbook_form(height, width, heads):
+def test_strips_equal_the_reference_form(height, width, heads):
     block, features = stir(TransformerBlock(16, heads, 2.66)), torch.randn(2, 16, height, width)
     with pytest.MonkeyPatch.context() as patch, torch.inference_mode():
         patch.setattr(strips, "STRIP_VALUES", 16)
         assert strips.suits(features)
         expected = reference_block(block, features)
+        patch.setattr(block, "whole", partial(only_on_a_sample, block.whole))
         torch.testing.assert_close(block(features), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("edited", [GDFN, MDTA, LocalProjection, ChannelNorm])
+def test_strips_do_not_hide_an_edit_to_the_block(monkeypatch, edited):
+    block, features = stir(TransformerBlock(16, 2, 2.66)), torch.randn(1, 16, 12, 8)
+    unedited, forward = block(features), edited.forward
+    monkeypatch.setattr(edited, "forward", lambda *inputs: forward(*inputs).tanh())
+    expected = block(features)
+    assert not torch.allclose(expected, unedited, atol=1e-2)
+    monkeypatch.setattr(strips, "STRIP_VALUES", 16)
+    with torch.inference_mode():
+        torch.testing.assert_close(block(features), expected)
+
+
+def test_shuffling_the_tokens_changes_the_output_of_the_color_network():
+    config = load_recipe("color").model
+    model, image = stir(Model(config.network, None, 32), 0.02).eval(), torch.rand(1, 3, 32, 32)
+    tokens = F.normalize(torch.randn(4, 32, 16), dim=1)
+    with torch.no_grad():
+        plain, shuffled = (
+            model(image, Priors(layers.view(4, 1, 32, 4, 4).unbind()))
+            for layers in (tokens, tokens[..., torch.randperm(16)])
+        )
+    assert (plain - shuffled).abs().max() > 1e-2
 
 
 def test_the_haar_low_band_is_pywavelets():

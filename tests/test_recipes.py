@@ -21,12 +21,18 @@ def test_color_is_the_papers_recipe():
     assert recipe.model.working_size == (1024, 768)
     assert (recipe.loss.l1, recipe.loss.ssim, recipe.optimiser.betas) == (1, 0.7, (0.9, 0.99))
     curriculum = [(stage.crop, stage.epochs, stage.rate) for stage in recipe.stages[:3]]
-    assert curriculum == [(256, 12, 1e-4), (512, 10, 5e-5), (768, 8, 2e-5)]
+    assert [crop for crop, _, _ in curriculum] == [256, 512, 768]
+    assert sum(epochs for _, epochs, _ in curriculum) >= 75
+    assert recipe.stages[3].epochs == 12 + 10 + 8
+    joint = schedule_stages(recipe.stages, 4)[-1]
+    assert joint.rates(joint.steps.start) == pytest.approx({"backbone": 2e-6, "refiner": 1e-5})
+    finetuning = [(s.crop, s.epochs, s.rate) for s in load_recipe("progressive").stages]
+    assert finetuning == [(256, 12, 1e-4), (512, 10, 5e-5), (768, 8, 2e-5)]
     assert [stage.trains for stage in recipe.stages[2:]] == ["backbone", "refiner", "both"]
 
 
 def test_the_rate_follows_a_cosine_in_each_stage():
-    _, second, third, *_ = schedule_stages(load_recipe("color").stages, 400)
+    _, second, third = schedule_stages(load_recipe("progressive").stages, 400)
     assert (second.steps.start, len(second.steps)) == (1200, 1000)
     assert second.rate(1200) == 5e-5
     assert second.rate(1700) == pytest.approx((5e-5 + 1e-6) / 2)
@@ -50,6 +56,11 @@ def test_set_reaches_stages_by_name_number_and_star():
         ("stages.crop768.crop=1024", "crop768 crops 1024"),
         ("stages.0.rate=1,5", "stages.0.rate"),
         ("stages.0.rate=nan", "stages.0.rate"),
+        ("stages.0.steps=1000000000000", "less than or equal to 10000000000"),
+        ("seed=99999999999999999999999", "seed"),
+        ("model.network.widths=[32,64,128,1000000]", "4096"),
+        ("model.refiner.width=100000", "8192"),
+        ("optimizer={color=1,colour=1}", "one setting"),
         ("seed", "KEY=VALUE"),
     ],
 )
@@ -89,3 +100,17 @@ def test_extends_changes_only_what_it_names():
     recipe, base = load_recipe("a.toml"), load_recipe("color")
     assert recipe.stages == base.stages
     assert (recipe.model.network.sffb, recipe.model.network.bfacg) == (False, True)
+
+
+def test_either_spelling_gives_the_same_recipe():
+    stored = "[loss]\ncolour = 0.5\n[optimiser]\nclip = 1.0\n[data.relight]\ncoloured = 2\n"
+    Path("a.toml").write_text(TINY_RECIPE + stored)
+    expected = load_recipe("a.toml", ["stages.0.final_rate=1e-5"])
+    other = stored.replace("colour", "color").replace("optimiser", "optimizer")
+    Path("a.toml").write_text(TINY_RECIPE.replace("rate =", "lr =") + other)
+    assert load_recipe("a.toml", ["stages.0.final_lr=1e-5"]) == expected
+
+
+def test_another_kind_of_network_drops_the_settings_of_the_first():
+    recipe = load_recipe("color", ["model.network.width=8", "model.network.kind=nafnet"])
+    assert (recipe.model.network.kind, recipe.model.network.width) == ("nafnet", 8)

@@ -1,46 +1,23 @@
-import csv
 import errno
-import os
-import shutil
-import signal
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import candle_cli
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import psnr
-from candle_cli.training import step as learner
+from candle_cli.training.losses import TERMS
+from candle_cli.training.state import RunState
 from candle_cli.training.step import TrainingStep
-from tests.support import SET_REFINER, photo, start, wait_for, write_pairs
-
-TRAIN = "train data --recipe tiny.toml --device cpu"
-REFINE = f"--set {SET_REFINER} --set stages.second.trains=refiner"
+from tests.runs import REFINE, TRAIN, column, last, stop_after
+from tests.support import SET_REFINER, photo, tinted, write_pairs
 
 pytestmark = pytest.mark.usefixtures("data")
-
-
-def last(run):
-    return Checkpoint.read(Path(run, "last.safetensors"))
-
-
-def column(run, name):
-    with open(f"{run}/metrics.csv", encoding="utf-8-sig") as file:
-        return [row[name] for row in csv.DictReader(file) if row[name]]
-
-
-def stop_after(monkeypatch, steps):
-    accumulate, calls = TrainingStep.accumulate, count(1)
-
-    def signal_during(self, batch):
-        if next(calls) == steps:
-            signal.raise_signal(signal.SIGINT)
-        return accumulate(self, batch)
-
-    monkeypatch.setattr(TrainingStep, "accumulate", signal_during)
 
 
 def test_a_run_leaves_checkpoints_metrics_and_pictures(candle):
@@ -60,11 +37,11 @@ def test_a_run_leaves_checkpoints_metrics_and_pictures(candle):
 
 
 def test_a_small_model_overfits_four_pairs_by_8_db(candle):
-    for split in ("train", "val"):
-        write_pairs(f"four/{split}", 4)
+    write_pairs("four/train", 4)
     stage = "stages=[{name='only',crop=32,steps=70,batch=4,rate=5e-3}]"
-    candle(f"train four -o run --recipe tiny.toml --set {stage}")
-    restore = candle_cli.load("run/best.safetensors")
+    candle(f"train four -o run --recipe tiny.toml --set {stage} --set data.validation_share=0")
+    assert last("run").training.validation == {}
+    restore = candle_cli.load("run/last.safetensors")
     for scene in range(4):
         lit = read_image(Path(f"four/train/input/{scene}_0.png"))
         assert psnr(restore(lit), photo(scene)) > psnr(lit, photo(scene)) + 8
@@ -83,29 +60,6 @@ def test_the_refiner_stage_leaves_the_backbone_bit_identical(candle, monkeypatch
     assert (candle_cli.load("run/last.safetensors")(photo()) != unrefined(photo())).any()
 
 
-@pytest.mark.parametrize(
-    ("steps", "extras"),
-    [
-        (1, ""),
-        (3, f"--set ema=0.9 --set optimiser.method=muon {REFINE}"),
-        (2, "--set model.network={kind='densesr',width=4,window=4,geometry='none',drop_path=0.5}"),
-    ],
-)
-def test_a_resumed_run_equals_an_unbroken_one(candle, monkeypatch, steps, extras):
-    candle(f"{TRAIN} -o whole {extras}")
-    with monkeypatch.context() as patch:
-        stop_after(patch, steps)
-        assert f"after step {steps}" in candle(f"{TRAIN} -o broken {extras}", code=1).err
-    candle(f"{TRAIN} -o broken {extras} --resume")
-    assert column("broken", "rate") == column("whole", "rate")
-    torch.testing.assert_close(last("broken").weights, last("whole").weights, atol=0, rtol=0)
-
-
-def test_resuming_with_another_recipe_is_refused(candle):
-    candle(f"{TRAIN} -o run")
-    assert "stages.1.rate" in candle(f"{TRAIN} -o run --resume --set stages.1.rate=1", code=1).err
-
-
 def test_init_takes_the_weights_alone(candle):
     candle(f"{TRAIN} -o first")
     candle(f"{TRAIN} -o second --init first/last.safetensors --set stages.*.rate=1e-12")
@@ -113,24 +67,14 @@ def test_init_takes_the_weights_alone(candle):
     assert (last("second").training.steps, last("second").training.earlier_samples) == (6, 12)
 
 
-def test_two_workers_match_one_and_validate_each_image_once(candle):
-    shutil.rmtree("data")
-    write_pairs("data/train", 4)
-    write_pairs("data/val", 3)
-    options = "--set stages.*.batch=3 --json"
-    one = candle(f"{TRAIN} -o one {options}").json
-    process = start(f"{TRAIN} -o two {options} --devices 2")
-    out, error = process.communicate()
-    assert process.returncode == 0, error
-    assert out.count('"finished"') == 1
-    assert column("two", "count") == ["3", "3"]
-    assert float(column("two", "psnr")[-1]) == pytest.approx(one["last"]["psnr"], abs=0.01)
-    torch.testing.assert_close(last("two").weights, last("one").weights, atol=2e-4, rtol=0)
-
-
 @pytest.mark.parametrize(
     "saving",
-    ["--set stages.*.accumulate=2", "--set stages.*.checkpoint_activations=true", "--workers 1"],
+    [
+        "--set stages.*.accumulate=2",
+        "--set stages.*.micro_batch=1",
+        "--set stages.*.checkpoint_activations=true",
+        "--workers 1",
+    ],
 )
 def test_saving_memory_or_time_changes_nothing(candle, saving):
     candle(f"{TRAIN} -o plain")
@@ -138,39 +82,10 @@ def test_saving_memory_or_time_changes_nothing(candle, saving):
     torch.testing.assert_close(last("saving").weights, last("plain").weights, atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_a_run_that_resumes(candle, ending):
-    command = f"{TRAIN} -o run --set stages.1.steps=25 --set stages.1.crop=16 --workers 1"
-    process = start(command if ending == signal.SIGTERM else command.replace("--workers 1", ""))
-    wait_for(Path("run/state.pt").exists, process)
-    process.send_signal(ending)
-    assert "Traceback" not in process.communicate()[1]
-    assert 2 <= last("run").training.steps < 27
-    assert candle(f"{command} --resume --json").json["steps"] == 27
-
-
-def test_a_full_disk_keeps_the_last_checkpoint_whole(candle, monkeypatch):
-    write = Path.write_bytes
-
-    def fill(path, data):
-        if not Path("run/state.pt").exists():
-            return write(path, data)
-        write(path, data[:50])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", fill)
-        assert "No space left" in candle(f"{TRAIN} -o run", code=1).err
-    assert last("run").training.steps == 2
-    assert candle(f"{TRAIN} -o run --resume --json").json["finished"]
-
-
 def spoil_losses(monkeypatch, is_spoilt):
-    calls, total_loss = count(), learner.total_loss
-    monkeypatch.setattr(
-        learner,
-        "total_loss",
-        lambda *arguments: total_loss(*arguments) * (torch.nan if is_spoilt(next(calls)) else 1),
+    calls, l1 = count(), TERMS["l1"]
+    monkeypatch.setitem(
+        TERMS, "l1", lambda *pair: l1(*pair) * (torch.nan if is_spoilt(next(calls)) else 1)
     )
 
 
@@ -205,7 +120,7 @@ def test_a_batch_larger_than_the_data_set_trains(candle):
     ],
 )
 def test_what_would_fail_later_is_found_before_step_1(candle, monkeypatch, flags, message):
-    monkeypatch.delattr(TrainingStep, "update")
+    monkeypatch.delattr(TrainingStep, "run")
     assert message in candle(f"{TRAIN} -o run {flags}", code=1).err
 
 
@@ -216,7 +131,7 @@ def test_a_pair_of_two_sizes_is_found_before_step_1(candle):
 
 @pytest.mark.usefixtures("metric_weights")
 def test_the_optional_losses_and_bf16_train(candle):
-    terms = "--set stages.second.loss={lpips=0.1,frequency=0.1,colour=0.1,charbonnier=0.1}"
+    terms = "--set stages.second.loss={lpips=0.1,mse=0.1,frequency=0.1,colour=0.1,charbonnier=0.1}"
     assert candle(f"{TRAIN} -o run {terms} --set precision=bf16 --json").json["skipped"] == 0
     assert all(0 < float(loss) < 5 for loss in column("run", "loss"))
 
@@ -228,3 +143,107 @@ def test_relighting_trains_on_plain_photos_and_counts_as_extra_data(candle):
         == 3
     )
     assert last("run").training.extra_data
+
+
+def test_a_run_shows_a_header_and_logs_each_validation_and_term(candle):
+    log = candle(f"{TRAIN} -o run").err
+    for shown in ("data: 6 pairs", "1 × cpu, fp32", "parameters", "micro-batch", "samples/s"):
+        assert shown in log
+    assert [line.split()[1] for line in log.splitlines() if "PSNR" in line] == ["2/6", "6/6"]
+    total, l1, ssim = (float(column("run", key)[-1]) for key in ("loss", "loss/l1", "loss/ssim"))
+    assert total == pytest.approx(l1 + 0.7 * ssim)
+    logged = EventAccumulator("run/tensorboard").Reload().Tags()
+    assert logged["images"] == ["samples"]
+    assert {"samples_per_second", "loss/l1", "input_psnr"} <= set(logged["scalars"])
+
+
+def test_each_data_set_is_scored_apart_and_the_first_chooses_the_best(candle):
+    for name, first in (("real", 0), ("easy", 10)):
+        write_pairs(f"{name}/train", 2, first=first)
+        write_pairs(f"{name}/val", 1, first=first + 2)
+    write_image(Path("easy/val/input/12_0.png"), photo(12) + 1)
+    flags = "--recipe tiny.toml --set validate_every=1 --set best_metric=color --json"
+    best = candle(f"train real easy -o run {flags}").json["best"]
+    assert best["input_psnr"] == pytest.approx(psnr(tinted(photo(2)), photo(2)))
+    assert best["easy/input_psnr"] == pytest.approx(48.13, abs=0.01)
+    assert best["colour"] == min(map(float, column("run", "colour")))
+    assert Checkpoint.read(Path("run/best.safetensors")).training.steps == best["step"]
+    image = read_image(Path("real/val/input/2_0.png"))
+    restored = candle_cli.load("run/best.safetensors")(image)
+    assert best["psnr"] == pytest.approx(psnr(restored, photo(2)), abs=0.01)
+
+
+def test_a_held_out_scene_is_not_trained_on_through_another_set(candle):
+    write_pairs("real/train", 2)
+    write_pairs("real/val", 1, first=2)
+    write_pairs("copy/train", 2, first=2)
+    write_pairs("copy/val", 1, first=7)
+    ran = candle("train real copy -o run --recipe tiny.toml --dry-run --json")
+    assert ran.json["pairs"] == [2, 1]
+    assert "2_0.png" in ran.err
+
+
+def test_fp16_repeats_an_overflowing_step_and_so_matches_fp32(candle, monkeypatch):
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=2.0**26))
+    assert candle(f"{TRAIN} -o half --set precision=fp16 --json").json["skipped"] == 0
+    assert 1 < RunState.read(Path("half"))[1]["scaler"]["scale"] < 2**26
+    candle(f"{TRAIN} -o full")
+    half, full = (list(map(float, column(run, "loss"))) for run in ("half", "full"))
+    assert half == pytest.approx(full, rel=0.02)
+
+
+def test_each_part_has_its_own_rate(candle):
+    candle(f"{TRAIN} -o first --set {SET_REFINER} --set stages.*.trains=both")
+    rates = "--set stages.*.lr=1e-12 --set stages.*.refiner_lr=1e-2 --set stages.*.trains=both"
+    candle(f"{TRAIN} -o second --init first/last.safetensors --set {SET_REFINER} {rates}")
+    before, after = last("first").weights, last("second").weights
+    moved = {key.split(".")[0] for key in before if (before[key] - after[key]).abs().max() > 1e-6}
+    assert moved == {"refiner"}
+
+
+def test_init_alone_continues_a_model_on_the_pairs_as_they_are(candle):
+    relit = candle(f"{TRAIN} -o first --set data.relight={{}} --set data.relit_validation=1")
+    assert "data.relight=false" in relit.err
+    command = "train data -o second --init first/last.safetensors --set stages.0.epochs=1 --json"
+    assert candle(command).json["last"]["count"] == 2
+    record = last("second").training
+    assert (record.recipe["data"]["relight"], record.extra_data) == (None, True)
+    assert last("second").config == last("first").config
+
+
+def test_init_may_gain_aligned_guidance_and_lends_its_network_to_a_recipe_without_one(candle):
+    candle(f"{TRAIN} -o first")
+    brief = "--set stages.*.steps=1 --set stages.*.crop=16 --set model.network.aligned=true"
+    candle(f"train data -o second --recipe progressive --init first/last.safetensors {brief}")
+    assert last("second").config.network.widths == last("first").config.network.widths
+    assert last("second").config.network.aligned
+
+
+def test_a_runs_recipe_can_be_used_again(candle):
+    candle(f"{TRAIN} -o first --set ema=0.5")
+    candle("train data -o second --recipe first/recipe.json")
+    torch.testing.assert_close(last("second").weights, last("first").weights, atol=0, rtol=0)
+
+
+def test_weights_that_no_run_left_are_not_replaced(candle):
+    Path("run").mkdir()
+    Path("run/best.safetensors").write_text("mine")
+    assert "best.safetensors" in candle(f"{TRAIN} -o run", code=1).err
+    assert Path("run/best.safetensors").read_text() == "mine"
+    candle(f"{TRAIN} -o run --overwrite --set average_best=1")
+    Path("run/state.pt").unlink()
+    assert "--overwrite" in candle(f"{TRAIN} -o run --resume", code=1).err
+    candle(f"{TRAIN} -o run --overwrite")
+    assert not Path("run/average.safetensors").exists()
+
+
+def test_a_table_that_a_spreadsheet_holds_open_does_not_end_the_run(candle, monkeypatch):
+    replace = Path.replace
+
+    def locked(path, target):
+        if Path(target).name == "metrics.csv":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", locked)
+    assert candle(f"{TRAIN} -o run").err.count("metrics.csv") == 1

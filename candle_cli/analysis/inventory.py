@@ -18,23 +18,27 @@ from candle_cli.training.recipe_files import bundled_recipes, load_recipe
 from candle_cli.version import __version__
 
 
-def describe_model(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    if name in bundled_recipes() or name.lower().endswith(".toml"):
+def describe_model(
+    name: str, overrides: Sequence[str] = (), code: Sequence[str] = ()
+) -> dict[str, Any]:
+    weights = None
+    if name in bundled_recipes() or name.lower().endswith((".toml", ".json")):
         recipe = load_recipe(name, overrides)
         config, about = recipe.model, {"recipe": recipe.document(), "training": None}
     elif overrides:
         raise CandleError(f"--set changes recipes, and {name} is not one")
     elif name in bundled_models() or Path(name).exists():
         checkpoint = open_checkpoint(name)
-        config, about = (
-            checkpoint.config,
-            {"recipe": None, "training": checkpoint.training.document()},
-        )
+        config, weights = checkpoint.config.with_code(code), checkpoint.weights
+        about = {
+            "recipe": None,
+            "training": checkpoint.training.model_dump(mode="json", exclude={"trained_on"}),
+        }
     else:
         raise CandleError(
             f"{name} is not a file, or one of {', '.join([*bundled_models(), *bundled_recipes()])}"
         )
-    return {"name": name, **summarise(config), "model": config.document(), **about}
+    return {"name": name, **summarise(config, weights), "model": config.document(), **about}
 
 
 def describe_installation() -> dict[str, Any]:

@@ -45,6 +45,9 @@ class _Lines(Progress):
     def notice(self, message: str) -> None:
         say(f"note: {message}")
 
+    def line(self, message: str) -> None:
+        say(message)
+
     def update(self, task: str, done: int, total: int, detail: str = "") -> None:
         now = time.monotonic()
         if done == 0 or task not in self._starts:

@@ -1,11 +1,12 @@
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, showing_progress
-from candle_cli.cli.train import report_ending
+from candle_cli.cli.train import Memory, Nodes, Overwrite, Workers, check_memory, report_ending
 from candle_cli.errors import counted
 
 
@@ -31,27 +32,45 @@ def finetune(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Stop after neighbours.csv and its contact sheet.")
     ] = False,
+    memory: Memory = None,
+    code: options.Code = None,
     encoder_weights: options.EncoderWeights = None,
+    depth_model: options.DepthModel = None,
     device: options.Device = "auto",
     devices: options.Devices = 1,
+    nodes: Nodes = 1,
+    workers: Workers = None,
     resume: options.Resume = False,
+    overwrite: Overwrite = False,
     metric_weights: options.MetricWeights = None,
     as_json: options.Json = False,
 ) -> None:
     """Finetune on the training pairs that look most like the test inputs."""
+    check_memory(memory, dry_run)
+    from candle_cli.checkpoints.bundled import find_weights
     from candle_cli.checkpoints.loading import open_checkpoint
-    from candle_cli.metrics.protocols import METRICS
     from candle_cli.retrieval import finetune as finetuning
     from candle_cli.retrieval.search import SearchOptions
-    from candle_cli.training.launch import RunOptions
+    from candle_cli.training.continuation import locations, resumed_recipe
+    from candle_cli.training.dry_run import plan_for_card
+    from candle_cli.training.launch import RunOptions, build_model
+    from candle_cli.training.summary import describe_stages, stage_lines
 
-    checkpoint = open_checkpoint(weights).relocated(encoder_weights)
-    recipe = finetuning.finetuning_recipe(
-        checkpoint, [*([f"stages.0.steps={steps}"] if steps else []), *(overrides or [])]
-    )
     searching = SearchOptions(top_k, per_scene, clip or SearchOptions.clip, clip_weight)
-    machine = RunOptions(device, devices, resume=resume, metric_weights=metric_weights)
+    machine = RunOptions(device, devices, nodes, workers, resume, metric_weights, overwrite)
+    changes = [f"stages.0.steps={steps}"] if steps else []
+    changes += [*(overrides or ()), *locations(encoder_weights, depth_model)]
     with showing_progress() as progress:
+        checkpoint = open_checkpoint(weights, encoder_weights, depth_model, progress=progress)
+        if saved := machine.saved_in(output):
+            recipe = resumed_recipe(saved[0].recipe, None, changes, code or ())
+        else:
+            recipe = finetuning.finetuning_recipe(checkpoint, changes, code or ())
+        plan = []
+        if memory:
+            model = build_model(recipe, recipe.model.meta_encoder(), checkpoint)
+            refines = checkpoint.config.refiner is not None
+            plan = plan_for_card(recipe, model, memory, devices * nodes, refines, progress)
         result = finetuning.finetune(
             data,
             targets,
@@ -62,48 +81,44 @@ def finetune(
             machine,
             dry_run=dry_run,
             progress=progress,
+            also_read=[find_weights(weights)],
+            saved=saved,
         )
     if result is None:
         return
 
-    found, outcome = result.found, result.outcome
-    after = (
-        {key: outcome.last[key] for key in result.before or ()}
-        if outcome and outcome.finished
-        else None
-    )
+    found, outcome, before = result.found, result.outcome, result.before or None
+    after = None
+    if before and outcome and outcome.finished:
+        after = {key: outcome.last.get(key) for key in before}
+    stages = describe_stages(recipe, plan, len(found.pool)) if plan else {}
     if as_json:
-        counts = {
-            "targets": len(found.targets),
-            "pool": len(found.pool),
-            "retrieved": len(found.retrieved),
-        }
-        print_json(
-            {
-                "output": str(output),
-                **counts,
-                "embedded": found.embedded,
-                "before": result.before,
-                "after": after,
-            }
-        )
+        counts = {key: len(getattr(found, key)) for key in ("targets", "pool", "retrieved")}
+        scores = {"embedded": found.embedded, "before": before, "after": after}
+        print_json({"output": str(output), **counts, **scores, **stages})
     else:
         print(
             f"Retrieved {len(found.retrieved)} of {counted(len(found.pool), 'pair')} for "
             f"{counted(len(found.targets), 'target')}; see {output / 'neighbours.png'}"
         )
-        if result.before and after:
-            names = ("psnr", "ssim", "colour")
-            print_table(
-                (
-                    counted(int(after["count"]), "held-out image"),
-                    *(METRICS[name].title for name in names),
-                ),
-                [
-                    (when, *(METRICS[name].show(scores[name]) for name in names))
-                    for when, scores in (("before", result.before), ("after", after))
-                ],
-            )
+        if stages:
+            print("\n".join(stage_lines(stages["stages"])))
+        if before and after:
+            _print_scores(before, after)
+        if outcome and outcome.finished:
             print(f"Wrote {output / 'last.safetensors'}")
     if outcome:
-        report_ending(outcome)
+        report_ending(asdict(outcome))
+
+
+def _print_scores(before: dict[str, Any], after: dict[str, Any]) -> None:
+    """Of the first data set."""
+    names = [name for name in before if f"input_{name}" in before] or ["psnr", "ssim", "colour"]
+    inputs = {name: before.get(f"input_{name}") for name in names}
+    print_table(
+        (counted(int(after["count"]), "held-out image"), *names),
+        [
+            (when, *("-" if scores[name] is None else f"{scores[name]:.4f}" for name in names))
+            for when, scores in (("inputs", inputs), ("before", before), ("after", after))
+        ],
+    )

@@ -11,12 +11,15 @@ def info(
         str | None, Argument(metavar="[WEIGHTS|RECIPE]", help="Without one: devices and weights.")
     ] = None,
     overrides: options.Overrides = None,
+    code: options.Code = None,
     as_json: options.Json = False,
 ) -> None:
     """Describe a checkpoint, a recipe, or this installation."""
     from candle_cli.analysis.inventory import describe_installation, describe_model
 
-    found = describe_model(subject, overrides or ()) if subject else describe_installation()
+    found = (
+        describe_model(subject, overrides or (), code or ()) if subject else describe_installation()
+    )
     if as_json:
         print_json(found)
     elif subject:

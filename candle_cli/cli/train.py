@@ -1,63 +1,115 @@
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, showing_progress
 
-if TYPE_CHECKING:
-    from candle_cli.training.trainer import Outcome
+Nodes = Annotated[int, Option(min=1, max=4096, metavar="N", help="Machines, under a launcher.")]
+Workers = Annotated[
+    int | None, Option(min=0, max=256, metavar="N", help="Loader processes per device.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an earlier run in the output folder.")
+]
+Memory = Annotated[
+    float | None,
+    Option(min=1, metavar="GIB", help="With --dry-run: plan for a card of this size."),
+]
 
 
 def train(
     data: Annotated[list[Path], Argument(help="Data sets, raw or prepared.")],
     output: options.OutputFolder,
     recipe: Annotated[
-        str,
+        str | None,
         Option(
             metavar="NAME|FILE", help="color, white, ablation, densesr, smoke, ... or a TOML file."
         ),
-    ],
+    ] = None,
     overrides: options.Overrides = None,
-    init: Annotated[str | None, Option(metavar="WEIGHTS", help="Start from these weights.")] = None,
+    init: Annotated[
+        str | None,
+        Option(metavar="WEIGHTS", help="Start from these weights. Alone: continue that model."),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check everything and show the plan. Train nothing.")
+    ] = False,
+    memory: Memory = None,
     device: options.Device = "auto",
     devices: options.Devices = 1,
-    nodes: Annotated[int, Option(min=1, metavar="N", help="Machines, under SLURM.")] = 1,
-    workers: Annotated[
-        int | None, Option(min=0, metavar="N", help="Loader processes per device.")
-    ] = None,
+    nodes: Nodes = 1,
+    workers: Workers = None,
     resume: options.Resume = False,
+    overwrite: Overwrite = False,
+    code: options.Code = None,
+    encoder_weights: options.EncoderWeights = None,
+    depth_model: options.DepthModel = None,
     metric_weights: options.MetricWeights = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a model. Ctrl-C saves and stops."""
-    from candle_cli.checkpoints.loading import open_checkpoint
-    from candle_cli.training import launch
-    from candle_cli.training.recipe_files import load_recipe
+    if not (recipe or init or resume):
+        raise BadParameter("name one, or a model to continue with --init", param_hint="--recipe")
+    check_memory(memory, dry_run)
+    from candle_cli.training import api
+    from candle_cli.training.summary import header_lines
 
-    settings = load_recipe(recipe, overrides or ())
-    start = open_checkpoint(init) if init else None
-    machine = launch.RunOptions(device, devices, nodes, workers, resume, metric_weights)
     with showing_progress() as progress:
-        outcome = launch.train(data, output, settings, start, machine, progress)
-    if outcome is None:
+        result = api.train(
+            data,
+            output,
+            recipe,
+            overrides=overrides or (),
+            init=init,
+            code=code or (),
+            encoder_weights=encoder_weights,
+            depth_model=depth_model,
+            metric_weights=metric_weights,
+            device=device,
+            devices=devices,
+            nodes=nodes,
+            workers=workers,
+            resume=resume,
+            overwrite=overwrite,
+            dry_run=dry_run,
+            memory=memory,
+            progress=progress,
+        )
+    if result is None:
         return
     if as_json:
-        print_json(asdict(outcome) | {"output": str(output)})
-    elif outcome.finished:
-        best = outcome.best
-        print(
-            f"Trained {outcome.steps} steps. Best validation: {best['psnr']:.2f} dB, SSIM "
-            f"{best['ssim']:.4f}, at step {best['step']}, in {output / 'best.safetensors'}"
-        )
-    report_ending(outcome)
+        print_json(result)
+    elif dry_run:
+        print("\n".join(header_lines(result)))
+    elif result["finished"]:
+        print(f"Trained {result['steps']} steps. {_best(result, output)}")
+    if not dry_run:
+        report_ending(result)
 
 
-def report_ending(outcome: "Outcome") -> None:
-    if outcome.skipped:
-        say(f"note: {outcome.skipped} steps were skipped, because their loss was not finite")
-    if not outcome.finished:
-        say(f"Stopped and saved after step {outcome.steps}. Add --resume to the command to go on.")
+def check_memory(memory: float | None, dry_run: bool) -> None:
+    if memory and not dry_run:
+        raise BadParameter("it only plans; add --dry-run", param_hint="--memory")
+
+
+def _best(result: dict[str, Any], output: Path) -> str:
+    if not (best := result["best"]):
+        return f"Nothing was held out, so nothing was scored; see {output / 'last.safetensors'}"
+    name, psnr, baseline = result["best_metric"], best["psnr"], best.get("input_psnr")
+    scores = f"{psnr:.2f} dB, SSIM {best['ssim']:.4f}"
+    scores += "" if name in ("psnr", "ssim") else f", {name} {best[name]:.4f}"
+    line = f"Best validation: {scores}, at step {best['step']}, in {output / 'best.safetensors'}"
+    if baseline is None:
+        return line
+    verdict = "better" if psnr > baseline else "WORSE"
+    return f"{line}\nThat is {abs(psnr - baseline):.2f} dB {verdict} than the unchanged inputs."
+
+
+def report_ending(outcome: dict[str, Any]) -> None:
+    if outcome["skipped"]:
+        say(f"note: {outcome['skipped']} steps were skipped, because their loss was not finite")
+    if not outcome["finished"]:
+        say(f"Stopped and saved after step {outcome['steps']}. Repeat the command with --resume.")
         raise Exit(1)

@@ -15,7 +15,7 @@ from candle_cli.models.densesr.network import DenseSRConfig
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafNetConfig
 from candle_cli.models.third_party import SpandrelConfig
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.schema import Settings, unset_by
 from candle_cli.runtime.user_code import is_reference
 
 MAX_WORKING_SIDE = 16_384
@@ -44,7 +44,7 @@ NetworkConfig = Annotated[
 
 class ModelConfig(Settings):
     network: NetworkConfig = CandleConfig()
-    refiner: NafNetConfig | None = None
+    refiner: Annotated[NafNetConfig | None, unset_by(False)] = None
     encoder: EncoderConfig = EncoderConfig()
     depth: DepthConfig = DepthConfig()
     working_size: tuple[PositiveInt, PositiveInt] = (1024, 768)

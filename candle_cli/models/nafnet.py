@@ -1,8 +1,8 @@
 """NAFNet (Chen et al., 2022): the paper's refiner, and one of its baselines."""
 
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn, zeros
 
 from candle_cli.models.layers import (
@@ -15,15 +15,18 @@ from candle_cli.models.layers import (
 )
 from candle_cli.runtime.schema import Settings
 
+Count = Annotated[int, Field(ge=0, le=256)]
+MAX_WIDTH = 8192
+
 
 class NafNetConfig(Settings):
     """The defaults are the authors' refiner."""
 
     kind: Literal["nafnet"] = "nafnet"
     width: int = Field(default=48, gt=0, multiple_of=2)
-    encoders: tuple[NonNegativeInt, ...] = (1, 2, 4, 8)
-    middle: NonNegativeInt = 6
-    decoders: tuple[NonNegativeInt, ...] = (1, 1, 2, 2)
+    encoders: tuple[Count, ...] = (1, 2, 4, 8)
+    middle: Count = 6
+    decoders: tuple[Count, ...] = (1, 1, 2, 2)
 
     dino: ClassVar[bool] = False
     geometry: ClassVar[str] = "none"
@@ -32,6 +35,8 @@ class NafNetConfig(Settings):
     def _check_levels(self) -> Self:
         if len(self.encoders) != len(self.decoders):
             raise ValueError("encoders and decoders must have the same number of levels")
+        if self.width << len(self.encoders) > MAX_WIDTH:
+            raise ValueError(f"the width doubles at each level, and may reach {MAX_WIDTH} at most")
         return self
 
     def build(self, token_width: int = 0, weights: object = None) -> nn.Module:

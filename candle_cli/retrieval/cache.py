@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from candle_cli.data.pairs import file_fingerprint
 from candle_cli.errors import CandleError
 from candle_cli.runtime.files import cache_folder, file_hash, file_stamp
 
@@ -30,7 +31,7 @@ class EmbeddingCache:
 
     def content_hash(self, path: Path) -> str:
         """Remembered while the file is unchanged: hashing CL3AN means reading 150 GB."""
-        name, stamp = os.fsencode(path.absolute()), file_stamp(path)
+        name, stamp = os.fsencode(path.absolute()), f"{file_stamp(path)}:{file_fingerprint(path)}"
         known = self._database.execute(
             "SELECT hash FROM hashes WHERE path=? AND stamp=?", (name, stamp)
         ).fetchone()

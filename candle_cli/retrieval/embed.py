@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 
 from candle_cli.encoders import pretrained
+from candle_cli.encoders.layers import pooled
+from candle_cli.encoders.locations import content_hash
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, read_image, resize
 from candle_cli.imaging.tensors import CPU, to_tensor
@@ -28,7 +30,8 @@ class Embedder:
     file: Path
 
     def cache_prefix(self, cache: EmbeddingCache) -> str:
-        return f"{self.name}:{cache.content_hash(self.file)}:"
+        hashed = content_hash if self.file.is_dir() else cache.content_hash
+        return f"{self.name}:{hashed(self.file)}:"
 
     @classmethod
     def find(cls, name: str, file: Path | None = None) -> "Embedder":
@@ -87,4 +90,4 @@ def embed(
 @torch.inference_mode()
 def _embed_batch(network: Any, images: Sequence[Image], device: torch.device) -> Vector:
     batch = torch.cat([to_tensor(image, device) for image in images])
-    return F.normalize(network(pretrained.normalise(batch, network))).cpu().numpy()
+    return F.normalize(pooled(network, pretrained.normalise(batch, network))).cpu().numpy()

@@ -3,24 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from candle_cli.checkpoints.store import Checkpoint
-from candle_cli.data.matching import only
+from candle_cli.data.matching import choose
+from candle_cli.data.origins import fingerprint
 from candle_cli.data.pairs import Pair
 from candle_cli.data.pictures import folder_pictures
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
-from candle_cli.errors import CandleError, name_some
 from candle_cli.retrieval.search import Found, SearchOptions, search
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.training.launch import RunOptions, check_run_folder, set_up
+from candle_cli.training.continuation import continuation
+from candle_cli.training.launch import Run, RunOptions, Saved, opening_run
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.recipe_files import apply_override
+from candle_cli.training.recipe_files import build_recipe
+from candle_cli.training.sources import PairSource
 from candle_cli.training.trainer import Outcome
 from candle_cli.training.training_data import (
+    Split,
     TrainingData,
+    check_weights,
     data_provenance,
+    names_of,
+    one_scene,
+    origins_of,
     pair_source,
     split_pairs,
 )
@@ -28,9 +34,6 @@ from candle_cli.training.training_data import (
 RETRIEVED_SHARE = 0.8
 """The other samples come from the rest of the pool, so that the model forgets less."""
 STEPS = 200
-RATE_SHARE = 0.25
-"""Of the lowest rate that the model was trained at."""
-_USUAL_STAGE = {"rate": 4e-5, "batch": 4}
 
 
 @dataclass(frozen=True)
@@ -40,24 +43,14 @@ class Finetuned:
     outcome: Outcome | None = None
 
 
-def finetuning_recipe(checkpoint: Checkpoint, overrides: Sequence[str] = ()) -> Recipe:
-    """The checkpoint's own loss and optimiser, for one short stage."""
-    config, trained = checkpoint.config, checkpoint.training.recipe
-    stages = trained.get("stages", [_USUAL_STAGE])
-    stage = {
-        "name": "finetune",
-        "crop": min(config.tile, *config.working_size),
-        "steps": STEPS,
-        "batch": min(stages[-1]["batch"], 8),
-        "rate": RATE_SHARE * min(stage["rate"] for stage in stages),
-        "warmup_steps": 5,
-        "trains": "both" if config.refiner else "backbone",
-    }
-    recipe: dict[str, Any] = {"name": "finetune", "model": config.document(), "stages": [stage]}
-    recipe |= {key: dict(trained[key]) for key in ("loss", "optimiser") if key in trained}
-    for override in overrides:
-        apply_override(recipe, override)
-    return Recipe.parse(recipe, "the finetuning recipe")
+def finetuning_recipe(
+    checkpoint: Checkpoint, overrides: Sequence[str] = (), code: Sequence[str] = ()
+) -> Recipe:
+    """The model's own training settings, for one short stage."""
+    recipe = continuation(checkpoint, "finetune")
+    recipe["stages"][0] |= {"epochs": None, "steps": STEPS}
+    recipe["data"]["extra"] = checkpoint.training.recipe.get("data", {}).get("extra")
+    return build_recipe(recipe, {}, overrides, code, "the finetuning recipe")
 
 
 def finetune(
@@ -71,56 +64,69 @@ def finetune(
     *,
     dry_run: bool = False,
     progress: Progress = SILENT,
+    also_read: Sequence[Path] = (),
+    saved: Saved | None = None,
 ) -> Finetuned | None:
-    """Returns the result in the leading process, and None in the others."""
-    check_run_folder(output, [*folders, targets], options)
-    cluster = options.cluster()
-    progress = progress if cluster.leads else SILENT
-    with cluster.leader_first():
-        # The split comes first, so that retrieval never sees a held-out scene.
-        splits, synthetic = split_pairs(folders, recipe.data.validation_share, progress)
-        pool, held_out = (_merge(folders, side) for side in zip(*splits, strict=True))
-        if not held_out and not dry_run:
-            raise CandleError(
-                f"{name_some(folders)} holds one scene, so none can be held out; add a scene"
+    """Returns the result in the main process, and None in the others."""
+    inputs = [*folders, targets, *also_read]
+    with opening_run("finetune", inputs, output, recipe, options, progress, saved) as run:
+        with run.cluster.main_first():
+            # The split comes first, so that retrieval never sees a held-out scene.
+            share = recipe.data.validation_share
+            splits, synthetic = split_pairs(folders, share, run.progress)
+            if share and not dry_run and not any(held_out for _, held_out in splits):
+                raise one_scene(folders)
+            model = recipe.model
+            found = search(
+                choose("input", folder_pictures(targets), run.progress),
+                _merge(folders, [pairs for pairs, _ in splits]),
+                model.encoder
+                if model.uses_encoder
+                else EncoderConfig(name=pretrained.DINOV2_SMALL),
+                searching,
+                run.cluster.device,
+                run.progress,
             )
-        model = recipe.model
-        dino = model.encoder if model.uses_encoder else EncoderConfig(name=pretrained.DINOV2_SMALL)
-        found = search(
-            only("input", folder_pictures(targets)), pool, dino, searching, cluster.device, progress
-        )
-        if cluster.leads:
-            found.write(output)
-        retrieved = set(found.retrieved)
-        parts = [
-            part
-            for part in (
-                found.retrieved,
-                [pair for pair in pool if pair not in retrieved],
-                held_out,
-            )
-            if part
-        ]
-        sources = (
-            []
-            if dry_run
-            else [pair_source(part, model, cluster.device, progress) for part in parts]
-        )
-    result = Finetuned(found)
-    if sources:
-        *training, validation = sources
-        provenance = data_provenance(len(folders), synthetic=synthetic, stated=recipe.data.extra)
-        data = TrainingData(
-            training,
-            [validation],
-            tuple(folder.resolve().name for folder in folders),
-            provenance.model_copy(update={"used_test_inputs": True}),
-            (RETRIEVED_SHARE, 1 - RETRIEVED_SHARE)[: len(training)],
-        )
-        trainer = set_up(data, output, recipe, checkpoint, options, cluster, progress)
-        result = Finetuned(found, trainer.starting_scores(), trainer.run())
-    cluster.close()
-    return result if cluster.leads else None
+            data = None if dry_run else _data(folders, splits, synthetic, found, recipe, run)
+        trainer = data and run.trainer(data, recipe, checkpoint)
+        if trainer or not run.saved:  # A dry run leaves a saved run as it is.
+            run.begin(found.file_names)
+            if run.folder:
+                found.write(run.folder)
+                if dry_run:
+                    run.folder.finish()
+        result = Finetuned(found)
+        if trainer:
+            result = Finetuned(found, trainer.starting_scores(), trainer.run(run.folder))
+    return result if run.cluster.is_main else None
+
+
+def _data(
+    folders: Sequence[Path],
+    splits: Sequence[Split],
+    synthetic: bool,
+    found: Found,
+    recipe: Recipe,
+    run: Run,
+) -> TrainingData:
+    def source(pairs: Sequence[Pair]) -> PairSource:
+        return pair_source(pairs, recipe, run.cluster.device, run.progress)
+
+    retrieved, names = set(found.retrieved), names_of(folders)
+    parts = [found.retrieved, [pair for pair in found.pool if pair not in retrieved]]
+    training = [source(part) for part in parts if part]
+    check_weights(recipe, len(training))
+    held_out = {name: pairs for name, (_, pairs) in zip(names, splits, strict=True) if pairs}
+    provenance = data_provenance(len(folders), synthetic=synthetic, stated=recipe.data.extra)
+    return TrainingData(
+        training,
+        {name: source(pairs) for name, pairs in held_out.items()},
+        names,
+        provenance.model_copy(update={"used_test_inputs": True}),
+        recipe.data.weights or (RETRIEVED_SHARE, 1 - RETRIEVED_SHARE)[: len(training)],
+        " ".join(map(fingerprint, [*parts, *held_out.values()])),
+        origins_of(found.pool),
+    )
 
 
 def _merge(folders: Sequence[Path], sets: Sequence[list[Pair]]) -> list[Pair]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import torch
 
@@ -19,6 +18,7 @@ from candle_cli.retrieval.cache import EmbeddingCache
 from candle_cli.retrieval.embed import Embedder, embed
 from candle_cli.retrieval.neighbours import Neighbour, nearest
 from candle_cli.runtime.files import write_csv
+from candle_cli.runtime.output_folder import OutputFolder
 from candle_cli.runtime.progress import Progress
 
 _SHEET_TARGETS = 50
@@ -50,15 +50,22 @@ class Found:
             for index in sorted({near.pair for row in self.neighbours for near in row})
         ]
 
-    def write(self, folder: Path) -> None:
+    @property
+    def file_names(self) -> list[str]:
+        pages = range(2, len(strips(len(self.targets), _SHEET_TARGETS)) + 1)
+        return ["neighbours.csv", "neighbours.png", *(f"neighbours-{page}.png" for page in pages)]
+
+    def write(self, folder: OutputFolder) -> None:
+        table, *sheets = self.file_names
         rows = (
             (target.name.as_posix(), rank, self.pool[near.pair].name, round(near.similarity, 6))
             for target, row in zip(self.targets, self.neighbours, strict=True)
             for rank, near in enumerate(row, 1)
         )
-        write_csv(folder / "neighbours.csv", ("target", "rank", "pair", "similarity"), rows)
+        with folder.writing(table) as path:
+            write_csv(path, ("target", "rank", "pair", "similarity"), rows)
         thumbnail = lru_cache(1000)(lambda path: shrink(read_image(path), _THUMBNAIL))
-        for page, span in enumerate(strips(len(self.targets), _SHEET_TARGETS), 1):
+        for name, span in zip(sheets, strips(len(self.targets), _SHEET_TARGETS), strict=True):
             pictures, captions = [], []
             for target, row in zip(self.targets[span], self.neighbours[span], strict=True):
                 shown = [
@@ -70,9 +77,8 @@ class Found:
                     [target.name.name, *(f"{value:.2f} {path.name}" for path, value in shown)]
                 )
             sheet = contact_sheet(pictures, ("target", "neighbours"), captions, _THUMBNAIL)
-            write_image(
-                folder / ("neighbours.png" if page == 1 else f"neighbours-{page}.png"), sheet
-            )
+            with folder.writing(name) as path:
+                write_image(path, sheet)
 
 
 def search(

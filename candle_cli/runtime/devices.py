@@ -1,11 +1,14 @@
 """Choosing a device and a precision."""
 
+import os
 import re
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
 from candle_cli.errors import CandleError
+from candle_cli.runtime.parallel import cgroup_numbers
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -23,7 +26,35 @@ def choose_device(name: str = "auto") -> torch.device:
         known = re.fullmatch(r"mps|cuda:\d+", wanted)
         problem = "is not available" if known else "is not a device"
         raise CandleError(f"{name} {problem}; choose from auto, {', '.join(present)}")
-    return torch.device(wanted)
+    device = torch.device(wanted)
+    if device.type == "cuda":
+        _check_usable(device)
+    return device
+
+
+def _check_usable(device: torch.device) -> None:
+    """torch also counts the cards that its build cannot run on."""
+    build = f"torch {torch.__version__}, built for CUDA {torch.version.cuda},"
+    other_torch = "a torch for an older CUDA (https://pytorch.org/get-started)"
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            raise CandleError(
+                f"{build} cannot start the NVIDIA driver, which is most often too old for it.\n"
+                f"Update the driver, install {other_torch}, or choose the device cpu"
+            )
+        major, minor = torch.cuda.get_device_capability(device)
+        built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # A binary runs within its generation; PTX is compiled for any later card.
+    if built and not any(
+        (int(a), int(b)) <= (major, minor) and (form == "compute" or int(a) == major)
+        for form, a, b in built
+    ):
+        is_newer = major > max(int(a) for _, a, _ in built)
+        remedy = "a newer torch" if is_newer else other_torch
+        raise CandleError(
+            f"{build} has no code for {device_name(device)} (sm_{major}{minor}).\n"
+            f"Install {remedy}, or choose the device cpu"
+        )
 
 
 def choose_devices(name: str, count: int) -> list[torch.device]:
@@ -64,6 +95,15 @@ def free_memory(device: torch.device) -> int | None:
     return torch.cuda.mem_get_info(device)[0] + cached
 
 
+def main_memory() -> int | None:
+    """The bytes of this machine, or of its container."""
+    if not hasattr(os, "sysconf"):
+        return None
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = cgroup_numbers("memory.max") + cgroup_numbers("memory/memory.limit_in_bytes")
+    return min([installed, *limits])
+
+
 def synchronise(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
@@ -72,8 +112,9 @@ def synchronise(device: torch.device) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only this error, and no other that a GPU raises, is cured by smaller tiles."""
-    phrases = ("out of memory", "can't allocate memory")
+    """Only this error, and no other that a GPU raises, is cured by smaller tiles or batches."""
+    # cuBLAS and cuDNN allocate outside torch, and report in their own words.
+    phrases = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
     )

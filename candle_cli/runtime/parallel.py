@@ -4,17 +4,31 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+CGROUP = Path("/sys/fs/cgroup")
+
 
 def core_count() -> int:
-    """The cores that this process may use, which a scheduler may have limited."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, which a scheduler or a container may have limited."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = cgroup_numbers("cpu.max") or cgroup_numbers(
+        "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
+    )
+    return min(cores or 1, -(-quota[0] // quota[1])) if quota else cores or 1
+
+
+def cgroup_numbers(*names: str) -> list[int]:
+    """The numbers in a container's limit files. Empty where there is no limit."""
+    try:
+        words = [word for name in names for word in (CGROUP / name).read_text().split()]
+    except OSError:
+        return []
+    return list(map(int, words)) if all(map(str.isdigit, words)) else []
 
 
 def map_ahead(

@@ -15,6 +15,9 @@ class Progress:
     def notice(self, message: str) -> None:
         """Something that the user should know, and that stops nothing."""
 
+    def line(self, message: str) -> None:
+        """A line for the log of a long run, such as its header or a validation."""
+
     def track(self, task: str, items: Iterable[T], total: int) -> Iterator[T]:
         self.update(task, 0, total)
         for done, item in enumerate(items, 1):

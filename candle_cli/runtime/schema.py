@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.runtime.files import to_json, write_text
@@ -40,6 +40,11 @@ class Settings(BaseModel):
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+def unset_by(word: object) -> BeforeValidator:
+    """For an optional setting. TOML has no null, so `word` stands for it."""
+    return BeforeValidator(lambda value: None if repr(value) == repr(word) else value)
 
 
 def _as_typed(location: tuple[str | int, ...], document: Any) -> list[str]:

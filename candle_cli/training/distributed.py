@@ -1,89 +1,164 @@
-"""One process or many. Lightning Fabric starts them, or finds those of torchrun or SLURM."""
+"""The processes of a run. With more than one, Lightning Fabric joins them and syncs gradients."""
 
+import gc
 import logging
 import os
-import signal
 import threading
+import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import timedelta
 from typing import Any
 
 import torch
-from torch import Tensor
+import torch.distributed as dist
+from torch import Tensor, nn
 
-from candle_cli.runtime.devices import choose_devices
+from candle_cli.runtime.devices import available_devices, choose_device, choose_devices
 from candle_cli.runtime.parallel import core_count
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.training.launchers import Topology, check_gpus
+
+_FOR_EVER = timedelta(days=365)
+_SECONDS_TO_REPORT = 5
 
 
 class Cluster:
-    """Gradients are summed here, not by DistributedDataParallel, which cannot follow stages that
-    freeze different parts. One sum then also carries the loss and the wish to stop.
-    """
+    """One process. `Distributed` has the same interface for many."""
 
-    def __init__(self, device: str = "auto", devices: int = 1, nodes: int = 1) -> None:
-        # torchrun and SLURM have already decided how many processes there are.
-        devices = int(os.environ.get("LOCAL_WORLD_SIZE", devices))
-        if "LOCAL_WORLD_SIZE" in os.environ:
-            nodes = int(os.environ["WORLD_SIZE"]) // devices
-        chosen = choose_devices(device, devices)
-        self.local_size = devices
-        self.device, self.rank, self.size = chosen[0], 0, devices * nodes
-        self._fabric: Any = None
-        if self.size > 1:
-            self._launch(chosen, nodes)
+    rank, size, per_node = 0, 1, 1
 
-    def _launch(self, chosen: list[torch.device], nodes: int) -> None:
-        from lightning_fabric import Fabric
-
-        logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
-        kind = chosen[0].type
-        devices = [device.index for device in chosen] if kind == "cuda" else len(chosen)
-        with warnings.catch_warnings(action="ignore"):
-            self._fabric = Fabric(
-                accelerator=kind, devices=devices, num_nodes=nodes, strategy="ddp"
-            )
-            self._fabric.launch()
-        self.device, self.rank = self._fabric.device, self._fabric.global_rank
-        if kind == "cpu":
-            torch.set_num_threads(max(1, core_count() // len(chosen)))
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
 
     @property
-    def leads(self) -> bool:
-        """Whether this is the one process that writes files and talks to the user."""
+    def is_main(self) -> bool:
+        """Whether this is the one process that writes files and reports."""
         return self.rank == 0
 
+    def wrap(self, model: nn.Module) -> nn.Module:
+        """The model, with the gradients of the parts that now train averaged over processes."""
+        return model
+
+    def accumulating(self, wrapped: nn.Module, enabled: bool) -> AbstractContextManager[object]:
+        """Keep a pass's gradients local, since more passes follow."""
+        return nullcontext()
+
     def sum(self, values: Tensor) -> Tensor:
-        return self._fabric.all_reduce(values, reduce_op="sum") if self._fabric else values
+        return values
 
     def wait(self) -> None:
-        if self._fabric:
-            self._fabric.barrier()
+        """For all processes, however long they take."""
 
     @contextmanager
-    def leader_first(self) -> Iterator[None]:
-        """The others wait, and then find what the leader downloaded or cached."""
-        if not self.leads:
+    def main_first(self) -> Iterator[None]:
+        """The others wait, and then find what the main process downloaded or cached."""
+        if not self.is_main:
             self.wait()
         yield
-        if self.leads:
+        if self.is_main:
             self.wait()
 
-    def close(self) -> None:
-        if self._fabric and torch.distributed.is_initialized():
+
+class Distributed(Cluster):
+    def __init__(self, devices: list[torch.device], topology: Topology, progress: Progress) -> None:
+        self._fabric = _launch(devices, topology)
+        super().__init__(self._fabric.device)
+        self.rank, self.size = self._fabric.global_rank, self._fabric.world_size
+        self.per_node = topology.per_node
+        if self.device.type == "cpu":
+            torch.set_num_threads(max(1, core_count() // self.per_node))
+        # Over gloo: it can wait without a limit, and notices at once when a process has died.
+        self._patient: Any = dist.new_group(timeout=_FOR_EVER, backend="gloo")
+        self._ring: Any = dist.new_group(timeout=_FOR_EVER, backend="gloo")
+        self._failing = False
+        self._watcher = threading.Thread(target=self._watch, args=[progress], daemon=True)
+        self._watcher.start()
+
+    def wrap(self, model: nn.Module) -> nn.Module:
+        gc.collect()  # The last stage's wrapper keeps its hooks until it is collected.
+        return self._fabric.setup_module(model, move_to_device=False)
+
+    def accumulating(self, wrapped: nn.Module, enabled: bool) -> AbstractContextManager[object]:
+        return self._fabric.no_backward_sync(wrapped, enabled)
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self._fabric.all_reduce(values, reduce_op="sum")
+
+    def wait(self) -> None:
+        dist.all_reduce(torch.zeros(1), group=self._patient)
+
+    def leave(self, failed: bool) -> None:
+        """Tell the next process how this one ended."""
+        self._failing = failed
+        with suppress(RuntimeError) if failed else nullcontext():
+            dist.send(torch.tensor([int(failed)]), (self.rank + 1) % self.size, self._ring)
+        if not failed:
+            self._watcher.join()
             self.wait()
-            torch.distributed.destroy_process_group()
+            dist.destroy_process_group()
+
+    def _watch(self, progress: Progress) -> None:
+        """End this process if the one before it fails or dies, so that the whole ring ends.
+
+        The main thread may be inside NCCL, which would wait for the lost process.
+        """
+        failed = torch.ones(1, dtype=torch.int64)
+        with suppress(RuntimeError):
+            dist.recv(failed, (self.rank - 1) % self.size, self._ring)
+        if failed:
+            if self._failing:
+                time.sleep(_SECONDS_TO_REPORT)
+            elif self.is_main:
+                progress.notice("another process of this run has failed; stopping")
+            os._exit(1)
 
 
 @contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a flag, so that the step in hand is finished and saved."""
-    requested = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    previous = {number: signal.signal(number, lambda *_: requested.set()) for number in signals}
+def joining(device: str, topology: Topology, progress: Progress = SILENT) -> Iterator[Cluster]:
+    """Start or find the other processes. An exception in one ends them all."""
+    if topology.size == 1:
+        yield Cluster(choose_device(device))
+        return
+    if choose_device(device).type == "cuda":
+        check_gpus(topology, sum(name.startswith("cuda") for name in available_devices()))
+    cluster = Distributed(choose_devices(device, topology.per_node), topology, progress)
     try:
-        yield requested
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        yield cluster
+        cluster.wait()
+    except BaseException:
+        cluster.leave(failed=True)
+        raise
+    cluster.leave(failed=False)
+
+
+def _launch(devices: list[torch.device], topology: Topology) -> Any:
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins import environments
+    from lightning_fabric.strategies import DDPStrategy
+
+    logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
+    if topology.launcher == "srun":  # Fabric asks for these, which `srun -n` does not set.
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(topology.per_node)
+        os.environ |= {"SLURM_NNODES": str(topology.nodes), "SLURM_NTASKS": str(topology.size)}
+        if nodes := os.environ.get("SLURM_STEP_NODELIST"):
+            os.environ["SLURM_NODELIST"] = nodes
+    # Named, since Fabric would take any SLURM job for srun, and then start no process.
+    environment = {
+        "candle": environments.LightningEnvironment,
+        "torchrun": environments.TorchElasticEnvironment,
+        "srun": environments.SLURMEnvironment,
+    }[topology.launcher]
+    kind = devices[0].type
+    with warnings.catch_warnings(action="ignore"):
+        fabric = Fabric(
+            accelerator=kind,
+            devices=[device.index for device in devices] if kind == "cuda" else len(devices),
+            num_nodes=topology.nodes,
+            # A user's network, or a stage without guidance, may leave parameters unused.
+            strategy=DDPStrategy(find_unused_parameters=True),
+            plugins=[environment()],
+        )
+        fabric.launch()
+    return fabric

@@ -1,30 +1,52 @@
-"""Eq. 9, and the extra terms that strong entries add."""
+"""The loss: a weighted sum of named terms. Eq. 9 by default.
 
+A term is a function from the restored batch and its truth to a scalar tensor. It must be a mean
+over the batch, so that a batch can be split between passes and devices.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
 from typing import Self
 
 import torch
-import torch.nn.functional as F
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, ValidationError, model_validator
 from torch import Tensor, nn
 
+from candle_cli.errors import CandleError
+from candle_cli.metrics.networks import load_lpips
 from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.user_code import blaming, import_object, is_reference, split_reference
+
+Term = Callable[[Tensor, Tensor], Tensor]
 
 
 class LossConfig(Settings):
-    """The weight of each term. The defaults are Eq. 9."""
+    """The weight of each term. Any further key names a user's term, as FILE.py:NAME."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, NonNegativeFloat] = Field(init=False)
 
     l1: NonNegativeFloat = 1.0
     ssim: NonNegativeFloat = 0.7
+    mse: NonNegativeFloat = 0.0
     charbonnier: NonNegativeFloat = 0.0
     colour: NonNegativeFloat = 0.0
     frequency: NonNegativeFloat = 0.0
     lpips: NonNegativeFloat = 0.0
 
     @model_validator(mode="after")
-    def _check_some(self) -> Self:
-        if not any(self.document().values()):
+    def _check_terms(self) -> Self:
+        if unknown := [key for key in self.model_extra or () if not is_reference(key)]:
+            raise ValidationError.from_exception_data(
+                "loss", [{"type": "extra_forbidden", "loc": (key,), "input": 0} for key in unknown]
+            )
+        if not self.weights:
             raise ValueError("at least one loss term needs a weight above 0")
         return self
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {key: weight for key, weight in self.document().items() if weight}
 
 
 def _gaussian_rows(length: int, like: Tensor) -> Tensor:
@@ -50,30 +72,67 @@ def ssim(a: Tensor, b: Tensor) -> Tensor:
 
 def colour_angle(restored: Tensor, truth: Tensor) -> Tensor:
     """About the mean angle between linear RGB pixels, in radians. Dark pixels count as 0."""
-    a, b = (
-        F.normalize((image.clamp(min=0) + 0.055) ** 2.4, eps=1e-6) for image in (restored, truth)
-    )
+    linear = ((image.clamp(min=0) + 0.055) ** 2.4 for image in (restored, truth))
+    a, b = (light * light.square().sum(1, keepdim=True).rsqrt() for light in linear)
     chord = ((a - b).square().sum(1) + 1e-6).sqrt()
     is_lit = truth.amax(1) > 40 / 255
     return ((chord * is_lit).sum((1, 2)) / (is_lit.sum((1, 2)) + 0.1 * chord[0].numel())).mean()
 
 
-def total_loss(
-    weights: LossConfig, restored: Tensor, truth: Tensor, lpips: nn.Module | None = None
-) -> Tensor:
-    """A mean over the batch, so that it can be split between devices."""
-    restored, truth = restored.contiguous(), truth.contiguous()
-    error = restored - truth
-    loss = weights.l1 * error.abs().mean()
-    if weights.ssim:
-        loss = loss + weights.ssim * (1 - ssim(restored, truth))
-    if weights.charbonnier:
-        loss = loss + weights.charbonnier * (error.square() + 1e-6).sqrt().mean()
-    if weights.colour:
-        loss = loss + weights.colour * colour_angle(restored, truth)
-    if weights.frequency:
-        loss = loss + weights.frequency * torch.fft.rfft2(error, norm="ortho").abs().mean()
-    if weights.lpips:
-        assert lpips is not None, "the trainer loads LPIPS before step 1"
-        loss = loss + weights.lpips * lpips(restored, truth, normalize=True).mean()
-    return loss
+class Lpips(nn.Module):
+    def __init__(self, metric_weights: Path | None) -> None:
+        super().__init__()
+        self.network = load_lpips(metric_weights)
+
+    def forward(self, restored: Tensor, truth: Tensor) -> Tensor:
+        return self.network(restored, truth, normalize=True).mean()
+
+
+TERMS: dict[str, Term] = {
+    "l1": lambda a, b: (a - b).abs().mean(),
+    "ssim": lambda a, b: 1 - ssim(a, b),
+    "mse": lambda a, b: (a - b).square().mean(),
+    "charbonnier": lambda a, b: ((a - b).square() + 1e-6).sqrt().mean(),
+    "colour": colour_angle,
+    "frequency": lambda a, b: torch.fft.rfft2(a - b, norm="ortho").abs().mean(),
+}
+
+
+def load_term(key: str, device: torch.device, metric_weights: Path | None = None) -> Term:
+    if key in TERMS:
+        return TERMS[key]
+    term = Lpips(metric_weights) if key == "lpips" else import_object(key)
+    with blaming(f"the loss term {key} failed"):
+        term = term() if isinstance(term, type) else term
+        return term.to(device).eval().requires_grad_(False) if isinstance(term, nn.Module) else term
+
+
+class Loss:
+    def __init__(self, config: LossConfig, load: Callable[[str], Term]) -> None:
+        self._terms = [(key, weight, load(key)) for key, weight in config.weights.items()]
+        short = [split_reference(key)[1] for key in config.weights]
+        self.names = [
+            name if short.count(name) == 1 else key
+            for name, key in zip(short, config.weights, strict=True)
+        ]
+
+    def __call__(self, restored: Tensor, truth: Tensor) -> Tensor:
+        """The weighted sum, then the value of each term in `names`."""
+        restored, truth = restored.contiguous(), truth.contiguous()
+        values = [term(restored, truth).reshape(()).float() for _, _, term in self._terms]
+        total = sum(
+            weight * value for (_, weight, _), value in zip(self._terms, values, strict=True)
+        )
+        return torch.stack([torch.as_tensor(total), *(value.detach() for value in values)])
+
+    def check(self, side: int, device: torch.device) -> None:
+        """Try the user's terms, so that one in a late stage cannot fail days from now."""
+        for key, _, term in self._terms:
+            if is_reference(key):
+                restored, truth = torch.rand(2, 2, 3, side, side, device=device)
+                with blaming(f"the loss term {key} failed"):
+                    value = term(restored.requires_grad_(), truth)
+                if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
+                    raise CandleError(
+                        f"the loss term {key} must return a scalar tensor that has a gradient"
+                    )

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
-from torch import Tensor, nn
+from torch import Tensor
 
+from candle_cli.models.model import Model
 from candle_cli.runtime.schema import Settings
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -19,19 +20,29 @@ class OptimiserConfig(Settings):
     clip: NonNegativeFloat = 0.0
     """The largest gradient norm; 0 for no limit."""
 
-    def build(self, model: nn.Module) -> list[torch.optim.Optimizer]:
-        """Optimisers that cover every parameter once. The trainer sets their rates."""
-        hidden: list[nn.Parameter] = []
-        others: list[nn.Parameter] = []
-        for name, parameter in model.named_parameters():
-            is_matrix = parameter.ndim > 1 and min(parameter.shape[:2]) >= 8
-            # Output layers start at zero, and should grow no faster than their gradients ask.
-            is_hidden = is_matrix and not any(part in name for part in ("head.local", "to_gain"))
-            (hidden if is_hidden and self.method == "muon" else others).append(parameter)
-        adam = torch.optim.AdamW(
-            others, betas=self.betas, weight_decay=self.weight_decay, fused=True
-        )
-        return [adam, Muon(hidden, self.weight_decay)] if hidden else [adam]
+    def build(self, model: Model) -> list[torch.optim.Optimizer]:
+        """Optimisers that cover every parameter once, in a group for each `part` of the model."""
+        # Output layers start at zero, and should grow no faster than their gradients ask.
+        outputs = model.output_parameters()
+
+        def groups(for_muon: bool) -> list[dict[str, Any]]:
+            found = [
+                {"part": name, "params": [p for p in part.parameters() if suits(p) == for_muon]}
+                for name, part in model.named_children()
+            ]
+            return [group for group in found if group["params"]]
+
+        def suits(weight: Tensor) -> bool:
+            is_matrix = weight.ndim > 1 and min(weight.shape[:2]) >= 8
+            return self.method == "muon" and is_matrix and weight not in outputs
+
+        optimisers: list[torch.optim.Optimizer] = []
+        if plain := groups(for_muon=False):
+            options: dict[str, Any] = {"betas": self.betas, "weight_decay": self.weight_decay}
+            optimisers.append(torch.optim.AdamW(plain, fused=True, **options))
+        if hidden := groups(for_muon=True):
+            optimisers.append(Muon(hidden, self.weight_decay))
+        return optimisers
 
 
 class Muon(torch.optim.Optimizer):
@@ -40,8 +51,8 @@ class Muon(torch.optim.Optimizer):
     torch's own takes no convolutions and works in bf16, which most CPUs only emulate.
     """
 
-    def __init__(self, parameters: list[nn.Parameter], weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.92})
+    def __init__(self, groups: list[dict[str, Any]], weight_decay: float) -> None:
+        super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.92})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

@@ -1,8 +1,9 @@
 """A recipe: everything that decides a training run, apart from the data."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -12,23 +13,43 @@ from pydantic import (
 )
 
 from candle_cli.data.layouts import VALIDATION_SHARE
+from candle_cli.errors import CandleError
+from candle_cli.metrics.lookup import canonical_name
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.schema import Settings, Stored
+from candle_cli.runtime.schema import Settings, Stored, unset_by
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.losses import LossConfig
 from candle_cli.training.optimisers import OptimiserConfig
+
+MAX_STEPS = 10**10
+MAX_EPOCHS = 10**6
+MAX_BATCH = 65_536
+
+
+def _metric_name(name: str) -> str:
+    try:
+        return canonical_name(name)
+    except CandleError as error:
+        raise ValueError(str(error)) from None
+
+
+MetricName = Annotated[str, AfterValidator(_metric_name)]
 
 
 class DataConfig(Settings):
     weights: tuple[PositiveFloat, ...] = ()
     """Each data set's share of the samples. By default, its share of the pairs."""
-    validation_share: float = Field(default=VALIDATION_SHARE, gt=0, lt=1)
-    """The share of scenes to hold out from a data set that has no validation split."""
-    relight: LightMix | None = None
+    validation_share: float = Field(default=VALIDATION_SHARE, ge=0, lt=1)
+    """The share of scenes to hold out from a set with no validation split. 0 trains on all."""
+    augment: Literal["d4", "flips", "none"] = "d4"
+    """Flips and quarter-turns, flips alone, or neither."""
+    context: Literal["crop", "whole"] = "crop"
+    """What the encoder sees of a pair: the crop, or the whole image, as in inference."""
+    relight: Annotated[LightMix | None, unset_by(False)] = None
     """Make the inputs on the fly, by lighting white-lit photos, pairs or shots."""
     colourful: float = Field(default=0.0, ge=0, le=1)
     """The share of relit training samples that take the more colourful of two scenes."""
-    relit_validation: PositiveInt = 128
+    relit_validation: int = Field(default=128, ge=1, le=10**6)
     """How many relit samples each data set gives to validation."""
     extra: bool | None = None
     """Whether the challenge would call this extra data, where that cannot be told."""
@@ -37,15 +58,21 @@ class DataConfig(Settings):
 class Stage(Settings):
     name: str = Field(min_length=1)
     crop: int = Field(ge=16)
-    epochs: PositiveFloat | None = None
-    steps: PositiveInt | None = None
+    epochs: float | None = Field(default=None, gt=0, le=MAX_EPOCHS)
+    steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
     """Takes the place of `epochs`."""
-    batch: PositiveInt = 4
+    batch: int = Field(default=4, ge=1, le=MAX_BATCH)
     """Samples in one optimiser step, over all devices."""
-    accumulate: PositiveInt = 1
-    """Split each device's share of the batch into this many passes, to save memory."""
-    checkpoint_activations: bool = False
+    micro_batch: Annotated[PositiveInt | None, unset_by("auto")] = None
+    """Samples in one forward pass. By default, as many as fit in memory."""
+    accumulate: Annotated[PositiveInt | None, unset_by("auto")] = None
+    """Instead, the number of passes that each device's share of the batch is split into."""
+    checkpoint_activations: Annotated[bool | None, unset_by("auto")] = None
+    """By default, only if one sample does not fit without it."""
     rate: PositiveFloat
+    """The learning rate."""
+    refiner_rate: PositiveFloat | None = None
+    """The refiner's own learning rate, which follows the same schedule in proportion."""
     schedule: Literal["constant", "cosine"] = "cosine"
     final_rate: NonNegativeFloat = 0.0
     warmup_steps: NonNegativeInt = 0
@@ -54,6 +81,8 @@ class Stage(Settings):
     """False leaves the encoder off, which D.O.G. allows and which is much faster."""
     loss: LossConfig | None = None
     """Takes the place of the recipe's loss."""
+    weights: tuple[NonNegativeFloat, ...] = ()
+    """Takes the place of `data.weights`."""
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:
@@ -61,22 +90,28 @@ class Stage(Settings):
             raise ValueError("a stage needs epochs or steps")
         if self.schedule == "cosine" and self.final_rate > self.rate:
             raise ValueError("final_rate is above rate")
+        if self.weights and not any(self.weights):
+            raise ValueError("weights needs a number above 0")
         return self
 
 
 class Recipe(Stored):
     name: str = "custom"
-    seed: NonNegativeInt = 0
+    seed: int = Field(default=0, ge=0, lt=2**64)
     model: ModelConfig = ModelConfig()
     data: DataConfig = DataConfig()
     loss: LossConfig = LossConfig()
     optimiser: OptimiserConfig = OptimiserConfig()
     stages: tuple[Stage, ...] = Field(min_length=1)
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     ema: float = Field(default=0.0, ge=0, lt=1)
     """The decay of the weights' moving average; 0 for none."""
     average_best: NonNegativeInt = 0
     """Also write the mean of this many best checkpoints."""
+    metrics: tuple[MetricName, ...] = ("psnr", "ssim", "colour")
+    """What validation measures, beside PSNR, SSIM and `best_metric`."""
+    best_metric: MetricName = "psnr"
+    """What chooses the best checkpoint, on the first data set."""
     validate_every: PositiveInt = 1000
     log_every: PositiveInt = 50
 

@@ -4,34 +4,28 @@ Sample n depends on the seed and on n alone. So a resumed run, or one on more de
 the same data, and no loader state needs saving.
 """
 
-import signal
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
-import cv2
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, default_collate
 
-from candle_cli.errors import CandleError
-from candle_cli.imaging.symmetry import D4, Symmetry
-from candle_cli.imaging.tensors import to_tensor
+from candle_cli.imaging.symmetry import D4, FLIPS, Symmetry
+from candle_cli.training.batches import HostBatch
 from candle_cli.training.sources import Example, Source
 
-Batch = dict[str, Tensor]
-"""`input` and `truth`, and `geometry` if the model takes it."""
+AUGMENTATIONS = {"d4": D4, "flips": FLIPS, "none": D4[:1]}
 
 
-def as_tensors(example: Example, symmetry: Symmetry = D4[0]) -> Batch:
-    sample = {
-        key: symmetry.apply(to_tensor(getattr(example, key))[0]) for key in ("input", "truth")
-    }
-    if example.geometry is not None:
-        sample["geometry"] = symmetry.apply_to_vectors(to_tensor(example.geometry)[0])
-    return sample
+class Request(NamedTuple):
+    """One process's part of a step."""
+
+    step: int
+    numbers: range
+    micro_batch: int
 
 
 @lru_cache(maxsize=16)
@@ -40,25 +34,38 @@ def _shuffled(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
 
 
 @dataclass(frozen=True)
-class Crops(Dataset[Batch | CandleError]):
-    """Indexed by the numbers of a batch's samples."""
-
+class Crops:
     sources: Sequence[Source]
     weights: Sequence[float]
     side: int
     seed: int
+    augment: str = "d4"
 
-    def __getitem__(self, numbers: Sequence[int]) -> Batch | CandleError:
-        try:
-            batch: Batch = default_collate([self.sample(number) for number in numbers])
-        except CandleError as error:
-            return error  # Raised in a worker, it would come back wrapped in a traceback.
-        return batch
+    def micro_batches(self, request: Request) -> list[HostBatch]:
+        """Samples share a micro-batch only if their whole images have one shape."""
+        by_shape = defaultdict(list)
+        for number in request.numbers:
+            example, symmetry = self.sample(number, request.step)
+            shape = example.context.image.shape[:2] if example.context else ()
+            by_shape[shape[::-1] if symmetry.swap else shape].append((example, symmetry))
+        return [
+            HostBatch.of(samples[offset::passes])
+            for samples in by_shape.values()
+            for passes in [-(-len(samples) // request.micro_batch)]
+            for offset in range(passes)
+        ]
 
-    def sample(self, number: int) -> Batch:
+    def sample(self, number: int, step: int) -> tuple[Example, Symmetry]:
         rng = np.random.default_rng([self.seed, 0, number])
         source, index = self._pick(number, rng)
-        return as_tensors(source.crop(index, self.side, rng), D4[rng.integers(len(D4))])
+        example, symmetries = source.crop(index, self.side, rng), AUGMENTATIONS[self.augment]
+        symmetry = symmetries[rng.integers(len(symmetries))]
+        if example.context and self.augment == "d4":
+            # A step's images are all tall or all wide, so that their tokens form one batch.
+            height, width = example.context.image.shape[:2]
+            is_tall = np.random.default_rng([self.seed, 2, step]).random() < 0.5
+            symmetry = symmetry._replace(swap=is_tall != (height > width))
+        return example, symmetry
 
     def _pick(self, number: int, rng: np.random.Generator) -> tuple[Source, int]:
         if self.weights:
@@ -71,28 +78,3 @@ class Crops(Dataset[Batch | CandleError]):
         index = int(_shuffled(self.seed, epoch, int(ends[-1]))[place])
         which = int(np.searchsorted(ends, index, side="right"))
         return self.sources[which], index - int(ends[which]) + len(self.sources[which])
-
-
-def load_batches(
-    crops: Crops, numbers: Sequence[Sequence[int]], workers: int, device: torch.device
-) -> Iterator[Batch]:
-    loader = DataLoader(
-        crops,
-        sampler=numbers,
-        batch_size=None,
-        num_workers=workers,
-        pin_memory=device.type == "cuda",
-        worker_init_fn=_start_worker,
-        generator=torch.Generator(),  # Leaves the global generator, and so drop-path, alone.
-    )
-    for batch in loader:
-        if isinstance(batch, CandleError):
-            raise batch
-        yield {key: value.to(device, non_blocking=True) for key, value in batch.items()}
-
-
-def _start_worker(_: int) -> None:
-    # Ctrl-C and schedulers signal the whole group. The trainer saves first, then ends its workers.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    cv2.setNumThreads(0)

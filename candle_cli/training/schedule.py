@@ -20,6 +20,11 @@ class ScheduledStage:
         first = self.first_sample + (step - self.steps.start) * self.stage.batch
         return range(first, first + self.stage.batch)
 
+    def rates(self, step: int) -> dict[str, float]:
+        """The learning rate of each part of the model."""
+        rate, own = self.rate(step), self.stage.refiner_rate
+        return {"backbone": rate, "refiner": rate * own / self.stage.rate if own else rate}
+
     def rate(self, step: int) -> float:
         stage, done = self.stage, step - self.steps.start
         warmed = min(1.0, (done + 1) / (stage.warmup_steps + 1))
@@ -30,10 +35,10 @@ class ScheduledStage:
 
 
 def schedule_stages(stages: Sequence[Stage], pair_count: int) -> list[ScheduledStage]:
-    legs = []
+    scheduled = []
     step = sample = 0
     for stage in stages:
         length = stage.steps or math.ceil((stage.epochs or 0) * pair_count / stage.batch)
-        legs.append(ScheduledStage(stage, range(step, step + length), sample))
+        scheduled.append(ScheduledStage(stage, range(step, step + length), sample))
         step, sample = step + length, sample + length * stage.batch
-    return legs
+    return scheduled

@@ -12,10 +12,19 @@ from candle_cli.imaging.images import Image, Size, read_image, size_of
 from candle_cli.imaging.resizing import to_working_size
 
 
+class Context(NamedTuple):
+    """The whole input that a crop was cut from, and the crop's window as `Priors` defines it."""
+
+    image: Image
+    window: tuple[float, float, float, float]
+
+
 class Example(NamedTuple):
     input: Image
     truth: Image
     geometry: Image | None = None
+    """Of the whole image, if there is a context."""
+    context: Context | None = None
 
 
 class Source(Protocol):
@@ -39,6 +48,7 @@ class PairSource:
     size: Size
     geometry: str = "none"
     depth: DepthConfig | None = None
+    with_context: bool = False
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -54,6 +64,11 @@ class PairSource:
         )
 
     def crop(self, index: int, side: int, rng: Generator) -> Example:
-        image, truth, geometry = self.whole(index)
+        image, truth, geometry, _ = self.whole(index)
         square = random_square(size_of(image), side, rng)
+        if self.with_context:
+            (width, height), (rows, columns) = size_of(image), square
+            x, y = (2 * columns.start + side) / width - 1, (2 * rows.start + side) / height - 1
+            context = Context(image, (x, y, side / width, side / height))
+            return Example(image[square], truth[square], geometry, context)
         return Example(image[square], truth[square], None if geometry is None else geometry[square])

@@ -1,32 +1,38 @@
 """The training loop."""
 
 import time
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from statistics import fmean
 from threading import Event
-from typing import Any
 
 import numpy as np
 import torch
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.errors import CandleError
+from candle_cli.runtime.devices import device_name
+from candle_cli.runtime.output_folder import OutputFolder
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.records import Provenance, TrainingRecord
-from candle_cli.training.distributed import Cluster, stop_requests
+from candle_cli.training.batches import Batch
+from candle_cli.training.history import Row, ranked, validated
+from candle_cli.training.loader import loading
+from candle_cli.training.plan import Fit
 from candle_cli.training.run_folder import RunFolder
-from candle_cli.training.samples import Batch, Crops, load_batches
+from candle_cli.training.samples import Crops, Request
 from candle_cli.training.schedule import ScheduledStage, schedule_stages
+from candle_cli.training.signals import stop_requests
 from candle_cli.training.state import RunState
 from candle_cli.training.step import TrainingStep
 from candle_cli.training.training_data import TrainingData
-from candle_cli.training.validation import validate
+from candle_cli.training.validation import Scores, Validator
 
 MAX_SKIPS_IN_A_ROW = 20
 SAVE_SECONDS = 600
+_TIMED_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -36,178 +42,178 @@ class Outcome:
     steps: int
     samples: int
     skipped: int
-    best: dict[str, Any]
-    last: dict[str, Any]
+    best: Row
+    last: Row
     """Rows of the metrics table; empty before the first validation."""
+    best_metric: str
 
 
 class Trainer:
     def __init__(
         self,
-        learner: TrainingStep,
+        step: TrainingStep,
+        validator: Validator,
         data: TrainingData,
+        plan: Sequence[Fit],
         state: RunState,
-        cluster: Cluster,
-        folder: Path,
         workers: int,
         progress: Progress,
     ) -> None:
-        self.learner, self.data, self.state, self.cluster = learner, data, state, cluster
-        self.workers, self.progress = workers, progress
-        self.recipe = learner.recipe
-        self.legs = schedule_stages(self.recipe.stages, sum(data.counts))
-        self.folder = (
-            RunFolder(folder, state.step, self.recipe.average_best) if cluster.leads else None
-        )
-        self._losses: list[float] = []
+        self.step, self.validator, self.data, self.plan = step, validator, data, plan
+        self.state, self.workers, self.progress = state, workers, progress
+        self.recipe, self.cluster = step.recipe, step.cluster
+        self.stages = schedule_stages(self.recipe.stages, sum(state.pair_counts))
+        self.total = self.stages[-1].steps.stop
+        self._folder: RunFolder | None = None
+        self._losses: dict[str, list[float]] = defaultdict(list)
+        self._seconds: deque[float] = deque(maxlen=_TIMED_STEPS)
         self._skips_in_a_row = 0
         self._saved_at = time.monotonic()
 
-    def starting_scores(self) -> dict[str, float]:
+    def starting_scores(self) -> Scores:
         """The validation scores before step 1. A resumed run remembers them."""
         if self.state.step == 0:
-            self.state.starting_scores = validate(
-                self.learner, self.data.validation, self.cluster
-            ).scores
+            self.state.starting_scores = self.validator().scores
         return self.state.starting_scores
 
-    def run(self) -> Outcome:
-        try:
-            with stop_requests() as stop:
-                finished = all(self._run_leg(leg, stop) for leg in self.legs)
-            if finished and self.folder:
-                self.folder.save_average(self.state.history)
-        finally:
-            if self.folder:
-                self.folder.close()
-        rows = [row for row in self.state.history if "psnr" in row]
-        best = max(rows, key=lambda row: row["psnr"], default={})
-        state = self.state
-        return Outcome(
-            finished, state.step, state.samples, state.skipped, best, rows[-1] if rows else {}
+    def run(self, output: OutputFolder | None) -> Outcome:
+        """`output` is None in all but the main process."""
+        state, metric = self.state, self.validator.best_metric
+        folder = self._folder = (
+            RunFolder(output, self.recipe, state, metric, self.progress) if output else None
         )
+        with closing(folder) if folder else nullcontext(), stop_requests() as stop:
+            self._saved_at = time.monotonic()
+            for stage, fit in zip(self.stages, self.plan, strict=True):
+                if state.step < stage.steps.stop and self._run_stage(stage, fit, stop):
+                    break
+            if folder and state.step == self.total:
+                folder.finish()
+        best, last = (
+            next(iter(rows), {})
+            for rows in (ranked(state.history, metric), reversed(validated(state.history)))
+        )
+        finished = state.step == self.total
+        return Outcome(finished, state.step, state.samples, state.skipped, best, last, metric.name)
 
-    def _run_leg(self, leg: ScheduledStage, stop: Event) -> bool:
-        """Returns False when told to stop."""
-        steps = range(max(leg.steps.start, self.state.step), leg.steps.stop)
-        if not steps:
-            return True
-        self.learner.begin(leg.stage)
-        batches = self._batches(leg, steps)
-        for step in steps:
-            stopping = self._step(leg, step, batches, stop)
-            ends_leg = step == steps[-1]
-            if ends_leg:
-                self.learner.adopt_average()
-            if ends_leg or self.state.step % self.recipe.validate_every == 0:
-                self._validate(leg)
-            elif self.state.step % self.recipe.log_every == 0:
-                self._log(leg, {})
-            if stopping or time.monotonic() - self._saved_at > SAVE_SECONDS:
-                self._save()
-            if stopping:
-                return self.state.step == self.legs[-1].steps.stop
-        return True
+    def _run_stage(self, scheduled: ScheduledStage, fit: Fit, stop: Event) -> bool:
+        """Returns whether the run was told to stop."""
+        stage, recipe, cluster = scheduled.stage, self.recipe, self.cluster
+        steps = range(self.state.step, scheduled.steps.stop)
+        weights = stage.weights or self.data.weights
+        crops = Crops(self.data.training, weights, stage.crop, recipe.seed, recipe.data.augment)
+        requests = (
+            Request(n, scheduled.samples(n)[cluster.rank :: cluster.size], fit.micro_batch)
+            for n in steps
+        )
+        self.step.begin(stage, fit.checkpoint_activations)
+        self._seconds.clear()
+        with loading(crops, requests, self.workers, cluster.device) as batches:
+            for number in steps:
+                started = time.monotonic()
+                stopping = self._train(scheduled, number, next(batches), stop)
+                self._seconds.append(time.monotonic() - started)
+                self._show(scheduled)
+                if number == steps[-1]:
+                    self.step.adopt_average()
+                if number == steps[-1] or self.state.step % recipe.validate_every == 0:
+                    self._validate(scheduled)
+                elif self.state.step % recipe.log_every == 0:
+                    self._log(scheduled, {})
+                if stopping or time.monotonic() - self._saved_at > SAVE_SECONDS:
+                    self._save()
+                if stopping:
+                    return True
+        return False
 
-    def _passes(self, leg: ScheduledStage, step: int) -> list[range]:
-        """This process's share of a step's samples, split into forward passes."""
-        mine = leg.samples(step)[self.cluster.rank :: self.cluster.size]
-        count = min(leg.stage.accumulate, len(mine))
-        return [mine[offset::count] for offset in range(count)]
-
-    def _batches(self, leg: ScheduledStage, steps: range) -> Iterator[Batch]:
-        crops = Crops(self.data.training, self.data.weights, leg.stage.crop, self.recipe.seed)
-        numbers = [samples for step in steps for samples in self._passes(leg, step)]
-        return load_batches(crops, numbers, self.workers, self.learner.device)
-
-    def _step(self, leg: ScheduledStage, step: int, batches: Iterator[Batch], stop: Event) -> bool:
+    def _train(
+        self, scheduled: ScheduledStage, number: int, batches: list[Batch], stop: Event
+    ) -> bool:
         """One optimiser step. Returns whether any process was told to stop."""
-        seeds = np.random.SeedSequence([self.recipe.seed, step, self.cluster.rank])
+        seeds = np.random.SeedSequence([self.recipe.seed, number, self.cluster.rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
-        self.learner.model.zero_grad()
-        passes = islice(batches, len(self._passes(leg, step)))
-        loss = torch.stack([self.learner.accumulate(batch) for batch in passes]).sum()
-
-        gradients = self.learner.gradients()
-        parts = [*gradients, loss, loss.new_tensor(stop.is_set())]
-        total = self.cluster.sum(torch.cat([part.flatten() for part in parts]))
-        for gradient, summed in zip(
-            gradients, total[:-2].split([g.numel() for g in gradients]), strict=True
-        ):
-            gradient.copy_(summed.view(gradient.shape))
-
-        if total.isfinite().all():
-            self.learner.update(leg.rate(step), step)
-            self._losses.append(float(total[-2]))
-            self._skips_in_a_row = 0
-        else:
-            self._skip(step)
-        self.state.step, self.state.samples = step + 1, leg.samples(step).stop
-        self._show(leg)
-        return bool(total[-1])
-
-    def _skip(self, step: int) -> None:
-        self.state.skipped += 1
-        self._skips_in_a_row += 1
-        if self._skips_in_a_row >= min(MAX_SKIPS_IN_A_ROW, self.legs[-1].steps.stop):
+        losses, stopping = self.step.run(batches, scheduled.rates(number), number, stop)
+        for name, value in (losses or {}).items():
+            self._losses[name].append(value)
+        self.state.skipped += losses is None
+        self._skips_in_a_row = self._skips_in_a_row + 1 if losses is None else 0
+        if self._skips_in_a_row >= min(MAX_SKIPS_IN_A_ROW, self.total):
             raise CandleError(
                 f"the loss has not been finite for {self._skips_in_a_row} steps, up to step "
-                f"{step + 1}; any saved checkpoint is still good. "
-                "Try a lower rate, or precision=fp32"
+                f"{number + 1}; any saved checkpoint is still good. "
+                "Try a lower learning rate, or precision=fp32"
             )
+        self.state.step, self.state.samples = number + 1, scheduled.samples(number).stop
+        return stopping
 
-    def _show(self, leg: ScheduledStage) -> None:
-        detail = [leg.stage.name, *(f"loss {loss:.4f}" for loss in self._losses[-1:])]
-        scored = next((row for row in reversed(self.state.history) if "psnr" in row), None)
-        detail += [f"validation {scored['psnr']:.2f} dB"] if scored else []
-        self.progress.update(
-            "training", self.state.step, self.legs[-1].steps.stop, ", ".join(detail)
-        )
+    def _speed(self, scheduled: ScheduledStage) -> float:
+        return scheduled.stage.batch / max(fmean(self._seconds), 1e-9)
 
-    def _log(self, leg: ScheduledStage, scores: dict[str, float]) -> None:
+    def _show(self, scheduled: ScheduledStage) -> None:
+        detail = [scheduled.stage.name, f"{self._speed(scheduled):.3g} samples/s"]
+        detail += [f"loss {loss:.4f}" for loss in self._losses.get("loss", [])[-1:]]
+        self.progress.update("training", self.state.step, self.total, ", ".join(detail))
+
+    def _log(self, scheduled: ScheduledStage, scores: Scores) -> Row:
         state = self.state
-        row = {"step": state.step, "stage": leg.stage.name, "samples": state.samples}
-        row |= {"rate": leg.rate(state.step - 1), "skipped": state.skipped, **scores}
-        state.history.append(row | ({"loss": fmean(self._losses)} if self._losses else {}))
+        row = {"step": state.step, "stage": scheduled.stage.name, "samples": state.samples}
+        row |= {"rate": scheduled.rate(state.step - 1), "skipped": state.skipped, **scores}
+        row |= {name: fmean(values) for name, values in self._losses.items()}
+        state.history.append(row | {"samples_per_second": self._speed(scheduled)})
         self._losses.clear()
-        if self.folder:
-            self.folder.log(state.history[-1])
+        if self._folder:
+            self._folder.log(state.history[-1])
+        return state.history[-1]
 
-    def _validate(self, leg: ScheduledStage) -> None:
-        validation = validate(self.learner, self.data.validation, self.cluster)
-        self._log(leg, validation.scores)
-        if self.folder:
-            self.folder.save_validated(self._checkpoint(), self.state.history, validation.pictures)
+    def _validate(self, scheduled: ScheduledStage) -> None:
+        validation = self.validator()
+        row = self._log(scheduled, validation.scores)
+        is_best = row in ranked(self.state.history, self.validator.best_metric)[:1]
+        parts = [f"step {row['step']:,}/{self.total:,} {row['stage']}"]
+        parts += [f"loss {row['loss']:.4f}"] if "loss" in row else []
+        parts += [f"{row['samples_per_second']:.3g} samples/s"]
+        parts += [f"{name}: {self.validator.describe(s)}" for name, s in validation.by_set.items()]
+        self.progress.line(" | ".join(parts + ["best"] * is_best))
+        if self._folder:
+            self._folder.save_validated(self._checkpoint(), validation)
         self._save()
 
     def _save(self) -> None:
-        """The state goes last: whatever it counts as done is then already on disk."""
-        if self.folder:
-            self.folder.save_last(self._checkpoint(), self.state.history)
-            self.state.write(self.folder.path, self.learner.state_dict())
-            self.folder.drop_outranked(self.state.history)
-        self._saved_at = time.monotonic()
+        self.state.seconds, self._saved_at = self._seconds_in_all(), time.monotonic()
+        if self._folder:
+            self._folder.save(self._checkpoint(), self.step.state_dict())
+
+    def _seconds_in_all(self) -> float | None:
+        earlier = self.state.seconds
+        return None if earlier is None else earlier + time.monotonic() - self._saved_at
 
     def _checkpoint(self) -> Checkpoint:
-        config, weights = self.recipe.model, self.learner.published.state_dict()
-        if not self.learner.refines:
+        state, seconds = self.state, self._seconds_in_all()
+        config, weights = self.recipe.model, self.step.averaged.state_dict()
+        if not self.step.refines:
             config = config.model_copy(update={"refiner": None})
             weights = {key: value for key, value in weights.items() if key.startswith("backbone.")}
-        inherited = TrainingRecord(**self.state.inherited)
-        latest = next(
-            (row for row in self.state.history[-1:] if row["step"] == self.state.step), {}
-        )
+        inherited = TrainingRecord(**state.inherited)
+        latest = next((row for row in state.history[-1:] if row["step"] == state.step), {})
         record = TrainingRecord(
-            **Provenance.of([inherited, self.data.provenance]).document(),
+            **Provenance.of([inherited, Provenance(**state.provenance)]).document(),
             recipe=self.recipe.document(),
             data=self.data.names,
-            steps=self.state.step,
-            samples=self.state.samples,
+            steps=state.step,
+            samples=state.samples,
             earlier_samples=inherited.samples + inherited.earlier_samples,
             validation={
-                key: latest[key]
-                for key in ("psnr", "ssim", "colour")
-                if np.isfinite(latest.get(key, np.nan))
+                name: latest[name]
+                for name in self.validator.metrics
+                if np.isfinite(latest.get(name, np.nan))
             },
+            trained_on=tuple(sorted({*inherited.trained_on, *self.data.origins})),
+            started_from=inherited.model_copy(update={"trained_on": ()})
+            if inherited.steps
+            else None,
+            device_name=device_name(self.cluster.device),
+            devices=self.cluster.size,
+            precision=self.step.precision,
+            hours=None if seconds is None else round(seconds / 3600, 4),
         )
         return Checkpoint(config, weights, record)

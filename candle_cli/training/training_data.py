@@ -1,6 +1,6 @@
 """From folders to sources, with every check that can be made before step 1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,26 +8,34 @@ import torch
 
 from candle_cli.data.checking import check_same_size
 from candle_cli.data.layouts import find_data_set
+from candle_cli.data.origins import fingerprint, origin_of, without_held_out
 from candle_cli.data.pairs import Pair, split_by_scene
 from candle_cli.encoders.depth_cache import cached_depth_maps
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.tensors import CPU
-from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import Provenance
-from candle_cli.synthetic.captures import find_captures
+from candle_cli.synthetic.captures import Capture, find_captures
+from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.relit import RelitSource
 from candle_cli.training.sources import PairSource, Source
+
+Split = tuple[list[Pair], list[Pair]]
+"""A data set's training pairs and its held-out pairs."""
 
 
 @dataclass(frozen=True)
 class TrainingData:
     training: Sequence[Source]
-    validation: Sequence[Source]
+    validation: Mapping[str, Source]
+    """By name, none of them empty. The first chooses the best checkpoint."""
     names: tuple[str, ...]
     provenance: Provenance
     weights: Sequence[float] = ()
+    fingerprint: str = ""
+    origins: frozenset[str] = frozenset()
+    """Of the training truths, so that `evaluate` can tell when it scores a model on them."""
 
     @property
     def counts(self) -> list[int]:
@@ -35,40 +43,70 @@ class TrainingData:
 
 
 def gather(
-    folders: Sequence[Path], recipe: Recipe, device: torch.device = CPU, progress: Progress = SILENT
+    folders: Sequence[Path],
+    recipe: Recipe,
+    device: torch.device = CPU,
+    progress: Progress = SILENT,
+    *,
+    dry_run: bool = False,
 ) -> TrainingData:
-    settings, size = recipe.data, recipe.model.working_size
-    if settings.weights and len(settings.weights) != len(folders):
-        raise CandleError(
-            f"data.weights has {counted(len(settings.weights), 'number')} "
-            f"for {counted(len(folders), 'data set')}"
-        )
-    training: list[Source] = []
-    validation: list[Source] = []
-    synthetic = settings.relight is not None
+    """A dry run estimates the depth of one image, where a real one estimates all."""
+    settings, names = recipe.data, names_of(folders)
+    check_weights(recipe, len(folders))
+    sources: Sequence[tuple[Source, Source | None]]
     if settings.relight:
-        for folder in folders:
-            captures = find_captures(folder)
-            check_same_size([capture.files for capture in captures], progress)
-            kept, held_out = split_by_scene(captures, settings.validation_share)
-            training.append(RelitSource(kept, size, settings.relight, colourful=settings.colourful))
-            if held_out:
-                validation.append(
-                    RelitSource(held_out, size, settings.relight, settings.relit_validation)
-                )
+        splits, sources = _relit(folders, recipe, settings.relight, progress)
+        synthetic = True
     else:
         splits, synthetic = split_pairs(folders, settings.validation_share, progress)
-        for pairs, held_out_pairs in splits:
-            training.append(pair_source(pairs, recipe.model, device, progress))
-            validation.append(pair_source(held_out_pairs, recipe.model, device, progress))
-    if not any(map(len, validation)):
-        raise CandleError(
-            f"{name_some(folders)} holds one scene, so none can be held out for validation; "
-            "add a scene, or a val/ split"
-        )
-    provenance = data_provenance(len(folders), synthetic=synthetic, stated=settings.extra)
-    names = tuple(folder.resolve().name for folder in folders)
-    return TrainingData(training, validation, names, provenance, settings.weights)
+        sources = [
+            (
+                pair_source(pairs, recipe, device, progress, dry_run=dry_run),
+                pair_source(held_out, recipe, device, progress, dry_run=dry_run) or None,
+            )
+            for pairs, held_out in splits
+        ]
+    validation = {name: held for name, (_, held) in zip(names, sources, strict=True) if held}
+    if settings.validation_share and not validation:
+        raise one_scene(folders)
+    return TrainingData(
+        [training for training, _ in sources],
+        validation,
+        names,
+        data_provenance(len(folders), synthetic=synthetic, stated=settings.extra),
+        settings.weights,
+        " ".join(fingerprint(side) for split in splits for side in split),
+        origins_of(pair for pairs, _ in splits for pair in pairs),
+    )
+
+
+def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
+    by_truth = {pair.truth: pair for pair in pairs}
+    return frozenset(origin_of(pair)[:12] for pair in by_truth.values())
+
+
+def names_of(folders: Sequence[Path]) -> tuple[str, ...]:
+    names = [folder.resolve().name for folder in folders]
+    return tuple(
+        f"{name} ({number})" if names.count(name) > 1 else name
+        for number, name in enumerate(names, 1)
+    )
+
+
+def check_weights(recipe: Recipe, set_count: int) -> None:
+    lists = {f"stages.{stage.name}.weights": stage.weights for stage in recipe.stages}
+    for key, weights in ({"data.weights": recipe.data.weights} | lists).items():
+        if weights and len(weights) != set_count:
+            raise CandleError(
+                f"{key} has {counted(len(weights), 'number')} for {counted(set_count, 'data set')}"
+            )
+
+
+def one_scene(folders: Sequence[Path]) -> CandleError:
+    return CandleError(
+        f"{name_some(folders)} holds one scene, so none can be held out for validation; "
+        "add a scene or a val/ split, or set data.validation_share=0"
+    )
 
 
 def data_provenance(set_count: int, *, synthetic: bool, stated: bool | None) -> Provenance:
@@ -80,33 +118,72 @@ def data_provenance(set_count: int, *, synthetic: bool, stated: bool | None) -> 
 
 def split_pairs(
     folders: Sequence[Path], share: float, progress: Progress
-) -> tuple[list[tuple[list[Pair], list[Pair]]], bool]:
-    """Each folder's training and validation pairs, and whether any folder is synthetic."""
-    data_sets = [find_data_set(folder) for folder in folders]
-    for data_set in data_sets:
-        if data_set.orphans:
-            progress.notice(
-                f"leaving out {counted(len(data_set.orphans), 'image')} with no partner: "
-                + name_some(data_set.orphans, 3)
-            )
-    splits = [data_set.for_training(share) for data_set in data_sets]
-    return splits, any(data_set.synthetic for data_set in data_sets)
+) -> tuple[list[Split], bool]:
+    """Each folder's split, and whether any folder is synthetic. A share of 0 holds nothing out."""
+    data_sets = [find_data_set(folder, progress=progress) for folder in folders]
+    splits = [data_set.for_training(share or 0.5) for data_set in data_sets]
+    if not share:
+        progress.notice("data.validation_share is 0: any validation split is trained on too")
+        splits = [([*pairs, *held_out], []) for pairs, held_out in splits]
+    return _apart(folders, splits, progress), any(each.synthetic for each in data_sets)
+
+
+def _apart(folders: Sequence[Path], splits: Sequence[Split], progress: Progress) -> list[Split]:
+    """No set trains on a scene that any set holds out."""
+    kept = without_held_out(splits, progress)
+    if emptied := [folder for folder, pairs in zip(folders, kept, strict=True) if not pairs]:
+        raise CandleError(
+            f"every training scene of {emptied[0]} is held out for validation too, so nothing of "
+            "it is left to train on; leave it out, or set data.validation_share=0"
+        )
+    return [(pairs, held_out) for pairs, (_, held_out) in zip(kept, splits, strict=True)]
+
+
+def _relit(
+    folders: Sequence[Path], recipe: Recipe, mix: LightMix, progress: Progress
+) -> tuple[list[Split], list[tuple[Source, Source | None]]]:
+    settings, size = recipe.data, recipe.model.working_size
+    progress.notice(
+        "data.relight is on: inputs are made by relighting the truths and white-lit photos, for "
+        "validation too. To train on pairs as they are, set data.relight=false"
+    )
+    captures: dict[Pair, Capture] = {}
+    splits: list[Split] = []
+    for folder in folders:
+        found = find_captures(folder)
+        check_same_size([capture.files for capture in found], progress)
+        pairs = [Pair(c.files[0].name, c.scene, c.files[-1], c.files[0]) for c in found]
+        captures |= zip(pairs, found, strict=True)
+        share = settings.validation_share
+        splits.append(split_by_scene(pairs, share) if share else (pairs, []))
+    splits = _apart(folders, splits, progress)
+    sides = ([[captures[pair] for pair in side] for side in split] for split in splits)
+    return splits, [
+        (
+            RelitSource(kept, size, mix, colourful=settings.colourful),
+            RelitSource(held_out, size, mix, settings.relit_validation) if held_out else None,
+        )
+        for kept, held_out in sides
+    ]
 
 
 def pair_source(
     pairs: Sequence[Pair],
-    model: ModelConfig,
+    recipe: Recipe,
     device: torch.device = CPU,
     progress: Progress = SILENT,
+    *,
+    dry_run: bool = False,
 ) -> PairSource:
     check_same_size([(pair.input, pair.truth) for pair in pairs], progress)
-    geometry = model.network.geometry
+    model, geometry = recipe.model, recipe.model.network.geometry
     if geometry == "normals" and (lacking := [pair.name for pair in pairs if not pair.normal]):
         raise CandleError(
             f"no map in normal/ for {name_some(lacking)}; normal guidance needs one each"
         )
     if geometry == "depth":
-        images = [pair.input for pair in pairs if not pair.depth]
+        images = [pair.input for pair in pairs if not pair.depth][: 1 if dry_run else None]
         made = cached_depth_maps(images, model.depth.model, model.working_size, device, progress)
-        pairs = [replace(pair, depth=pair.depth or made[pair.input]) for pair in pairs]
-    return PairSource(pairs, model.working_size, geometry, model.used_depth)
+        pairs = [replace(pair, depth=pair.depth or made.get(pair.input)) for pair in pairs]
+    with_context = recipe.data.context == "whole"
+    return PairSource(pairs, model.working_size, geometry, model.used_depth, with_context)

@@ -1,48 +1,106 @@
-"""Scoring the weights on held-out examples."""
+"""Scoring the weights on each data set's held-out examples, beside doing nothing."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
+from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, convert, shrink
 from candle_cli.imaging.tensors import to_image
-from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
-from candle_cli.training.distributed import Cluster
-from candle_cli.training.samples import as_tensors
+from candle_cli.metrics.lookup import find_metric, find_metrics
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.training.batches import as_batch
 from candle_cli.training.sources import Source
 from candle_cli.training.step import TrainingStep
 
 SHOWN = 6
 
+Scores = dict[str, float]
+
 
 @dataclass(frozen=True)
 class Validation:
-    scores: dict[str, float]
-    """psnr, ssim, colour, and the count of images."""
+    by_set: dict[str, Scores]
+    """Each metric under its name, the inputs' under `input_` and its name, and `count`."""
     pictures: list[list[Image]]
     """A few rows of input, result and truth."""
 
+    @property
+    def scores(self) -> Scores:
+        """The first set's keys stand alone. Those of the others follow their set's name."""
+        return {
+            f"{name}/{key}" if number else key: value
+            for number, (name, scores) in enumerate(self.by_set.items())
+            for key, value in scores.items()
+        }
 
-@torch.no_grad()
-def validate(learner: TrainingStep, sources: Sequence[Source], cluster: Cluster) -> Validation:
-    """Each process takes every n-th example, with no padding, so that each counts once."""
-    examples = [(source, index) for source in sources for index in range(len(source))]
-    mine = examples[cluster.rank :: cluster.size]
-    rows = []
-    pictures: list[list[Image]] = []
-    for number, (source, index) in enumerate(mine):
-        example = source.whole(index)
-        batch = {key: value[None].to(learner.device) for key, value in as_tensors(example).items()}
-        restored = np.nan_to_num(to_image(learner.restore(learner.published.eval(), batch)))
-        result, truth = convert(restored, np.uint8), convert(example.truth, np.uint8)
-        rows.append(
-            [min(psnr(result, truth), MAX_PSNR), ssim(result, truth), colour_error(result, truth)]
+
+class Validator:
+    def __init__(
+        self, step: TrainingStep, sets: Mapping[str, Source], metric_weights: Path | None = None
+    ) -> None:
+        self.step, self.sets, recipe = step, sets, step.recipe
+        wanted = ["psnr", "ssim", *recipe.metrics, recipe.best_metric]
+        self.metrics = find_metrics(wanted, weights=metric_weights, device=str(step.device))
+        self.best_metric = self.metrics[find_metric(recipe.best_metric).name]
+        self._inputs: dict[str, Scores] = {}
+        for metric in self.metrics.values():
+            if not metric.per_image:
+                raise CandleError(
+                    f"validation scores image by image, so it cannot use {metric.name}"
+                )
+            metric.load()
+        for source in list(sets.values())[:1]:  # A user's metric should fail now, if at all.
+            example = source.whole(0)
+            self._measure(*(convert(image, np.uint8) for image in (example.input, example.truth)))
+
+    def __call__(self) -> Validation:
+        by_set, pictures = {}, []
+        for name, source in self.sets.items():
+            by_set[name], shown = self._score(name, source, max(2, SHOWN // len(self.sets)))
+            pictures += shown
+        return Validation(by_set, pictures)
+
+    def describe(self, scores: Scores) -> str:
+        return ", ".join(
+            f"{metric.title} {metric.show(scores[name])} "
+            f"(input {metric.show(scores[f'input_{name}'])})"
+            for name, metric in self.metrics.items()
         )
-        if number % max(1, len(mine) // SHOWN) == 0 and len(pictures) < SHOWN:
-            pictures.append([shrink(image, 384) for image in (example.input, result, truth)])
-    table = torch.tensor(rows, dtype=torch.float32, device=learner.device).reshape(-1, 3)
-    totals, counts = cluster.sum(torch.stack([table.nansum(0), table.isfinite().sum(0)]))
-    scores = dict(zip(("psnr", "ssim", "colour"), (totals / counts).tolist(), strict=True))
-    return Validation(scores | {"count": int(counts[0])}, pictures)
+
+    def _score(self, name: str, source: Source, shown: int) -> tuple[Scores, list[list[Image]]]:
+        """Each process takes every n-th example, with no padding, so that each counts once."""
+        cluster, pictures = self.step.cluster, []
+        mine = range(cluster.rank, len(source), cluster.size)
+        to_show = mine[:: max(1, len(mine) // shown)][:shown]
+        values = torch.zeros(2, len(source), len(self.metrics), dtype=torch.float64)
+        with self.step.evaluating() as model:
+            for index, example in zip(mine, map_ahead(source.whole, mine, 1), strict=True):
+                restored = to_image(self.step.restore(model, as_batch(example, self.step.device)))
+                image, result, truth = (
+                    convert(pixels, np.uint8)
+                    for pixels in (example.input, np.nan_to_num(restored), example.truth)
+                )
+                values[0, index] = self._measure(result, truth)
+                if name not in self._inputs:
+                    values[1, index] = self._measure(image, truth)
+                if index in to_show:
+                    pictures.append([shrink(pixels, 384) for pixels in (image, result, truth)])
+        results, inputs = (
+            {
+                key: metric.summarise(column)
+                for (key, metric), column in zip(self.metrics.items(), table, strict=True)
+            }
+            for table in cluster.sum(values).mT.tolist()
+        )
+        inputs = self._inputs.setdefault(name, {f"input_{k}": value for k, value in inputs.items()})
+        return results | inputs | {"count": len(source)}, pictures
+
+    def _measure(self, result: Image, truth: Image) -> torch.Tensor:
+        values = ((metric(result, truth), metric.ceiling) for metric in self.metrics.values())
+        capped = [value if math.isnan(value) else min(value, cap) for value, cap in values]
+        return torch.tensor(capped, dtype=torch.float64)

@@ -1,9 +1,9 @@
 """CANDLE (Figure 3): PromptNorm's U-net, with guidance and colour-frequency refinement."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from candle_cli.models.candle.colour_frequency import BFACG, SFFB
@@ -21,7 +21,8 @@ from candle_cli.models.priors import Priors
 from candle_cli.models.restormer.block import TransformerBlocks
 from candle_cli.runtime.schema import Settings
 
-PerLevel = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+Width = Annotated[int, Field(ge=1, le=4096)]
+Count = Annotated[int, Field(ge=1, le=256)]
 PROMPT_HEADS = 4
 PROMPT_SIDES = (64, 32, 16)
 
@@ -30,17 +31,17 @@ class CandleConfig(Settings):
     """The defaults are the paper's network."""
 
     kind: Literal["candle"] = "candle"
-    widths: PerLevel = (32, 64, 128, 256)
-    blocks: PerLevel = (4, 6, 6, 8)
-    heads: PerLevel = (1, 2, 4, 8)
-    refinement_blocks: NonNegativeInt = 4
-    expansion: PositiveFloat = 2.66
-    prompt_channels: tuple[PositiveInt, ...] = (64, 128, 320)
+    widths: tuple[Width, Width, Width, Width] = (32, 64, 128, 256)
+    blocks: tuple[Count, Count, Count, Count] = (4, 6, 6, 8)
+    heads: tuple[Count, Count, Count, Count] = (1, 2, 4, 8)
+    refinement_blocks: int = Field(default=4, ge=0, le=256)
+    expansion: float = Field(default=2.66, ge=0.25, le=16)
+    prompt_channels: tuple[Width, ...] = (64, 128, 320)
     """From the top down to the latent; empty for no prompt blocks."""
     guidance: Literal["dog", "query", "value", "concat", "normals", "none"] = "dog"
     bfacg: bool = True
     sffb: bool = True
-    # Our additions, for small networks.
+    # Our additions.
     stride: Literal[1, 2, 4] = 1
     head: Literal["residual", "gain"] = "residual"
     aligned: bool = False

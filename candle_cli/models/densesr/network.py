@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from candle_cli.models.densesr.fusion import DenseFusion
@@ -26,8 +26,8 @@ class DenseSRConfig(Settings):
 
     kind: Literal["densesr"] = "densesr"
     width: Literal[4, 8, 16, 32, 64] = 32
-    blocks: PositiveInt = 2
-    window: int = Field(default=8, ge=4, multiple_of=2)
+    blocks: int = Field(default=2, ge=1, le=256)
+    window: int = Field(default=8, ge=4, le=64, multiple_of=2)
     drop_path: float = Field(default=0.1, ge=0, lt=1)
     geometry: Literal["depth", "none"] = "depth"
     token_resize: Literal["nearest", "bilinear"] = "nearest"

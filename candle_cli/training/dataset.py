@@ -1,0 +1,68 @@
+"""A paired data set for a training loop of your own."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from candle_cli.data.layouts import VALIDATION_SHARE, find_data_set
+from candle_cli.errors import CandleError
+from candle_cli.imaging.images import Size, read_image, size_of
+from candle_cli.imaging.resizing import to_working_size
+from candle_cli.imaging.tensors import CPU
+from candle_cli.runtime.progress import SILENT
+from candle_cli.training.batches import HostBatch
+from candle_cli.training.samples import AUGMENTATIONS
+from candle_cli.training.sources import Example, random_square
+from candle_cli.training.training_data import split_pairs
+
+
+class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
+    """The pairs of any folder that `candle train` reads, with the same split.
+
+    An item is an input and its truth, as 3×H×W float32 tensors in [0, 1]. `split` is train, val or
+    test. `size` (width, height) resizes as training does. `crop` cuts a random square, and
+    `augment` is none, flips or d4; both draw from torch's generator. `pairs` lists the files.
+    """
+
+    def __init__(
+        self,
+        root: str | Path,
+        split: str = "train",
+        *,
+        size: Size | None = None,
+        crop: int | None = None,
+        augment: str = "none",
+        validation_share: float = VALIDATION_SHARE,
+    ) -> None:
+        if augment not in AUGMENTATIONS:
+            raise CandleError(f"augment must be one of {', '.join(AUGMENTATIONS)}")
+        if split in ("train", "val"):
+            self.pairs = split_pairs([Path(root)], validation_share, SILENT)[0][0][split == "val"]
+        else:
+            self.pairs = find_data_set(Path(root)).splits.get(split, [])
+        if not self.pairs:
+            raise CandleError(f"{root} has no {split} split")
+        self.size, self.crop, self.symmetries = size, crop, AUGMENTATIONS[augment]
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        pair = self.pairs[index]
+        image, truth = read_image(pair.input), read_image(pair.truth)
+        if image.shape != truth.shape:
+            raise CandleError(f"{pair.input} and {pair.truth} differ in size")
+        if self.size:
+            image, truth = to_working_size(image, self.size), to_working_size(truth, self.size)
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        if self.crop:
+            if self.crop > min(size_of(image)):
+                raise CandleError(f"{pair.input} is smaller than the crop of {self.crop} px")
+            square = random_square(size_of(image), self.crop, rng)
+            image, truth = image[square], truth[square]
+        symmetry = self.symmetries[rng.integers(len(self.symmetries))]
+        batch = HostBatch.of([(Example(image, truth), symmetry)]).to(CPU)
+        return batch["input"][0], batch["truth"][0]

@@ -1,0 +1,128 @@
+"""Several processes, on the CPU, in each way of starting them."""
+
+import json
+import multiprocessing
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+
+from candle_cli.errors import CandleError
+from candle_cli.training.launchers import Topology, check_gpus, find_topology
+from candle_cli.training.step import TrainingStep
+from tests.runs import REFINE, TRAIN, column, last
+from tests.support import start, write_pairs
+
+pytestmark = pytest.mark.usefixtures("data")
+
+# An uneven batch, passes that differ between the processes, and a change of the trained part.
+UNEVEN = f"{REFINE} --set stages.*.batch=3 --set stages.*.micro_batch=1 --json"
+SRUN = {"SLURM_PROCID": 0, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 4, "SLURM_NNODES": 1}
+SBATCH = {"SLURM_PROCID": 0, "ENVIRONMENT": "BATCH", "SLURM_NTASKS": 4}
+
+
+def finish(process):
+    try:
+        return process.communicate(timeout=600)
+    finally:
+        process.kill()
+
+
+def srun(line):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        shared = SRUN | {
+            "SLURM_NTASKS": 2,
+            "SLURM_NODEID": 0,
+            "MASTER_PORT": server.getsockname()[1],
+        }
+    return [start(line, **shared | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in range(2)]
+
+
+def in_a_job_of_one_task(line):
+    return [start(f"{line} --devices 2", **SRUN | {"SLURM_NTASKS": 1})]
+
+
+@pytest.mark.parametrize("launch", [in_a_job_of_one_task, srun])
+def test_two_processes_equal_one_across_a_stage_boundary(candle, launch):
+    shutil.rmtree("data")
+    write_pairs("data/train", 4)
+    write_pairs("data/val", 3, first=4)
+    processes = launch(f"{TRAIN} -o two {UNEVEN}")
+    one = candle(f"{TRAIN} -o one {UNEVEN}").json
+    outs, errors = zip(*map(finish, processes), strict=True)
+    assert [process.returncode for process in processes] == [0] * len(processes), errors
+    two = json.loads("".join(outs))
+    assert "2 × cpu" in errors[0]
+    assert "Warning" not in "".join(errors)
+    assert column("two", "count") == ["3", "3"]
+    for key in ("loss", "psnr", "input_psnr"):
+        assert two["last"][key] == pytest.approx(one["last"][key], abs=0.01)
+    torch.testing.assert_close(last("two").weights, last("one").weights, atol=2e-4, rtol=0)
+
+
+def test_an_exception_in_one_process_ends_the_other_and_the_loaders():
+    # The main process never reaches a collective, as if NCCL were waiting.
+    Path("fail.py").write_text(
+        "import itertools, threading, torch\n"
+        "calls = itertools.count()\n"
+        "def term(restored, truth):\n"
+        "    if next(calls) < 2:\n"
+        "        return restored.mean()\n"
+        "    if torch.distributed.get_rank():\n"
+        "        raise RuntimeError('CUDA error: unspecified launch failure')\n"
+        "    threading.Event().wait()\n"
+    )
+    processes = srun(f"{TRAIN} -o run --workers 1 --set loss.fail.py:term=1")
+    (_, main), (_, other) = map(finish, processes)  # A living loader would hold the pipes open.
+    assert [process.returncode for process in processes] == [1, 1]
+    assert "another process" in main
+    assert "launch failure" in other
+
+
+def test_an_exception_in_a_step_ends_the_loaders(candle, monkeypatch):
+    def fail(*_):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(TrainingStep, "backward", fail)
+    with pytest.raises(ZeroDivisionError) as held:
+        candle(f"{TRAIN} -o run --workers 2")
+    assert held.traceback
+    assert multiprocessing.active_children() == []
+
+
+@pytest.mark.parametrize(
+    ("variables", "devices", "nodes", "expected"),
+    [
+        ({}, 4, 1, Topology("candle", 4, 1)),
+        (SBATCH, 4, 1, Topology("candle", 4, 1)),
+        (SBATCH, 1, 1, Topology("candle", 1, 1)),
+        (SRUN | {"SLURM_NTASKS": 1}, 4, 1, Topology("candle", 4, 1)),
+        (SRUN | {"SLURM_STEP_ID": 4294967290}, 2, 1, Topology("candle", 2, 1)),
+        (SRUN, 1, 1, Topology("srun", 4, 1)),
+        (SRUN, 4, 1, Topology("srun", 4, 1)),
+        (SRUN | {"SLURM_NTASKS": 8, "SLURM_NNODES": 2}, 4, 2, Topology("srun", 4, 2)),
+        (SRUN | {"LOCAL_WORLD_SIZE": 2, "WORLD_SIZE": 8}, 1, 1, Topology("torchrun", 2, 4)),
+        (SRUN, 2, 1, "--ntasks-per-node 2"),
+        (SRUN | {"SLURM_NTASKS": 2, "SLURM_NNODES": 2}, 4, 2, "--nodes 2 --ntasks-per-node 4"),
+        (SRUN | {"SLURM_NNODES": 3}, 1, 1, "unevenly"),
+        (SRUN | {"SLURM_NNODES": 2, "SLURM_STEP_TASKS_PER_NODE": "3,1"}, 1, 1, "unevenly"),
+        (SBATCH, 4, 2, "srun --nodes 2"),
+        ({"LOCAL_WORLD_SIZE": 2, "WORLD_SIZE": 2}, 4, 1, "--nproc-per-node 4"),
+    ],
+)
+def test_each_way_of_starting_is_understood_or_refused_with_a_command(
+    monkeypatch, variables, devices, nodes, expected
+):
+    monkeypatch.setattr("os.environ", {name: str(value) for name, value in variables.items()})
+    if isinstance(expected, Topology):
+        assert find_topology(devices, nodes) == expected
+    else:
+        with pytest.raises(CandleError, match=expected):
+            find_topology(devices, nodes)
+
+
+def test_a_gpu_for_each_task_is_refused_with_a_command():
+    with pytest.raises(CandleError, match="--gpus-per-node 4"):
+        check_gpus(Topology("srun", 4, 1), visible=1)

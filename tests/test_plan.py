@@ -1,0 +1,129 @@
+"""Fitting a run to its device."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.profiler import profile
+
+from candle_cli.errors import CandleError
+from candle_cli.imaging.tensors import CPU
+from candle_cli.runtime import devices, parallel
+from candle_cli.runtime.progress import SILENT
+from candle_cli.training.distributed import Cluster
+from candle_cli.training.memory import MemoryCount, random_batch
+from candle_cli.training.plan import Fit
+from candle_cli.training.probe import confirm
+from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.step import TrainingStep
+from tests.runs import TRAIN
+
+pytestmark = pytest.mark.usefixtures("data")
+
+LARGE = "--set model.working_size=[512,512] --set stages.second.crop=512 --set stages.*.batch=4"
+
+
+def training_step(*overrides):
+    recipe = load_recipe("tiny.toml", overrides)
+    encoder = recipe.model.load_encoder()
+    return TrainingStep(recipe, recipe.model.build(encoder), encoder, Cluster(CPU))
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        "model.network.guidance=none",
+        "model.network={kind='nafnet',width=8,encoders=[3],middle=1,decoders=[3]}",
+        "model.network={kind='densesr',width=4,window=4,blocks=1,geometry='none'}",
+    ],
+)
+def test_the_count_is_the_allocators_peak_and_checkpointing_lowers_it(network):
+    step = training_step(network, "model.working_size=[64,64]", "stages.second.crop=64")
+    stage, peaks = step.recipe.stages[1], []
+    count = MemoryCount(step.recipe, step.model, "fp32", 1)
+    for checkpointing in (False, True):
+        step.begin(stage, checkpointing)
+        step.backward(random_batch(step.recipe, stage.crop, 1, CPU))  # Allocates the gradients.
+        with profile(profile_memory=True) as profiler:
+            step.backward(random_batch(step.recipe, stage.crop, 1, CPU))
+        events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+        sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+        peaks.append(int(torch.tensor(sizes).cumsum(0).max()))
+        assert count.sample(stage, checkpointing, False) == pytest.approx(peaks[-1], rel=0.15)
+    assert peaks[1] < 0.8 * peaks[0]
+
+
+def test_a_smaller_card_gets_a_smaller_micro_batch_and_then_checkpointing(candle):
+    def second_stage(memory, flags=""):
+        plan = candle(f"{TRAIN} -o run {LARGE} {flags} --dry-run --memory {memory} --json").json
+        assert (plan["steps"], plan["hours"]) == (6, None)
+        assert plan["stages"][1]["gigabytes"] <= memory
+        return plan["stages"][1]
+
+    roomy = second_stage(80)
+    assert (roomy["batch"], roomy["micro_batch"], roomy["checkpoint_activations"]) == (4, 4, False)
+    one = second_stage(80, "--set stages.second.accumulate=4")["gigabytes"]
+    tight = second_stage(one - 0.02)
+    assert (tight["micro_batch"], tight["checkpoint_activations"]) == (1, True)
+    assert "stage first needs" in candle(f"{TRAIN} -o run {LARGE} --dry-run --memory 1", code=1).err
+    assert not Path("run").exists()
+
+
+def test_a_dry_run_on_a_real_device_gives_hours_and_finds_mistakes(candle, offline):
+    plan = candle(f"{TRAIN} -o run --dry-run --json").json
+    assert plan["hours"] == pytest.approx(sum(stage["hours"] for stage in plan["stages"]))
+    absent = f"{TRAIN} -o run --dry-run --set model.encoder.name=test_vit2"
+    assert "cannot download" in candle(absent, code=1).err
+    assert "cannot download" in candle(f"{absent} --memory 16 --json").json["problems"][0]
+
+
+def test_a_stage_that_runs_out_of_memory_in_its_trial_is_refitted(monkeypatch):
+    step, backward = training_step("stages.*.batch=4"), TrainingStep.backward
+
+    def on_a_small_card(self, batch):
+        if batch["input"].numel() > room:
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")
+        return backward(self, batch)
+
+    monkeypatch.setattr(TrainingStep, "backward", on_a_small_card)
+    room = 2 * 3 * 32 * 32
+    assert confirm(step, [Fit(4, False)] * 2, 1, SILENT) == [Fit(4, False), Fit(2, False)]
+    room = 3 * 16 * 16
+    with pytest.raises(CandleError, match="stage second ran out of memory"):
+        confirm(step, [Fit(4, False)] * 2, 1, SILENT)
+
+
+@pytest.mark.parametrize(
+    ("driver_starts", "capability", "message"),
+    [
+        (True, (8, 9), None),
+        (True, (13, 0), None),
+        (False, (8, 9), "Update the driver"),
+        (True, (7, 0), r"sm_70\).\nInstall a torch for an older CUDA"),
+    ],
+)
+def test_a_card_that_this_torch_cannot_use_gets_a_remedy(
+    monkeypatch, driver_starts, capability, message
+):
+    answers = {
+        "device_count": 1,
+        "is_available": driver_starts,
+        "get_device_capability": capability,
+        "get_device_name": "a card",
+        "get_arch_list": ["sm_75", "sm_80", "sm_86", "sm_120", "compute_120"],
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    if message is None:
+        assert devices.choose_device() == torch.device("cuda:0")
+    else:
+        with pytest.raises(CandleError, match=message):
+            devices.choose_device()
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("250000 100000", 3), ("max 100000", 64)])
+def test_a_containers_cpu_quota_limits_the_cores(monkeypatch, quota, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(parallel, "CGROUP", Path())
+    Path("cpu.max").write_text(f"{quota}\n")
+    assert parallel.core_count() == cores

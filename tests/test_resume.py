@@ -1,0 +1,136 @@
+import errno
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.training import recipe_files
+from tests.runs import REFINE, TRAIN, column, last, stop_after
+from tests.support import ROOT, TINY_RECIPE, start, wait_for, write_pairs
+
+pytestmark = pytest.mark.usefixtures("data")
+
+
+@pytest.mark.parametrize(
+    ("steps", "extras"),
+    [
+        (1, ""),
+        (3, "--set data.context=whole --set model.network.aligned=true"),
+        (3, f"--set ema=0.9 --set optimiser.method=muon {REFINE}"),
+        (2, "--set model.network={kind='densesr',width=4,window=4,geometry='none',drop_path=0.5}"),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(candle, monkeypatch, steps, extras):
+    candle(f"{TRAIN} -o whole {extras}")
+    with monkeypatch.context() as patch:
+        stop_after(patch, steps)
+        assert f"after step {steps}" in candle(f"{TRAIN} -o broken {extras}", code=1).err
+    candle(f"{TRAIN} -o broken {extras} --resume")
+    assert column("broken", "rate") == column("whole", "rate")
+    torch.testing.assert_close(last("broken").weights, last("whole").weights, atol=0, rtol=0)
+
+
+def test_resuming_with_another_recipe_is_refused(candle):
+    candle(f"{TRAIN} -o run")
+    assert "stages.1.rate" in candle(f"{TRAIN} -o run --resume --set stages.1.rate=1", code=1).err
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_a_run_that_resumes(candle, ending):
+    command = f"{TRAIN} -o run --set stages.1.steps=25 --set stages.1.crop=16 --workers 1"
+    process = start(command if ending == signal.SIGTERM else command.replace("--workers 1", ""))
+    wait_for(Path("run/state.pt").exists, process)
+    process.send_signal(ending)
+    assert "Traceback" not in process.communicate()[1]
+    assert 2 <= last("run").training.steps < 27
+    assert candle(f"{command} --resume --json").json["steps"] == 27
+
+
+def test_a_full_disk_keeps_the_last_checkpoint_whole(candle, monkeypatch):
+    write = Path.write_bytes
+
+    def fill(path, data):
+        if not Path("run/state.pt").exists():
+            return write(path, data)
+        write(path, data[:50])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill)
+        assert "No space left" in candle(f"{TRAIN} -o run", code=1).err
+    assert last("run").training.steps == 2
+    assert candle(f"{TRAIN} -o run --resume --json").json["finished"]
+
+
+def test_a_run_resumes_on_its_stored_recipe_after_the_built_in_one_has_changed(candle, monkeypatch):
+    Path("built-in").mkdir()
+    monkeypatch.setattr(recipe_files, "FOLDER", Path("built-in"))
+    Path("built-in/tiny.toml").write_text(TINY_RECIPE)
+    Path("mine.toml").write_text('extends = "tiny"\nseed = 3')
+    commands = {
+        "named": "--recipe tiny --set stages.first.lr=1e-3",
+        "extended": "--recipe mine.toml",
+    }
+    for run, flags in commands.items():
+        with monkeypatch.context() as patch:
+            stop_after(patch, 1)
+            candle(f"train data -o {run} {flags}", code=1)
+    shutil.copytree("named", "bare")
+    changed = TINY_RECIPE.replace("first", "opening").replace("steps = 4", "steps = 9")
+    Path("built-in/tiny.toml").write_text(changed)
+    for run, flags in (commands | {"bare": ""}).items():
+        assert candle(f"train data -o {run} {flags} --resume --json").json["steps"] == 6
+    Path("mine.toml").write_text('extends = "tiny"\nseed = 4')
+    assert "seed" in candle("train data -o extended --recipe mine.toml --resume", code=1).err
+
+
+def test_resuming_takes_moved_data_and_refuses_other_data(candle, monkeypatch):
+    with monkeypatch.context() as patch:
+        stop_after(patch, 1)
+        candle(f"{TRAIN} -o run", code=1)
+    shutil.move("data", "moved")
+    write_pairs("data", scenes=4, each=2, first=10)
+    assert "the data" in candle(f"{TRAIN} -o run --resume", code=1).err
+    candle("train moved -o run --resume")
+
+
+def test_a_billion_steps_start_at_once(candle, monkeypatch):
+    stop_after(monkeypatch, 1)
+    assert "after step 1" in candle(f"{TRAIN} -o run --set stages.0.steps=1000000000", code=1).err
+
+
+def test_a_second_ctrl_c_ends_even_a_step_that_is_stuck():
+    # A lock that is held, taken with signals blocked, stands for a call that hangs in CUDA.
+    Path("stuck.py").write_text(
+        "import pathlib, signal, threading\n"
+        "def term(restored, truth):\n"
+        "    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:\n"
+        "        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+        "        pathlib.Path('stuck').touch()\n"
+        "        threading.Event().wait()\n"
+        "    return restored.mean()\n"
+    )
+    process = start(f"{TRAIN} -o run --set loss.stuck.py:term=1")
+    try:
+        wait_for(Path("stuck").exists, process)
+        for _ in range(2):
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.3)
+        process.communicate(timeout=60)
+    finally:
+        process.kill()
+    assert process.returncode == 130
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_state_resumes_without_its_recipe(candle, version):
+    shutil.copytree(ROOT / "tests/fixtures/v1/prepared", "prepared")
+    shutil.copytree(ROOT / "tests/fixtures" / version / "run", "run")
+    assert "after step 3" in candle("train prepared -o run --resume").err
+    expected = Checkpoint.read(ROOT / "tests/fixtures/v1/end.safetensors")
+    torch.testing.assert_close(last("run").weights, expected.weights, atol=1e-4, rtol=0)
