@@ -36,8 +36,8 @@ class Measured:
     scores: Scores
     seconds_per_image: float
     """The median, so that the candidate that runs first does not pay for the device's start."""
-    computed: int
-    """How many pairs were not in the cache."""
+    reused: int
+    """How many pairs' values came from the cache."""
 
 
 class Measurer:
@@ -77,7 +77,7 @@ class Measurer:
                         np.savez(file, **rows[index])
         by_name = [{name: row[key] for name, key in self._metric_keys.items()} for row in rows]
         seconds = statistics.median(row[_SECONDS] for row in rows)
-        return Measured(self._scorer.summarise(by_name), seconds, len(new))
+        return Measured(self._scorer.summarise(by_name), seconds, len(rows) - len(new))
 
 
 def metric_keys(scorer: Scorer, names: Sequence[str], weights: Path | None) -> dict[str, str]:

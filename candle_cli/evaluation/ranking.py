@@ -143,5 +143,4 @@ class Ranking:
             "seconds_per_image": candidate.measured.seconds_per_image,
             "recipe": {key: each.get(candidate.weights) for key, each in self.recipes.items()},
             "trained_on": candidate.trained_on,
-            "computed": candidate.measured.computed,
         }

@@ -93,6 +93,9 @@ def evaluate(
             candidates.append(Candidate(name, title, settings, command, measured, trained_on))
     if not candidates:
         raise CandleError(name_some((f"{title}: {why}" for title, why in failed.items()), 2))
+    if reused := sum(candidate.measured.reused for candidate in candidates):
+        total = len(candidates) * len(split.pairs)
+        progress.notice(f"an earlier run had scored {reused} of the {total} results")
     ran = {candidate.weights: described[candidate.weights] for candidate in candidates}
     return Ranking(split, scorer, inputs, candidates, recipes.differences(ran), failed)
 

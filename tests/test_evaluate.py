@@ -1,0 +1,220 @@
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.data.pairs import file_fingerprint
+from candle_cli.evaluation.recipes import differences
+from candle_cli.imaging.images import write_image
+from candle_cli.inference.pipeline import Pipeline
+from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.records import TrainingRecord
+from tests.support import photo, tinted
+
+GAIN = """\
+import torch
+from gain_parts import apply
+
+class Gain(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(3, 1, 1))
+
+    def forward(self, image):
+        return apply(image, self.gain)
+"""
+QUICK = "--metrics psnr,ssim --code gain.py --json"
+
+
+def write_gain(name, gain, **training):
+    """A network whose scores are known beforehand: (1, 1.43, 2.22) undoes the test's tint."""
+    config = ModelConfig.parse(
+        {"network": {"kind": "gain.py:Gain"}, "working_size": [48, 32]}, name
+    )
+    key = next(iter(config.with_code(["gain.py"]).build(None).state_dict()))
+    Checkpoint(config, {key: torch.tensor(gain).view(3, 1, 1)}, TrainingRecord(**training)).write(
+        Path(name)
+    )
+
+
+@pytest.fixture(autouse=True)
+def _gains(monkeypatch, tmp_path):
+    monkeypatch.delitem(sys.modules, "gain_parts", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("gain.py").write_text(GAIN)
+    Path("gain_parts.py").write_text(f"# {tmp_path}\ndef apply(image, gain): return image * gain")
+    write_gain("good", (1.0, 1.4, 2.2), recipe={"ema": 0.9, "seed": 1})
+    write_gain("fair", (1.0, 1.2, 1.6), recipe={"ema": 0.0, "seed": 1})
+
+
+@pytest.fixture
+def raw():
+    """Six validation scenes, at twice the working size."""
+    for scene in range(9):
+        split, truth = "val" if scene < 6 else "train", photo(scene, (96, 64))
+        write_image(Path(f"raw/{split}/gt/{scene}.png"), truth)
+        write_image(Path(f"raw/{split}/input/{scene}.png"), tinted(truth))
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """One entry for each image that a model restores."""
+    calls, run = [], Pipeline.run
+    monkeypatch.setattr(Pipeline, "run", lambda *a, **k: calls.append(1) or run(*a, **k))
+    return calls
+
+
+@pytest.mark.usefixtures("raw", "weights")
+def test_a_prepared_set_scores_as_infer_and_score_do_at_native_size(candle):
+    candle("prepare raw -o ready --size 48x32")
+    ranking = candle(
+        "evaluate tiny.safetensors --data ready --metrics psnr,ssim --mode guided --mode resize "
+        "--tta flips --json"
+    ).json
+    assert (ranking["count"], ranking["native"]) == (6, True)
+    assert len({row["mean"]["psnr"] for row in ranking["rows"]}) == 2
+    for row in ranking["rows"]:
+        mode = row["settings"]["mode"]
+        candle(
+            f"infer raw/val/input -o {mode} --weights tiny.safetensors --mode {mode} --tta flips"
+        )
+        score = candle(f"score {mode} raw/val/gt --inputs raw/val/input --metrics psnr,ssim --json")
+        assert row["mean"] == pytest.approx(score.json["mean"], abs=1e-6)
+        assert ranking["inputs"] == pytest.approx(score.json["inputs"]["mean"], abs=1e-6)
+
+
+@pytest.mark.usefixtures("raw")
+def test_the_best_comes_first_and_its_command_runs(candle):
+    shutil.copy("good", "it's $good")
+    ranking = candle(f"evaluate fair --data raw {QUICK} --tta flips", "it's $good").json
+    rows = [(r["weights"], r["rank"], r["rank_sum"], r["recipe"]) for r in ranking["rows"]]
+    assert rows == [("it's $good", 1, 2, {"ema": 0.9}), ("fair", 2, 4, {"ema": 0.0})]
+    assert ranking["lead"]["clear"] is True
+
+    shutil.copytree("raw/val/input", "INPUTS")
+    candle(*shlex.split(ranking["command"])[1:])
+    score = candle("score results raw/val/gt --metrics psnr --json").json
+    assert score["mean"]["psnr"] == pytest.approx(ranking["rows"][0]["mean"]["psnr"])
+
+
+@pytest.mark.usefixtures("raw")
+def test_the_rank_is_by_the_sum_and_not_by_psnr(candle):
+    Path("dark.py").write_text("red = lambda a, b: a.mean()\nblue = lambda a, b: a[..., 2].mean()")
+    metrics = "--metrics psnr,dark.py:red,dark.py:blue"
+    rows = candle(f"evaluate good fair --data raw {QUICK} {metrics}").json["rows"]
+    assert [(row["weights"], row["rank_sum"]) for row in rows] == [("fair", 4), ("good", 5)]
+
+
+@pytest.mark.usefixtures("raw")
+def test_a_lead_is_not_claimed_from_equals_or_from_few_scenes(candle):
+    shutil.copy("good", "twin")
+    ranking = candle(f"evaluate good twin --data raw {QUICK}").json
+    assert [row["rank"] for row in ranking["rows"]] == [1, 1]
+    assert ranking["lead"]["clear"] is False
+    assert (
+        candle(f"evaluate good fair --data raw/train --split all {QUICK}").json["lead"]["clear"]
+        is None
+    )
+
+
+@pytest.mark.usefixtures("raw")
+def test_a_repeat_computes_only_what_is_new(candle, runs):
+    def new_runs(arguments):
+        runs.clear()
+        return candle(f"evaluate --data raw {QUICK} {arguments}").json, len(runs)
+
+    first, count = new_runs("good")
+    again, repeated = new_runs("good")
+    assert (count, repeated) == (6, 0)
+    assert again == first
+    assert new_runs("good fair")[1] == 6
+    assert new_runs("good --tta none --tta flips")[1] == 6
+    write_image(Path("raw/val/input/0.png"), photo(7, (96, 64)))
+    assert new_runs("good")[1] == 1
+    write_gain("good", (1.0, 1.0, 1.1))
+    assert new_runs("good")[1] == 6
+    with Path("gain_parts.py").open("a") as file:
+        file.write(" * 1")
+    assert new_runs("good")[1] == 6
+    assert new_runs("good --protocol candle")[1] == 6
+    assert new_runs("good --overwrite")[1] == 6
+
+
+@pytest.mark.usefixtures("data")
+def test_a_set_without_a_split_is_scored_on_what_training_held_out(candle):
+    run = candle("train data -o run --recipe tiny.toml --set data.validation_share=0.5 --json").json
+    ranking = candle("evaluate run/last.safetensors --data data --metrics psnr --json").json
+    assert (ranking["count"], ranking["rows"][0]["trained_on"]) == (4, 0)
+    assert ranking["rows"][0]["mean"]["psnr"] == pytest.approx(run["last"]["psnr"], abs=0.01)
+
+
+@pytest.mark.usefixtures("raw")
+def test_a_model_that_trained_on_the_pairs_or_does_harm_is_named(candle):
+    write_gain("bad", (0.2, 0.2, 0.2), trained_on=[file_fingerprint(Path("raw/val/gt/0.png"))[:12]])
+    out = candle("evaluate bad --data raw --metrics psnr --code gain.py").out
+    assert "bad has trained on 1 of these" in out
+    assert "no better than leaving the inputs unchanged" in out
+
+
+@pytest.mark.usefixtures("raw")
+def test_copies_are_scored_with_a_note_when_the_originals_are_gone(candle):
+    candle("prepare raw -o ready --size 48x32")
+    assert candle(f"evaluate good --data ready/val {QUICK}").json["native"] is True
+    shutil.rmtree("raw")
+    ran = candle(f"evaluate good --data ready {QUICK}")
+    assert ran.json["native"] is False
+    assert "resized copies" in ran.err
+
+
+@pytest.mark.usefixtures("raw")
+def test_a_diverged_checkpoint_does_not_stop_the_others(candle):
+    write_gain("<b>nan", (float("nan"),) * 3)
+    ran = candle(f"evaluate <b>nan good --data raw {QUICK} --report page.html", code=1)
+    assert [row["weights"] for row in ran.json["rows"]] == ["good"]
+    assert ran.json["failed"][0]["weights"] == "<b>nan"
+    page = Path("page.html").read_text()
+    assert "&lt;b&gt;nan failed" in page
+    assert f"{ran.json['rows'][0]['mean']['psnr']:.3f}" in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        ("good absent.safetensors --code gain.py", 1, "absent.safetensors"),
+        ("good", 1, "--code gain.py"),
+        ("good --code gain.py --split test", 1, "no test split"),
+        ("good --mode sharp", 2, "guided"),
+        ("good --report raw/val/gt/0.png", 1, ".html"),
+    ],
+)
+@pytest.mark.usefixtures("raw")
+def test_a_mistake_is_named_before_any_work(candle, runs, arguments, code, message):
+    assert message in candle(f"evaluate --data raw {arguments}", code=code).err
+    assert not runs
+
+
+def test_recipes_differ_by_stage_name_and_not_by_another_architectures_sizes():
+    first = {"stages": [{"name": "a", "rate": 1}, {"name": "b", "rate": 1}], "loss": {"l1": 1}}
+    second = {"stages": [{"name": "b", "rate": 2}], "loss": {"l1": 1, "my.py:edges": 3}}
+    first["model"] = {"network": {"kind": "candle", "heads": [1]}, "refiner": {"width": 4}}
+    second["model"] = {"network": {"kind": "densesr", "window": 8}, "refiner": None}
+    assert differences({"x": first, "y": second}) == {
+        "stages": {"x": ["a", "b"], "y": ["b"]},
+        "stages.b.rate": {"x": 1, "y": 2},
+        "loss.my.py:edges": {"x": None, "y": 3},
+        "model.network.kind": {"x": "candle", "y": "densesr"},
+        "model.refiner": {"x": "yes", "y": None},
+    }
+
+
+@given(st.dictionaries(st.sampled_from("abc"), st.integers() | st.lists(st.integers()), min_size=1))
+def test_only_the_changed_key_of_a_recipe_differs(table):
+    key = next(iter(table))
+    recipes = {"x": {"t": table}, "y": {"t": table | {key: "other"}}, "z": {"t": table}}
+    assert list(differences(recipes)) == [f"t.{key}"]
