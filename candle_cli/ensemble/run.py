@@ -9,7 +9,7 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from candle_cli.data.manifest import SYNTHETIC_MARK
+from candle_cli.data.lineage import is_synthetic
 from candle_cli.data.matching import choose, match_alike, match_truths, scenes_of
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
@@ -139,10 +139,6 @@ def inputs_of(result: Ensembled, inputs: Path | None, progress: Progress) -> dic
         return recorded
     progress.notice("the report shows the first member as the input; name the inputs with --inputs")
     return {name: picture.path for name, picture in pictures.items()}
-
-
-def is_synthetic(folder: Path) -> bool:
-    return any((place / SYNTHETIC_MARK).is_file() for place in (folder, *real_path(folder).parents))
 
 
 def _write_blends(
