@@ -148,7 +148,7 @@ def test_members_that_differ_are_refused_before_any_work(candle, name, message):
 
 def test_a_models_output_is_blended_before_rounding(candle, weights):
     candle("ensemble tiny.safetensors blur -o out --inputs tint")
-    exact = candle_cli.load(weights).run(result("tint/0.png"), np.float32)[0] * 127.5
+    exact = candle_cli.load(weights)(to_float(result("tint/0.png"))) * 127.5
     assert np.abs(result() - exact - result("blur/0.png") / 2).max() < 0.51
     assert sorted(path.name for path in Path("out").iterdir()) == [*NAMES, "candle-run.json"]
 

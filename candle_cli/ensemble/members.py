@@ -15,7 +15,7 @@ from candle_cli.inference.jobs import jobs_for
 from candle_cli.runtime.files import file_hash
 from candle_cli.runtime.folder_record import FolderRecord, require_finished
 from candle_cli.runtime.output_folder import claim_folder
-from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import ImageRecord, Results, RunRecord, read_results
 
 
@@ -85,12 +85,15 @@ def weights_hash(name: str) -> str | None:
     return record.weights_sha256 if record else None
 
 
-def line_up(members: Sequence[Member]) -> list[tuple[Picture, ...]]:
+def line_up(members: Sequence[Member], progress: Progress = SILENT) -> list[tuple[Picture, ...]]:
     """For each image, every member's picture of it. Their names and sizes must agree."""
     first, *others = members
     columns = [
         first.pictures,
-        *(match_alike(first.pictures, other.pictures, other.location) for other in others),
+        *(
+            match_alike(first.pictures, other.pictures, other.location, progress=progress)
+            for other in others
+        ),
     ]
     groups = list(zip(*columns, strict=True))
     check_sizes(groups)

@@ -73,7 +73,7 @@ def ensemble(
     has_models = any(member.weights for member in members)
     if not has_models and options.running != FolderOptions():
         progress.notice("no member is a model, so the options for running one have no effect")
-    first = [group[0] for group in line_up(members)]
+    first = [group[0] for group in line_up(members, progress)]
     truths = match_truths(first, truth, progress=progress) if truth else []
     check_sizes(list(zip(first, truths, strict=False)))
     if truth:
@@ -94,7 +94,9 @@ def ensemble(
             *(
                 output / name
                 for name, picture in outputs.items()
-                if name not in folder.files and is_part_of_data_set(output / name, picture.path)
+                if name not in folder.files
+                and (output / name).exists()
+                and is_part_of_data_set(output / name, picture.path)
             ),
         ]
         folder.check(planned, keep=keep, protected=protected)

@@ -6,10 +6,9 @@ from itertools import takewhile
 from pathlib import Path, PurePath
 
 from candle_cli.data.maps import MAP_SUFFIXES
-from candle_cli.data.matching import match_alike
 from candle_cli.data.names import plain, role_of
-from candle_cli.data.pictures import Picture
-from candle_cli.errors import CandleError
+from candle_cli.data.pairing import pair_names
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.images import IMAGE_SUFFIXES, find_images
 from candle_cli.runtime.files import find_files, real_path
 from candle_cli.runtime.folder_record import RUN_RECORD
@@ -88,14 +87,14 @@ def is_part_of_data_set(path: Path, source: Path) -> bool:
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(parts[:-2], other, strict=False))
     own = PurePath(*parts[len(list(shared)) :])
     # A result has its input's name, so `0_in.png` is no sign of an input. Its folder's name is.
-    return role_of(own) == "truth" or role_of(own.with_name("_")) == "input"
+    folder_roles = {role_of(folder / "_") for folder in own.parents}
+    return role_of(own) == "truth" or bool(folder_roles & {"truth", "input"})
 
 
 def with_maps(jobs: Sequence[Job], folder: Path) -> list[Job]:
-    maps = [
-        Picture(path.relative_to(folder), path, path.read_bytes)
-        for path in find_files(folder, MAP_SUFFIXES)
-    ]
-    photos = [Picture(PurePath(job.name), job.source, job.source.read_bytes) for job in jobs]
-    found = match_alike(photos, maps, folder, partial=True)
-    return [replace(job, map_file=one.path) for job, one in zip(jobs, found, strict=True)]
+    maps = find_files(folder, MAP_SUFFIXES)
+    found = pair_names([PurePath(job.name) for job in jobs], [m.relative_to(folder) for m in maps])
+    pairs = list(zip(jobs, found, strict=True))
+    if lacking := [job.source for job, number in pairs if number is None]:
+        raise CandleError(f"no map in {folder} for {name_some(lacking)}")
+    return [replace(job, map_file=maps[number]) for job, number in pairs if number is not None]
