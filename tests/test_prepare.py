@@ -230,6 +230,18 @@ def test_a_held_out_scene_is_not_trained_on_through_a_prepared_relit_copy(candle
     assert "left out 2 training pairs" in notes.text
 
 
+def test_what_synth_makes_of_a_held_out_scene_is_known(candle):
+    write_pairs("data", 4, size=(96, 64))
+    candle(PREPARE)
+    candle("synth data -o relit --count 8")
+    training, validation = find_data_set(Path("ready")).for_training()
+    relit = find_data_set(Path("relit")).splits["train"]
+    _, kept = without_held_out([(training, validation), (relit, [])])
+    held_out = read_image(native_pairs(validation)[0].truth)
+    assert 0 < len(kept) < len(relit)
+    assert kept == [pair for pair in relit if not np.array_equal(read_image(pair.truth), held_out)]
+
+
 def test_one_truth_in_train_and_in_val_takes_its_whole_scene_out(candle):
     write_pairs("data/train", 3)
     for side in ("input", "gt"):

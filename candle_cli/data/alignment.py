@@ -52,7 +52,7 @@ def _edges(image: Image) -> Image:
     """Gradients of the log brightness, evened out so that no shadow's edge outweighs the rest."""
     grey = np.log(brightness(to_float(shrink(image, SIDE))) + 0.03)
     grey = cv2.GaussianBlur(grey, (0, 0), 0.8)
-    grey -= cv2.GaussianBlur(grey, (0, 0), 3)
+    grey = cv2.subtract(grey, cv2.GaussianBlur(grey, (0, 0), 3))
     slopes = np.dstack([cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)])
     strength = cv2.magnitude(slopes[..., 0], slopes[..., 1])
     return slopes / (strength + strength.mean() + 1e-3)[..., None]
@@ -66,7 +66,7 @@ def _shift(a: Image, b: Image, box: tuple[int, int, int, int], reach: int) -> fl
     """The length of the shift that clearly fits a box of `a` best onto `b`, if there is one."""
     left, top, width, height = box
     part = np.ascontiguousarray(a[top : top + height, left : left + width])
-    padded = cv2.copyMakeBorder(b, *[reach] * 4, cv2.BORDER_CONSTANT)
+    padded = cv2.copyMakeBorder(b, reach, reach, reach, reach, cv2.BORDER_CONSTANT)
     around = padded[top : top + height + 2 * reach, left : left + width + 2 * reach]
     likeness = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
     _, best, _, (x, y) = cv2.minMaxLoc(likeness)

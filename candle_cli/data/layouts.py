@@ -11,8 +11,8 @@ from candle_cli.data.lineage import Lineage
 from candle_cli.data.manifest import MANIFEST, Manifest
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.data.names import Name, read_names
-from candle_cli.data.pairs import Pair, file_fingerprint, split_by_scene
-from candle_cli.data.scenes import find_scenes, merge_scenes
+from candle_cli.data.pairs import Pair, split_by_scene
+from candle_cli.data.scenes import contents_of, find_scenes, merge_scenes
 from candle_cli.data.splits import settle_splits
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.files import find_files
@@ -108,8 +108,7 @@ def _assemble(root: Path, found: Found) -> DataSet:
 def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
     truths = [root / match.truth.path for match in matches]
     if all(match.scene for match in matches):
-        contents = {truth: file_fingerprint(truth) for truth in set(truths)}
-        scenes = merge_scenes([str(m.scene) for m in matches], [contents[t] for t in truths])
+        scenes = merge_scenes([str(m.scene) for m in matches], contents_of(truths))
     else:
         scenes = find_scenes([m.input for m in matches], [m.truth for m in matches], truths)
     return [

@@ -10,6 +10,7 @@ from candle_cli.data.pairing import pair_alike, pair_truths, shorter_names
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.data.scenes import find_scenes
 from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.runtime.files import real_path
 from candle_cli.runtime.progress import SILENT, Progress
 
 _PREFERRED = {
@@ -47,10 +48,6 @@ def choose(role: str, pictures: Sequence[Picture], progress: Progress = SILENT) 
             )
             return kept
     return list(pictures)
-
-
-def only(role: str, pictures: Sequence[Picture]) -> list[Picture]:
-    return choose(role, pictures)
 
 
 def _mixed_roles(names: Sequence[Name]) -> set[str | None]:
@@ -114,8 +111,8 @@ def match_truths(
 def _mirrors(pictures: Sequence[Picture], truths: Sequence[Picture]) -> bool:
     """Whether two sets of different files have the same names."""
     stems = [{plain(str(p.name.with_suffix(""))) for p in side} for side in (pictures, truths)]
-    return stems[0] == stems[1] and pictures[0].path.resolve() not in {
-        truth.path.resolve() for truth in truths
+    return stems[0] == stems[1] and real_path(pictures[0].path) not in {
+        real_path(truth.path) for truth in truths
     }
 
 
@@ -210,3 +207,7 @@ def check_one_version(pictures: Sequence[Picture], truths: Sequence[Picture]) ->
 
 def scenes_of(pictures: Sequence[Picture], truths: Sequence[Picture]) -> list[str]:
     return find_scenes(_names(pictures), _names(truths), [truth.path for truth in truths])
+
+
+def only(role: str, pictures: Sequence[Picture]) -> list[Picture]:
+    return choose(role, pictures)

@@ -42,6 +42,7 @@ def _role_word(stem: str) -> re.Match[str] | None:
     return next(filter(None, (form.fullmatch(stem) for form in (_WHOLE, _ENDING, _PREFIX))), None)
 
 
+@lru_cache(2**16)
 def core_of(stem: str, *, prefixes: bool = True) -> str:
     """A name without its words for roles: `007_no_shadow` and `low007` are both `007`."""
     if _WHOLE.fullmatch(plain(stem)):

@@ -40,7 +40,7 @@ def without_held_out(
         links += (("held out", pair.origin or of_file(pair.truth)) for pair in held_out)
     group = connected(links)
     kept: list[list[Pair]] = [[] for _ in data_sets]
-    left_out = []
+    left_out: list[Pair] = []
     for number, (training, _) in enumerate(data_sets):
         for pair in training:
             is_held_out = group[number, pair.scene] == group.get("held out")

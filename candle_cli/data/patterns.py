@@ -119,7 +119,7 @@ def _match(inputs: Sequence[Sequence[_Reading]], truths: Sequence[_Reading]) -> 
 
     # If no `*` ever agrees, the truths' stand for something else, such as a time stamp.
     for find in (agreeing, same_scene) if truths[0].scene else (agreeing,):
-        matches = []
+        matches: list[Match] = []
         for longest, shortest in inputs:
             # If truths have scene names of this length, this one's truth is missing.
             found = find(longest) or ([] if longest.scene.count("_") in lengths else find(shortest))

@@ -19,7 +19,7 @@ from candle_cli.data.pair_list import PairList
 from candle_cli.data.pairs import Pair, file_fingerprint
 from candle_cli.data.review import review
 from candle_cli.data.vocabulary import SPLITS
-from candle_cli.errors import CandleError
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.images import Size, convert, read_header, read_image, write_image
 from candle_cli.imaging.resizing import to_working_size
 from candle_cli.runtime.files import (
@@ -99,6 +99,8 @@ def prepare(
         stale = {name: sources[name] for name in todo if name in sources}
         broken = _copy_all(folder, stale, size, progress)
         sound = [item for item in planned if _is_sound(item, broken)]
+        if not sound:
+            raise CandleError(f"no pair in {root} can be used: {name_some(broken.values(), 3)}")
         used = {name for item in sound for name, _, _ in item.files()}
         for name in sources.keys() - used:
             folder.remove(name)

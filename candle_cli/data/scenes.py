@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from candle_cli.data.names import Folders, Name, is_distinguishing, scene_of, split_of
 from candle_cli.data.pairs import connected, file_fingerprint
+from candle_cli.errors import CandleError
 
 FEW_FOLDERS = 3
 MOST_VIEWS = 50
@@ -25,10 +27,19 @@ def find_scenes(images: Sequence[Name], truths: Sequence[Name], files: Sequence[
     words = {scene.rpartition("/")[2] for scene in by_name}
     if len(words) == 1 and not words.pop().isdigit():
         by_name = [f"{scene}/{file.stem}" for scene, file in zip(by_name, files, strict=True)]
-    contents = list(map({file: file_fingerprint(file) for file in set(files)}.__getitem__, files))
+    contents = contents_of(files)
     by_folder = merge_scenes(_by_folder(by_name, truths), contents)
     # Folders that all hold the same truths are kinds of light, or some such thing.
     return by_folder if len(set(by_folder)) > 1 else merge_scenes(by_name, contents)
+
+
+def contents_of(files: Sequence[Path]) -> list[str]:
+    """Equal for copies. A file that cannot be read equals no other, and fails where it is used."""
+    contents = {file: str(file) for file in files}
+    for file in contents:
+        with suppress(CandleError):
+            contents[file] = file_fingerprint(file)
+    return [contents[file] for file in files]
 
 
 def merge_scenes(scenes: Sequence[str], contents: Sequence[str]) -> list[str]:
