@@ -12,6 +12,7 @@ import numpy as np
 from candle_cli.data.layouts import NoPairsError, find_data_set
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import find_images, read_header, read_image, shrink, to_float
+from candle_cli.runtime.folder_record import inspect_folder
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.synthetic import shading
 
@@ -54,6 +55,7 @@ def find_captures(
             if material == "pairs":
                 raise
     photos = [root] if root.is_file() else find_images(root)
+    inspect_folder(root, photos, progress)
     folders: dict[Path, list[Path]] = defaultdict(list)
     for photo in photos:
         folders[photo.parent].append(photo)
@@ -73,10 +75,7 @@ def _scene(path: Path, root: Path) -> str:
 
 def _from_pairs(root: Path, progress: Progress) -> list[Capture]:
     """Only the training split, so that nothing of validation or test leaks into training."""
-    data_set = find_data_set(root)
-    for note in data_set.notes:
-        progress.notice(note)
-    pairs = data_set.splits.get("train", [])
+    pairs = find_data_set(root, progress).splits.get("train", [])
     if not pairs:
         raise CandleError(f"{root} has no training split; name the split's own folder to use it")
     # CL3AN keeps its coloured inputs beside its white-lit ones.

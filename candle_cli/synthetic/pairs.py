@@ -14,7 +14,6 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.colour import to_linear, to_srgb
 from candle_cli.imaging.images import Image, convert, read_header, read_image, size_of, write_image
 from candle_cli.runtime.files import fingerprint
-from candle_cli.runtime.folder_record import inspect_folder
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.synthetic.captures import Capture, Material, find_captures
@@ -74,7 +73,6 @@ def synthesise(
 ) -> Synthesised:
     """Pair n depends on the seed and on n alone, so a second run keeps what the first wrote."""
     captures = find_captures(source, material, progress)
-    inspect_folder(source, {file for capture in captures for file in capture.files}, progress)
     check_same_size([capture.files for capture in captures if capture.shots], progress)
 
     # The scene's number leads each name, so that later splits keep a scene together.

@@ -1,0 +1,61 @@
+"""The white-lit table-tops that `candle demo` starts from.
+
+    python experiments/demo_pairs.py OBJECTS candle_cli/synthetic/demo_pairs
+
+Like a real data set, they have a look of their own, which finetuning can learn: their truths are
+exposed lower than those that the bundled models were trained on.
+"""
+
+import sys
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+
+from candle_cli.data.manifest import SYNTHETIC_MARK
+from candle_cli.imaging.colour import to_srgb
+from candle_cli.imaging.images import convert, encode, resize
+from candle_cli.runtime.files import write_bytes
+from candle_cli.synthetic import camera
+from candle_cli.synthetic.mark import Mark
+from candle_cli.synthetic.painting import paint
+from candle_cli.synthetic.renderer import Renderer
+
+SEED, SIDE, SAMPLES, SIZE = 7, 384, 4, (256, 192)
+LAMPS = (0, 2, 3)
+TRUTH_LEVEL = 0.5
+SCENES = {"test": 3, "val": 3, "train": 8}
+
+
+def table_tops(objects):
+    """The scenes, in order, that show six scans or more and some of the table."""
+    renderer = Renderer(objects)
+    for number in count():
+        glimpse = renderer.render(32, 1, np.random.default_rng([SEED, number]))
+        label = glimpse.label[4:-4]
+        if glimpse.scanned[np.unique(label)].sum() >= 6 and (label == 0).mean() > 0.3:
+            rng = np.random.default_rng([SEED, number])
+            shading = renderer.render(SIDE, SAMPLES, rng)
+            shading = shading.cropped(slice(SIDE // 8, -SIDE // 8), slice(None))
+            yield paint(shading, shading.prints, (SIDE, SIDE * 3 // 4), rng, natural=True), rng
+
+
+def save(path, light, level):
+    picture = convert(to_srgb(camera.expose(resize(light, SIZE), level)), np.uint8)
+    write_bytes(path, encode(picture, ".jpg", quality=88))
+
+
+def main(objects, output):
+    scenes = enumerate(table_tops(objects))
+    for split, scene_count in SCENES.items():
+        for number, (scene, rng) in islice(scenes, scene_count):
+            save(output / split / f"gt/{number:02d}.jpg", scene.truth, TRUTH_LEVEL)
+            for lamp in LAMPS:
+                shot = scene.under_lamps([lamp], np.ones((1, 3), np.float32), 0, rng)
+                save(output / split / f"input/{number:02d}_{lamp}.jpg", shot, 0.7)
+        mark = Mark(command="render", settings={"seed": SEED, "side": SIDE, "samples": SAMPLES})
+        mark.write(output / split / SYNTHETIC_MARK)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
