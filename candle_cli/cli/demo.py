@@ -9,18 +9,21 @@ from typer import Context, Exit, Option
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say
 
+_FINETUNING = (
+    "--targets data/test/input --clip none --steps 24 --overwrite"
+    " --set stages.0.batch=4 --set stages.0.rate=3e-4 --set validate_every=3 --set log_every=1"
+)
 STEPS = (
     "synth photos/train -o data/train --count 24",
     "synth photos/val -o data/val --count 6 --seed 1",
     "synth photos/test -o data/test --count 6 --seed 2",
     "prepare data -o prepared --size 128x96",
-    "finetune prepared --targets data/test/input -o run --clip none --steps 40"
-    " --set stages.0.batch=4 --set stages.0.rate=3e-4 --set validate_every=5 --set log_every=1"
-    " --resume",
-    "ensemble run/last.safetensors densesr-small"
+    f"finetune prepared -o run {_FINETUNING}",
+    f"finetune prepared -o run-densesr --weights densesr-small {_FINETUNING}",
+    "ensemble run/last.safetensors run-densesr/last.safetensors"
     " --inputs data/val/input --fit data/val/gt -o val-blend",
     "infer data/test/input -o results-candle --weights run/last.safetensors",
-    "infer data/test/input -o results-densesr --weights densesr-small",
+    "infer data/test/input -o results-densesr --weights run-densesr/last.safetensors",
     "ensemble results-candle results-densesr --blend val-blend/blend.json -o blend",
     "package-submission blend -o submission.zip --inputs data/test/input"
     " --description 'The candle demo.'",
