@@ -11,11 +11,12 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-import candle_cli
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.ensemble.blend import Blend, blend_images
 from candle_cli.imaging.images import read_image, to_float, write_image
+from candle_cli.inference.loading import Weights
 from candle_cli.inference.pipeline import Pipeline
+from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.runtime.records import RunRecord, TrainingRecord
 from tests.support import photo, tinted, write_photos
@@ -148,7 +149,8 @@ def test_members_that_differ_are_refused_before_any_work(candle, name, message):
 
 def test_a_models_output_is_blended_before_rounding(candle, weights):
     candle("ensemble tiny.safetensors blur -o out --inputs tint")
-    exact = candle_cli.load(weights)(to_float(result("tint/0.png"))) * 127.5
+    pipeline = Weights.open(weights).pipeline(InferenceSettings(), torch.device("cpu"))
+    exact = pipeline.run(result("tint/0.png"), np.float32)[0] * 127.5
     assert np.abs(result() - exact - result("blur/0.png") / 2).max() < 0.51
     assert sorted(path.name for path in Path("out").iterdir()) == [*NAMES, "candle-run.json"]
 
