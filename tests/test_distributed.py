@@ -44,13 +44,17 @@ def in_a_job_of_one_task(line):
     return [start(f"{line} --devices 2", **SRUN | {"SLURM_NTASKS": 1})]
 
 
-@pytest.mark.parametrize("launch", [in_a_job_of_one_task, srun])
-def test_two_processes_equal_one_across_a_stage_boundary(candle, launch):
+@pytest.mark.parametrize(
+    ("launch", "flags"),
+    [(in_a_job_of_one_task, UNEVEN), (srun, f"{UNEVEN} --set stages.first.guided=false")],
+    ids=["devices", "srun"],
+)
+def test_two_processes_equal_one_across_a_stage_boundary(candle, launch, flags):
     shutil.rmtree("data")
     write_pairs("data/train", 4)
     write_pairs("data/val", 3, first=4)
-    processes = launch(f"{TRAIN} -o two {UNEVEN}")
-    one = candle(f"{TRAIN} -o one {UNEVEN}").json
+    processes = launch(f"{TRAIN} -o two {flags}")
+    one = candle(f"{TRAIN} -o one {flags}").json
     outs, errors = zip(*map(finish, processes), strict=True)
     assert [process.returncode for process in processes] == [0] * len(processes), errors
     two = json.loads("".join(outs))

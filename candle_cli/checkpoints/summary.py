@@ -9,11 +9,9 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.custom import CustomConfig
 from candle_cli.models.model import run_padded
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer.reference import in_reference_form
-from candle_cli.models.third_party import SpandrelConfig
 
 _NESTED_PARTS = ("bfacg", "sffb", "prompt")
 
@@ -25,8 +23,7 @@ def summarise(
     encoder = config.meta_encoder()
     tokens = encoder(torch.empty(1, 3, side, side, device="meta")) if encoder else ()
     # Our networks are counted without computing. Other code may not run on the meta device.
-    is_foreign = isinstance(config.network, CustomConfig | SpandrelConfig)
-    with torch.device("cpu" if is_foreign else "meta"), torch.no_grad():
+    with torch.device("cpu" if config.is_foreign else "meta"), torch.no_grad():
         model = in_reference_form(config.build(encoder, weights)).eval()
         image = torch.rand(1, 3, side, side)
         priors = Priors([torch.rand(t.shape) for t in tokens], torch.rand(1, 6, side, side))

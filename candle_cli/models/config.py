@@ -63,6 +63,11 @@ class ModelConfig(Settings):
         return self.network.dino
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether the network is someone else's code, of which nothing can be assumed."""
+        return isinstance(self.network, CustomConfig | SpandrelConfig)
+
+    @property
     def used_depth(self) -> DepthConfig | None:
         return self.depth if self.network.geometry == "depth" else None
 

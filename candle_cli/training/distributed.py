@@ -37,7 +37,7 @@ class Cluster:
         """Whether this is the one process that writes files and reports."""
         return self.rank == 0
 
-    def wrap(self, model: nn.Module) -> nn.Module:
+    def wrap(self, model: nn.Module, may_skip_parameters: bool) -> nn.Module:
         """The model, with the gradients of the parts that now train averaged over processes."""
         return model
 
@@ -76,8 +76,9 @@ class Distributed(Cluster):
         self._watcher = threading.Thread(target=self._watch, args=[progress], daemon=True)
         self._watcher.start()
 
-    def wrap(self, model: nn.Module) -> nn.Module:
+    def wrap(self, model: nn.Module, may_skip_parameters: bool) -> nn.Module:
         gc.collect()  # The last stage's wrapper keeps its hooks until it is collected.
+        self._fabric.strategy._ddp_kwargs["find_unused_parameters"] = may_skip_parameters
         return self._fabric.setup_module(model, move_to_device=False)
 
     def accumulating(self, wrapped: nn.Module, enabled: bool) -> AbstractContextManager[object]:
@@ -136,7 +137,6 @@ def joining(device: str, topology: Topology, progress: Progress = SILENT) -> Ite
 def _launch(devices: list[torch.device], topology: Topology) -> Any:
     from lightning_fabric import Fabric
     from lightning_fabric.plugins import environments
-    from lightning_fabric.strategies import DDPStrategy
 
     logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
     if topology.launcher == "srun":  # Fabric asks for these, which `srun -n` does not set.
@@ -156,8 +156,7 @@ def _launch(devices: list[torch.device], topology: Topology) -> Any:
             accelerator=kind,
             devices=[device.index for device in devices] if kind == "cuda" else len(devices),
             num_nodes=topology.nodes,
-            # A user's network, or a stage without guidance, may leave parameters unused.
-            strategy=DDPStrategy(find_unused_parameters=True),
+            strategy="ddp",
             plugins=[environment()],
         )
         fabric.launch()

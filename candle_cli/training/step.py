@@ -73,7 +73,9 @@ class TrainingStep:
         self.model.checkpoint_activations(checkpoint_activations)
         self._wrapped = self.model
         if not alone:
-            self._wrapped = self.cluster.wrap(self.model)
+            self._wrapped = self.cluster.wrap(
+                self.model, self.recipe.model.is_foreign or not stage.guided
+            )
 
     def adopt_average(self) -> None:
         """Go on from the EMA, so that a part frozen next is the part that was saved."""
