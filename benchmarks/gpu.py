@@ -1,19 +1,28 @@
 """The `color` network with DINOv3-L on a GPU, file I/O aside. The weights are random.
 
 It needs no network and no data. To try it without a GPU:
-    python benchmarks/gpu.py --device cpu --recipe smoke --size 600 400 --crop 64
+    python benchmarks/gpu.py --device cpu --recipe smoke --size 600 400
 """
+
+from functools import partial
+from threading import Event
 
 import numpy as np
 import torch
 from harness import best_time, parser, report
 
 from candle_cli.encoders.dino import Encoder
+from candle_cli.errors import CandleError
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.models.restormer.reference import in_reference_form
 from candle_cli.runtime import devices
+from candle_cli.runtime.progress import SILENT
+from candle_cli.training.distributed import Cluster
+from candle_cli.training.memory import random_batch
+from candle_cli.training.plan import plan_for_device
+from candle_cli.training.probe import confirm
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.step import TrainingStep
 
@@ -37,37 +46,41 @@ def inference(config, model, encoder, mode, image, device):
     return cost(lambda: pipeline(image), device)
 
 
-def training(recipe, model, encoder, crop, device):
-    learner = TrainingStep(recipe, model, encoder, None, device)
-    learner.begin(recipe.stages[0])
-    shape = (learner.stage.batch, 3, crop, crop)
-    batch = {side: torch.rand(shape, device=device) for side in ("input", "truth")}
+def training(recipe, model, encoder, device):
+    """Each stage's optimiser step, on the plan that `candle train` would make for this device."""
+    step = TrainingStep(recipe, model, encoder, Cluster(device))
+    plan, figures = confirm(step, plan_for_device(step, 1, 1, SILENT, count=True), 1, SILENT), {}
+    for stage, fit in zip(recipe.stages, plan, strict=True):
+        step.begin(stage, fit.checkpoint_activations)
+        sizes = [len(part) for part in torch.empty(stage.batch).split(fit.micro_batch)]
+        batches = [random_batch(recipe, stage.crop, size, device) for size in sizes]
+        rates = {"backbone": 1e-6, "refiner": 1e-6}
+        measured = cost(partial(step.run, batches, rates, 0, Event()), device)
+        figures[stage.name] = measured | {
+            "images_per_second": stage.batch / measured["seconds"],
+            "micro_batch": fit.micro_batch,
+            "checkpoint_activations": fit.checkpoint_activations,
+            "planned_gibibytes": fit.gigabytes,
+        }
+    return figures
 
-    def step():
-        model.zero_grad()
-        learner.accumulate(batch)
-        learner.update(1e-6, 0)
 
-    figures = cost(step, device)
-    return figures | {"images_per_second": shape[0] / figures["seconds"]}
-
-
-def measure(recipe, size, crop, device):
-    encoder = Encoder.untrained(recipe.model.encoder).to(device)
-    config = recipe.model.model_copy(update={"refiner": None})
-    model = config.build(encoder).to(device)
+def measure(recipe, size, device):
+    config = recipe.model
+    encoder = Encoder.untrained(config.encoder).to(device)
     image = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
     image[: size[1] // 2] //= 2
     figures = {"device": devices.device_name(device)}
-    for form, network in (("candle", model), ("textbook", in_reference_form(model))):
+    for form, change in (("candle", lambda model: model), ("textbook", in_reference_form)):
+        network = change(config.build(encoder)).to(device)
         figures[form] = {
             mode: inference(config, network, encoder, mode, image, device)
             for mode in ("guided", "tiled")
         }
         try:
-            figures[form]["training"] = training(recipe, network, encoder, crop, device)
-        except torch.OutOfMemoryError:
-            figures[form]["training"] = "out of memory"
+            figures[form]["training"] = training(recipe, network, encoder, device)
+        except CandleError as error:
+            figures[form]["training"] = str(error)
     return figures
 
 
@@ -76,7 +89,6 @@ if __name__ == "__main__":
     arguments.add_argument("--device", default="cuda")
     arguments.add_argument("--recipe", default="color")
     arguments.add_argument("--size", type=int, nargs=2, default=(6000, 4000))
-    arguments.add_argument("--crop", type=int, default=512)
     chosen = arguments.parse_args()
     where = devices.choose_device(chosen.device)
-    report(measure(load_recipe(chosen.recipe), chosen.size, chosen.crop, where), chosen.json)
+    report(measure(load_recipe(chosen.recipe), chosen.size, where), chosen.json)

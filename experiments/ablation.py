@@ -4,20 +4,15 @@ python experiments/ablation.py PHOTOS REAL_PAIRS RUNS
 """
 
 import sys
-from functools import cache
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from scoring import SMALL_RECIPE, print_table, read_pairs, scores, spread
 
 import candle_cli
-from candle_cli.encoders.dino import Encoder
 from candle_cli.reports.plots import as_png, new_figure
 from candle_cli.runtime.files import write_bytes
-from candle_cli.training.launch import RunOptions, train
-from candle_cli.training.recipe_files import load_recipe
-from candle_cli.training.samples import Crops
+from candle_cli.training.history import validated
 from candle_cli.training.state import RunState
 
 SEEDS = (1, 2)
@@ -32,42 +27,17 @@ ROWS = {
 }
 
 
-def sharing_samples():
-    """All rows of one seed see the same samples, so each is lit and encoded once."""
-    sample, encode, tokens = Crops.sample, Encoder.forward, {}
-    samples = {}
-
-    def sample_once(crops, number):
-        if number not in samples:
-            samples[number] = sample(crops, number)
-        return samples[number]
-
-    def encode_once(encoder, image):
-        key = hash(image.contiguous().numpy().tobytes())
-        if key not in tokens:
-            tokens[key] = [layer.half() for layer in encode(encoder, image)]
-        return [layer.float() for layer in tokens[key]]
-
-    return (
-        mock.patch.object(Crops, "sample", sample_once),
-        mock.patch.object(Encoder, "forward", encode_once),
-        mock.patch.object(Encoder, "load", cache(Encoder.load)),
-    )
-
-
 def run_seed(photos, real, runs, seed):
     """For each row: its validations, and its scores on the real pairs."""
     results = {}
-    samples, tokens, encoders = sharing_samples()
-    with samples, tokens, encoders:
-        for name, (guidance, refined, _) in ROWS.items():
-            folder = runs / f"{guidance}-{refined}-{seed}".lower()
-            network = {"guidance": guidance, "bfacg": refined, "sffb": refined}
-            settings = [f"model.network.{key}={value}".lower() for key, value in network.items()]
-            recipe = load_recipe(SMALL_RECIPE, [f"seed={seed}", *settings])
-            train([photos], folder, recipe, options=RunOptions(resume=True))
-            history = [row for row in RunState.read(folder)[0].history if "psnr" in row]
-            results[name] = history, scores(candle_cli.load(folder / "last.safetensors"), real)
+    for name, (guidance, refined, _) in ROWS.items():
+        folder = runs / f"{guidance}-{refined}-{seed}".lower()
+        network = {"guidance": guidance, "bfacg": refined, "sffb": refined}
+        settings = [f"model.network.{key}={value}".lower() for key, value in network.items()]
+        overrides = [f"seed={seed}", *settings]
+        candle_cli.train(photos, folder, SMALL_RECIPE, overrides=overrides, resume=True)
+        history = validated(RunState.read(folder)[0].history)
+        results[name] = history, scores(candle_cli.load(folder / "last.safetensors"), real)
     return results
 
 

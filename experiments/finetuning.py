@@ -23,7 +23,7 @@ from candle_cli.retrieval.search import SearchOptions, search
 from candle_cli.runtime.progress import SILENT
 from candle_cli.runtime.records import Provenance
 from candle_cli.synthetic.pairs import synthesise
-from candle_cli.training.launch import RunOptions, set_up
+from candle_cli.training.launch import RunOptions, opening_run
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.training_data import TrainingData, pair_source
 
@@ -43,11 +43,12 @@ def lit_pairs(photos, folder, count, seed):
 
 def run(folder, recipe, init, parts, weights, targets):
     """The last weights, and their scores on the targets, which choose nothing."""
-    *sources, validation = (pair_source(part, recipe.model) for part in (*parts, targets))
-    data = TrainingData(sources, [validation], (), Provenance(), weights)
-    options = RunOptions(resume=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    outcome = set_up(data, folder, recipe, init, options, options.cluster(), SILENT).run()
+    *sources, validation = (pair_source(part, recipe) for part in (*parts, targets))
+    data = TrainingData(sources, {"targets": validation}, (), Provenance(), weights)
+    with opening_run("train", [], folder, recipe, RunOptions(resume=True), SILENT) as opened:
+        trainer = opened.trainer(data, recipe, init)
+        opened.begin()
+        outcome = trainer.run(opened.folder)
     return Checkpoint.read(folder / "last.safetensors"), outcome.last
 
 
