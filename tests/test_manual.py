@@ -35,14 +35,20 @@ def test_what_a_page_shows_works(candle, demo, page, monkeypatch):
         assert (page.parent / link).exists()
     shutil.copytree(demo, "demo")
     monkeypatch.chdir("demo")
-    for recipe in blocks(page, "toml"):
-        Path("mine.toml").write_text(recipe, encoding="utf-8")
+    programs = []
+    for language, default in (("toml", "mine.toml"), ("python", None)):
+        for block in blocks(page, language):
+            named = re.match(r"# (\w+\.(?:py|toml))\n", block)
+            if name := named[1] if named else default:
+                Path(name).write_text(block, encoding="utf-8")
+            else:
+                programs.append(block)
     for (name, *arguments), needs_more in commands_of(page):
         if needs_more:
             COMMANDS[name].make_context(name, arguments)  # Its flags can still be checked.
         else:
             candle(name, *arguments)
-    for program in blocks(page, "python"):
+    for program in programs:
         exec(program, {})
 
 
