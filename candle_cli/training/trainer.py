@@ -72,12 +72,14 @@ class Trainer:
 
     def starting_scores(self) -> Scores:
         """The validation scores before step 1. A resumed run remembers them."""
+        self.cluster.wait()
         if self.state.step == 0:
             self.state.starting_scores = self.validator().scores
         return self.state.starting_scores
 
     def run(self, output: OutputFolder | None) -> Outcome:
         """`output` is None in all but the main process."""
+        self.cluster.wait()  # Without a time limit, unlike the collectives that follow.
         state, metric = self.state, self.validator.best_metric
         folder = self._folder = (
             RunFolder(output, self.recipe, state, metric, self.progress) if output else None

@@ -152,7 +152,9 @@ def _relit(
     for folder in folders:
         found = find_captures(folder)
         check_same_size([capture.files for capture in found], progress)
-        pairs = [Pair(c.files[0].name, c.scene, c.files[-1], c.files[0]) for c in found]
+        pairs = [
+            Pair(c.files[0].name, c.scene, c.files[-1], c.files[0], origin=c.origin) for c in found
+        ]
         captures |= zip(pairs, found, strict=True)
         share = settings.validation_share
         splits.append(split_by_scene(pairs, share) if share else (pairs, []))
