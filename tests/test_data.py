@@ -10,7 +10,8 @@ from candle_cli.data.layouts import find_data_set
 from candle_cli.data.pairs import Pair, split_by_scene
 from candle_cli.imaging.images import read_image, write_image
 from candle_cli.imaging.symmetry import D4
-from candle_cli.imaging.tensors import to_image, to_tensor
+from candle_cli.imaging.tensors import CPU, to_image, to_tensor
+from candle_cli.training.batches import HostBatch
 from candle_cli.training.samples import Crops
 from candle_cli.training.sources import PairSource
 from tests.support import photo, write_pairs
@@ -97,7 +98,8 @@ def test_crops_lie_inside_and_stay_aligned_with_their_guidance(size):
     pair = Pair("a", "a", Path("a.png"), Path("a.png"), normal=Path("a.npy"))
     crops, seen = Crops([PairSource([pair], (48, 20), "normals")], (), 16, 0), set()
     for number in range(60):
-        sample = crops.sample(number)
+        batch = HostBatch.of([crops.sample(number, 0)]).to(CPU)
+        sample = {key: value[0] for key, value in batch.items()}
         assert sample["input"].shape == (3, 16, 16)
         assert sample["input"].min() > 0.09
         assert torch.equal(sample["input"], sample["truth"])

@@ -50,7 +50,7 @@ def test_the_ssim_loss_is_scikit_images():
     a, b = photo(1), tinted(photo(1))
     expected = structural_similarity(a, b, channel_axis=2, **GAUSSIAN)
     assert float(losses.ssim(to_tensor(a), to_tensor(b))) == pytest.approx(expected, abs=1e-4)
-    loss = losses.total_loss(losses.LossConfig(), to_tensor(a), to_tensor(b))
+    loss = losses.Loss(losses.LossConfig(), losses.TERMS.get)(to_tensor(a), to_tensor(b))[0]
     equation_9 = np.abs(a / 255 - b / 255).mean() + 0.7 * (1 - expected)
     assert float(loss) == pytest.approx(equation_9, abs=1e-4)
 

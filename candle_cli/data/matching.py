@@ -207,7 +207,3 @@ def check_one_version(pictures: Sequence[Picture], truths: Sequence[Picture]) ->
 
 def scenes_of(pictures: Sequence[Picture], truths: Sequence[Picture]) -> list[str]:
     return find_scenes(_names(pictures), _names(truths), [truth.path for truth in truths])
-
-
-def only(role: str, pictures: Sequence[Picture]) -> list[Picture]:
-    return choose(role, pictures)

@@ -1,7 +1,6 @@
 """The conventions under which published scores were made."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import cv2
 
@@ -65,11 +64,3 @@ def find_protocol(name: str = "ntire", *, luma: bool = False, crop_border: int =
     if crop_border < 0:
         raise CandleError(f"a border cannot be {crop_border} px wide")
     return replace(PROTOCOLS[name], luma=luma, crop_border=crop_border)
-
-
-def __getattr__(name: str) -> Any:
-    if name != "METRICS":
-        raise AttributeError(name)
-    from candle_cli.metrics.builtin import BUILT_IN
-
-    return {key: kind() for key, kind in BUILT_IN.items()}
