@@ -19,6 +19,9 @@ from torch.utils import _foreach_utils, backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
+IS_POSSIBLE = hasattr(torch._C, "_ensureCUDADeviceGuardSet") and hasattr(
+    backend_registration, "_setup_privateuseone_for_python_backend"
+)
 WRONG_DEVICE = "Expected all tensors to be on the same device"
 
 _COPIES = {aten.copy_, aten._to_copy, aten._foreach_copy_}

@@ -62,6 +62,8 @@ def made_small(command):
         "prepare": "--size 48x32",
         "synth": "--count 4",
         "train": "--devices 1",
+        "evaluate": "--metrics psnr,lpips",
+        "release": "--device cpu",  # Its script runs in a new process, which has no stand-in.
         "finetune": f"--steps 1 --top-k 1 --clip {random_networks.SMALL_CLIP}",
     }.get(command[0], "").split()
     if command[0] == "train":
@@ -99,6 +101,8 @@ def _run_command(command):
 @pytest.fixture(scope="module")
 def on_gpu(tmp_path_factory):
     """`on_gpu(card, function, *arguments)`, in the one process that has the stand-in."""
+    if not pretend_cuda.IS_POSSIBLE:
+        pytest.skip("this torch lacks the private parts that the stand-in uses")
     pytest.importorskip("transformers")
     pytest.importorskip("spandrel")
     metric_weights = tmp_path_factory.mktemp("gpu") / "metrics"
@@ -114,13 +118,12 @@ def candle_on(on_gpu, card, line):
     return on_gpu(card, _run_command, line.split())
 
 
-def follow(on_gpu, card, *headings):
-    """Run the sections' commands. Returns what each one did on the card, by command name."""
+def follow(on_gpu, card, heading, tta="d4"):
+    """Run a section's commands. Returns what they did on the card, by command name."""
     work = {}
-    for heading in headings:
-        for command in commands_under(heading):
-            ran = on_gpu(card, _run_command, made_small(command))
-            work.setdefault(command[0], set()).update(ran.work)
+    for command in commands_under(heading):
+        small = made_small([tta if word == "d4" else word for word in command])
+        work.setdefault(command[0], set()).update(on_gpu(card, _run_command, small).work)
     return work
 
 
@@ -158,13 +161,20 @@ def test_the_colour_chain_runs_in_bf16(on_gpu):
     assert ("convolution_backward", torch.bfloat16) in work["train"] & work["finetune"]
     check_the_zip()
 
+    work = follow(on_gpu, H100, "The last week", tta="none")
+    assert convolutions(work["evaluate"]) == {"bfloat16", "float32"}  # The models, and LPIPS.
+    assert "remade 0000.png" in Path("release/factsheet.md").read_text()
+    check_the_zip()
+
 
 @pytest.mark.usefixtures("downloads")
 def test_the_white_chain_runs_in_fp16_on_an_older_card(on_gpu):
     random_networks.write_depth_model("depth-model")
     work = follow(on_gpu, T4, "White track")
-    assert "float16" in convolutions(work["ensemble"])
-    assert "bfloat16" not in convolutions(work["train"] | work["ensemble"])
+    for command in ("train", "ensemble"):
+        assert convolutions(work[command]) == {"float16", "float32"}  # The encoder is in fp32.
+    assert ("convolution_backward", torch.float16) in work["train"]
+    assert any("unscale" in name for name, _ in work["train"])
     check_the_zip()
 
 
