@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 
 import candle_cli
 from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import to_float
 from candle_cli.imaging.tensors import to_image, to_tensor
@@ -126,6 +127,19 @@ def test_a_baseline_gives_what_spandrel_gives(architecture):
     expected = to_image(spandrel.ModelLoader().load_from_file("a.pth").eval()(to_tensor(image)))
     for path in ("a.pth", "a.safetensors"):
         np.testing.assert_allclose(candle_cli.load(path, device="cpu")(image), expected, atol=1e-5)
+
+
+@pytest.mark.usefixtures("data")
+def test_a_foreign_network_is_finetuned_into_an_ordinary_checkpoint(candle):
+    network = nafnet()
+    torch.save({"state_dict": prefixed("net.", network)}, "a.ckpt")
+    stages = "stages=[{name='only',crop=16,steps=2,batch=2,lr=1e-4}]"
+    candle(f"train data -o run --init a.ckpt --set {stages} --set model.working_size=[48,32]")
+    trained = Checkpoint.read(Path("run/last.safetensors"))
+    assert trained.config.network.architecture == "NAFNet"
+    moved = trained.weights["backbone.network.intro.weight"] - network.intro.weight
+    assert 0 < moved.abs().max() < 1e-3
+    assert candle_cli.load("run/last.safetensors")(photo()).shape == (32, 48, 3)
 
 
 def test_restormer_without_the_extra_package_is_named_with_its_licence(monkeypatch):

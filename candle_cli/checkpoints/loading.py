@@ -58,7 +58,8 @@ def _convert(saved: dict[str, Any], path: Path, progress: Progress) -> Checkpoin
     if not found:
         convert, found = from_spandrel, _networks(tables, third_party.detect)
     if not found:
-        keys = name_some(max(tables.values(), key=len), 2)
+        largest = max(tables.values(), key=len)
+        keys = name_some(largest, 2)
         raise CandleError(
             f"it holds no network that candle or spandrel knows (its keys are {keys}).\n"
             "For your own, load the weights into the module, and call candle_cli.load(module)"

@@ -20,7 +20,8 @@ class LoadedModel:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self.settings = pipeline.settings
+        # The first release returned the pipeline itself, which has these two.
+        self.settings, self.run = pipeline.settings, pipeline.run
 
     @overload
     def __call__(self, image: Tensor, map_file: _File | None = None) -> Tensor: ...

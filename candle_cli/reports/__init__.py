@@ -1,1 +1,1 @@
-"""Pages, plots and contact sheets."""
+"""HTML pages and charts."""

@@ -2,10 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
-
-from candle_cli.runtime.files import write_bytes
 
 
 def new_figure(columns: int, height: float = 3.2) -> tuple[Any, Sequence[Any]]:
@@ -27,20 +24,3 @@ def as_png(figure: Any) -> bytes:
 def literal(text: str) -> str:
     """A user's text as a label, where dollar signs would start a formula."""
     return text.replace("$", r"\$")
-
-
-def plot_curves(history: Sequence[dict[str, Any]], path: Path) -> None:
-    titles = {"loss": "Training loss", "psnr": "Validation PSNR (dB)", "rate": "Learning rate"}
-    figure, axes = new_figure(len(titles))
-    for axis, (key, title) in zip(axes, titles.items(), strict=True):
-        for stage in dict.fromkeys(row["stage"] for row in history):
-            rows = [row for row in history if row["stage"] == stage and key in row]
-            axis.plot(
-                [row["step"] for row in rows],
-                [row[key] for row in rows],
-                ".-",
-                label=literal(stage),
-            )
-        axis.set(title=title, xlabel="step")
-    axes[0].legend(frameon=False)
-    write_bytes(path, as_png(figure))
