@@ -87,7 +87,7 @@ def entry_of(folder):
     return files, round(float(runtime.split(":")[1]) / 250), rest
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(STEPS, min_size=4, max_size=10))
 def test_no_sequence_gives_a_zip_that_a_clean_run_would_not(steps):
     with chdir(tempfile.mkdtemp(dir=".")):

@@ -101,7 +101,7 @@ def blend_images(images: Sequence[Image], weights: Image, wavelet: str = WAVELET
         for top in range(0, height, step):
             rows = slice(top, min(top + step, height))
             if coarser is None:
-                total = np.zeros(result[rows].shape, np.float32)
+                total: Image = np.zeros(result[rows].shape, np.float32)
             else:
                 total = expand(coarser, wavelet, rows, width)
             for band, weight in zip(bands, steps[level], strict=True):

@@ -205,7 +205,7 @@ def _model_fingerprint(record: RunRecord) -> str:
 
 
 def _is_same_model(folder: OutputFolder, model: str) -> bool:
-    earlier = folder.earlier and RunRecord.of_folder(folder.earlier, folder.path)
+    earlier = RunRecord.of_folder(folder.earlier, folder.path) if folder.earlier else None
     return bool(earlier and _model_fingerprint(earlier) == model)
 
 

@@ -172,8 +172,8 @@ class OutputFolder:
             self._refuse_foreign([name], ())
         self._log(name, FileRecord())
         yield path
-        source = self._sources.get(name)
-        self._log(name, FileRecord(sha256=file_hash(path), source=source, details=details or {}))
+        source, details = self._sources.get(name), dict(details or {})
+        self._log(name, FileRecord(sha256=file_hash(path), source=source, details=details))
 
     def remove(self, name: str) -> None:
         """Delete a file, if it is ours."""
