@@ -125,6 +125,13 @@ def split_pairs(
     if not share:
         progress.notice("data.validation_share is 0: any validation split is trained on too")
         splits = [([*pairs, *held_out], []) for pairs, held_out in splits]
+    elif len(folders) > 1:
+        for folder, (pairs, _) in zip(folders, splits, strict=True):
+            if any(pair.is_copy and not pair.origin for pair in pairs):
+                progress.notice(
+                    f"an earlier version prepared {folder}, so its scenes cannot be matched with "
+                    "those that the other sets hold out; prepare it again"
+                )
     return _apart(folders, splits, progress), any(each.synthetic for each in data_sets)
 
 
