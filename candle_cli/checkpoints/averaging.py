@@ -48,9 +48,6 @@ def average_files(
             **Provenance.of(records).document(),
             "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
             "trained_on": tuple(sorted({truth for each in records for truth in each.trained_on})),
-            "steps": max(each.steps for each in records),
-            "samples": max(each.samples for each in records),
-            "earlier_samples": max(each.earlier_samples for each in records),
             "validation": {},  # The members' scores are not the mean's.
         }
     )
