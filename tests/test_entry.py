@@ -32,7 +32,7 @@ SIZE = (96, 64)
 
 _SMALL_CANDLE = (
     "model.network={widths=[8,8,16,16],blocks=[1,1,1,1],heads=[1,1,2,2],refinement_blocks=0,"
-    "prompt_channels=[]}"
+    "prompt_channels=[],aligned=true}"
 )
 _SMALL_RUN = ["model.working_size=[48,32]", "model.tile=32"]
 _SMALL_RUN += ["stages.*.crop=32", "stages.*.steps=1", "stages.*.batch=1"]
@@ -163,7 +163,8 @@ def test_the_colour_chain_runs_in_bf16(on_gpu):
 
     work = follow(on_gpu, H100, "The last week", tta="none")
     assert convolutions(work["evaluate"]) == {"bfloat16", "float32"}  # The models, and LPIPS.
-    assert "remade 0000.png" in Path("release/factsheet.md").read_text()
+    sheet = Path("release/factsheet.md").read_text()
+    assert all(fact in sheet for fact in ("remade 0000.png", "| crop768 |", "| finetune |"))
     check_the_zip()
 
 

@@ -65,7 +65,8 @@ def _listed(table: Mapping[str, Any]) -> str:
     def short(value: Any) -> str:
         return PureWindowsPath(value).name if isinstance(value, str) else str(value)
 
-    return ", ".join(f"{short(key)} {short(value)}" for key, value in table.items() if value)
+    used = ((key, value) for key, value in table.items() if value or value is False)
+    return ", ".join(f"{short(key)} {short(value)}" for key, value in used)
 
 
 def _arrows(step: Step) -> list[tuple[str, str]]:
