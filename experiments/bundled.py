@@ -1,8 +1,9 @@
 """The bundled models' scores, and Table 6 of the paper at their scale.
 
-    python experiments/bundled.py PHOTOS REAL_PAIRS...
+    python experiments/bundled.py MINIATURE REAL_PAIRS...
 
-The blend is fitted on relit held-out photos, and scored on others and on the real pairs.
+The models were trained on none of the miniature's scenes. The blend is fitted on the colour track's
+validation split, and each track is scored on one lighting of every other scene.
 """
 
 import sys
@@ -10,50 +11,48 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scoring import print_table, read_pairs, relit_pairs, scores, split_photos
+from scoring import cell, miniature_pairs, print_table, read_pairs, scores
 
 import candle_cli
 from candle_cli.ensemble.blend import blend_images
 from candle_cli.ensemble.members import ModelOptions
 from candle_cli.ensemble.run import ensemble
-from candle_cli.imaging.images import write_image
+from candle_cli.imaging.images import convert, size_of
 from candle_cli.metrics.fidelity import colour_error
 
 MEMBERS = ("densesr-small", "candle-small")
-COUNT, SIDE = 96, 256
 
 
-def fitted_weights(pairs):
-    with tempfile.TemporaryDirectory() as name:
-        inputs, truths, output = (Path(name, folder) for folder in ("input", "gt", "out"))
-        for number, (image, truth) in enumerate(pairs):
-            write_image(inputs / f"{number}.png", image)
-            write_image(truths / f"{number}.png", truth)
-        return ensemble(MEMBERS, output, truth=truths, options=ModelOptions(inputs)).blend.matrix
+def fitted_blend(split):
+    with tempfile.TemporaryDirectory() as output:
+        options = ModelOptions(split / "input")
+        return ensemble(MEMBERS, Path(output), truth=split / "gt", options=options).blend
 
 
-def main(photos, *real_pairs):
-    held_out = split_photos(photos)[1]
-    fitted = fitted_weights(relit_pairs(held_out[::2], COUNT, SIDE))
-    print(f"Fitted weights, from the low band to the finest:\n{fitted.round(2)}\n")
-    sets = {"synthetic": relit_pairs(held_out[1::2], COUNT, SIDE)}
+def main(miniature, *real_pairs):
+    fitted = fitted_blend(miniature / "color/val")
+    print(f"Fitted weights, from the low band to the finest:\n{fitted.matrix.round(2)}\n")
+    sets = {track: miniature_pairs(miniature / track) for track in ("color", "white")}
     sets |= {folder.name: read_pairs(folder) for folder in real_pairs}
     models = [candle_cli.load(name) for name in MEMBERS]
-    blends = dict(zip(MEMBERS, np.eye(2)[..., None], strict=True))
-    blends |= {"equal blend": np.full((2, 1), 0.5), "fitted blend": fitted}
+    rows = {
+        MEMBERS[0]: lambda outputs: convert(outputs[0], np.uint8),
+        MEMBERS[1]: lambda outputs: convert(outputs[1], np.uint8),
+        "equal blend": lambda outputs: blend_images(outputs, np.full((2, 1), 0.5)),
+        "fitted blend": lambda outputs: blend_images(
+            outputs, fitted.matrix_at(size_of(outputs[0]))
+        ),
+    }
 
     columns = []
     for pairs in sets.values():
         outputs = [
-            ([model.run(image, np.uint16)[0] for model in models], truth) for image, truth in pairs
+            ([model(convert(image, np.uint16)) for model in models], truth)
+            for image, truth in pairs
         ]
-        found = [
-            scores(lambda images, w=w: blend_images(images, w), outputs) for w in blends.values()
-        ]
-        columns.append(
-            ["{:.2f}, {:.3f}, {:.2f}°".format(*row) for row in (scores(np.copy, pairs), *found)]
-        )
-    print_table(["", *sets], zip(["unchanged", *blends], *columns, strict=True))
+        found = (scores(combine, outputs) for combine in rows.values())
+        columns.append([cell(row) for row in (scores(np.copy, pairs), *found)])
+    print_table(["", *sets], zip(["unchanged", *rows], *columns, strict=True))
 
     for folder in real_pairs:
         truths = {truth.tobytes(): truth for _, truth in sets[folder.name]}.values()

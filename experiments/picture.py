@@ -1,29 +1,28 @@
-"""The README's picture: scikit-image's samples under synthetic light, and the bundled model's work.
+"""The README's picture: the demo's test scenes under new lamps, and the bundled model's results.
 
-python experiments/picture.py docs/before-after.jpg
+    python experiments/picture.py docs/before-after.jpg
+
+Nothing is picked: each scene gets its first lighting. The last is under white lamps.
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
-from scoring import lit
-from skimage import data
 
 import candle_cli
-from candle_cli.imaging.images import resize, scaled_size, size_of, write_image
+from candle_cli.imaging.images import write_image
+from candle_cli.synthetic.captures import find_captures
+from candle_cli.synthetic.demo_folder import PAIRS
+from candle_cli.synthetic.pairs import LIGHTS, light_capture
 
-HEIGHT = 280
-SEEDS = {"astronaut": 2, "coffee": 1, "chelsea": 5}
-"""Each photo's lighting, chosen by eye from the first eight."""
-
-
-def sample(name):
-    photo = getattr(data, name)()
-    return resize(photo, scaled_size(size_of(photo), HEIGHT / len(photo)))
-
+LAMPS = ("coloured", "coloured", "coloured", "white")
 
 if __name__ == "__main__":
-    before = [lit(sample(name), seed) for name, seed in SEEDS.items()]
+    captures = find_captures(PAIRS / "test") + find_captures(PAIRS / "val")
+    before = [
+        light_capture(capture, LIGHTS[light], np.random.default_rng(number))[0]
+        for number, (capture, light) in enumerate(zip(captures, LAMPS, strict=False))
+    ]
     after = list(map(candle_cli.load(), before))
     write_image(Path(sys.argv[1]), np.vstack([np.hstack(before), np.hstack(after)]))

@@ -5,23 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from candle_cli.data.layouts import find_data_set
-from candle_cli.data.pairs import split_by_scene
 from candle_cli.imaging.colour import to_linear
-from candle_cli.imaging.images import convert, read_image
+from candle_cli.imaging.images import read_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
-from candle_cli.synthetic.captures import find_captures
-from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.pairs import LIGHTS
 from candle_cli.synthetic.scenes import photograph, scene_from
-from candle_cli.training.recipe_files import load_recipe
-from candle_cli.training.relit import RelitSource
 
 SMALL_RECIPE = Path(__file__).parent / "small.toml"
-
-
-def split_photos(photos):
-    """The photos that the bundled models train on, and those that they hold out."""
-    return split_by_scene(find_captures(photos), load_recipe("small").data.validation_share)
 
 
 def lit(photo, seed):
@@ -29,9 +19,11 @@ def lit(photo, seed):
     return photograph(scene_from(to_linear(photo), [], rng), LIGHTS["coloured"], rng)
 
 
-def relit_pairs(captures, count, side):
-    source = RelitSource(captures, (side, side), LightMix(even=0), count)
-    return [[convert(image, np.uint8) for image in source.whole(n)[:2]] for n in range(count)]
+def miniature_pairs(track):
+    """The first lighting of each scene outside the validation split."""
+    splits = find_data_set(track).splits
+    firsts = [pair for pair in splits["train"] + splits["test"] if pair.input.stem.endswith("_0")]
+    return [(read_image(pair.input), read_image(pair.truth)) for pair in firsts]
 
 
 def read_pairs(folder):
@@ -44,6 +36,10 @@ def scores(restore, pairs):
     results = ((restore(image), truth) for image, truth in pairs)
     rows = [(min(psnr(*pair), MAX_PSNR), ssim(*pair), colour_error(*pair)) for pair in results]
     return np.nanmean(rows, 0)
+
+
+def cell(row):
+    return "{:.2f}, {:.3f}, {:.2f}°".format(*row)
 
 
 def spread(values, digits=2):

@@ -1,25 +1,25 @@
 #!/usr/bin/env bash
-# Train both bundled models: weights/train.sh PHOTOS RUNS. Run it again to resume.
+# Train both bundled models. Run the same line again to resume.
+#   weights/train.sh OBJECTS PHOTOS RUNS          from nothing
+#   weights/train.sh OBJECTS PHOTOS RUNS STEPS    on from the bundled weights, for STEPS more
 set -euo pipefail
-photos=$1 runs=$2 recipes=$(dirname "$0")
+objects=${1:?name a folder of meshes} photos=${2:?name a folder of photos}
+runs=${3:?name a folder for the runs} steps=${4:-}
 
-# train NAME RENDERS [FLAG...]. A finished run is skipped: it could not resume on more renders.
+candle render "$objects" --textures "$photos" -o "$runs/renders" \
+    --count "${SCENES:-300}" --size 160 --seed 13
+
+# train MODEL CROP
 train() {
-    [ ! -e "$runs/$1.done" ] || return 0
-    candle render "$photos" -o "$runs/renders" --count "$2" --size 144
-    candle train "$photos" "$runs/renders" -o "$runs/$1" --recipe "$recipes/$1.toml" --resume "${@:3}"
-    touch "$runs/$1.done"
+    local more=()
+    if [ -n "$steps" ]; then
+        local stage="name='more', crop=$2, steps=$steps, batch=24, rate=1.3e-3, warmup_steps=20"
+        more=(--init "$1" --set "stages=[{$stage}]" --set "seed=${SEED:-100}")
+    fi
+    candle train "$photos" "$runs/renders" -o "$runs/$1" --recipe "$(dirname "$0")/$1.toml" \
+        --resume ${more[@]+"${more[@]}"}
 }
 
-# legs RENDERS NUMBER...
-legs() {
-    for number in "${@:2}"; do
-        train "leg$number" "$1" --init "$runs/leg$((number - 1))/last.safetensors"
-    done
-}
-
-candle train "$photos" -o "$runs/leg1" --recipe small --resume
-train densesr-small 200
-legs 200 2 3 4
-legs 450 5
-echo "The models are $runs/leg5/last.safetensors and $runs/densesr-small/last.safetensors"
+train candle-small 96
+train densesr-small 64
+echo "The models are $runs/candle-small/last.safetensors and $runs/densesr-small/last.safetensors"
