@@ -126,9 +126,9 @@ def test_a_folder_of_version_1_is_taken_over_but_a_users_files_are_kept(candle):
 
 
 @pytest.mark.parametrize("command", ["synth", "render"])
-@pytest.mark.parametrize("flag", ["--count", "--seed"])
-def test_absurd_numbers_are_refused_with_their_limit(candle, command, flag):
-    assert "<=" in candle(f"{command} photos -o out {flag} {10**30}", code=2).err
+@pytest.mark.parametrize(("flag", "limit"), [("--count", 10**6), ("--seed", 2**64 - 1)])
+def test_absurd_numbers_are_refused_with_their_limit(candle, command, flag, limit):
+    assert f" {limit}\n" in candle(f"{command} photos -o out {flag} {10**30}", code=2).err
 
 
 def test_a_relit_copy_of_a_held_out_scene_is_known(candle, data):
