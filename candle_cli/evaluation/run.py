@@ -76,8 +76,8 @@ def evaluate(
     for name in trainings:
         weights = options.open(name)
         maps = _maps(split, weights.geometry)
-        identity = [weights.sha256, weights.sources, CodeFiles.of(weights.code).hashes()]
-        identity += [bool(maps), device_name(device)]
+        code = CodeFiles.of(weights.code).hashes()
+        identity = [weights.sha256, weights.sources, code, bool(maps), device_name(device)]
         trained_on = count_trained_on(split, trainings[name])
         for settings, label in zip(variants, _labels(variants), strict=True):
             title = f"{name} {label}".rstrip()

@@ -77,7 +77,7 @@ def _made_by(path: Path, name: str) -> ImageRecord | None:
 def check_release(release: Path, last: Step, sample: Sample, device: str | None) -> Checked:
     """By default it runs on the kind of device that made the results, if there is one here."""
     if device is None:
-        is_here = last.record.device in (name.partition(":")[0] for name in available_devices())
+        is_here = last.record.device in {name.partition(":")[0] for name in available_devices()}
         device = str(last.record.device) if is_here else available_devices()[0]
     with TemporaryDirectory() as scratch:
         inputs, output = Path(scratch, "inputs"), Path(scratch, "out")

@@ -47,7 +47,7 @@ class CodeFiles:
         if name in (*sys.stdlib_module_names, "candle_cli", "__main__"):
             return
         spec = importlib.util.find_spec(name)
-        places = spec and (spec.submodule_search_locations or [spec.origin])
+        places = spec and (spec.submodule_search_locations or [spec.origin or ""])
         installed = [*site.getsitepackages(), site.getusersitepackages()]
         for place in (Path(place).resolve() for place in places or () if place):
             if any(place.is_relative_to(Path(folder).resolve()) for folder in installed):

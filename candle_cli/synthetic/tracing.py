@@ -41,9 +41,9 @@ class _Surfaces:
             int(first_parts[n]): t.texture for n, t in enumerate(things) if t.texture is not None
         }
         count = self.count = int(first_parts[-1])
-        self.sharpness = np.float32([log_uniform(rng, 8, 200) for _ in range(count)])
+        self.sharpness = np.array([log_uniform(rng, 8, 200) for _ in range(count)], np.float32)
         # Fur and cloth: normals that scatter from one pixel to the next.
-        self.roughness = np.float32(rng.uniform(0.03, 0.2, count) * (rng.random(count) < 0.12))
+        self.roughness = (rng.uniform(0.03, 0.2, count) * (rng.random(count) < 0.12)).astype("f4")
         self.roughness[:BACKDROPS] *= 0.4
 
     def albedo(self, label: Array, uv: Array) -> Array:
