@@ -15,7 +15,7 @@ from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer import strips
 from candle_cli.models.restormer.block import TransformerBlock
-from candle_cli.models.restormer.layers import GDFN, MDTA, LocalProjection
+from candle_cli.models.restormer.layers import GDFN, MDTA
 from candle_cli.models.restormer.reference import in_reference_form, reference_block
 from candle_cli.training.recipe_files import load_recipe
 from tests.support import TINY_DENSESR, TINY_REFINER, stir, tiny_config
@@ -74,6 +74,42 @@ def test_the_fast_form_equals_the_reference_form(variant):
     torch.testing.assert_close(model(image, priors), expected, atol=1e-4, rtol=1e-4)
 
 
+def gradients(forward, block, features):
+    weights = [features.requires_grad_(), *block.parameters()]
+    return torch.autograd.grad(forward(features).square().sum(), weights)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(("channels", "heads"), [(8, 1), (12, 2), (32, 4)])
+def test_the_blocks_gradients_equal_the_reference_forms(channels, heads, checkpointing):
+    block = stir(TransformerBlock(channels, heads, 2.66)).double()
+    block.set_grad_checkpointing(checkpointing)
+    features = torch.randn(2, channels, 9, 6).double()
+    expected = gradients(partial(reference_block, block), block, features)
+    torch.testing.assert_close(gradients(block, block, features), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision_follows_fp32_where_sums_pass_the_range_of_fp16(dtype):
+    block, features = stir(TransformerBlock(8, 2, 2.66)), torch.randn(1, 8, 48, 48)
+    with torch.no_grad():
+        block.attention.query.pointwise.weight *= 300
+        block.attention.key.pointwise.weight *= 300
+    expected = gradients(block, block, features)
+    found = gradients(torch.autocast("cpu", dtype)(block), block, features)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours - theirs).norm() < 0.05 * theirs.norm()
+
+
+def test_a_block_compiles_with_no_graph_break():
+    block, features = stir(TransformerBlock(8, 2, 2.66)), torch.randn(1, 8, 8, 8)
+    mixed = torch.autocast("cpu", torch.bfloat16)
+    compiled = torch.compile(block, backend="eager", fullgraph=True)
+    torch.testing.assert_close(
+        gradients(mixed(compiled), block, features), gradients(mixed(block), block, features)
+    )
+
+
 def only_on_a_sample(whole, features, *guide):
     assert len(features) == 1, "the strips were passed over"
     return whole(features, *guide)
@@ -90,7 +126,7 @@ def test_strips_equal_the_reference_form(height, width, heads):
         torch.testing.assert_close(block(features), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("edited", [GDFN, MDTA, LocalProjection, ChannelNorm])
+@pytest.mark.parametrize("edited", [GDFN, MDTA, ChannelNorm])
 def test_strips_do_not_hide_an_edit_to_the_block(monkeypatch, edited):
     block, features = stir(TransformerBlock(16, 2, 2.66)), torch.randn(1, 16, 12, 8)
     unedited, forward = block(features), edited.forward

@@ -1,11 +1,26 @@
 """Small layers that several networks use."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+
+from candle_cli.models.casting import cast_together, without_autocast
+
+Result = TypeVar("Result")
+
+
+def recomputed(function: Callable[..., Result], *inputs: Any) -> Result:
+    """Call it, and keep only its inputs for the backward pass, which runs it again.
+
+    That run stops before the last operation that needs its operands, so a closing product is free.
+    """
+    if not torch.is_grad_enabled():
+        return function(*inputs)
+    return checkpoint(function, *inputs, use_reentrant=False)
 
 
 class CheckpointedBlock(nn.Module):
@@ -20,8 +35,8 @@ class CheckpointedBlock(nn.Module):
         raise NotImplementedError
 
     def forward(self, *inputs: Any) -> Tensor:
-        if self.grad_checkpointing and torch.is_grad_enabled():
-            return checkpoint(self.compute, *inputs, use_reentrant=False)
+        if self.grad_checkpointing:
+            return recomputed(self.compute, *inputs)
         return self.compute(*inputs)
 
 
@@ -32,7 +47,15 @@ class Pointwise(nn.Linear):
         super().__init__(inputs, outputs, bias)
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.linear(features.permute(0, 2, 3, 1), self.weight, self.bias).permute(0, 3, 1, 2)
+        return pointwise(features, self.weight, self.bias)
+
+
+def pointwise(features: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return F.linear(features.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
+
+
+def depthwise(features: Tensor, weight: Tensor) -> Tensor:
+    return F.conv2d(features, weight, padding=1, groups=len(weight))
 
 
 def conv3x3(inputs: int, outputs: int, *, bias: bool = False) -> nn.Conv2d:
@@ -65,7 +88,10 @@ class ChannelNorm(nn.LayerNorm):
 
     def forward(self, features: Tensor) -> Tensor:
         pixels = features.permute(0, 2, 3, 1)
-        normed = F.layer_norm(pixels, self.normalized_shape, self.weight, self.bias, self.eps)
+        weight, bias = cast_together(features.dtype, self.weight, self.bias)
+        # The kernel sums in fp32 anyway. Autocast would also keep an fp32 copy of the features.
+        with without_autocast(features):
+            normed = F.layer_norm(pixels, self.normalized_shape, weight, bias, self.eps)
         return normed.permute(0, 3, 1, 2)
 
 

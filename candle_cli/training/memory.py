@@ -6,8 +6,8 @@ summed. The peak covers the forward pass, the backward pass, and what checkpoint
 
 import copy
 import weakref
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -112,8 +112,10 @@ class MemoryCount:
             run(lambda: self.model(batch["input"], priors, refines))
         return max(encoding, live.peak) + sum(t.nbytes for t in (*batch.values(), *tokens))
 
-    def _autocast(self) -> TorchFunctionMode:
-        return _CudaRules(mixed=self.precision != "fp32")
+    @contextmanager
+    def _autocast(self) -> Iterator[None]:
+        with torch.autocast("cpu", torch.bfloat16, self.precision != "fp32"), _CudaRules():
+            yield
 
 
 def _emptied(tensor: Tensor) -> Tensor:
@@ -168,14 +170,14 @@ class _LiveBytes(TorchDispatchMode):
 
 
 class _CudaRules(TorchFunctionMode):
-    """Autocast's casts, and attention that never holds its matrix, as a GPU's kernels do not."""
+    """Autocast's casts, and attention that never holds its matrix, as a GPU's kernels do not.
 
-    def __init__(self, mixed: bool) -> None:
-        self.mixed = mixed
+    The CPU's autocast does nothing to meta tensors, and serves as the switch.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if self.mixed and (name in _HALF or name in _FULL):
+        if (name in _HALF or name in _FULL) and torch.is_autocast_enabled("cpu"):
             dtype = torch.bfloat16 if name in _HALF else torch.float32
             args, kwargs = tree_map_only(
                 Tensor, lambda t: t.to(dtype) if t.is_floating_point() else t, (args, kwargs)

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.imaging.tiling import strips
-from candle_cli.models.restormer.layers import GDFN, MDTA, LocalProjection
+from candle_cli.models.layers import depthwise
+from candle_cli.models.restormer.layers import GDFN, MDTA, cosines
 
 STRIP_VALUES = 400_000
 """Pixels × channels of a strip's input."""
@@ -44,17 +45,16 @@ def run_in_strips(
 def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slice]) -> Tensor:
     """H×W×C plus its attention. The attention matrix is a sum over pixels, so strips add up."""
     channels = image.shape[-1]
-    project = _StripProjections(norm, attention.query, attention.key, attention.value)
+    *projections, close = attention.weights(image.dtype)
     values = torch.empty_like(image)
     products, squares = image.new_zeros(channels, channels), image.new_zeros(2, channels)
     for span in spans:
-        query, key, value = project(image, span)
+        query, key, value = _project(norm, projections, image, span)
         products.addmm_(query.T, key)
         values[span].view_as(value).copy_(value)
         squares[0] += query.square_().sum(0)
         squares[1] += key.square_().sum(0)
-    lengths = (squares + 1e-24).sqrt()
-    mixer = attention.mixer((products / torch.outer(*lengths))[None])[0]
+    mixer = attention.mixer(cosines(products[None], *squares[:, None]), close)[0]
     for span in spans:
         rows = values[span].flatten(0, 1)
         torch.add(image[span].flatten(0, 1), rows @ mixer, out=rows)
@@ -64,44 +64,22 @@ def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slic
 def _feed_forward(
     norm: nn.LayerNorm, layer: GDFN, image: Tensor, spans: list[slice], out: Tensor
 ) -> None:
-    project = _StripProjections(norm, layer.gate, layer.content)
-    project_out = F.pad(layer.close.weight, (0, _padding(layer.close.in_features))).T
+    *projections, close = layer.weights(image.dtype)
     for span in spans:
-        gate, content = project(image, span)
+        gate, content = _project(norm, projections, image, span)
         hidden = F.gelu(gate).mul_(content)
-        torch.addmm(image[span].flatten(0, 1), hidden, project_out, out=out[span].flatten(0, 1))
+        torch.addmm(image[span].flatten(0, 1), hidden, close.T, out=out[span].flatten(0, 1))
 
 
-def _padding(channels: int) -> int:
-    """The paper's hidden widths, such as 85, leave vector registers part empty."""
-    return -channels % 8
-
-
-class _StripProjections:
+def _project(norm: nn.LayerNorm, weights: list[Tensor], image: Tensor, span: slice) -> list[Tensor]:
     """A norm, then several local projections of it, as pixels × channels matrices."""
-
-    def __init__(self, norm: nn.LayerNorm, *layers: LocalProjection) -> None:
-        self.norm = norm
-        extra = _padding(layers[0].pointwise.out_features)
-        self.weights = [
-            (
-                F.pad(layer.pointwise.weight, (0, 0, 0, extra)),
-                F.pad(layer.depthwise.weight, (0, 0, 0, 0, 0, 0, 0, extra)),
-            )
-            for layer in layers
-        ]
-
-    def __call__(self, image: Tensor, span: slice) -> list[Tensor]:
-        # One more row on each side, where there is one, for the 3×3.
-        first = max(span.start - 1, 0)
-        rows = image[first : span.stop + 1]
-        normed = F.layer_norm(
-            rows, rows.shape[-1:], self.norm.weight, self.norm.bias, self.norm.eps
-        )
-        results = []
-        for pointwise, depthwise in self.weights:
-            mixed = F.linear(normed, pointwise)[None].permute(0, 3, 1, 2)
-            filtered = F.conv2d(mixed, depthwise, padding=1, groups=len(depthwise))
-            inside = filtered[0].permute(1, 2, 0)[span.start - first : span.stop - first]
-            results.append(inside.flatten(0, 1))
-        return results
+    # One more row on each side, where there is one, for the 3×3.
+    first = max(span.start - 1, 0)
+    rows = image[first : span.stop + 1]
+    normed = F.layer_norm(rows, rows.shape[-1:], norm.weight, norm.bias, norm.eps)
+    results = []
+    for matrix, filters in zip(weights[::2], weights[1::2], strict=True):
+        filtered = depthwise(F.linear(normed, matrix)[None].permute(0, 3, 1, 2), filters)
+        inside = filtered[0].permute(1, 2, 0)[span.start - first : span.stop - first]
+        results.append(inside.flatten(0, 1))
+    return results
