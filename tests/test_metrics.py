@@ -12,6 +12,7 @@ from candle_cli.imaging.images import convert
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.leaderboard import LEADERBOARDS, fidelity_ranks
+from candle_cli.metrics.on_device import ON_DEVICE
 from candle_cli.metrics.perceptual import LpipsDistance
 from candle_cli.metrics.statistics import frechet_distance, paired_difference
 from candle_cli.training import losses
@@ -128,3 +129,14 @@ def test_published_colour_errors_of_doing_nothing(candle, reference):
         folders = [reference / "data/pairs" / name / side for side in ("input", "gt")]
         scores = candle("score --json --metrics colour", *folders).json
         assert scores["mean"]["colour"] == pytest.approx(expected, abs=0.05)
+
+
+@given(st.integers(11, 60), st.integers(11, 60), st.integers(0, 255), st.integers(0, 2**16))
+def test_the_forms_for_a_gpu_equal_those_of_score(height, width, brightest, seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(brightest + 1, size=(height, width, 3), dtype=np.uint8)
+    result = truth * rng.integers(2, size=(height, width, 1), dtype=np.uint8)
+    planes = [torch.from_numpy(image).permute(2, 0, 1) for image in (result, truth)]
+    for kind, on_device in ON_DEVICE.items():
+        expected = pytest.approx(kind()(result, truth), abs=1e-5, nan_ok=True)
+        assert on_device(*planes).item() == expected

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, convert, shrink
-from candle_cli.imaging.tensors import to_image
+from candle_cli.imaging.images import Image, shrink
 from candle_cli.metrics.lookup import find_metric, find_metrics
+from candle_cli.metrics.metric import Metric
+from candle_cli.metrics.on_device import ON_DEVICE
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.training.batches import as_batch
 from candle_cli.training.sources import Source
@@ -55,8 +56,8 @@ class Validator:
                 )
             metric.load()
         for source in list(sets.values())[:1]:  # A user's metric should fail now, if at all.
-            example = source.whole(0)
-            self._measure(*(convert(image, np.uint8) for image in (example.input, example.truth)))
+            batch = as_batch(source.whole(0), step.device)
+            self._measure(_as_bytes(batch["input"]), _as_bytes(batch["truth"]))
 
     def __call__(self) -> Validation:
         by_set, pictures = {}, []
@@ -80,16 +81,14 @@ class Validator:
         values = torch.zeros(2, len(source), len(self.metrics), dtype=torch.float64)
         with self.step.evaluating() as model:
             for index, example in zip(mine, map_ahead(source.whole, mine, 1), strict=True):
-                restored = to_image(self.step.restore(model, as_batch(example, self.step.device)))
-                image, result, truth = (
-                    convert(pixels, np.uint8)
-                    for pixels in (example.input, np.nan_to_num(restored), example.truth)
-                )
+                batch = as_batch(example, self.step.device)
+                restored = self.step.restore(model, batch)
+                image, result, truth = map(_as_bytes, (batch["input"], restored, batch["truth"]))
                 values[0, index] = self._measure(result, truth)
                 if name not in self._inputs:
                     values[1, index] = self._measure(image, truth)
                 if index in to_show:
-                    pictures.append([shrink(pixels, 384) for pixels in (image, result, truth)])
+                    pictures.append([shrink(_on_host(x), 384) for x in (image, result, truth)])
         results, inputs = (
             {
                 key: metric.summarise(column)
@@ -100,7 +99,22 @@ class Validator:
         inputs = self._inputs.setdefault(name, {f"input_{k}": value for k, value in inputs.items()})
         return results | inputs | {"count": len(source)}, pictures
 
-    def _measure(self, result: Image, truth: Image) -> torch.Tensor:
-        values = ((metric(result, truth), metric.ceiling) for metric in self.metrics.values())
+    def _measure(self, result: Tensor, truth: Tensor) -> Tensor:
+        values = ((_value(each, result, truth), each.ceiling) for each in self.metrics.values())
         capped = [value if math.isnan(value) else min(value, cap) for value, cap in values]
         return torch.tensor(capped, dtype=torch.float64)
+
+
+def _as_bytes(batch: Tensor) -> Tensor:
+    """The batch's one image, as an 8-bit file would hold it."""
+    return (batch[0].nan_to_num().clamp(0, 1) * 255).round().to(torch.uint8)
+
+
+def _on_host(image: Tensor) -> Image:
+    return image.permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+def _value(metric: Metric, result: Tensor, truth: Tensor) -> float:
+    if type(metric) in ON_DEVICE and not result.is_cpu and min(truth.shape[1:]) >= metric.min_side:
+        return ON_DEVICE[type(metric)](result, truth).item()
+    return metric(_on_host(result), _on_host(truth))
