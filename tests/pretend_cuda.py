@@ -25,6 +25,7 @@ IS_POSSIBLE = hasattr(torch._C, "_ensureCUDADeviceGuardSet") and hasattr(
 WRONG_DEVICE = "Expected all tensors to be on the same device"
 
 _COPIES = {aten.copy_, aten._to_copy, aten._foreach_copy_}
+_WAITING = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_select}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 # Autograd asks the driver for the stream of a CUDA gradient. So gradients carry another device's
 # name until they reach their parameter.
@@ -41,6 +42,8 @@ class Card:
     count: int = 2
     work: Counter = field(default_factory=Counter)
     """Calls, by the operator's name and the type of its first tensor."""
+    waits: int = 0
+    """How often the host has read a result."""
 
 
 card = Card()
@@ -84,6 +87,7 @@ class CudaTensor(torch.Tensor):
             _backward_runs.reset(token)
 
     def tolist(self):
+        card.waits += 1
         return self.on_host.tolist()
 
     def numpy(self, *, force=False):
@@ -156,6 +160,7 @@ def _dispatch(operator, args, kwargs):
         host_kwargs["device"] = torch.device("cpu")
     result = _compute(operator, host_args, host_kwargs)
     card.work[operator.overloadpacket.__name__, tensors[0].dtype if tensors else None] += 1
+    card.waits += operator.overloadpacket in _WAITING or not _is_card(target)
     if not _is_card(target):
         return result
     if operator._schema.is_mutable:

@@ -22,6 +22,7 @@ import torch
 from candle_cli.cli.app import run
 from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import psnr
+from candle_cli.training.step import TrainingStep
 from tests import pretend_cuda, random_networks
 from tests.pretend_cuda import WRONG_DEVICE
 from tests.support import ROOT, SET_REFINER, photo, tinted, write_photos
@@ -274,3 +275,43 @@ def test_the_stand_in_has_cudas_autocast_rules_and_the_cpus_gradients(on_gpu):
     types, gradient, expected = on_gpu(T4, _gradients)
     assert types == ["torch.float16", "torch.float32"]  # A CPU's LayerNorm would stay in half.
     np.testing.assert_allclose(gradient, expected, atol=0.01 * np.abs(expected).max())
+
+
+def _train_and_watch(command):
+    """The settings under which the networks' and the loss's products ran, and the waits."""
+    seen, compute, run_step, waits = set(), pretend_cuda._compute, TrainingStep.run, []
+
+    def watching(operator, args, kwargs):
+        if operator.overloadpacket.__name__ in ("convolution_backward", "abs", "sgn"):
+            settings = torch.backends.cudnn.benchmark, torch.get_float32_matmul_precision()
+            seen.add((operator.overloadpacket.__name__, *settings))
+        return compute(operator, args, kwargs)
+
+    def counting(*arguments):
+        before = pretend_cuda.card.waits
+        outcome = run_step(*arguments)
+        waits.append(pretend_cuda.card.waits - before)
+        return outcome
+
+    with (
+        mock.patch.object(pretend_cuda, "_compute", watching),
+        mock.patch.object(TrainingStep, "run", counting),
+    ):
+        return _run_command(command.split()), seen, waits
+
+
+@pytest.mark.usefixtures("data", "weights")
+def test_a_step_waits_once_and_keeps_tf32_from_the_loss_and_validation_scores_there(on_gpu):
+    line = "train data -o run --recipe tiny.toml --set precision=fp32 --workers 0 --json"
+    run, seen, waits = on_gpu(H100, _train_and_watch, line)
+    assert set(waits) == {1}
+    assert seen == {
+        ("convolution_backward", True, "high"),
+        ("abs", False, "highest"),
+        ("sgn", False, "highest"),
+    }
+    assert ("acos", torch.float64) in run.work
+    on_cpu = candle_on(on_gpu, H100, f"{line} --device cpu --overwrite")
+    for key in ("psnr", "ssim", "colour"):
+        found, expected = (json.loads(each.out)["last"][f"input_{key}"] for each in (run, on_cpu))
+        assert found == pytest.approx(expected, abs=1e-4)

@@ -30,7 +30,7 @@ def test_the_whole_images_tokens_line_up_with_each_crop(pairs, step, augment, mi
     if augment == "d4":
         assert len(batches) == -(-4 // micro_batch)
     for batch in batches:
-        priors = priors_of(batch, lambda image: [image])  # An encoder whose tokens are the pixels.
+        priors = priors_of(batch, lambda image, _: [image])  # Its tokens are the pixels.
         assert sorted(priors.semantic[0].shape[2:]) == [32, 48]
         seen = priors.aligned(priors.semantic[0], (16, 16))
         torch.testing.assert_close(seen, batch["input"], atol=1e-4, rtol=0)

@@ -30,6 +30,9 @@ _KNOWN = {
     ),
     r"(can't|cannot|could not|failed to|unable to) allocate|insufficient memory|bad_alloc|"
     r"can't start new thread|failed to map segment|unable to mmap": _OUT_OF_MEMORY,
+    r"InvalidCxxCompiler|No working C\+\+ compiler|Failed to find C compiler|working triton": (
+        "--compile needs a C++ compiler, and Triton on a GPU; install them, or leave the flag out"
+    ),
     r"^Symlink loop": "{detail}: the link leads back to itself",
 }
 

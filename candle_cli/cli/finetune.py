@@ -40,6 +40,7 @@ def finetune(
     devices: options.Devices = 1,
     nodes: Nodes = 1,
     workers: Workers = None,
+    compiled: options.Compiled = False,
     resume: options.Resume = False,
     overwrite: Overwrite = False,
     metric_weights: options.MetricWeights = None,
@@ -57,7 +58,9 @@ def finetune(
     from candle_cli.training.summary import describe_stages, stage_lines
 
     searching = SearchOptions(top_k, per_scene, clip or SearchOptions.clip, clip_weight)
-    machine = RunOptions(device, devices, nodes, workers, resume, metric_weights, overwrite)
+    machine = RunOptions(
+        device, devices, nodes, workers, resume, metric_weights, overwrite, compiled
+    )
     changes = [f"stages.0.steps={steps}"] if steps else []
     changes += [*(overrides or ()), *locations(encoder_weights, depth_model)]
     with showing_progress() as progress:

@@ -42,9 +42,7 @@ def infer(
     maps: options.Maps = None,
     depth_model: options.DepthModel = None,
     code: options.Code = None,
-    compiled: Annotated[
-        bool, Option("--compile", help="Use torch.compile: slow to start, and needs a compiler.")
-    ] = False,
+    compiled: options.Compiled = False,
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:

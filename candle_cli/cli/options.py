@@ -25,6 +25,9 @@ def _check_size(size: str | None) -> str | None:
 
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+Compiled = Annotated[
+    bool, Option("--compile", help="Use torch.compile: slow to start, and needs a compiler.")
+]
 Device = Annotated[
     str, Option(metavar="NAME", callback=_check_device, help="auto, cpu, cuda, cuda:N or mps.")
 ]

@@ -95,9 +95,10 @@ class Encoder(nn.Module):
         return cls(config, pretrained.build_untrained(config.name))
 
     @torch.no_grad()
-    def forward(self, image: Tensor) -> list[Tensor]:
+    def forward(self, image: Tensor, side: int | None = None) -> list[Tensor]:
+        """`side` takes the place of the configured `grid`."""
         kind = "cpu" if image.is_meta else image.device.type
-        grid, layers = self._grid(*image.shape[2:]), sorted(set(self.layers))
+        grid, layers = self._grid(image, side or self.config.grid), sorted(set(self.layers))
         norm = self.config.tokens == "normed" and not self._maps.is_pyramid
         # DINOv3's activations overflow fp16, so under fp16 autocast the encoder runs in fp32.
         mixed = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
@@ -107,11 +108,12 @@ class Encoder(nn.Module):
             tokens = [self._as_tokens(features.float(), grid) for features in maps]
         return [tokens[layers.index(layer)] for layer in self.layers]
 
-    def _grid(self, height: int, width: int) -> list[int]:
+    def _grid(self, image: Tensor, side: int | None) -> list[int]:
+        height, width = image.shape[2:]
         span: float = self.config.pixels_per_token or self.patch
-        if self.config.grid:
-            span = max((height * width) ** 0.5, max(height, width) / 4) / self.config.grid
-        return [max(1, round(side / span)) for side in (height, width)]
+        if side:
+            span = max((height * width) ** 0.5, max(height, width) / 4) / side
+        return [max(1, round(length / span)) for length in (height, width)]
 
     def _prepare(self, image: Tensor, grid: list[int]) -> Tensor:
         stride = max(self._maps.strides)

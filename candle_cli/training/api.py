@@ -34,6 +34,7 @@ def train(
     workers: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    compiled: bool = False,
     dry_run: bool = False,
     memory: float | None = None,
     progress: Progress = SILENT,
@@ -49,7 +50,9 @@ def train(
     folders, folder = [Path(each) for each in _listed(data)], Path(output)
     sources = [str(each) for each in _listed(code)]
     weights = Path(metric_weights) if metric_weights else None
-    options = launch.RunOptions(device, devices, nodes, workers, resume, weights, overwrite)
+    options = launch.RunOptions(
+        device, devices, nodes, workers, resume, weights, overwrite, compiled
+    )
     encoder = Path(encoder_weights) if encoder_weights else None
     changes = [*_listed(overrides), *locations(encoder, depth_model)]
 

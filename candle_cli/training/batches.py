@@ -65,6 +65,6 @@ def as_batch(example: Example, device: torch.device) -> Batch:
     return HostBatch.of([(example, D4[0])]).to(device)
 
 
-def priors_of(batch: Batch, encoder: nn.Module | None) -> Priors:
-    semantic = encoder(batch.get("overview", batch["input"])) if encoder else ()
+def priors_of(batch: Batch, encoder: nn.Module | None, grid: int | None = None) -> Priors:
+    semantic = encoder(batch.get("overview", batch["input"]), grid) if encoder else ()
     return Priors(semantic, batch.get("geometry"), batch.get("overview"), batch.get("windows"))

@@ -18,6 +18,7 @@ from candle_cli.runtime.parallel import core_count
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.records import TrainingRecord
 from candle_cli.runtime.weight_files import load_strictly
+from candle_cli.training.acceleration import compile_blocks
 from candle_cli.training.distributed import Cluster, joining
 from candle_cli.training.launchers import find_topology
 from candle_cli.training.plan import plan_for_device
@@ -46,6 +47,7 @@ class RunOptions:
     resume: bool = False
     metric_weights: Path | None = None
     overwrite: bool = False
+    compiled: bool = False
 
     def saved_in(self, folder: Path) -> Saved | None:
         """The run to resume, if there is one and it is wanted."""
@@ -83,6 +85,8 @@ class Run:
             step.load_state_dict(self.saved[1])
             self.saved[1].clear()  # It is as large as the model, four times over.
         plan = plan_for_device(step, cluster.size, cluster.per_node, progress)
+        if options.compiled:
+            compile_blocks(model)
         if cluster.device.type == "cuda":
             plan = confirm(step, plan, cluster.size, progress)
 

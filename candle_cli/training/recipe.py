@@ -79,6 +79,8 @@ class Stage(Settings):
     trains: Literal["backbone", "refiner", "both"] = "backbone"
     guided: bool = True
     """False leaves the encoder off, which D.O.G. allows and which is much faster."""
+    grid: PositiveInt | None = None
+    """Takes the place of `model.encoder.grid`. Fewer tokens make a small network's stage faster."""
     loss: LossConfig | None = None
     """Takes the place of the recipe's loss."""
     weights: tuple[NonNegativeFloat, ...] = ()

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from candle_cli.encoders.dino import Encoder
 from candle_cli.models.model import Model
 from candle_cli.runtime.devices import autocast, choose_precision
+from candle_cli.training.acceleration import tuned
 from candle_cli.training.batches import Batch, priors_of
 from candle_cli.training.distributed import Cluster
 from candle_cli.training.losses import Loss, load_term
@@ -83,15 +84,20 @@ class TrainingStep:
 
     def restore(self, model: nn.Module, batch: Batch) -> Tensor:
         with autocast(self.device, self.precision):
-            priors = priors_of(batch, self.encoder if self.stage.guided else None)
+            grid = self.stage.grid if torch.is_grad_enabled() else None  # Not in validation.
+            priors = priors_of(batch, self.encoder if self.stage.guided else None, grid)
             return model(batch["input"], priors, self.refines)
 
     def backward(self, batch: Batch) -> Tensor:
         """Add one micro-batch's gradients. Returns its share of the loss and of each term."""
-        values = self.loss(self.restore(self._wrapped, batch), batch["truth"])
-        values = values * (len(batch["input"]) / self.stage.batch)
+        with tuned(self.device):
+            restored = self.restore(self._wrapped, batch)
+        result = restored.detach().requires_grad_()
+        values = self.loss(result, batch["truth"]) * (len(result) / self.stage.batch)
         # DistributedDataParallel takes the mean over processes, and the shares need their sum.
         self.scaler.scale(values[0] * self.cluster.size).backward()
+        with tuned(self.device):
+            restored.backward(result.grad)
         return values.detach()
 
     def run(
@@ -148,7 +154,8 @@ class TrainingStep:
     def evaluating(self) -> Iterator[Model]:
         modes = [(module, module.training) for module in self.averaged.modules()]
         try:
-            with torch.no_grad():
+            # Whole images would each need their own compiled code.
+            with torch.no_grad(), torch.compiler.set_stance("force_eager"):
                 yield self.averaged.eval()
         finally:
             for module, mode in modes:
