@@ -14,7 +14,8 @@ from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError
 from candle_cli.metrics import networks
 from candle_cli.runtime.devices import available_devices
-from candle_cli.training.recipe_files import bundled_recipes, load_recipe
+from candle_cli.training.recipe_documents import bundled_recipes
+from candle_cli.training.recipe_files import load_recipe
 from candle_cli.version import __version__
 
 

@@ -12,7 +12,7 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.training import launch
 from candle_cli.training.continuation import locations, resumed_recipe, starting_recipe
 from candle_cli.training.dry_run import dry_run as check_and_plan
-from candle_cli.training.recipe_files import RecipeLike
+from candle_cli.training.recipe_documents import RecipeLike
 
 PathLike = str | Path
 

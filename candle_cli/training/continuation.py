@@ -7,13 +7,8 @@ from pathlib import Path
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.recipe_files import (
-    RecipeLike,
-    build_recipe,
-    bundled_recipes,
-    describe,
-    read_recipe,
-)
+from candle_cli.training.recipe_documents import RecipeLike, bundled_recipes, describe, read_recipe
+from candle_cli.training.recipe_files import build_recipe
 from candle_cli.training.recipe_keys import Document
 
 EPOCHS = 20

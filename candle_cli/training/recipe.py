@@ -20,6 +20,7 @@ from candle_cli.runtime.schema import Settings, Stored, unset_by
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.losses import LossConfig
 from candle_cli.training.optimisers import OptimiserConfig
+from candle_cli.training.recipe_documents import FORMAT_VERSION
 
 MAX_STEPS = 10**10
 MAX_EPOCHS = 10**6
@@ -98,6 +99,7 @@ class Stage(Settings):
 
 
 class Recipe(Stored):
+    format_version: int = FORMAT_VERSION
     name: str = "custom"
     seed: int = Field(default=0, ge=0, lt=2**64)
     model: ModelConfig = ModelConfig()
