@@ -11,6 +11,8 @@ import torch
 
 import candle_cli
 from candle_cli.cli import console
+from candle_cli.training.recipe import Recipe
+from candle_cli.training.typos import known_keys
 from tests.support import COMMAND, tinted, write_photos
 
 LIGHT_COMMANDS = """
@@ -36,6 +38,27 @@ def test_light_commands_do_not_import_torch():
     ]
     done = subprocess.run([sys.executable, "-c", LIGHT_COMMANDS, *lines], capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train d -o r --recipe color --set stages.*.bacth=2", "bacth (did you mean batch?)"),
+        ("train d -o r --recipe mine.toml", "unknown key stages.0.epoch (did you mean epochs?)"),
+        ("finetune d --targets t -o r --set optimizer={clipp=1}", "did you mean clip?"),
+        ("infer d -o r --tat d4", "No such option"),
+    ],
+)
+def test_a_typing_error_is_reported_before_torch_is_loaded(line, message):
+    Path("mine.toml").write_text('extends = "color"\n[[stages]]\nepoch = 3\nlr = 1e-4')
+    program = LIGHT_COMMANDS.replace("== 0", "> 0")
+    done = subprocess.run([sys.executable, "-c", program, line], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert message in done.stderr
+
+
+def test_the_list_of_recipe_keys_is_that_of_the_classes():
+    assert known_keys() == Recipe.all_keys()
 
 
 def test_the_public_api():

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, print_table, showing_progress
+from candle_cli.cli.console import print_json, print_table, say_loading, showing_progress
 from candle_cli.errors import counted
 
 
@@ -32,6 +32,7 @@ def analyze(
     as_json: options.Json = False,
 ) -> None:
     """Show how steady each encoder's features are under your lighting."""
+    say_loading("the encoders")
     from candle_cli.analysis import run
 
     with showing_progress() as progress:

@@ -1,5 +1,6 @@
 """The `candle` command, and the one place where errors become messages."""
 
+import gc
 import io
 import logging
 import os
@@ -101,5 +102,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def main() -> None:
     # Large tensors in huge pages: page faults otherwise take a third of a CPU's time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.set_threshold(10_000)  # Or importing torch sets off a thousand collections.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
     sys.exit(run())

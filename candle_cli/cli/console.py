@@ -20,6 +20,12 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def say_loading(then: str) -> None:
+    """Call it before the imports, which take seconds."""
+    if "torch" not in sys.modules:
+        say(f"Loading PyTorch, then {then}")
+
+
 def print_json(document: Any) -> None:
     from candle_cli.runtime.files import to_json
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, print_table, say, showing_progress
+from candle_cli.cli.console import print_json, print_table, say, say_loading, showing_progress
 from candle_cli.cli.score import metric_names
 from candle_cli.errors import CandleError
 
@@ -69,6 +69,7 @@ def evaluate(
     if report:
         check_page_path(report)
 
+    say_loading("the models")
     from candle_cli.evaluation import run, summary
 
     chosen = run.EvaluationOptions(

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, print_table, showing_progress
+from candle_cli.cli.console import print_json, print_table, say_loading, showing_progress
 from candle_cli.cli.train import Memory, Nodes, Overwrite, Workers, check_memory, report_ending
 from candle_cli.errors import counted
 
@@ -48,6 +48,10 @@ def finetune(
 ) -> None:
     """Finetune on the training pairs that look most like the test inputs."""
     check_memory(memory, dry_run)
+    from candle_cli.training.typos import check_keys
+
+    check_keys(None, overrides or ())
+    say_loading("the model and the data")
     from candle_cli.checkpoints.bundled import find_weights
     from candle_cli.checkpoints.loading import open_checkpoint
     from candle_cli.retrieval import finetune as finetuning

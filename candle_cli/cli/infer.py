@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, say, showing_progress
+from candle_cli.cli.console import print_json, say, say_loading, showing_progress
 from candle_cli.cli.results_page import check_report, write_report
 from candle_cli.errors import counted
 
@@ -69,6 +69,7 @@ def infer(
         code=code or (),
     )
     check_report(report)
+    say_loading("the model")
     with showing_progress() as progress:
         result = infer_folder(inputs, output, weights, chosen, progress)
         write_report(report, output, result.record, progress)

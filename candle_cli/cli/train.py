@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, say, showing_progress
+from candle_cli.cli.console import print_json, say, say_loading, showing_progress
 
 Nodes = Annotated[int, Option(min=1, max=4096, metavar="N", help="Machines, under a launcher.")]
 Workers = Annotated[
@@ -54,6 +54,10 @@ def train(
     if not (recipe or init or resume):
         raise BadParameter("name one, or a model to continue with --init", param_hint="--recipe")
     check_memory(memory, dry_run)
+    from candle_cli.training.typos import check_keys
+
+    check_keys(recipe, overrides or ())
+    say_loading("the data and the model")
     from candle_cli.training import api
     from candle_cli.training.summary import header_lines
 

@@ -31,15 +31,22 @@ class Settings(BaseModel):
         if problem["type"] != "extra_forbidden":
             message = problem["msg"].removeprefix("Value error, ")
             return f"{key}: {message}" if key else message
+        return unknown_key(key, str(problem["loc"][-1]), cls.all_keys())
+
+    @classmethod
+    def all_keys(cls) -> set[str]:
+        """Of this table and of those below it."""
         schema = cls.model_json_schema()
         tables = (schema, *schema.get("$defs", {}).values())
-        typed = str(problem["loc"][-1])
-        known = {name for table in tables for name in table.get("properties", ())} - {typed}
-        close = difflib.get_close_matches(typed, known, 1)
-        return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
+        return {name for table in tables for name in table.get("properties", ())}
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+def unknown_key(path: str, typed: str, known: set[str]) -> str:
+    close = difflib.get_close_matches(typed, known - {typed}, 1)
+    return f"unknown key {path}" + (f" (did you mean {close[0]}?)" if close else "")
 
 
 def unset_by(word: object) -> BeforeValidator:

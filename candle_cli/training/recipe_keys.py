@@ -54,19 +54,19 @@ def merge(base: Document, changes: Document) -> Document:
 
 def apply_overrides(document: Document, overrides: Sequence[str]) -> None:
     """Each is `a.b=value`. A stage is picked by its name, its number from 0, or `*` for all."""
-    for path, value in map(_parse, overrides):
+    for path, value in map(parse_override, overrides):
         _assign(document, path, value, ".".join(path))
 
 
 def with_overridden_kind(document: Document, overrides: Sequence[str]) -> Document:
     """A copy without the network's settings, if an override names another kind of network."""
-    for path, value in map(_parse, overrides):
+    for path, value in map(parse_override, overrides):
         if path == ["model", "network", "kind"]:
             document = merge(document, {"model": {"network": {"kind": value}}})
     return copy.deepcopy(document)
 
 
-def _parse(override: str) -> tuple[list[str], Any]:
+def parse_override(override: str) -> tuple[list[str], Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not key or not equals:
         raise CandleError(f"--set takes KEY=VALUE, such as stages.*.batch=8, not {override}")
