@@ -1,72 +1,87 @@
-"""Tables 3 and 4 and Figure 5 of the paper, with a small network under synthetic light.
+"""Tables 3 and 4 and Figure 5 of the paper, with a small network on the colour miniature.
 
-python experiments/ablation.py PHOTOS REAL_PAIRS RUNS
+python experiments/ablation.py MINIATURE RUNS
 """
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from scoring import SMALL_RECIPE, print_table, read_pairs, scores, spread
+import torch
+import torch.nn.functional as F
+from scoring import print_table, spread
+from training_runs import SEEDS, remember_tokens, trained
 
-import candle_cli
+from candle_cli.models.candle.dog import PSF
 from candle_cli.reports.plots import as_png, new_figure
 from candle_cli.runtime.files import write_bytes
-from candle_cli.training.history import validated
-from candle_cli.training.state import RunState
 
-SEEDS = (1, 2)
-# The guidance, whether BFACG and SFFB are on, and the paper's PSNR on CL3AN.
+SHIPPED = "aligned D.O.G. (shipped)"
+FOR_EACH_PIXEL = "aligned, layers chosen for each pixel"
+# The guidance, whether it is aligned, whether BFACG and SFFB are on, and the paper's PSNR on CL3AN.
 ROWS = {
-    "no guidance": ("none", False, 17.449),
-    "query fusion": ("query", True, 20.403),
-    "value fusion": ("value", True, 20.475),
-    "input concatenation": ("concat", True, 20.682),
-    "D.O.G.": ("dog", False, 20.840),
-    "D.O.G., BFACG and SFFB": ("dog", True, 21.066),
+    "no guidance": ("none", False, True, "17.449"),
+    SHIPPED: ("dog", True, True, ""),
+    "query fusion": ("query", False, True, "20.403"),
+    "value fusion": ("value", False, True, "20.475"),
+    "input concatenation": ("concat", False, True, "20.682"),
+    "D.O.G. by Eq. 3": ("dog", False, True, "21.066"),
+    "aligned, without BFACG and SFFB": ("dog", True, False, ""),
+    FOR_EACH_PIXEL: ("dog", True, True, ""),
 }
 
 
-def run_seed(photos, real, runs, seed):
-    """For each row: its validations, and its scores on the real pairs."""
-    results = {}
-    for name, (guidance, refined, _) in ROWS.items():
-        folder = runs / f"{guidance}-{refined}-{seed}".lower()
-        network = {"guidance": guidance, "bfacg": refined, "sffb": refined}
-        settings = [f"model.network.{key}={value}".lower() for key, value in network.items()]
-        overrides = [f"seed={seed}", *settings]
-        candle_cli.train(photos, folder, SMALL_RECIPE, overrides=overrides, resume=True)
-        history = validated(RunState.read(folder)[0].history)
-        results[name] = history, scores(candle_cli.load(folder / "last.safetensors"), real)
-    return results
+def choose_for_each_pixel(psf, features, semantic):
+    """As in DINOLight: the gate sees the features under each token, not their mean."""
+    local = F.adaptive_avg_pool2d(features, semantic[0].shape[2:]).permute(0, 2, 3, 1)
+    shares = psf.gate(local).softmax(-1).permute(3, 0, 1, 2)[:, :, None]
+    maps = [phi(semantic[layer]) for phi, layer in zip(psf.project, psf.layers, strict=True)]
+    return (shares * torch.stack(maps)).sum(0)
 
 
-def draw_curves(by_seed, path):
+def row_folder(runs, name, seed):
+    return runs / f"row{list(ROWS).index(name)}-{seed}"
+
+
+def run_row(data, runs, name, seed):
+    guidance, aligned, refined, _ = ROWS[name]
+    network = {"guidance": guidance, "aligned": aligned, "bfacg": refined, "sffb": refined}
+    settings = [f"model.network.{key}={value}".lower() for key, value in network.items()]
+    patch = mock.patch.object(PSF, "forward", choose_for_each_pixel)
+    with patch if name == FOR_EACH_PIXEL else nullcontext():
+        history = trained(data, row_folder(runs, name, seed), seed, *settings)
+    print(f"{name}, seed {seed}: {history[-1]['psnr']:.2f} dB", file=sys.stderr, flush=True)
+    return history
+
+
+def draw_curves(histories, path):
     figure, axes = new_figure(2, 3.6)
-    for axis, key, title in zip(
-        axes, ("psnr", "colour"), ("PSNR (dB)", "colour error (°)"), strict=True
-    ):
-        for name in ROWS:
-            histories = [results[name][0] for results in by_seed]
-            means = np.mean([[row[key] for row in history] for history in histories], 0)
-            axis.plot([row["samples"] for row in histories[0]], means, ".-", label=name)
+    titles = {"psnr": "PSNR (dB)", "colour": "colour error (°)"}
+    for axis, (key, title) in zip(axes, titles.items(), strict=True):
+        for name, runs in histories.items():
+            means = np.mean([[row[key] for row in history] for history in runs], 0)
+            axis.plot([row["samples"] for row in runs[0]], means, ".-", label=name)
         axis.set(title=f"Validation {title}", xlabel="samples")
-    axes[0].legend(frameon=False, fontsize=8)
+    axes[1].legend(frameon=False, fontsize=7)
     write_bytes(path, as_png(figure))
 
 
-def main(photos, real_pairs, runs):
-    real = read_pairs(real_pairs)
-    by_seed = [run_seed(photos, real, runs, seed) for seed in SEEDS]
-    draw_curves(by_seed, runs / "ablation.png")
-    rows = []
-    for name, (*_, published) in ROWS.items():
-        histories, on_real = zip(*(results[name] for results in by_seed), strict=True)
-        synthetic = [spread([run[-1][key] for run in histories]) for key in ("psnr", "colour")]
-        psnrs, _, colours = np.transpose(on_real)
-        rows.append([name, *synthetic, spread(psnrs), spread(colours), published])
-    header = ["Synthetic PSNR", "Synthetic colour°", "Real PSNR", "Real colour°", "Paper's PSNR"]
-    print_table(["Row", *header], rows)
+def main(miniature, runs):
+    remember_tokens()
+    histories = {name: [] for name in ROWS}
+    for seed in SEEDS:
+        for name, found in histories.items():
+            found.append(run_row(miniature / "color", runs, name, seed))
+    draw_curves(histories, runs / "ablation.png")
+    digits, rows = {"psnr": 2, "ssim": 3, "colour": 2}, []
+    for name, found in histories.items():
+        cells = (spread([run[-1][key] for run in found], n) for key, n in digits.items())
+        rows.append([name, *cells, ROWS[name][-1]])
+    unchanged = (f"{found[0][-1][f'input_{key}']:.{n}f}" for key, n in digits.items())
+    header = ["Row", "PSNR", "SSIM", "Colour°", "The paper's PSNR, on CL3AN"]
+    print_table(header, [["unchanged inputs", *unchanged, ""], *rows])
 
 
 if __name__ == "__main__":

@@ -1,17 +1,20 @@
-"""Does retrieval help? And Table 5's stack, with a small network under synthetic light.
+"""Does retrieval help? And Table 5's stack, with the ablation's network.
 
-    python experiments/finetuning.py PHOTOS RUNS DOMAIN...
+    python experiments/finetuning.py MINIATURE PHOTOS RUNS DOMAIN...
 
-The pool holds pairs from every folder of PHOTOS. The targets come from other photos, of the
-folders named DOMAIN alone.
+The network has seen the miniature's table-tops alone. The pool holds those, and relit photos from
+every folder of PHOTOS. The targets are other photos, of the folders named DOMAIN alone.
 """
 
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scoring import SMALL_RECIPE, print_table, spread
+from ablation import SHIPPED, row_folder, run_row
+from scoring import print_table, spread
+from training_runs import RECIPE, SEEDS, remember_tokens
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.data.layouts import find_data_set
@@ -27,8 +30,7 @@ from candle_cli.training.launch import RunOptions, opening_run
 from candle_cli.training.recipe_files import load_recipe
 from candle_cli.training.training_data import TrainingData, pair_source
 
-SEEDS = (1, 2, 3)
-POOL_PHOTOS, TARGET_PHOTOS, STEPS = 400, 24, 50
+POOL_PHOTOS, TARGET_PHOTOS, STEPS = 300, 24, 100
 REFINER = "model.refiner={width=16,encoders=[1,1],middle=1,decoders=[1,1]}"
 
 
@@ -36,48 +38,55 @@ def lit_pairs(photos, folder, count, seed):
     for number, photo in enumerate(photos):
         path = folder / "photos" / f"{number:04d}.png"
         if not path.exists():
-            write_image(path, resize(read_image(photo), (160, 160)))
+            write_image(path, resize(read_image(photo), (128, 128)))
     synthesise(folder / "photos", folder / "pairs", count=count, seed=seed, material="photos")
     return find_data_set(folder / "pairs").splits["train"]
 
 
 def run(folder, recipe, init, parts, weights, targets):
-    """The last weights, and their scores on the targets, which choose nothing."""
+    """The last weights, and the scores before and after on the targets, which choose nothing."""
     *sources, validation = (pair_source(part, recipe) for part in (*parts, targets))
     data = TrainingData(sources, {"targets": validation}, (), Provenance(), weights)
     with opening_run("train", [], folder, recipe, RunOptions(resume=True), SILENT) as opened:
         trainer = opened.trainer(data, recipe, init)
         opened.begin()
-        outcome = trainer.run(opened.folder)
-    return Checkpoint.read(folder / "last.safetensors"), outcome.last
+        before, outcome = trainer.starting_scores(), trainer.run(opened.folder)
+    return Checkpoint.read(folder / "last.safetensors"), before, outcome.last
 
 
-def main(photos, runs, domains):
+def main(miniature, photos, runs, domains):
+    remember_tokens()
     rng = np.random.default_rng(0)
     shuffled = list(rng.permutation(find_images(photos)))
     wanted = [path for path in shuffled if set(domains) & set(path.parts)][:TARGET_PHOTOS]
     others = [path for path in shuffled if path not in wanted]
     targets = lit_pairs(wanted, runs / "targets", 4 * TARGET_PHOTOS, 1)
-    pool = lit_pairs(others[:POOL_PHOTOS], runs / "pool", POOL_PHOTOS, 2)
+    relit = lit_pairs(others[:POOL_PHOTOS], runs / "pool", POOL_PHOTOS, 2)
+    in_domain = {pair for pair in relit if set(domains) & set(others[int(pair.scene)].parts)}
+    table_tops = find_data_set(miniature / "color").splits["train"]
+    pool = relit + [replace(pair, scene=f"table-top {pair.scene}") for pair in table_tops]
     extra = lit_pairs(others[POOL_PHOTOS : 2 * POOL_PHOTOS], runs / "extra", POOL_PHOTOS, 3)
 
-    recipe = load_recipe(SMALL_RECIPE, ["stages.0.steps=200", "validate_every=1000"])
-    base, start = run(runs / "base", recipe, None, [pool], (), targets)
     pictures = folder_pictures(runs / "targets/pairs/input")
     searching = SearchOptions(top_k=3, clip="none")
-    retrieved = search(pictures, pool, recipe.model.encoder, searching, CPU, SILENT).retrieved
-    in_domain = [set(domains) & set(others[int(p.scene)].parts) for p in retrieved]
-    print(f"Retrieved {len(retrieved)} of {len(pool)} pairs; {sum(map(bool, in_domain))} in domain")
+    encoder = load_recipe(RECIPE).model.encoder
+    retrieved = search(pictures, pool, encoder, searching, CPU, SILENT).retrieved
+    for name, pairs in {"The pool": pool, "Retrieved": retrieved}.items():
+        print(f"{name}: {len(pairs)} pairs, {len(in_domain & set(pairs))} of the domain")
 
     shares, rows = (RETRIEVED_SHARE, 1 - RETRIEVED_SHARE), defaultdict(list)
     rest = [pair for pair in pool if pair not in retrieved]
     for seed in SEEDS:
+        run_row(miniature / "color", runs, SHIPPED, seed)
+        base = Checkpoint.read(row_folder(runs, SHIPPED, seed) / "last.safetensors")
 
         def finetune(name, init, parts, weights, *settings, seed=seed):
             brief = finetuning_recipe(init, [f"seed={seed}", f"stages.0.steps={STEPS}", *settings])
-            weights, row = run(runs / f"{name}-{seed}", brief, init, parts, weights, targets)
-            rows[name].append(row)
-            return weights
+            tuned, *scores = run(runs / f"{name}-{seed}", brief, init, parts, weights, targets)
+            if name == "random":
+                rows["none"].append(scores[0])
+            rows[name].append(scores[1])
+            return tuned
 
         drawn = list(np.random.default_rng(seed).permutation(pool))
         finetune("random", base, [drawn[: len(retrieved)], drawn[len(retrieved) :]], shares)
@@ -89,8 +98,7 @@ def main(photos, runs, domains):
     digits = {"psnr": 2, "ssim": 3, "colour": 2}
     print_table(
         ["Finetuning", "PSNR", "SSIM", "Colour°"],
-        [["none", *(f"{start[key]:.{places}f}" for key, places in digits.items())]]
-        + [
+        [
             [name, *(spread([row[key] for row in found], n) for key, n in digits.items())]
             for name, found in rows.items()
         ],
@@ -98,4 +106,4 @@ def main(photos, runs, domains):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
+    main(*map(Path, sys.argv[1:4]), sys.argv[4:])

@@ -1,7 +1,5 @@
 """What the experiments share: pairs in memory, their scores, and Markdown tables."""
 
-from pathlib import Path
-
 import numpy as np
 
 from candle_cli.data.layouts import find_data_set
@@ -10,8 +8,6 @@ from candle_cli.imaging.images import read_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
 from candle_cli.synthetic.pairs import LIGHTS
 from candle_cli.synthetic.scenes import photograph, scene_from
-
-SMALL_RECIPE = Path(__file__).parent / "small.toml"
 
 
 def lit(photo, seed):
