@@ -28,7 +28,7 @@ def remember_tokens():
         if new := [number for number, key in enumerate(keys) if key not in known]:
             tokens = torch.stack(encode(encoder, images[new]), 1).half()
             known.update(zip((keys[number] for number in new), tokens, strict=True))
-        layers = torch.stack([known[key] for key in keys], 1).float()
+        layers = torch.stack([known[key].float() for key in keys], 1)
         return [layer.contiguous(memory_format=torch.channels_last) for layer in layers]
 
     Encoder.forward = forward

@@ -78,11 +78,13 @@ class CudaTensor(torch.Tensor):
     def __tensor_unflatten__(parts, device, *_):
         return CudaTensor(parts["on_host"], device)
 
-    def backward(self, *args, **kwargs):
+    def backward(self, gradient=None, **options):
+        if gradient is not None:
+            gradient = CudaTensor(gradient.on_host, torch.device(_IN_BACKWARD, self.device.index))
         token = _backward_runs.set(True)
         try:
             with torch.no_grad():
-                super().backward(*args, **kwargs)
+                super().backward(gradient, **options)
         finally:
             _backward_runs.reset(token)
 

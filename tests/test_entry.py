@@ -301,7 +301,7 @@ def _train_and_watch(command):
 
 
 @pytest.mark.usefixtures("data", "weights")
-def test_a_step_waits_once_and_keeps_tf32_from_the_loss_and_validation_scores_there(on_gpu):
+def test_a_step_waits_once_with_no_tf32_in_the_loss_and_validates_on_the_card(on_gpu, candle):
     line = "train data -o run --recipe tiny.toml --set precision=fp32 --workers 0 --json"
     run, seen, waits = on_gpu(H100, _train_and_watch, line)
     assert set(waits) == {1}
@@ -311,7 +311,7 @@ def test_a_step_waits_once_and_keeps_tf32_from_the_loss_and_validation_scores_th
         ("sgn", False, "highest"),
     }
     assert ("acos", torch.float64) in run.work
-    on_cpu = candle_on(on_gpu, H100, f"{line} --device cpu --overwrite")
+    on_cpu = candle(f"{line} --device cpu --overwrite")
     for key in ("psnr", "ssim", "colour"):
         found, expected = (json.loads(each.out)["last"][f"input_{key}"] for each in (run, on_cpu))
         assert found == pytest.approx(expected, abs=1e-4)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from candle_cli.checkpoints.store import Checkpoint
-from candle_cli.training import recipe_files
+from candle_cli.training import recipe_documents
 from tests.runs import REFINE, TRAIN, column, last, stop_after
 from tests.support import ROOT, TINY_RECIPE, start, wait_for, write_pairs
 
@@ -69,7 +69,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_whole(candle, monkeypatch):
 
 def test_a_run_resumes_on_its_stored_recipe_after_the_built_in_one_has_changed(candle, monkeypatch):
     Path("built-in").mkdir()
-    monkeypatch.setattr(recipe_files, "FOLDER", Path("built-in"))
+    monkeypatch.setattr(recipe_documents, "FOLDER", Path("built-in"))
     Path("built-in/tiny.toml").write_text(TINY_RECIPE)
     Path("mine.toml").write_text('extends = "tiny"\nseed = 3')
     commands = {

@@ -4,17 +4,20 @@
 """
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.runtime.schema import unknown_key
 from candle_cli.runtime.user_code import is_reference
-from candle_cli.training.recipe_documents import FOLDER, describe, read_recipe
+from candle_cli.training.recipe_documents import describe, read_recipe
 from candle_cli.training.recipe_keys import SPELLINGS, parse_override
+
+_KEYS = Path(__file__).parent.parent / "recipes/keys.txt"
 
 
 def known_keys() -> set[str]:
-    return set((FOLDER / "keys.txt").read_text(encoding="utf-8").split())
+    return set(_KEYS.read_text(encoding="utf-8").split())
 
 
 def check_keys(recipe: str | None, overrides: Sequence[str]) -> None:

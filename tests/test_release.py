@@ -1,0 +1,250 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.imaging.images import read_image, write_image
+from candle_cli.models.config import ModelConfig
+from candle_cli.release import check, factsheet
+from candle_cli.runtime.code_files import CodeFiles
+from candle_cli.runtime.records import TrainingRecord
+from tests.support import ROOT, photo, tinted, write_photos
+
+NAMES = ["0000.png", "it's $HOME/0001.png"]
+ODD = "a $(touch pwned) `b` 'c' | <i>"
+NETWORK = """\
+import json, pathlib
+import torch, yaml
+from release_parts.layers import convolution
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = convolution()
+        self.share = json.loads((pathlib.Path(__file__).parent / "share.json").read_text())
+
+    def forward(self, image):
+        return image + self.share * self.layer(image)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _project(monkeypatch, tmp_path):
+    """Inputs with truths, and a network of the user's own in `own.safetensors`."""
+    write_photos("in", NAMES, (72, 48), tinted)
+    write_photos("gt", NAMES, (72, 48))
+    Path("mine/release_parts").mkdir(parents=True)
+    Path("mine/net.py").write_text(NETWORK)
+    Path("mine/unused.py").write_text("")
+    Path("mine/share.json").write_text("0.3")
+    Path("mine/release_parts/layers.py").write_text(
+        "import torch\nconvolution = lambda: torch.nn.Conv2d(3, 3, 3, padding=1)"
+    )
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    network = {"kind": f"{tmp_path}/mine/net.py:Net"}
+    config = ModelConfig.parse({"network": network, "working_size": [48, 32]}, "test")
+    weights = config.with_code(["mine/net.py"]).build(None).state_dict()
+    Checkpoint(config, weights, TrainingRecord()).write(Path("own.safetensors"))
+    yield
+    forget_the_users_code()
+
+
+def forget_the_users_code():
+    sys.path[:] = [folder for folder in sys.path if Path(folder).name != "mine"]
+    for name in ("release_parts", "release_parts.layers"):
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Without the script's run, which starts torch anew for each model. test_entry has it."""
+    monkeypatch.setattr(
+        "candle_cli.release.run.check_release", lambda *_: check.Checked("a.png", "cpu", 60, 1)
+    )
+
+
+OWN = "infer in -o own --weights own.safetensors --code mine/net.py"
+
+
+@pytest.mark.usefixtures("unchecked", "weights")
+def test_a_moved_release_of_an_ensemble_with_tta_remakes_its_images(
+    candle, tmp_path, tmp_path_factory
+):
+    members = [tmp_path / "tiny.safetensors", tmp_path / f"{ODD}.safetensors"]
+    shutil.move("own.safetensors", members[1])
+    run = "ensemble --inputs in --tta flips --code mine/net.py -o results --weight 1 --weight 3"
+    candle(run, *members)
+    made = candle("release results -o release --include mine/share.json --json").json
+    assert made["downloads"] == []
+    for path in Path("release").rglob("*"):
+        if path.is_file():
+            assert not any(os.fsencode(own) in path.read_bytes() for own in (tmp_path, ROOT)), path
+
+    away = tmp_path_factory.mktemp("organisers")
+    shutil.move("release", away / "team: $x's")
+    shutil.move("in", away / "test inputs")
+    for path in ("mine", *members):
+        shutil.move(path, tmp_path_factory.mktemp("gone"))
+    environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "HOME": str(away)}
+    command = ["team: $x's/reproduce.sh", "test inputs", "out"]
+    subprocess.run(command, cwd=away, env=environment, check=True)
+    for name in NAMES:
+        assert (read_image(away / "out" / name) == read_image(Path("results", name))).all()
+        assert (read_image(away / "out" / name) != read_image(away / "test inputs" / name)).any()
+    assert not [*away.rglob("pwned"), *away.glob("out/.steps*")]
+
+
+def test_a_script_that_makes_another_image_is_no_success(candle):
+    candle(OWN)
+    Path("mine/share.json").write_text("0.6")
+    ran = candle("release own -o release --include mine/share.json", code=1)
+    assert "does not remake" in ran.err
+    assert not Path("release/factsheet.md").exists()
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_the_users_code_and_its_libraries_are_carried_and_nothing_else(candle):
+    candle(OWN)
+    candle("release own -o release")
+    carried = {path.as_posix() for path in Path("release/code").rglob("*.*")}
+    assert carried == {"release/code/own/net.py", "release/code/own/release_parts/layers.py"}
+    lines = Path("release/requirements.txt").read_text().splitlines()
+    pins = dict(line.split()[0].split("==") for line in lines if not line.startswith("#"))
+    assert {"torch", "timm", "pyyaml", "pydantic-core"} <= pins.keys()
+    assert not pins.keys() & {"candle-cli", "pytest", "transformers"}
+    assert all(metadata.version(name).startswith(version) for name, version in pins.items())
+
+
+def test_code_in_a_package_is_found_by_its_module_name():
+    sys.path.append(str(Path("mine").resolve()))
+    found = CodeFiles.of(["release_parts.layers"])
+    assert (list(found.files), found.libraries) == (["release_parts/layers.py"], {"torch"})
+
+
+@pytest.mark.usefixtures("unchecked", "weights")
+def test_folders_with_a_fitted_blend_are_each_run_with_their_own_settings(candle):
+    candle(f"{OWN} --tta d4")
+    candle("infer in -o tiny --weights tiny.safetensors --mode resize --working-size 32x16")
+    candle("infer tiny -o twice --weights tiny.safetensors")
+    candle("ensemble own twice -o fit --fit gt")
+    blend = json.loads(Path("fit/blend.json").read_text())
+    for member, weights in zip(blend["members"], ([3, 1], [1, 1]), strict=True):
+        member["weights"] = weights
+    blend["members"].append({"name": "gt", "weights": [0, 0]})
+    Path("blend.json").write_text(json.dumps(blend))
+    candle("ensemble own twice gt -o results --blend blend.json")
+    candle("release results -o release --include mine/share.json")
+
+    # The script's commands are printed, and then run in this process.
+    Path("print").write_text('#!/bin/sh\nshift 2\nprintf "%s\\t" "$PWD" "$@"\necho')
+    Path("print").chmod(0o755)
+    environment = os.environ | {"PYTHON": "./print"}
+    printed = subprocess.check_output(["release/reproduce.sh", "in", "out"], env=environment)
+    home = Path.cwd()
+    forget_the_users_code()
+    for folder, *command in (line.split("\t")[:-1] for line in printed.decode().splitlines()):
+        os.chdir(folder)
+        candle(*command)
+    for name in NAMES:
+        assert (read_image(home / "out" / name) == read_image(home / "results" / name)).all()
+    assert len(list(home.glob("release/weights/*.safetensors"))) == 2
+
+
+@pytest.mark.usefixtures("unchecked", "data")
+def test_the_fact_sheet_holds_the_records_and_marks_what_they_lack(candle):
+    Path("data").rename(ODD)
+    Path("my_loss.py").write_text("edges = lambda a, b: (a - b).abs().mean()")
+    with Path("tiny.toml").open("a") as recipe:
+        recipe.write(f'[loss]\n"{Path.cwd()}/my_loss.py:edges" = 0.25\n')
+    candle("train -o run --recipe tiny.toml", ODD)
+    finetune = "finetune --targets in -o tuned --weights run/last.safetensors --steps 1"
+    candle(f"{finetune} --clip none --code my_loss.py", ODD)
+    candle("infer in -o results --weights tuned/last.safetensors --tta flips")
+    gaps = candle("release results -o release --json").json["gaps"]
+
+    text = Path("release/factsheet.md").read_text()
+    page = MarkdownIt().enable("table").render(text)
+    model = Checkpoint.read(Path("tuned/last.safetensors"))
+    count = sum(weight.numel() for weight in model.weights.values())
+    seconds = json.loads(Path("results/candle-run.json").read_text())["seconds_per_image"]
+    for fact in (f"{count:,} parameters", "test_vit", "4 flips", "6 steps, 12 samples", "second"):
+        assert fact in page
+    assert f"{seconds:.3g} s, the mean of 2" in page
+    assert "my_loss.py:edges 0.25" in page
+    assert "<td>Extra data</td>\n<td>No</td>" in page
+    assert "<td>Test inputs used in training</td>\n<td>Yes" in page
+    assert "<td>Team name</td>\n<td><strong>TODO</strong></td>" in page
+    assert f"<td>{ODD.replace('<i>', '&lt;i&gt;')}." in page
+    assert gaps == page.count("TODO")
+    assert str(Path.cwd()) not in text
+    assert Path("release/code/tuned-last/my_loss.py").is_file()
+
+    Path("release/factsheet.md").write_text("Our words")
+    assert "--overwrite" in candle("release results -o release", code=1).err
+    assert Path("release/factsheet.md").read_text() == "Our words"
+
+
+@given(st.text("ab_*`[]()!<>&#|\\~$ \n;"))
+def test_any_text_stays_text_in_the_fact_sheet(text):
+    tokens = (
+        MarkdownIt()
+        .enable(["table", "strikethrough"])
+        .parse(f"| a |\n|---|\n| {factsheet._as_text(text)} |")
+    )
+    cell = [token for token in tokens if token.type == "inline"][-1]
+    assert {part.type for part in cell.children} <= {"text"}
+    assert "".join(part.content for part in cell.children) == " ".join(text.split())
+
+
+@pytest.mark.usefixtures("unchecked", "demo")
+def test_a_bundled_model_is_carried_and_its_encoder_named(candle):
+    candle("infer in -o results")
+    made = candle("release results -o release --json").json
+    assert made["weights"] == ["weights/candle-small.safetensors"]
+    assert made["downloads"] == ["facebook/dinov2-small"]
+    assert candle("release results -o release --offline --json").json["downloads"] == []
+    assert "encoders/candle-small.safetensors" in Path("release/reproduce.sh").read_text()
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_what_has_moved_is_asked_for_and_taken_by_its_hash(candle, weights):
+    candle(OWN)
+    for name in ("own.safetensors", "mine", "in"):
+        Path(name).rename(f"old-{name}")
+    shutil.copy(weights, "own.safetensors")
+    command = "release own -o release"
+    for flag in ("--weights old-own.safetensors", "--code old-mine/net.py", "--inputs old-in"):
+        assert flag.split()[0] in candle(command, code=1).err
+        command += f" {flag}"
+    candle(command)
+    assert Path("release/weights/old-own.safetensors").is_file()
+
+
+def _edit_the_code(_):
+    Path("mine/net.py").write_text(NETWORK + "# new")
+
+
+@pytest.mark.parametrize(
+    ("change", "results", "message"),
+    [
+        (lambda _: None, "gt", "no record"),
+        (lambda _: write_image(Path("own/0000.png"), photo()), "own", "0000.png"),
+        (lambda _: Path("own/0000.png").unlink(), "own", "removed"),
+        (lambda candle: candle("ensemble own gt -o mixed"), "mixed", "the member gt"),
+        (_edit_the_code, "own", "net.py has changed"),
+    ],
+)
+def test_results_that_no_script_could_remake_are_refused(candle, change, results, message):
+    candle(OWN)
+    change(candle)
+    assert message in candle(f"release {results} -o release", code=1).err
+    assert not Path("release").exists()
