@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+from statistics import median
 
 from harness import best_time, parser, report, run_python
 
@@ -41,7 +42,7 @@ def time_form(form, repeats):
 
     forward = build(form)
     with torch.inference_mode():
-        print(json.dumps(best_time(forward, repeats)))
+        print(json.dumps(median(best_time(forward, 1) for _ in range(repeats))))
 
 
 def matmul_rate():
@@ -56,7 +57,7 @@ def measure():
     from candle_cli.training.recipe_files import load_recipe
 
     gmacs = summarise(load_recipe("color").model, SIDE)["gmacs"]
-    forms, rate = {"candle": 3, "textbook": 1}, matmul_rate()
+    forms, rate = {"candle": 5, "textbook": 1}, matmul_rate()
     if importlib.util.find_spec("spandrel_extra_arches"):
         forms["restormer"] = 1
     figures = {}

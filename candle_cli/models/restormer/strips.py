@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.imaging.tiling import strips
-from candle_cli.models.layers import depthwise
+from candle_cli.models.layers import as_rows
 from candle_cli.models.restormer.layers import GDFN, MDTA, cosines
 
 STRIP_VALUES = 400_000
@@ -74,12 +74,12 @@ def _feed_forward(
 def _project(norm: nn.LayerNorm, weights: list[Tensor], image: Tensor, span: slice) -> list[Tensor]:
     """A norm, then several local projections of it, as pixels × channels matrices."""
     # One more row on each side, where there is one, for the 3×3.
-    first = max(span.start - 1, 0)
-    rows = image[first : span.stop + 1]
+    rows = image[max(span.start - 1, 0) : span.stop + 1]
     normed = F.layer_norm(rows, rows.shape[-1:], norm.weight, norm.bias, norm.eps)
+    if any(lacking := (span.start == 0, span.stop >= len(image))):
+        normed = F.pad(normed, (0, 0, 0, 0, *map(int, lacking)))  # No bias follows, so 0 stays 0.
     results = []
     for matrix, filters in zip(weights[::2], weights[1::2], strict=True):
-        filtered = depthwise(F.linear(normed, matrix)[None].permute(0, 3, 1, 2), filters)
-        inside = filtered[0].permute(1, 2, 0)[span.start - first : span.stop - first]
-        results.append(inside.flatten(0, 1))
+        mixed = F.linear(normed, matrix)[None].permute(0, 3, 1, 2)
+        results.append(as_rows(F.conv2d(mixed, filters, padding=(0, 1), groups=len(filters)))[0])
     return results
