@@ -247,3 +247,18 @@ def test_a_table_that_a_spreadsheet_holds_open_does_not_end_the_run(candle, monk
 
     monkeypatch.setattr(Path, "replace", locked)
     assert candle(f"{TRAIN} -o run").err.count("metrics.csv") == 1
+
+
+def test_a_compiled_run_equals_a_plain_one(candle, monkeypatch):
+    graphs = []
+
+    def backend(graph, _):  # Inductor would take minutes.
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    line = f"{TRAIN} --set ema=0.9 --set stages=[{{name='only',crop=32,steps=2,batch=2,rate=1e-3}}]"
+    candle(f"{line} -o plain")
+    candle(f"{line} -o compiled --compile")
+    assert graphs
+    torch.testing.assert_close(last("compiled").weights, last("plain").weights)
