@@ -4,17 +4,12 @@ python experiments/ablation.py MINIATURE RUNS
 """
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from scoring import print_table, spread
-from training_runs import SEEDS, remember_tokens, trained
+from training_runs import RECIPE, SEEDS, trained
 
-from candle_cli.models.candle.dog import PSF
 from candle_cli.reports.plots import as_png, new_figure
 from candle_cli.runtime.files import write_bytes
 
@@ -33,14 +28,6 @@ ROWS = {
 }
 
 
-def choose_for_each_pixel(psf, features, semantic):
-    """As in DINOLight: the gate sees the features under each token, not their mean."""
-    local = F.adaptive_avg_pool2d(features, semantic[0].shape[2:]).permute(0, 2, 3, 1)
-    shares = psf.gate(local).softmax(-1).permute(3, 0, 1, 2)[:, :, None]
-    maps = [phi(semantic[layer]) for phi, layer in zip(psf.project, psf.layers, strict=True)]
-    return (shares * torch.stack(maps)).sum(0)
-
-
 def row_folder(runs, name, seed):
     return runs / f"row{list(ROWS).index(name)}-{seed}"
 
@@ -49,9 +36,10 @@ def run_row(data, runs, name, seed):
     guidance, aligned, refined, _ = ROWS[name]
     network = {"guidance": guidance, "aligned": aligned, "bfacg": refined, "sffb": refined}
     settings = [f"model.network.{key}={value}".lower() for key, value in network.items()]
-    patch = mock.patch.object(PSF, "forward", choose_for_each_pixel)
-    with patch if name == FOR_EACH_PIXEL else nullcontext():
-        history = trained(data, row_folder(runs, name, seed), seed, *settings)
+    recipe = RECIPE
+    if name == FOR_EACH_PIXEL:
+        recipe, settings = RECIPE.with_name("pixel_choice.toml"), []
+    history = trained(data, row_folder(runs, name, seed), seed, *settings, recipe=recipe)
     print(f"{name}, seed {seed}: {history[-1]['psnr']:.2f} dB", file=sys.stderr, flush=True)
     return history
 
@@ -69,7 +57,6 @@ def draw_curves(histories, path):
 
 
 def main(miniature, runs):
-    remember_tokens()
     histories = {name: [] for name in ROWS}
     for seed in SEEDS:
         for name, found in histories.items():

@@ -9,19 +9,12 @@ import sys
 from pathlib import Path
 
 from scoring import print_table, spread
-from training_runs import SEEDS, remember_tokens, trained
+from training_runs import SEEDS, trained
 
-# 16 px for each token: 8×8 of the whole image, of which 2×2 lie under a crop.
-SETTINGS = (
-    "model.working_size=[128,128]",
-    "model.encoder.pixels_per_token=16",
-    "stages.0.crop=32",
-    "validate_every=1000",
-)
+SETTINGS = ("stages.0.crop=24", "validate_every=1000")
 
 
 def main(miniature, runs):
-    remember_tokens()
     rows = []
     for context in ("crop", "whole"):
         settings = (*SETTINGS, f"data.context={context}")

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from ablation import SHIPPED, row_folder, run_row
 from scoring import print_table, spread
-from training_runs import RECIPE, SEEDS, remember_tokens
+from training_runs import RECIPE, SEEDS
 
 from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.data.layouts import find_data_set
@@ -55,7 +55,6 @@ def run(folder, recipe, init, parts, weights, targets):
 
 
 def main(miniature, photos, runs, domains):
-    remember_tokens()
     rng = np.random.default_rng(0)
     shuffled = list(rng.permutation(find_images(photos)))
     wanted = [path for path in shuffled if set(domains) & set(path.parts)][:TARGET_PHOTOS]
