@@ -37,6 +37,8 @@ def compile_blocks(model: Model) -> None:
     config = torch._dynamo.config
     config.cache_size_limit = config.accumulated_cache_size_limit = _COMPILED_FORMS
     for part in model.children():
-        blocks = [module for module in part.modules() if isinstance(module, CheckpointedBlock)]
+        blocks: list[torch.nn.Module] = [
+            module for module in part.modules() if isinstance(module, CheckpointedBlock)
+        ]
         for module in blocks or [part]:
             module.compile(dynamic=False)
