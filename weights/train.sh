@@ -7,7 +7,7 @@ objects=${1:?name a folder of meshes} photos=${2:?name a folder of photos}
 runs=${3:?name a folder for the runs} steps=${4:-}
 
 candle render "$objects" --textures "$photos" -o "$runs/renders" \
-    --count "${SCENES:-300}" --size 160 --seed 13
+    --count "${SCENES:-700}" --size 160 --seed 13
 
 # train MODEL CROP
 train() {
