@@ -20,6 +20,6 @@ train() {
         --resume ${more[@]+"${more[@]}"}
 }
 
-train candle-small 96
+train candle-small 128
 train densesr-small 64
 echo "The models are $runs/candle-small/last.safetensors and $runs/densesr-small/last.safetensors"
