@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 # A child's peak memory starts at its parent's, so a small launcher does the measuring.
@@ -49,13 +50,18 @@ def run_candle(line, *more):
     return run_python("-m", "candle_cli", *line.split(), *more)
 
 
+def _seconds(function):
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
+
+
 def best_time(function, repeats=3):
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - started)
-    return min(times)
+    return min(_seconds(function) for _ in range(repeats))
+
+
+def median_time(function, repeats):
+    return median(_seconds(function) for _ in range(repeats))
 
 
 @contextmanager

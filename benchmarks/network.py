@@ -3,9 +3,8 @@
 import importlib.util
 import json
 import os
-from statistics import median
 
-from harness import best_time, parser, report, run_python
+from harness import best_time, median_time, parser, report, run_python
 
 SIDE = 512
 MATRIX_SIDE = 3072
@@ -42,7 +41,7 @@ def time_form(form, repeats):
 
     forward = build(form)
     with torch.inference_mode():
-        print(json.dumps(median(best_time(forward, 1) for _ in range(repeats))))
+        print(json.dumps(median_time(forward, repeats)))
 
 
 def matmul_rate():

@@ -11,9 +11,8 @@ import weakref
 from collections import Counter
 from importlib import import_module
 from pathlib import Path
-from statistics import median
 
-from harness import best_time, parser, report, run_python
+from harness import median_time, parser, report, run_python
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -81,7 +80,7 @@ def on_the_cpu(form, side, repeats):
         optimiser.step()
 
     kept = count(forward)["kept_gibibytes"]
-    return {"seconds": median(best_time(step, 1) for _ in range(repeats)), "kept_gibibytes": kept}
+    return {"seconds": median_time(step, repeats), "kept_gibibytes": kept}
 
 
 def on_the_stand_in(form, side, repeats):
