@@ -1,10 +1,12 @@
 """CANDLE with a choice among DINO layers for each pixel, as a network of one's own."""
 
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from candle_cli.models.candle.network import CandleConfig
+from candle_cli.training.recipe_files import load_recipe
 
 
 class PixelChoice(nn.Module):
@@ -21,7 +23,7 @@ class PixelChoice(nn.Module):
         return (shares * torch.stack(maps)).sum(0)
 
 
-def network(token_width, **settings):
-    candle = CandleConfig(**settings).build(token_width)
+def network(token_width):
+    candle = load_recipe(Path(__file__).with_name("small.toml")).model.network.build(token_width)
     candle.guidance.select = nn.ModuleList(map(PixelChoice, candle.guidance.select))
     return candle
