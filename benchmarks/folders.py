@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from harness import parser, report, run_candle, scratch
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.images import write_image
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.storage.records import TrainingRecord
 
 COUNTS = (10, 750, 7500)
 NETWORK = {"kind": "nafnet", "width": 4, "encoders": [1], "middle": 1, "decoders": [1]}

@@ -2,9 +2,9 @@
 
 from harness import parser, report
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.retrieval.finetune import finetuning_recipe
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.storage.records import TrainingRecord
 from candle_cli.training.dry_run import plan_for_card
 from candle_cli.training.recipe_files import load_recipe
 

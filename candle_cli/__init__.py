@@ -8,14 +8,14 @@ from candle_cli.errors import CandleError
 from candle_cli.version import __version__
 
 if TYPE_CHECKING:
-    from candle_cli.analysis.scoring import score
+    from candle_cli.scoring.score import score
     from candle_cli.training.api import train
     from candle_cli.training.dataset import PairedDataset
 
 __all__ = ["CandleError", "PairedDataset", "__version__", "load", "score", "train"]
 
 # Imported on first use, so that importing the package imports neither torch nor OpenCV.
-_LAZY = {"PairedDataset": "training.dataset", "score": "analysis.scoring", "train": "training.api"}
+_LAZY = {"PairedDataset": "training.dataset", "score": "scoring.score", "train": "training.api"}
 
 
 def __getattr__(name: str) -> Any:

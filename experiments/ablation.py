@@ -11,7 +11,7 @@ from scoring import print_table, spread
 from training_runs import RECIPE, SEEDS, trained
 
 from candle_cli.reports.plots import as_png, new_figure
-from candle_cli.runtime.files import write_bytes
+from candle_cli.storage.files import write_bytes
 
 SHIPPED = "aligned D.O.G. (shipped)"
 FOR_EACH_PIXEL = "aligned, layers chosen for each pixel"

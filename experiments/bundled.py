@@ -15,8 +15,8 @@ from scoring import cell, miniature_pairs, print_table, read_pairs, scores
 
 import candle_cli
 from candle_cli.ensemble.blend import blend_images
+from candle_cli.ensemble.ensemble import ensemble
 from candle_cli.ensemble.members import ModelOptions
-from candle_cli.ensemble.run import ensemble
 from candle_cli.imaging.images import convert, size_of
 from candle_cli.metrics.fidelity import colour_error
 

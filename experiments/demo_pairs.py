@@ -15,7 +15,7 @@ import numpy as np
 from candle_cli.data.manifest import SYNTHETIC_MARK
 from candle_cli.imaging.colour import to_srgb
 from candle_cli.imaging.images import convert, encode, resize
-from candle_cli.runtime.files import write_bytes
+from candle_cli.storage.files import write_bytes
 from candle_cli.synthetic import camera
 from candle_cli.synthetic.mark import Mark
 from candle_cli.synthetic.painting import paint

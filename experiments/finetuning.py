@@ -16,7 +16,7 @@ from ablation import SHIPPED, row_folder, run_row
 from scoring import print_table, spread
 from training_runs import RECIPE, SEEDS
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.pictures import folder_pictures
 from candle_cli.imaging.images import find_images, read_image, resize, write_image
@@ -24,7 +24,7 @@ from candle_cli.imaging.tensors import CPU
 from candle_cli.retrieval.finetune import RETRIEVED_SHARE, finetuning_recipe
 from candle_cli.retrieval.search import SearchOptions, search
 from candle_cli.runtime.progress import SILENT
-from candle_cli.runtime.records import Provenance
+from candle_cli.storage.records import Provenance
 from candle_cli.synthetic.pairs import synthesise
 from candle_cli.training.launch import RunOptions, opening_run
 from candle_cli.training.recipe_files import load_recipe

@@ -9,10 +9,10 @@ import torch
 from hypothesis import settings
 from safetensors.torch import save_file
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import run
 from candle_cli.encoders import pretrained
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.storage.records import TrainingRecord
 from tests.support import TINY_ENCODER, TINY_RECIPE, stir, tiny_config, write_pairs
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)

@@ -5,7 +5,7 @@ import signal
 from itertools import count
 from pathlib import Path
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.training.step import TrainingStep
 from tests.support import SET_REFINER
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from candle_cli.analysis import run
+from candle_cli.analysis import analyze as run
 from candle_cli.analysis.consistency import mean_and_worst, shared_pca
 from candle_cli.imaging.images import read_image
 from tests.support import TINY_ENCODER, write_photos

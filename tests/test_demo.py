@@ -9,7 +9,7 @@ import typer.main
 
 import candle_cli
 from candle_cli.checkpoints.bundled import find_weights
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import app
 from candle_cli.imaging.images import find_images, read_image
 from candle_cli.metrics.fidelity import colour_error, psnr

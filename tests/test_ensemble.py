@@ -11,14 +11,14 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.ensemble.blend import Blend, blend_images
 from candle_cli.imaging.images import read_image, to_float, write_image
 from candle_cli.inference.loading import Weights
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.fidelity import psnr
-from candle_cli.runtime.records import RunRecord, TrainingRecord
+from candle_cli.storage.records import RunRecord, TrainingRecord
 from tests.support import photo, tinted, write_photos
 
 NAMES = [f"{number}.png" for number in range(4)]

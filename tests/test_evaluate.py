@@ -8,13 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.pairs import file_fingerprint
-from candle_cli.evaluation.recipes import differences
 from candle_cli.imaging.images import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.scoring.recipes import differences
+from candle_cli.storage.records import TrainingRecord
 from tests.support import photo, tinted
 
 GAIN = """\

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.torch import save_file
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.layouts import find_data_set
 from candle_cli.encoders import pretrained
 from candle_cli.imaging.images import read_image

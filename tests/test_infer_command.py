@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from safetensors.torch import save_file
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders import pretrained
 from candle_cli.imaging.images import read_header, read_image, write_image
 from candle_cli.inference.pipeline import Pipeline
-from candle_cli.runtime.files import file_hash
-from candle_cli.runtime.output_folder import claim_folder
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.storage.files import file_hash
+from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.records import TrainingRecord
 from tests.support import TINY_ENCODER, photo, start, wait_for, write_photos
 
 INFER = "infer in -o out --weights tiny.safetensors"

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from candle_cli.errors import CandleError
-from candle_cli.runtime.files import find_files, write_text
-from candle_cli.runtime.folder_record import inspect_folder
-from candle_cli.runtime.output_folder import claim_folder
+from candle_cli.storage.files import find_files, write_text
+from candle_cli.storage.folder_record import inspect_folder
+from candle_cli.storage.output_folder import claim_folder
 
 OUT = Path("out")
 
@@ -108,7 +108,7 @@ def test_a_record_says_nothing_of_an_unrelated_folder_below_it():
 def test_a_second_writer_is_refused_and_a_killed_one_blocks_nobody():
     script = """
 from pathlib import Path
-from candle_cli.runtime.output_folder import claim_folder
+from candle_cli.storage.output_folder import claim_folder
 with claim_folder(Path("out"), "infer") as folder:
     folder.begin({"number": 0}, {"a.txt": "a", "b.txt": "b"})
     with folder.writing("a.txt") as path:

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 import candle_cli
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import convert, to_float
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.storage.records import TrainingRecord
 from tests.support import TINY_ENCODER, photo, write_photos
 
 OWN_NETWORK = """\

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from candle_cli.data.layouts import find_data_set
 from candle_cli.imaging.colour import to_linear
 from candle_cli.imaging.images import read_image, write_image
-from candle_cli.runtime.files import file_hash
+from candle_cli.storage.files import file_hash
 from candle_cli.synthetic import shapes
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix

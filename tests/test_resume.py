@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.training import recipe_documents
 from tests.runs import REFINE, TRAIN, column, last, stop_after
 from tests.support import ROOT, TINY_RECIPE, start, wait_for, write_pairs

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.layouts import find_data_set
 from candle_cli.imaging.images import read_image
 from candle_cli.models.model import Model

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.origins import without_held_out
 from candle_cli.imaging.colour import mean_saturation, to_linear
 from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import colour_error
-from candle_cli.runtime.files import file_hash
+from candle_cli.storage.files import file_hash
 from candle_cli.synthetic import camera, staging
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix

@@ -8,7 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import candle_cli
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.images import read_image, write_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.training.losses import TERMS

@@ -12,13 +12,13 @@ from safetensors.torch import load_file, save_file
 
 import candle_cli
 from candle_cli.checkpoints.bundled import bundled_models
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.checkpoints.loading import open_checkpoint
-from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.encoders import pretrained
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.priors import Priors
-from candle_cli.runtime.records import TrainingRecord
-from candle_cli.runtime.weight_files import read_weights
+from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.weight_files import read_weights
 from tests.support import ROOT, TINY_ENCODER, stir, tiny_config, write_photos
 
 

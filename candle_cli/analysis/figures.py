@@ -10,7 +10,7 @@ from candle_cli.analysis.consistency import Consistency
 from candle_cli.imaging.images import Image, resize, write_image
 from candle_cli.imaging.sheets import contact_sheet, heat_map
 from candle_cli.reports.plots import as_png, literal, new_figure
-from candle_cli.runtime.files import write_bytes
+from candle_cli.storage.files import write_bytes
 
 _SIDE = 224
 _HEADINGS = ("input", "truth", "PCA of the input", "PCA of the truth", "similarity, 0 (dark) to 1")

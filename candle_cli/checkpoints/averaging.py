@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.checkpoints.bundled import find_weights
+from candle_cli.checkpoints.checkpoint import Checkpoint, average
 from candle_cli.checkpoints.loading import open_checkpoint
 from candle_cli.checkpoints.local_files import without_paths
-from candle_cli.checkpoints.store import Checkpoint, average
 from candle_cli.errors import CandleError
-from candle_cli.runtime.files import make_output_folder
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import Provenance
+from candle_cli.storage.files import make_output_folder
+from candle_cli.storage.records import Provenance
 
 _FREE_TO_DIFFER = ("tile", "working_size")
 

@@ -2,14 +2,14 @@
 
 import re
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.encoders.geometry import DepthConfig
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.densesr.network import DenseSRConfig
 from candle_cli.models.third_party import SpandrelConfig, SpandrelNetwork, load_descriptor
-from candle_cli.runtime.records import TrainingRecord
-from candle_cli.runtime.state_dicts import StateDict
+from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.state_dicts import StateDict
 
 _STEM = "input_proj.proj.0.weight"
 _BIAS_TABLE = "conv.blocks.0.attn.relative_position_bias_table"

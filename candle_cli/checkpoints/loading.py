@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.checkpoints.bundled import find_weights
+from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError
 from candle_cli.checkpoints.convert import from_densesr, from_spandrel, is_densesr
-from candle_cli.checkpoints.store import Checkpoint, ForeignCheckpointError
 from candle_cli.errors import CandleError, name_some
 from candle_cli.models import third_party
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.state_dicts import StateDict, by_prefix, state_dicts
-from candle_cli.runtime.weight_files import read_weights
+from candle_cli.storage.state_dicts import StateDict, by_prefix, state_dicts
+from candle_cli.storage.weight_files import read_weights
 
 # Where training scripts keep the network to use, in order of preference.
 _USUAL_PLACES = (

@@ -10,7 +10,7 @@ from candle_cli.encoders import locations, pretrained
 from candle_cli.encoders.geometry import DepthConfig
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import is_file_source, split_reference
 
 _Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]

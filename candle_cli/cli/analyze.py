@@ -33,7 +33,7 @@ def analyze(
 ) -> None:
     """Show how steady each encoder's features are under your lighting."""
     say_loading("the encoders")
-    from candle_cli.analysis import run
+    from candle_cli.analysis import analyze as run
 
     with showing_progress() as progress:
         result = run.analyze(

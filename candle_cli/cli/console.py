@@ -27,7 +27,7 @@ def say_loading(then: str) -> None:
 
 
 def print_json(document: Any) -> None:
-    from candle_cli.runtime.files import to_json
+    from candle_cli.storage.files import to_json
 
     print(to_json(document))
 

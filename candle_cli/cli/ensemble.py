@@ -51,7 +51,7 @@ def ensemble(
             f"give {len(members)} finite weights, one for each member, and not all 0",
             param_hint="--weight",
         )
-    from candle_cli.ensemble import run
+    from candle_cli.ensemble import ensemble as run
     from candle_cli.ensemble.members import ModelOptions
     from candle_cli.inference.folder import FolderOptions
     from candle_cli.inference.settings import InferenceSettings

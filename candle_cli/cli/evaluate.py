@@ -10,8 +10,8 @@ from candle_cli.cli.score import metric_names
 from candle_cli.errors import CandleError
 
 if TYPE_CHECKING:
-    from candle_cli.evaluation.ranking import Ranking
     from candle_cli.inference.settings import InferenceSettings
+    from candle_cli.scoring.ranking import Ranking
 
 _SHOWN_DIFFERENCES = 15
 
@@ -70,7 +70,8 @@ def evaluate(
         check_page_path(report)
 
     say_loading("the models")
-    from candle_cli.evaluation import run, summary
+    from candle_cli.scoring import evaluate as run
+    from candle_cli.scoring import summary
 
     chosen = run.EvaluationOptions(
         split=split,
@@ -115,7 +116,7 @@ def _variants(
 
 
 def _print(ranking: "Ranking") -> None:
-    from candle_cli.evaluation import summary
+    from candle_cli.scoring import summary
 
     print(summary.heading(ranking))
     print_table(*summary.scores_table(ranking))

@@ -35,7 +35,7 @@ def release(
     as_json: options.Json = False,
 ) -> None:
     """Write what a finalist hands in, and check that it remakes the results."""
-    from candle_cli.release import run
+    from candle_cli.release import release as run
     from candle_cli.release.model import Relocations
 
     chosen = run.ReleaseOptions(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from candle_cli.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from candle_cli.runtime.records import RunRecord
+    from candle_cli.storage.records import RunRecord
 
 
 def check_report(report: Path | None) -> None:

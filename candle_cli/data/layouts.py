@@ -15,9 +15,9 @@ from candle_cli.data.pairs import Pair, split_by_scene
 from candle_cli.data.scenes import contents_of, find_scenes, merge_scenes
 from candle_cli.data.splits import settle_splits
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.runtime.files import find_files
-from candle_cli.runtime.folder_record import inspect_folder, require_finished
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import find_files
+from candle_cli.storage.folder_record import inspect_folder, require_finished
 
 __all__ = ["VALIDATION_SHARE", "DataSet", "Finder", "NoPairsError", "find_data_set"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ConfigDict, Field
 
 from candle_cli.data.pairs import Pair
-from candle_cli.runtime.schema import Settings, Stored
+from candle_cli.runtime.settings import Settings, Stored
 
 MANIFEST = "candle-data.json"
 SYNTHETIC_MARK = "candle-synth.json"

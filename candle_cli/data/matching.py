@@ -10,8 +10,8 @@ from candle_cli.data.pairing import pair_alike, pair_truths, shorter_names
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.data.scenes import find_scenes
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.runtime.files import real_path
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import real_path
 
 _PREFERRED = {
     "result": ("result", None, "input"),  # Results often keep their inputs' names.

@@ -13,7 +13,7 @@ from candle_cli.data.finding import Found, Match, NoPairsError, sample_names
 from candle_cli.data.names import Name, plain, read_names, split_of
 from candle_cli.data.vocabulary import LIKELY_WORDS
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.runtime.schema import read_text
+from candle_cli.runtime.settings import read_text
 
 MAX_BYTES = 50 * 10**6
 _HEADER_LINES = 20

@@ -17,7 +17,7 @@ from candle_cli.imaging.images import (
     find_images,
     read_header,
 )
-from candle_cli.runtime.files import is_hidden
+from candle_cli.storage.files import is_hidden
 
 MAX_ZIP_ENTRIES = 10_000
 MAX_ZIP_BYTES = 8 * 10**9

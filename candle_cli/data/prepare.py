@@ -22,7 +22,9 @@ from candle_cli.data.vocabulary import SPLITS
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.images import Size, convert, read_header, read_image, write_image
 from candle_cli.imaging.resizing import to_working_size
-from candle_cli.runtime.files import (
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import (
     file_stamp,
     find_files,
     to_json,
@@ -30,9 +32,7 @@ from candle_cli.runtime.files import (
     write_csv,
     write_text,
 )
-from candle_cli.runtime.output_folder import OutputFolder, claim_folder
-from candle_cli.runtime.parallel import map_ahead
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.output_folder import OutputFolder, claim_folder
 
 PAIR_LIST = "pairs.csv"
 MIN_SIDE, MAX_SIDE = 10, 9999

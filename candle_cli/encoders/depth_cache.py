@@ -11,8 +11,8 @@ from candle_cli.encoders.geometry import DepthEstimator
 from candle_cli.encoders.locations import content_hash
 from candle_cli.imaging.images import Size, read_image
 from candle_cli.imaging.resizing import to_working_size
-from candle_cli.runtime.files import cache_folder, write_array
 from candle_cli.runtime.progress import Progress
+from candle_cli.storage.files import cache_folder, write_array
 
 
 def cached_depth_maps(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.layers import Layers
 from candle_cli.errors import CandleError
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 _PYRAMID_STRIDE = 16
 _REMEDY = (

@@ -12,7 +12,7 @@ from candle_cli.data.maps import read_depth, read_normals
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, Size, convert, resize, size_of
 from candle_cli.imaging.tensors import CPU
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 FIELD_OF_VIEW = np.radians(60)
 

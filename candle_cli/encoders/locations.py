@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from candle_cli.runtime.files import (
+from candle_cli.storage.files import (
     WriteError,
     cache_folder,
     file_hash,

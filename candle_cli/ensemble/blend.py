@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from candle_cli.ensemble.wavelets import expand, low_band
 from candle_cli.imaging.images import Image, Size, full_scale
-from candle_cli.runtime.schema import Settings, Stored
+from candle_cli.runtime.settings import Settings, Stored
 
 BLEND_FILE = "blend.json"
 WAVELET = "sym4"

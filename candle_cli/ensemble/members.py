@@ -12,11 +12,11 @@ from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.inference.folder import FolderOptions, run_jobs
 from candle_cli.inference.jobs import jobs_for
-from candle_cli.runtime.files import file_hash
-from candle_cli.runtime.folder_record import FolderRecord, require_finished
-from candle_cli.runtime.output_folder import claim_folder
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import ImageRecord, Results, RunRecord, read_results
+from candle_cli.storage.files import file_hash
+from candle_cli.storage.folder_record import FolderRecord, require_finished
+from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.records import ImageRecord, Results, RunRecord, read_results
 
 
 @dataclass(frozen=True)

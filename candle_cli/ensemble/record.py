@@ -8,7 +8,7 @@ from typing import Any
 from candle_cli.data.pictures import Picture
 from candle_cli.ensemble.blend import Blend
 from candle_cli.ensemble.members import Member
-from candle_cli.runtime.records import ImageRecord, Provenance, RunRecord
+from candle_cli.storage.records import ImageRecord, Provenance, RunRecord
 from candle_cli.version import __version__
 
 

@@ -25,7 +25,7 @@ from candle_cli.imaging.headers import EXIF_ORIENTATION, damaged, unsupported
 from candle_cli.imaging.headers import MAX_PIXELS as MAX_PIXELS
 from candle_cli.imaging.headers import Header as Header
 from candle_cli.imaging.headers import Size as Size
-from candle_cli.runtime.files import find_files, write_bytes
+from candle_cli.storage.files import find_files, write_bytes
 
 Image: TypeAlias = NDArray[Any]
 

@@ -14,11 +14,11 @@ from candle_cli.errors import CandleError
 from candle_cli.inference.jobs import Job, is_part_of_data_set, plan_jobs, with_maps
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.inference.workers import Workers
-from candle_cli.runtime.files import fingerprint, real_path
-from candle_cli.runtime.output_folder import OutputFolder, claim_folder
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import ImageRecord, Provenance, RunRecord
+from candle_cli.storage.files import fingerprint, real_path
+from candle_cli.storage.output_folder import OutputFolder, claim_folder
+from candle_cli.storage.records import ImageRecord, Provenance, RunRecord
 from candle_cli.version import __version__
 
 if TYPE_CHECKING:  # torch is imported only once the folder is known to be usable.

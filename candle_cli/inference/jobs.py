@@ -10,10 +10,10 @@ from candle_cli.data.names import plain, role_of
 from candle_cli.data.pairing import pair_names
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.images import IMAGE_SUFFIXES, find_images
-from candle_cli.runtime.files import find_files, real_path
-from candle_cli.runtime.folder_record import RUN_RECORD
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import Provenance, read_results
+from candle_cli.storage.files import find_files, real_path
+from candle_cli.storage.folder_record import RUN_RECORD
+from candle_cli.storage.records import Provenance, read_results
 
 
 @dataclass(frozen=True)

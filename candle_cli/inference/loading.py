@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from candle_cli.checkpoints.bundled import find_weights
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.checkpoints.loading import open_checkpoint
 from candle_cli.checkpoints.local_files import depth_folder
-from candle_cli.checkpoints.store import Checkpoint
 from candle_cli.encoders.dino import Encoder
 from candle_cli.encoders.geometry import (
     DepthConfig,
@@ -29,9 +29,9 @@ from candle_cli.models.config import ModelConfig
 from candle_cli.models.custom import BuiltNetwork, CustomConfig
 from candle_cli.models.model import Model
 from candle_cli.runtime.code_files import CodeFiles
-from candle_cli.runtime.files import file_hash
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import Provenance
+from candle_cli.storage.files import file_hash
+from candle_cli.storage.records import Provenance
 
 
 @dataclass(frozen=True)

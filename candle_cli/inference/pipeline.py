@@ -32,7 +32,7 @@ from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
 from candle_cli.inference.transfer import ColourMap
 from candle_cli.inference.tta import TTA
 from candle_cli.runtime import devices
-from candle_cli.runtime.records import ImageRecord
+from candle_cli.storage.records import ImageRecord
 
 GeometrySource = Callable[[Image, Path | None], Image]
 """From an overview, and its map on disk if there is one, to normals and points."""

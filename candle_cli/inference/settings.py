@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 MIN_TILE = 16
 MAX_WORKING_SIDE = 16384

@@ -11,11 +11,11 @@ import numpy as np
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, read_header, read_image, write_image
 from candle_cli.inference.jobs import Job
-from candle_cli.runtime.files import WriteError
-from candle_cli.runtime.output_folder import OutputFolder
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import ImageRecord
+from candle_cli.storage.files import WriteError
+from candle_cli.storage.output_folder import OutputFolder
+from candle_cli.storage.records import ImageRecord
 
 if TYPE_CHECKING:
     from candle_cli.inference.pipeline import Pipeline

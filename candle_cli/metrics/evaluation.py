@@ -20,9 +20,9 @@ from candle_cli.metrics.builtin import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.scorer import Scorer, Scores
 from candle_cli.metrics.statistics import Difference, paired_difference
-from candle_cli.runtime.files import find_files
-from candle_cli.runtime.folder_record import inspect_folder
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import find_files
+from candle_cli.storage.folder_record import inspect_folder
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
 from candle_cli.metrics.metric import UnavailableError
-from candle_cli.runtime.files import cache_folder
-from candle_cli.runtime.weight_files import load_strictly, read_weights
+from candle_cli.storage.files import cache_folder
+from candle_cli.storage.weight_files import load_strictly, read_weights
 
 _URLS = {
     "alexnet": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",

@@ -15,7 +15,7 @@ from candle_cli.models.densesr.network import DenseSRConfig
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafNetConfig
 from candle_cli.models.third_party import SpandrelConfig
-from candle_cli.runtime.schema import Settings, unset_by
+from candle_cli.runtime.settings import Settings, unset_by
 from candle_cli.runtime.user_code import is_reference
 
 MAX_WORKING_SIDE = 16_384

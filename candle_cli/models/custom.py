@@ -10,7 +10,7 @@ from torch import nn
 
 from candle_cli.errors import CandleError
 from candle_cli.models.contract import declared_needs
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import (
     blaming,
     import_object,

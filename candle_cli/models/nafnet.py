@@ -13,7 +13,7 @@ from candle_cli.models.layers import (
     depthwise3x3,
     zeroed,
 )
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 Count = Annotated[int, Field(ge=0, le=256)]
 MAX_WIDTH = 8192

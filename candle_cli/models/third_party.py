@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError, first_line
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 # One telling key of each restorer in spandrel's extra package, to name it when that is absent.
 _EXTRA_ARCHITECTURES = {

@@ -18,8 +18,8 @@ from candle_cli.metrics.fidelity import psnr
 from candle_cli.release.script import SCRIPT
 from candle_cli.release.steps import Step, inferences
 from candle_cli.runtime.devices import available_devices
-from candle_cli.runtime.files import fingerprint
-from candle_cli.runtime.records import ImageRecord, RunRecord
+from candle_cli.storage.files import fingerprint
+from candle_cli.storage.records import ImageRecord, RunRecord
 
 EXACT_PSNR = 55
 """For fp32 on the same kind of device, where only the order of sums may differ."""

@@ -10,9 +10,9 @@ from candle_cli.errors import CandleError
 from candle_cli.models.third_party import SpandrelConfig
 from candle_cli.release.steps import Blending, Inference, Step, in_order
 from candle_cli.runtime.code_files import CodeFiles
-from candle_cli.runtime.files import find_files, is_hidden, to_json
-from candle_cli.runtime.records import TrainingRecord
 from candle_cli.runtime.user_code import is_file_source, split_reference
+from candle_cli.storage.files import find_files, is_hidden, to_json
+from candle_cli.storage.records import TrainingRecord
 
 DISTRIBUTION = "candle-cli"
 LAUNCHER = "src/run_candle.py"

@@ -14,7 +14,7 @@ from candle_cli.checkpoints.summary import summarise
 from candle_cli.release.check import Checked
 from candle_cli.release.contents import Contents
 from candle_cli.release.steps import Blending, Inference, Step, in_order, inferences
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.storage.records import TrainingRecord
 from candle_cli.version import __version__
 
 FACT_SHEET = "factsheet.md"

@@ -10,10 +10,10 @@ from candle_cli.encoders import locations, pretrained
 from candle_cli.errors import CandleError
 from candle_cli.inference.loading import Weights
 from candle_cli.models.custom import CustomConfig
-from candle_cli.runtime.files import fingerprint
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import RunRecord
 from candle_cli.runtime.user_code import is_file_source, locate, split_reference
+from candle_cli.storage.files import fingerprint
+from candle_cli.storage.records import RunRecord
 
 
 @dataclass(frozen=True)

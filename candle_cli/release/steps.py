@@ -9,7 +9,7 @@ from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError
 from candle_cli.release.model import Model, Relocations, find_model
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import RunRecord
+from candle_cli.storage.records import RunRecord
 
 
 @dataclass(frozen=True)

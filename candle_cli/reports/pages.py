@@ -8,7 +8,7 @@ import jinja2
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, encode, to_float
-from candle_cli.runtime.files import make_output_folder, write_text
+from candle_cli.storage.files import make_output_folder, write_text
 
 
 def check_page_path(path: Path) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from candle_cli.data.pairs import file_fingerprint
 from candle_cli.errors import CandleError
-from candle_cli.runtime.files import cache_folder, file_hash, file_stamp
+from candle_cli.storage.files import cache_folder, file_hash, file_stamp
 
 Vector = NDArray[np.float32]
 

@@ -17,9 +17,9 @@ from candle_cli.imaging.tiling import strips
 from candle_cli.retrieval.cache import EmbeddingCache
 from candle_cli.retrieval.embed import Embedder, embed
 from candle_cli.retrieval.neighbours import Neighbour, nearest
-from candle_cli.runtime.files import write_csv
-from candle_cli.runtime.output_folder import OutputFolder
 from candle_cli.runtime.progress import Progress
+from candle_cli.storage.files import write_csv
+from candle_cli.storage.output_folder import OutputFolder
 
 _SHEET_TARGETS = 50
 _SHEET_NEIGHBOURS = 8

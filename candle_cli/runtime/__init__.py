@@ -1,1 +1,1 @@
-"""Files, records, settings, threads, progress and devices."""
+"""Devices, threads, progress, settings, and the import of a user's code."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from candle_cli.errors import CandleError
-from candle_cli.runtime.files import file_hash, find_files
 from candle_cli.runtime.user_code import import_source, is_file_source
+from candle_cli.storage.files import file_hash, find_files
 
 
 @dataclass

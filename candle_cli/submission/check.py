@@ -10,9 +10,9 @@ from pathlib import Path
 from candle_cli.data.pictures import open_zip, read_entry
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.images import IMAGE_SUFFIXES, Size, decode, read_header
-from candle_cli.runtime.files import is_hidden
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import is_hidden
 from candle_cli.submission import rules
 from candle_cli.submission.readme import MAX_README_BYTES, README, readme_problems
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from statistics import fmean
 
 from candle_cli.errors import CandleError, name_some
-from candle_cli.runtime.folder_record import RUN_RECORD
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import Results
+from candle_cli.storage.folder_record import RUN_RECORD
+from candle_cli.storage.records import Results
 from candle_cli.submission.readme import Readme
 
 TEST_INPUTS_NOTE = (

@@ -13,11 +13,11 @@ from candle_cli.data.names import plain
 from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.images import Size, convert, decode, encode, is_opaque, read_header
-from candle_cli.runtime.files import replacing
-from candle_cli.runtime.folder_record import FolderRecord, changed_files, require_finished
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import Results, read_results
+from candle_cli.storage.files import replacing
+from candle_cli.storage.folder_record import FolderRecord, changed_files, require_finished
+from candle_cli.storage.records import Results, read_results
 from candle_cli.submission import rules
 from candle_cli.submission.check import check_zip
 from candle_cli.submission.declaration import Stated, declare

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from candle_cli.errors import CandleError
-from candle_cli.runtime.files import fingerprint, is_hidden, write_bytes
-from candle_cli.runtime.output_folder import claim_folder
+from candle_cli.storage.files import fingerprint, is_hidden, write_bytes
+from candle_cli.storage.output_folder import claim_folder
 
 PAIRS = Path(__file__).parent / "demo_pairs"
 

@@ -11,10 +11,10 @@ from pydantic import Field
 from candle_cli.data.manifest import SYNTHETIC_MARK, SYNTHETIC_SHEET
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import IMAGE_SUFFIXES
-from candle_cli.runtime.files import find_files
-from candle_cli.runtime.output_folder import OutputFolder, claim_folder
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.schema import Settings, Stored
+from candle_cli.runtime.settings import Settings, Stored
+from candle_cli.storage.files import find_files
+from candle_cli.storage.output_folder import OutputFolder, claim_folder
 
 _VERSION_1_PICTURE = re.compile(r"(input|gt)/\d{4,}(_\d+)?\.png")
 

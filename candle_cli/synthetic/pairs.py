@@ -13,9 +13,9 @@ from candle_cli.data.pairs import file_fingerprint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.colour import to_linear, to_srgb
 from candle_cli.imaging.images import Image, convert, read_header, read_image, size_of, write_image
-from candle_cli.runtime.files import fingerprint
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import fingerprint
 from candle_cli.synthetic.captures import Capture, Material, find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.mark import Mark, Origin, synthetic_folder

@@ -17,7 +17,7 @@ from candle_cli.imaging.images import (
     read_image,
     resize,
 )
-from candle_cli.runtime.files import find_files, fingerprint
+from candle_cli.storage.files import find_files, fingerprint
 from candle_cli.synthetic import staging
 from candle_cli.synthetic.meshes import MESH_SUFFIXES, Mesh, read_mesh, texture_of
 from candle_cli.synthetic.painting import draw_print

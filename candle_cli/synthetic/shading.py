@@ -10,8 +10,8 @@ import numpy as np
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image
-from candle_cli.runtime.files import write_bytes
-from candle_cli.runtime.schema import check_format
+from candle_cli.runtime.settings import check_format
+from candle_cli.storage.files import write_bytes
 
 FOLDER = "shading"
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_documents import RecipeLike, bundled_recipes, describe, read_recipe

@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.models.model import Model
 from candle_cli.runtime.devices import device_name
-from candle_cli.runtime.output_folder import OutputFolder, claim_folder
 from candle_cli.runtime.parallel import core_count
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import TrainingRecord
-from candle_cli.runtime.weight_files import load_strictly
+from candle_cli.storage.output_folder import OutputFolder, claim_folder
+from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.weight_files import load_strictly
 from candle_cli.training.acceleration import compile_blocks
 from candle_cli.training.distributed import Cluster, joining
 from candle_cli.training.launchers import find_topology

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
 from candle_cli.metrics.networks import load_lpips
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import blaming, import_object, is_reference, split_reference
 
 Term = Callable[[Tensor, Tensor], Tensor]

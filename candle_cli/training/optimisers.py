@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from candle_cli.models.model import Model
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 

@@ -16,7 +16,7 @@ from candle_cli.data.layouts import VALIDATION_SHARE
 from candle_cli.errors import CandleError
 from candle_cli.metrics.lookup import canonical_name
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.schema import Settings, Stored, unset_by
+from candle_cli.runtime.settings import Settings, Stored, unset_by
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.losses import LossConfig
 from candle_cli.training.optimisers import OptimiserConfig

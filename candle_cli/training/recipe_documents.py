@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.errors import CandleError
-from candle_cli.runtime.schema import check_format, read_text
+from candle_cli.runtime.settings import check_format, read_text
 from candle_cli.runtime.user_code import is_file_source, split_reference
 from candle_cli.training.recipe_keys import Document, merge, respelled, with_references
 

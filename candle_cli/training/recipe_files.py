@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import locate, split_reference
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_documents import RecipeLike, describe, read_recipe

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from candle_cli.checkpoints.store import Checkpoint, average
+from candle_cli.checkpoints.checkpoint import Checkpoint, average
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import write_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.metrics.metric import Metric
-from candle_cli.runtime.files import WriteError, to_json, write_bytes, write_csv, write_text
-from candle_cli.runtime.output_folder import OutputFolder
 from candle_cli.runtime.progress import Progress
+from candle_cli.storage.files import WriteError, to_json, write_bytes, write_csv, write_text
+from candle_cli.storage.output_folder import OutputFolder
 from candle_cli.training.curves import draw_curves
 from candle_cli.training.history import Row, columns, ranked
 from candle_cli.training.recipe import Recipe

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
-from candle_cli.runtime.files import write_bytes
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import Provenance
-from candle_cli.runtime.schema import check_format
-from candle_cli.runtime.weight_files import read_weights
+from candle_cli.runtime.settings import check_format
+from candle_cli.storage.files import write_bytes
+from candle_cli.storage.records import Provenance
+from candle_cli.storage.weight_files import read_weights
 from candle_cli.training.history import Row
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_keys import with_references

@@ -11,12 +11,12 @@ from threading import Event
 import numpy as np
 import torch
 
-from candle_cli.checkpoints.store import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.runtime.devices import device_name
-from candle_cli.runtime.output_folder import OutputFolder
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import Provenance, TrainingRecord
+from candle_cli.storage.output_folder import OutputFolder
+from candle_cli.storage.records import Provenance, TrainingRecord
 from candle_cli.training.batches import Batch
 from candle_cli.training.history import Row, ranked, validated
 from candle_cli.training.loader import loading

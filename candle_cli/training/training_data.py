@@ -14,7 +14,7 @@ from candle_cli.encoders.depth_cache import cached_depth_maps
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import Provenance
+from candle_cli.storage.records import Provenance
 from candle_cli.synthetic.captures import Capture, find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.recipe import Recipe

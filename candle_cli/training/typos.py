@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.errors import CandleError, name_some
-from candle_cli.runtime.schema import unknown_key
+from candle_cli.runtime.settings import unknown_key
 from candle_cli.runtime.user_code import is_reference
 from candle_cli.training.recipe_documents import describe, read_recipe
 from candle_cli.training.recipe_keys import SPELLINGS, parse_override

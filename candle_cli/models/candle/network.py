@@ -19,7 +19,7 @@ from candle_cli.models.candle.prompt import PromptBlock
 from candle_cli.models.layers import Downsample, Pointwise, Upsample, conv3x3
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer.block import TransformerBlocks
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, Field(ge=1, le=256)]

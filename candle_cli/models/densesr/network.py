@@ -18,7 +18,7 @@ from candle_cli.models.layers import (
     depthwise3x3,
 )
 from candle_cli.models.priors import Priors
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
 
 
 class DenseSRConfig(Settings):

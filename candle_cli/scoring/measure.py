@@ -18,10 +18,10 @@ from candle_cli.imaging.images import Image, read_image
 from candle_cli.metrics.networks import find_weights
 from candle_cli.metrics.scorer import Scorer, Scores
 from candle_cli.runtime.code_files import CodeFiles
-from candle_cli.runtime.files import cache_folder, fingerprint, replacing
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_reference, split_reference
+from candle_cli.storage.files import cache_folder, fingerprint, replacing
 from candle_cli.version import __version__
 
 Restore = Callable[[Pair, Image], tuple[Image, float]]

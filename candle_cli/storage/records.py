@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import Field, NonNegativeFloat
 
-from candle_cli.runtime.folder_record import RUN_RECORD, FolderRecord, Inspection, inspect_folder
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.schema import Settings
+from candle_cli.runtime.settings import Settings
+from candle_cli.storage.folder_record import RUN_RECORD, FolderRecord, Inspection, inspect_folder
 
 
 class Provenance(Settings):

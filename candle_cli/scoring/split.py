@@ -12,7 +12,7 @@ from candle_cli.data.origins import native_pairs, origin_of
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError, counted
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.records import TrainingRecord
+from candle_cli.storage.records import TrainingRecord
 
 SplitName = Literal["val", "test", "all"]
 

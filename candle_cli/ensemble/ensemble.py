@@ -26,12 +26,12 @@ from candle_cli.ensemble.weighting import blend_of, saved_blend
 from candle_cli.imaging.images import size_of, write_image
 from candle_cli.inference.folder import FolderOptions
 from candle_cli.inference.jobs import is_part_of_data_set
-from candle_cli.runtime.files import real_path
-from candle_cli.runtime.folder_record import inspect_folder
-from candle_cli.runtime.output_folder import OutputFolder, claim_folder
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import ImageRecord, RunRecord
+from candle_cli.storage.files import real_path
+from candle_cli.storage.folder_record import inspect_folder
+from candle_cli.storage.output_folder import OutputFolder, claim_folder
+from candle_cli.storage.records import ImageRecord, RunRecord
 
 if TYPE_CHECKING:
     from candle_cli.ensemble.fit import Fit

@@ -13,8 +13,8 @@ from candle_cli.metrics.leaderboard import LEADERBOARDS, describe_placing, placi
 from candle_cli.metrics.lookup import MetricLike, split_names
 from candle_cli.metrics.protocols import find_protocol
 from candle_cli.metrics.scorer import Scorer
-from candle_cli.runtime.files import make_output_folder, to_json, write_csv
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import make_output_folder, to_json, write_csv
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -14,11 +14,11 @@ from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.model import Model
-from candle_cli.runtime.files import to_json, write_bytes
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import TrainingRecord
-from candle_cli.runtime.schema import Stored
-from candle_cli.runtime.weight_files import is_safetensors, load_strictly
+from candle_cli.runtime.settings import Stored
+from candle_cli.storage.files import to_json, write_bytes
+from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.weight_files import is_safetensors, load_strictly
 
 _METADATA_KEY = "candle"
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from candle_cli.errors import CandleError, name_some
-from candle_cli.runtime.files import to_json, write_text
+from candle_cli.storage.files import to_json, write_text
 
 
 class Settings(BaseModel):

@@ -12,10 +12,10 @@ from typing import Any
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from candle_cli.errors import CandleError, name_some
-from candle_cli.runtime.files import file_hash, real_path
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.schema import Settings, Stored
+from candle_cli.runtime.settings import Settings, Stored
+from candle_cli.storage.files import file_hash, real_path
 
 RUN_RECORD = "candle-run.json"
 _HASHES_PER_TASK = 64

@@ -19,15 +19,15 @@ from threading import Lock
 from typing import Any
 
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.runtime.files import (
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import (
     WriteError,
     file_hash,
     make_output_folder,
     partial_path,
     real_path,
 )
-from candle_cli.runtime.folder_record import RUN_RECORD, FileRecord, FolderRecord, changed_files
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.folder_record import RUN_RECORD, FileRecord, FolderRecord, changed_files
 
 LOCK_FILE = ".candle-lock"
 JOURNAL = ".candle-journal"

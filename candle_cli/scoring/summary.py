@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from candle_cli.errors import counted
-from candle_cli.evaluation.ranking import MIN_SCENES, Ranking
 from candle_cli.reports.pages import write_page
+from candle_cli.scoring.ranking import MIN_SCENES, Ranking
 
 
 class Table(NamedTuple):

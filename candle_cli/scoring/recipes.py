@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.checkpoints.local_files import without_paths
-from candle_cli.checkpoints.store import Checkpoint
 
 
 def describe_training(checkpoint: Checkpoint) -> dict[str, Any]:

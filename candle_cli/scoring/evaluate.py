@@ -13,10 +13,6 @@ import torch
 from candle_cli.data.checking import check_same_size
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError, name_some
-from candle_cli.evaluation import recipes
-from candle_cli.evaluation.measure import Measurer, Restore, metric_keys
-from candle_cli.evaluation.ranking import Candidate, Ranking
-from candle_cli.evaluation.split import Split, SplitName, choose_split, count_trained_on
 from candle_cli.imaging.images import Image, read_header
 from candle_cli.inference.flags import as_flags
 from candle_cli.inference.loading import Weights
@@ -25,8 +21,12 @@ from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.metrics.scorer import Scorer
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.devices import choose_device, device_name
-from candle_cli.runtime.files import WriteError
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.scoring import recipes
+from candle_cli.scoring.measure import Measurer, Restore, metric_keys
+from candle_cli.scoring.ranking import Candidate, Ranking
+from candle_cli.scoring.split import Split, SplitName, choose_split, count_trained_on
+from candle_cli.storage.files import WriteError
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from candle_cli.release.model import Relocations
 from candle_cli.release.requirements import pinned_requirements
 from candle_cli.release.script import SCRIPT, write_script
 from candle_cli.release.steps import StepReader, inferences
-from candle_cli.runtime.files import make_output_folder, replacing, write_text
-from candle_cli.runtime.output_folder import claim_folder
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.records import RunRecord, read_results
+from candle_cli.storage.files import make_output_folder, replacing, write_text
+from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.records import RunRecord, read_results
 
 REQUIREMENTS = "requirements.txt"
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from candle_cli.errors import CandleError
-from candle_cli.runtime.pickles import PICKLE_MAGIC, ZIP_MAGIC, unpickle_tensors
+from candle_cli.storage.pickles import PICKLE_MAGIC, ZIP_MAGIC, unpickle_tensors
 
 
 def _start(path: Path) -> bytes:

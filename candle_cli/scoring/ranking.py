@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from candle_cli.evaluation.measure import Measured
-from candle_cli.evaluation.split import Split
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.builtin import CHALLENGE_METRICS
 from candle_cli.metrics.leaderboard import rank_sums, ranks
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.scorer import Scorer, Scores
 from candle_cli.metrics.statistics import Difference, paired_difference
+from candle_cli.scoring.measure import Measured
+from candle_cli.scoring.split import Split
 
 MIN_SCENES = 6
 """With fewer, a coin toss gives one side every scene more than 5% of the time."""

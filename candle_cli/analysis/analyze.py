@@ -14,10 +14,10 @@ from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, first_line
 from candle_cli.runtime.devices import choose_device
-from candle_cli.runtime.files import to_json, write_text
-from candle_cli.runtime.folder_record import inspect_folder
-from candle_cli.runtime.output_folder import claim_folder
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import to_json, write_text
+from candle_cli.storage.folder_record import inspect_folder
+from candle_cli.storage.output_folder import claim_folder
 
 DEFAULT_ENCODERS = (
     pretrained.DINOV3_LARGE,

@@ -1,1 +1,0 @@
-"""Ranking checkpoints and inference settings on a validation split."""

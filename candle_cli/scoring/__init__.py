@@ -1,0 +1,1 @@
+"""The `score` and `evaluate` commands: from folders and checkpoints to tables of scores."""
