@@ -189,4 +189,4 @@ def test_a_file_that_cannot_run_gets_its_true_cause(write, message):
 
 def test_a_resume_state_points_to_the_checkpoint():
     with pytest.raises(CandleError, match=r"resume state.*last\.safetensors"):
-        open_checkpoint(Path(__file__).parent / "fixtures/v1/run/state.pt")
+        open_checkpoint(Path(__file__).parents[1] / "fixtures/v1/run/state.pt")

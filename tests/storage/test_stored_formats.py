@@ -18,7 +18,7 @@ from candle_cli.training.recipe_files import load_recipe
 
 @pytest.fixture(autouse=True)
 def _version_1(_isolated):
-    shutil.copytree(Path(__file__).parent / "fixtures/v1", ".", dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v1", ".", dirs_exist_ok=True)
 
 
 def waves(*shape):
@@ -88,7 +88,7 @@ def test_an_interrupted_run_of_version_1_is_finished(candle):
 
 
 def test_a_record_and_a_blend_of_version_2(candle):
-    stored = Path(__file__).parent / "fixtures/v2"
+    stored = Path(__file__).parents[1] / "fixtures/v2"
     readme = candle("package-submission --json", stored / "blended").json["readme"]
     assert (readme["on_cpu"], readme["extra_data"]) == (True, True)
     line = "ensemble end.safetensors results --inputs prepared/val/input --tta flips -o out --blend"

@@ -19,8 +19,8 @@ from candle_cli.data.origins import fingerprint, native_pairs, origin_of, withou
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import find_images, read_image, write_image
 from candle_cli.runtime.progress import Progress
+from tests.imaging.test_images import PROFILE, WIDE_PROFILE
 from tests.support import ROOT, photo, tinted, write_pairs, write_photos
-from tests.test_images import PROFILE, WIDE_PROFILE
 
 PREPARE = "prepare data -o ready --size 24x16"
 

@@ -23,7 +23,7 @@ from candle_cli.synthetic.scenes import ShadowedScene, ShotScene, photograph, sc
 from candle_cli.training.relit import RelitSource
 from tests.support import TINY_RECIPE, photo, tinted, write_photos
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 NAMES = ["a.png", "b.jpg", "c.png"]
 
 

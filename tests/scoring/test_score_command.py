@@ -10,8 +10,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from candle_cli.imaging.images import write_image
 from candle_cli.scoring.score import score
+from tests.imaging.test_images import PROFILE, WIDE_PROFILE
 from tests.support import photo, tinted, write_photos
-from tests.test_images import PROFILE, WIDE_PROFILE
 
 NAMES = ["0.png", "1.png", "2.png"]
 SCORE = "score pred gt --metrics psnr,ssim"

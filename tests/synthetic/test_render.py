@@ -27,7 +27,7 @@ from candle_cli.synthetic.tracing import trace
 from candle_cli.training.relit import RelitSource
 from tests.support import write_photos
 
-STORED = Path(__file__).parent / "fixtures/v2/shading.npz"
+STORED = Path(__file__).parents[1] / "fixtures/v2/shading.npz"
 PRINTS = np.full((1, 4, 4, 3), 128, np.uint8)
 # A square on the ground. Its texture's top row lies at y = 1.
 SQUARE_OBJ = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nvt .1 .1\nvt .9 .1\nvt .9 .9\nvt .1 .9\n"
