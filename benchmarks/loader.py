@@ -22,11 +22,11 @@ def write_set(root, scenes, size):
     """In CL3AN's layout. A scene's inputs are links to its truth."""
     rng = np.random.default_rng(0)
     for scene in range(scenes):
-        truth = Path(root, f"Train/GT/{scene}_GT.png")
-        write_image(truth, rng.integers(256, size=(*size[::-1], 3), dtype=np.uint8))
+        gt = Path(root, f"Train/GT/{scene}_GT.png")
+        write_image(gt, rng.integers(256, size=(*size[::-1], 3), dtype=np.uint8))
         Path(root, f"Train/IN_CR/{scene}").mkdir(parents=True)
         for light in range(LIGHTS_PER_SCENE):
-            os.link(truth, Path(root, f"Train/IN_CR/{scene}/{scene}_{light}_IN.png"))
+            os.link(gt, Path(root, f"Train/IN_CR/{scene}/{scene}_{light}_IN.png"))
 
 
 def crops_per_second():

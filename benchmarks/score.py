@@ -9,17 +9,17 @@ from skimage.metrics import structural_similarity
 from candle_cli.imaging.images import read_image, resize, write_image
 
 
-def darken(truth):
-    return truth // 8 * 7
+def darken(gt):
+    return gt // 8 * 7
 
 
 def score_pairs(image, count, metrics):
     """Every pair differs, since FID computes a repeated image's features only once."""
     with scratch():
         for number in range(count):
-            truth = np.roll(image, divmod(number, 100), (0, 1))
-            write_image(Path(f"gt/{number}.png"), truth)
-            write_image(Path(f"pred/{number}.png"), darken(truth))
+            gt = np.roll(image, divmod(number, 100), (0, 1))
+            write_image(Path(f"gt/{number}.png"), gt)
+            write_image(Path(f"pred/{number}.png"), darken(gt))
         return run_candle(f"score pred gt --metrics {metrics}").document()
 
 

@@ -26,7 +26,7 @@ MEMBERS = ("densesr-small", "candle-small")
 def fitted_blend(split):
     with tempfile.TemporaryDirectory() as output:
         options = ModelOptions(split / "input")
-        return ensemble(MEMBERS, Path(output), truth=split / "gt", options=options).blend
+        return ensemble(MEMBERS, Path(output), gt=split / "gt", options=options).blend
 
 
 def main(miniature, *real_pairs):
@@ -47,16 +47,15 @@ def main(miniature, *real_pairs):
     columns = []
     for pairs in sets.values():
         outputs = [
-            ([model(convert(image, np.uint16)) for model in models], truth)
-            for image, truth in pairs
+            ([model(convert(image, np.uint16)) for model in models], gt) for image, gt in pairs
         ]
         found = (scores(combine, outputs) for combine in rows.values())
         columns.append([cell(row) for row in (scores(np.copy, pairs), *found)])
     print_table(["", *sets], zip(["unchanged", *rows], *columns, strict=True))
 
     for folder in real_pairs:
-        truths = {truth.tobytes(): truth for _, truth in sets[folder.name]}.values()
-        errors = [colour_error(models[1](truth), truth) for truth in truths]
+        gts = {gt.tobytes(): gt for _, gt in sets[folder.name]}.values()
+        errors = [colour_error(models[1](gt), gt) for gt in gts]
         print(f"{folder.name} truths: {np.round(errors, 1)}, median {np.median(errors):.2f}")
 
 

@@ -49,7 +49,7 @@ def main(objects, output):
     scenes = enumerate(table_tops(objects))
     for split, scene_count in SCENES.items():
         for number, (scene, rng) in islice(scenes, scene_count):
-            save(output / split / f"gt/{number:02d}.jpg", scene.truth, TRUTH_LEVEL)
+            save(output / split / f"gt/{number:02d}.jpg", scene.gt, TRUTH_LEVEL)
             for lamp in LAMPS:
                 shot = scene.under_lamps([lamp], np.ones((1, 3), np.float32), 0, rng)
                 save(output / split / f"input/{number:02d}_{lamp}.jpg", shot, 0.7)

@@ -12,17 +12,17 @@ from scoring import print_table, read_pairs
 from candle_cli.imaging.images import to_float
 
 
-def describe(image, truth):
-    image, truth = to_float(image), to_float(truth)
+def describe(image, gt):
+    image, gt = to_float(image), to_float(gt)
     is_lit = image.max(2) > 40 / 255
     emptied = (is_lit & (image.min(2) < 8.5 / 255)).sum() / max(1, is_lit.sum())
-    gain = (truth.mean(2) + 0.04) / (image.mean(2) + 0.04)
+    gain = (gt.mean(2) + 0.04) / (image.mean(2) + 0.04)
     return (
         emptied,
         image.mean(),
-        truth.mean(),
+        gt.mean(),
         *np.percentile(gain, [5, 95]),
-        np.percentile(truth, 98),
+        np.percentile(gt, 98),
     )
 
 

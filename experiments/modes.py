@@ -24,8 +24,8 @@ def compare_modes(photos):
     modes = [candle_cli.load(mode=mode) for mode in ("guided", "tiled")]
     rows = []
     for (path, photo), (side, count) in product(photos.items(), LIGHTINGS.items()):
-        truth = shrink(photo, side)
-        pairs = [(lit(truth, seed), truth) for seed in range(count)]
+        gt = shrink(photo, side)
+        pairs = [(lit(gt, seed), gt) for seed in range(count)]
         found = (scores(restore, pairs) for restore in (np.copy, *modes))
         cells = ("{:.2f}, {:.3f}, {:.1f}°".format(*row) for row in found)
         rows.append([path.stem, side, count, *cells])

@@ -19,17 +19,17 @@ def miniature_pairs(track):
     """The first lighting of each scene outside the validation split."""
     splits = find_data_set(track).splits
     firsts = [pair for pair in splits["train"] + splits["test"] if pair.input.stem.endswith("_0")]
-    return [(read_image(pair.input), read_image(pair.truth)) for pair in firsts]
+    return [(read_image(pair.input), read_image(pair.gt)) for pair in firsts]
 
 
 def read_pairs(folder):
     pairs = find_data_set(folder).splits["train"]
-    return [(read_image(pair.input), read_image(pair.truth)) for pair in pairs]
+    return [(read_image(pair.input), read_image(pair.gt)) for pair in pairs]
 
 
 def scores(restore, pairs):
     """Mean PSNR, SSIM and colour error."""
-    results = ((restore(image), truth) for image, truth in pairs)
+    results = ((restore(image), gt) for image, gt in pairs)
     rows = [(min(psnr(*pair), MAX_PSNR), ssim(*pair), colour_error(*pair)) for pair in results]
     return np.nanmean(rows, 0)
 

@@ -88,10 +88,10 @@ def write_photos(folder, names, size=(48, 32), change=lambda image: image):
 
 def write_pairs(folder, scenes, each=1, size=(48, 32), first=0):
     for scene in range(first, first + scenes):
-        truth = photo(scene, size)
+        gt = photo(scene, size)
         for shot in range(each):
-            write_image(Path(folder, "gt", f"{scene}_{shot}.png"), truth)
-            lit = tinted(truth, (1.0, 0.7 - 0.05 * shot, 0.45))
+            write_image(Path(folder, "gt", f"{scene}_{shot}.png"), gt)
+            lit = tinted(gt, (1.0, 0.7 - 0.05 * shot, 0.45))
             write_image(Path(folder, "input", f"{scene}_{shot}.png"), lit)
     return Path(folder)
 

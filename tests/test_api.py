@@ -113,8 +113,8 @@ def test_a_checkpoint_imports_only_the_code_that_it_is_given():
 @pytest.mark.usefixtures("data")
 def test_training_the_pairs_and_scoring_work_together_and_print_nothing(capsys):
     candle_cli.train("data", "run", "tiny.toml", overrides=["stages.*.steps=1"])
-    inputs, truth = candle_cli.PairedDataset("data", "val")[0]
-    assert candle_cli.load("run/last.safetensors")(inputs).shape == truth.shape
+    inputs, gt = candle_cli.PairedDataset("data", "val")[0]
+    assert candle_cli.load("run/last.safetensors")(inputs).shape == gt.shape
     assert candle_cli.score("data/gt", "data/gt", metrics="ssim")["mean"]["ssim"] == pytest.approx(
         1
     )

@@ -136,13 +136,13 @@ def convolutions(work):
 def downloads():
     """Small imitations of CL3AN, Ambient6K and the challenge's test inputs."""
     for scene, split in enumerate(["Train"] * 3 + ["Validation"] * 2):
-        truth = photo(scene, SIZE)
-        write_image(Path(f"CL3AN/{split}/GT/{scene}_GT.png"), truth)
-        write_image(Path(f"CL3AN/{split}/IN_CR/{scene}/{scene}_1_IN.png"), tinted(truth))
+        gt = photo(scene, SIZE)
+        write_image(Path(f"CL3AN/{split}/GT/{scene}_GT.png"), gt)
+        write_image(Path(f"CL3AN/{split}/IN_CR/{scene}/{scene}_1_IN.png"), tinted(gt))
     for scene in range(16):
-        truth = photo(100 + scene, SIZE)
-        write_image(Path(f"Ambient6K/Train/{scene}_gt.png"), truth)
-        write_image(Path(f"Ambient6K/Train/{scene}_in.png"), tinted(truth, (0.6, 0.6, 0.6)))
+        gt = photo(100 + scene, SIZE)
+        write_image(Path(f"Ambient6K/Train/{scene}_gt.png"), gt)
+        write_image(Path(f"Ambient6K/Train/{scene}_in.png"), tinted(gt, (0.6, 0.6, 0.6)))
     write_photos("test-inputs", ["0000.png", "0001.png"], SIZE, tinted)
 
 

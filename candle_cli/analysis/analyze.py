@@ -35,7 +35,7 @@ def _evenly(count: int, most: int) -> list[int]:
 
 def analyze(
     inputs: Path,
-    truth: Path,
+    gt: Path,
     output: Path,
     encoders: Sequence[str] = (),
     *,
@@ -47,14 +47,14 @@ def analyze(
 ) -> dict[str, Any]:
     """An encoder is `NAME`, `NAME=FILE` or a folder. A default one that is absent is left out."""
     pictures = choose("input", folder_pictures(inputs), progress)
-    truths = match_truths(pictures, truth, partial=True, noun="input", progress=progress)
-    all_scenes, chosen = scenes_of(pictures, truths), _evenly(len(pictures), max_pairs)
-    pairs, scenes = [(pictures[i], truths[i]) for i in chosen], [all_scenes[i] for i in chosen]
-    for source, read in ((inputs, pictures), (truth, truths)):
+    gts = match_truths(pictures, gt, partial=True, noun="input", progress=progress)
+    all_scenes, chosen = scenes_of(pictures, gts), _evenly(len(pictures), max_pairs)
+    pairs, scenes = [(pictures[i], gts[i]) for i in chosen], [all_scenes[i] for i in chosen]
+    for source, read in ((inputs, pictures), (gt, gts)):
         inspect_folder(source, [source / picture.name for picture in read], progress)
 
     with claim_folder(
-        output, "analyze", [inputs, truth], overwrite=overwrite, progress=progress
+        output, "analyze", [inputs, gt], overwrite=overwrite, progress=progress
     ) as folder:
         files, unavailable = _find_encoders(encoders, progress)
         place, shown = choose_device(device), _evenly(len(pairs), SHOWN_PAIRS)

@@ -93,20 +93,20 @@ def measure(
     decoded = map_ahead(lambda index: [picture.read() for picture in pairs[index]], order, 2)
     last_scene = scenes[order[-1]]
     has_control = scenes[order[0]] != last_scene
-    truth = stranger = features(pairs[order[-1]][1].read())
+    gt = stranger = features(pairs[order[-1]][1].read())
     table, examples = [], {}
     for images, index in zip(progress.track("comparing", decoded, len(order)), order, strict=True):
         if scenes[index] != last_scene:
-            stranger, last_scene = truth, scenes[index]
-        lit, truth = map(features, images)
-        similarities = [(a * b).sum(0) for a, b in zip(lit, truth, strict=True)]
+            stranger, last_scene = gt, scenes[index]
+        lit, gt = map(features, images)
+        similarities = [(a * b).sum(0) for a, b in zip(lit, gt, strict=True)]
         controls = [
             float((a * b).sum(0).mean()) if has_control else np.nan
             for a, b in zip(lit, stranger, strict=True)
         ]
         table.append([(*mean_and_worst(s), c) for s, c in zip(similarities, controls, strict=True)])
         if index in shown:
-            input_pca, truth_pca = shared_pca(lit[-1], truth[-1])
+            input_pca, truth_pca = shared_pca(lit[-1], gt[-1])
             examples[index] = Example(input_pca, truth_pca, similarities[-1].cpu().numpy())
     layers = [
         {"layer": number, **dict(zip(("mean", "worst", "unrelated"), row, strict=True))}

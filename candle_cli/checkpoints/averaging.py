@@ -47,7 +47,7 @@ def average_files(
         update={
             **Provenance.of(records).document(),
             "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
-            "trained_on": tuple(sorted({truth for each in records for truth in each.trained_on})),
+            "trained_on": tuple(sorted({gt for each in records for gt in each.trained_on})),
             "validation": {},  # The members' scores are not the mean's.
         }
     )

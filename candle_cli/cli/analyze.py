@@ -10,7 +10,7 @@ from candle_cli.errors import counted
 
 def analyze(
     inputs: Annotated[Path, Argument(help="Photos under coloured light.")],
-    truth: Annotated[Path, Argument(metavar="GT", help="The same scenes under white light.")],
+    gt: Annotated[Path, Argument(metavar="GT", help="The same scenes under white light.")],
     output: options.OutputFolder,
     encoder: Annotated[
         list[str] | None,
@@ -38,7 +38,7 @@ def analyze(
     with showing_progress() as progress:
         result = run.analyze(
             inputs,
-            truth,
+            gt,
             output,
             encoder or (),
             side=size,

@@ -71,7 +71,7 @@ def ensemble(
             members,
             output,
             weights=weight or (),
-            truth=fit,
+            gt=fit,
             blend_file=blend,
             options=ModelOptions(inputs, running),
             overwrite=overwrite,

@@ -15,7 +15,7 @@ def score(
     prediction: Annotated[
         Path, Argument(metavar="PRED", help="A folder of results, or a submission zip.")
     ],
-    truth: Annotated[Path, Argument(metavar="GT", help="The folder of ground truth.")],
+    gt: Annotated[Path, Argument(metavar="GT", help="The folder of ground truth.")],
     metrics: Annotated[
         str | None,
         Option(
@@ -63,7 +63,7 @@ def score(
     with showing_progress() as progress:
         evaluation, document = score_folders(
             prediction,
-            truth,
+            gt,
             scorer,
             inputs=inputs,
             against=against or (),
@@ -98,7 +98,7 @@ def metric_names(text: str | None) -> list[str] | None:
 
 def _print(evaluation: "Evaluation") -> None:
     protocol, metrics = evaluation.scorer.protocol, evaluation.metrics
-    count = counted(len(evaluation.truths), "image")
+    count = counted(len(evaluation.gts), "image")
     print(f"{count}, protocol {protocol.name} ({protocol.description})")
     print_table(
         ("", *(metric.title for metric in metrics.values())),

@@ -18,16 +18,16 @@ LEAST_GAIN = 1.25
 _GRID = 4
 
 
-def misalignment(image: Image, truth: Image, native_width: int = 0) -> str | None:
+def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
     """How the two differ, or None if no shift or flip fits their edges clearly better.
 
     Shifts are in the pixels of `native_width`, if the images have been shrunk from it.
     """
-    a, b = _edges(image), _edges(truth)
+    a, b = _edges(image), _edges(gt)
     height, width = a.shape[:2]
     if min(height, width) < 24 or a.shape != b.shape:
         return None
-    scale = (native_width or size_of(truth)[0]) / width
+    scale = (native_width or size_of(gt)[0]) / width
     if shift := _shift(a, b, (0, 0, width, height), max(width, height) // 4):
         return f"shifted by about {shift * scale:.0f} px"
     still = _likeness(a, b)

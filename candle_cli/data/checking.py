@@ -40,8 +40,8 @@ def profile_note(pairs: Sequence[tuple[Path, Header, Header]]) -> str | None:
     """Of images, each with its header and its truth's, those in another colour space."""
     clashes = [
         f"{path} ({clash})"
-        for path, own, truth in pairs
-        if (clash := profile_clash(own.profile, truth.profile))
+        for path, own, gt in pairs
+        if (clash := profile_clash(own.profile, gt.profile))
     ]
     if not clashes:
         return None

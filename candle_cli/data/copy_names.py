@@ -66,13 +66,13 @@ def _clash(pairs: Sequence[Pair], copies: Sequence[Files]) -> str | None:
 
 def _pair_rightly(copies: Sequence[Files]) -> bool:
     """Whether the folders of inputs and of truths, each read alone, give these pairs."""
-    inputs, truths = (
+    inputs, gts = (
         [PurePosixPath(getattr(files, role).split("/", 2)[2]) for files in copies]
         for role in ("input", "truth")
     )
-    distinct = list(dict.fromkeys(truths))
+    distinct = list(dict.fromkeys(gts))
     try:
         found = pair_truths(read_names(inputs), read_names(distinct))
     except CandleError:
         return False
-    return [None if index is None else distinct[index] for index in found] == truths
+    return [None if index is None else distinct[index] for index in found] == gts

@@ -21,7 +21,7 @@ class Match:
     """An input and its truth. A scene or a split that is not stated comes from their names."""
 
     input: Name
-    truth: Name
+    gt: Name
     depth: Name | None = None
     normal: Name | None = None
     scene: str | None = None
@@ -59,7 +59,7 @@ def by_usual_names(root: Path, names: Sequence[Name]) -> Found:
     unused: list[Name] = []
     for roles in groups.values():
         found = _match_group(roles)
-        used = {name.path for match in found for name in (match.input, match.truth)}
+        used = {name.path for match in found for name in (match.input, match.gt)}
         matches += found
         orphans += (
             name
@@ -77,33 +77,29 @@ def by_usual_names(root: Path, names: Sequence[Name]) -> Found:
         )
     notes = [f"left out as neither inputs nor truths: {sample_names(unused, 4)}"] if unused else []
     if crossing := [match for match in matches if _crosses(match)]:
-        examples = (f"{match.input.path} with {match.truth.path}" for match in crossing)
+        examples = (f"{match.input.path} with {match.gt.path}" for match in crossing)
         notes.append(f"paired across folders whose names differ: {name_some(examples, 2)}")
     return Found(matches, orphans, notes)
 
 
 def _crosses(match: Match) -> bool:
-    ours, theirs = (
-        set(name.place.folders) - DISTINCT_INPUTS for name in (match.input, match.truth)
-    )
-    return bool(ours - theirs and theirs - ours) and match.truth.key not in ours - theirs
+    ours, theirs = (set(name.place.folders) - DISTINCT_INPUTS for name in (match.input, match.gt))
+    return bool(ours - theirs and theirs - ours) and match.gt.key not in ours - theirs
 
 
 def _match_group(roles: dict[str | None, list[Name]]) -> list[Match]:
     """Pairs never leave their split, or the folder that holds their role folders."""
-    inputs, truths = _outranking(roles, "input"), _outranking(roles, "truth")
+    inputs, gts = _outranking(roles, "input"), _outranking(roles, "truth")
     maps = [
         [None if n is None else roles[role][n] for n in pair_maps(inputs, roles[role])]
         for role in ("depth", "normal")
     ]
     matches = [
-        Match(name, truths[truth], depth, normal)
-        for name, truth, depth, normal in zip(
-            inputs, pair_truths(inputs, truths), *maps, strict=True
-        )
-        if truth is not None
+        Match(name, gts[gt], depth, normal)
+        for name, gt, depth, normal in zip(inputs, pair_truths(inputs, gts), *maps, strict=True)
+        if gt is not None
     ]
-    if not len(matches) == len(inputs) == len(truths):  # Then other folders are other scenes.
+    if not len(matches) == len(inputs) == len(gts):  # Then other folders are other scenes.
         matches = [match for match in matches if not _crosses(match)]
     # Among many plain photos, `tide_low` and `tide_high` are no pair.
     is_chance = not any(match.input.is_certain or match.input.place.role for match in matches)

@@ -99,26 +99,24 @@ def _assemble(root: Path, found: Found) -> DataSet:
         for split, matches in by_split.items()
         if split
     }
-    files = (
-        path for pairs in splits.values() for pair in pairs for path in (pair.input, pair.truth)
-    )
+    files = (path for pairs in splits.values() for pair in pairs for path in (pair.input, pair.gt))
     return DataSet(root, splits, orphans, lineage.is_synthetic(files), notes)
 
 
 def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
-    truths = [root / match.truth.path for match in matches]
+    gts = [root / match.gt.path for match in matches]
     if all(match.scene for match in matches):
-        scenes = merge_scenes([str(m.scene) for m in matches], contents_of(truths))
+        scenes = merge_scenes([str(m.scene) for m in matches], contents_of(gts))
     else:
-        scenes = find_scenes([m.input for m in matches], [m.truth for m in matches], truths)
+        scenes = find_scenes([m.input for m in matches], [m.gt for m in matches], gts)
     return [
         Pair(
             match.input.path.as_posix(),
             scene,
             root / match.input.path,
-            truth,
+            gt,
             root / match.depth.path if match.depth else None,
             root / match.normal.path if match.normal else None,
         )
-        for match, scene, truth in zip(matches, scenes, truths, strict=True)
+        for match, scene, gt in zip(matches, scenes, gts, strict=True)
     ]

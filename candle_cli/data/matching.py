@@ -76,19 +76,19 @@ def match_truths(
     progress: Progress = SILENT,
 ) -> list[Picture]:
     """Each picture's truth. Unless `partial`, every truth must be used too."""
-    truths = [truth for truth in folder_pictures(folder) if truth.name.name != SYNTHETIC_SHEET]
+    gts = [gt for gt in folder_pictures(folder) if gt.name.name != SYNTHETIC_SHEET]
     names = _names(pictures)
-    if not _mirrors(pictures, truths):
-        truths = choose("truth", truths, progress)
+    if not _mirrors(pictures, gts):
+        gts = choose("truth", gts, progress)
     elif _mixed_roles(names) >= {"input", "truth"}:
         progress.notice(
             f"each {noun} was paired with its namesake in {folder}, though those look like inputs "
             "and truths; if they are, name the truths' own folder"
         )
-    found = [None if n is None else truths[n] for n in pair_truths(names, _names(truths))]
+    found = [None if n is None else gts[n] for n in pair_truths(names, _names(gts))]
     used = set(found)
-    lone = [picture.name for picture, truth in zip(pictures, found, strict=True) if truth is None]
-    unused = [truth.name for truth in truths if truth not in used]
+    lone = [picture.name for picture, gt in zip(pictures, found, strict=True) if gt is None]
+    unused = [gt.name for gt in gts if gt not in used]
     problems = []
     if lone:
         problems.append(
@@ -102,28 +102,28 @@ def match_truths(
         raise CandleError("\n".join(problems) + ("" if lone else " (--partial allows that)"))
     for problem in problems:
         progress.notice(problem)
-    matched = [truth for truth in found if truth]
+    matched = [gt for gt in found if gt]
     _refuse_copies(pictures, names, matched)
     _say_pairs(pictures, matched, progress)
     return matched
 
 
-def _mirrors(pictures: Sequence[Picture], truths: Sequence[Picture]) -> bool:
+def _mirrors(pictures: Sequence[Picture], gts: Sequence[Picture]) -> bool:
     """Whether two sets of different files have the same names."""
-    stems = [{plain(str(p.name.with_suffix(""))) for p in side} for side in (pictures, truths)]
+    stems = [{plain(str(p.name.with_suffix(""))) for p in side} for side in (pictures, gts)]
     return stems[0] == stems[1] and real_path(pictures[0].path) not in {
-        real_path(truth.path) for truth in truths
+        real_path(gt.path) for gt in gts
     }
 
 
 def _refuse_copies(
-    pictures: Sequence[Picture], names: Sequence[Name], truths: Sequence[Picture]
+    pictures: Sequence[Picture], names: Sequence[Name], gts: Sequence[Picture]
 ) -> None:
     seen: dict[tuple[Picture, str], dict[str | None, Picture]] = defaultdict(dict)
-    for picture, name, truth in zip(pictures, names, truths, strict=True):
-        roles = seen[truth, name.core]
+    for picture, name, gt in zip(pictures, names, gts, strict=True):
+        roles = seen[gt, name.core]
         roles[name.role] = picture
-        if roles.keys() >= {"input", "truth"} and name.core == core_of(truth.name.stem):
+        if roles.keys() >= {"input", "truth"} and name.core == core_of(gt.name.stem):
             raise CandleError(
                 f"{roles['input'].path} and {roles['truth'].path} are named as an input and its "
                 "truth; put the images to be used in a folder of their own"
@@ -181,11 +181,11 @@ def check_distinct(pictures: Sequence[Picture]) -> None:
             raise CandleError(f"{other.path} and {picture.path} are the same image twice; keep one")
 
 
-def check_one_version(pictures: Sequence[Picture], truths: Sequence[Picture]) -> None:
+def check_one_version(pictures: Sequence[Picture], gts: Sequence[Picture]) -> None:
     """Refuse `0.png` beside `0_MyNet.png`, or `0_out.png` beside `0_pred.png`, throughout."""
     stems: dict[tuple[PurePath, Picture], dict[str, Picture]] = defaultdict(dict)
-    for picture, truth in zip(pictures, truths, strict=True):
-        stems[picture.name.parent, truth][plain(picture.name.stem)] = picture
+    for picture, gt in zip(pictures, gts, strict=True):
+        stems[picture.name.parent, gt][plain(picture.name.stem)] = picture
     twins = [
         (group[short], group[stem])
         for group in stems.values()
@@ -205,5 +205,5 @@ def check_one_version(pictures: Sequence[Picture], truths: Sequence[Picture]) ->
         )
 
 
-def scenes_of(pictures: Sequence[Picture], truths: Sequence[Picture]) -> list[str]:
-    return find_scenes(_names(pictures), _names(truths), [truth.path for truth in truths])
+def scenes_of(pictures: Sequence[Picture], gts: Sequence[Picture]) -> list[str]:
+    return find_scenes(_names(pictures), _names(gts), [gt.path for gt in gts])

@@ -12,7 +12,7 @@ from candle_cli.runtime.progress import SILENT, Progress
 
 def origin_of(pair: Pair) -> str:
     """The fingerprint of the file that the pair's truth is, or was made from."""
-    return pair.origin or file_fingerprint(pair.truth)
+    return pair.origin or file_fingerprint(pair.gt)
 
 
 def fingerprint(pairs: Iterable[Pair]) -> str:
@@ -20,7 +20,7 @@ def fingerprint(pairs: Iterable[Pair]) -> str:
     of_file = cache(file_fingerprint)
     digest = hashlib.sha256()
     for pair in pairs:
-        files: tuple[Path | None, ...] = (pair.input, pair.truth, pair.depth, pair.normal)
+        files: tuple[Path | None, ...] = (pair.input, pair.gt, pair.depth, pair.normal)
         digest.update(" ".join(of_file(path) if path else "-" for path in files).encode())
     return digest.hexdigest()[:32]
 
@@ -36,8 +36,8 @@ def without_held_out(
     of_file = cache(file_fingerprint)
     links: list[tuple[Hashable, Hashable]] = []
     for number, (training, held_out) in enumerate(data_sets):
-        links += (((number, pair.scene), pair.origin or of_file(pair.truth)) for pair in training)
-        links += (("held out", pair.origin or of_file(pair.truth)) for pair in held_out)
+        links += (((number, pair.scene), pair.origin or of_file(pair.gt)) for pair in training)
+        links += (("held out", pair.origin or of_file(pair.gt)) for pair in held_out)
     group = connected(links)
     kept: list[list[Pair]] = [[] for _ in data_sets]
     left_out: list[Pair] = []
@@ -61,12 +61,12 @@ def native_pairs(pairs: Sequence[Pair], progress: Progress = SILENT) -> list[Pai
         path
         for pair in pairs
         if pair.native
-        for path in (pair.native.input, pair.native.truth, pair.native.depth, pair.native.normal)
+        for path in (pair.native.input, pair.native.gt, pair.native.depth, pair.native.normal)
         if path and not path.is_file()
     ]
     if not gone and not unknown:
         changed = [
-            pair.native.truth
+            pair.native.gt
             for pair in pairs
             if pair.native and origin_of(pair.native) != origin_of(pair)
         ]

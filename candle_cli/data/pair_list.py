@@ -44,19 +44,19 @@ class PairList:
         listed = set()
         for line, row in rows.items():
             where = f"{self.path}, line {line}"
-            lit, truth, depth, normal = (
+            lit, gt, depth, normal = (
                 files.find(row[column], where) if row.get(column) else None
                 for column in _FILE_COLUMNS
             )
-            if not lit or not truth:
+            if not lit or not gt:
                 raise CandleError(f"{where} has no {'gt' if lit else 'input'}")
-            listed |= {lit.path, truth.path}
+            listed |= {lit.path, gt.path}
             split = split_of(row["split"]) if "split" in row else None
             if "split" in row and not split:
                 unknown.setdefault(row["split"], line)
                 continue
             scene = plain(row["scene"]) if "scene" in row else None
-            match = Match(lit, truth, depth, normal, scene, split)
+            match = Match(lit, gt, depth, normal, scene, split)
             earlier, other = matches.setdefault(lit.path, (line, match))
             if other != match:
                 raise CandleError(f"{where} and line {earlier} disagree about {lit.path}")

@@ -31,27 +31,27 @@ def shorter_names(name: Name) -> Iterator[str]:
     yield scene_of(name.path.stem)
 
 
-def pair_truths(names: Sequence[Name], truths: Sequence[Name]) -> Partners:
+def pair_truths(names: Sequence[Name], gts: Sequence[Name]) -> Partners:
     """Several images may share a truth."""
-    by_name = _Search(names, truths).partners(shortening=True)
-    by_folder = _named_after_folders(names, truths)
+    by_name = _Search(names, gts).partners(shortening=True)
+    by_folder = _named_after_folders(names, gts)
     if by_folder is None or by_folder == by_name:
         return by_name
     if set(by_name) != set(by_folder):
         return by_folder
     rows = zip(names, by_name, by_folder, strict=True)
     name, *either = next(row for row in rows if row[1] != row[2])
-    both = " or ".join(str(truths[index or 0].path) for index in either)
+    both = " or ".join(str(gts[index or 0].path) for index in either)
     raise CandleError(
         f"{name.path} could belong to {both}, by its name or by its folder's; put each scene's "
         "truth in a folder named like that of its inputs"
     )
 
 
-def _named_after_folders(names: Sequence[Name], truths: Sequence[Name]) -> Partners | None:
+def _named_after_folders(names: Sequence[Name], gts: Sequence[Name]) -> Partners | None:
     """The partners if each folder of images has a truth of its name, and each truth a folder."""
-    homes = {(*truth.place.folders, truth.key): index for index, truth in enumerate(truths)}
-    if len(homes) < max(2, len(truths)) or homes.keys() != {name.place.folders for name in names}:
+    homes = {(*gt.place.folders, gt.key): index for index, gt in enumerate(gts)}
+    if len(homes) < max(2, len(gts)) or homes.keys() != {name.place.folders for name in names}:
         return None
     return [homes[name.place.folders] for name in names]
 

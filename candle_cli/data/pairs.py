@@ -18,7 +18,7 @@ class Pair:
     """Unique in its data set: the input's path in it."""
     scene: str
     input: Path
-    truth: Path
+    gt: Path
     depth: Path | None = None
     normal: Path | None = None
     origin: str | None = None
@@ -27,6 +27,11 @@ class Pair:
     """Whether `prepare` resized it."""
     native: "Pair | None" = None
     """For a prepared copy, the files that it was made from. They may be gone."""
+
+    @property
+    def truth(self) -> Path:
+        """Another name for `gt`, which users of `PairedDataset.pairs` may rely on."""
+        return self.gt
 
 
 class InScene(Protocol):

@@ -67,70 +67,68 @@ class Patterns:
     """
 
     input: str
-    truth: str
+    gt: str
 
     def __call__(self, root: Path, names: Sequence[Name]) -> Found:
-        lit, clean = _Pattern(self.input), _Pattern(self.truth)
+        lit, clean = _Pattern(self.input), _Pattern(self.gt)
         if lit.has_scene != clean.has_scene:
             raise CandleError("{scene} must stand in both patterns, or in neither")
         if lit.parts == clean.parts:
             raise CandleError(f"inputs and truths cannot both be {self.input}")
         names = [name for name in names if name.path.suffix.lower() != ".npy"]
         inputs: list[list[_Reading]] = []
-        truths: list[_Reading] = []
+        gts: list[_Reading] = []
         for name in names:
             as_input, as_truth = lit.read(name), clean.read(name)
             # A file that fits both belongs to the more specific pattern.
             if as_truth and not (as_input and lit.literal_length > clean.literal_length):
-                truths.append(as_truth[0])
+                gts.append(as_truth[0])
             elif as_input:
                 inputs.append(as_input)
-        for pattern, found in ((lit, inputs), (clean, truths)):
+        for pattern, found in ((lit, inputs), (clean, gts)):
             if not found:
                 raise NoPairsError(
                     f"no image in {root} fits the pattern {pattern.text}, which is a path below "
                     f"that folder. It holds {sample_names(names) or 'no images'}"
                 )
-        matches = _match(inputs, truths)
+        matches = _match(inputs, gts)
         if not matches:
             raise NoPairsError(
-                f"no pairs in {root}: {inputs[0][0].name.path} and {truths[0].name.path} fit the "
+                f"no pairs in {root}: {inputs[0][0].name.path} and {gts[0].name.path} fit the "
                 "patterns, but no input and truth agree on {scene} and *"
             )
-        used = {name.path for match in matches for name in (match.input, match.truth)}
+        used = {name.path for match in matches for name in (match.input, match.gt)}
         return Found(matches, [name for name in names if name.path not in used])
 
 
-def _match(inputs: Sequence[Sequence[_Reading]], truths: Sequence[_Reading]) -> list[Match]:
+def _match(inputs: Sequence[Sequence[_Reading]], gts: Sequence[_Reading]) -> list[Match]:
     by_scene: dict[str, list[_Reading]] = defaultdict(list)
     by_stars: dict[tuple[str, tuple[str, ...]], list[_Reading]] = defaultdict(list)
-    for truth in truths:
-        by_scene[truth.scene].append(truth)
-        by_stars[truth.scene, truth.stars].append(truth)
-    count = len(truths[0].stars)
+    for gt in gts:
+        by_scene[gt.scene].append(gt)
+        by_stars[gt.scene, gt.stars].append(gt)
+    count = len(gts[0].stars)
     lengths = {scene.count("_") for scene in by_scene}
 
     def agreeing(reading: _Reading) -> list[_Reading]:
         choices = dict.fromkeys(combinations(reading.stars, count))
-        return [truth for stars in choices for truth in by_stars.get((reading.scene, stars), ())]
+        return [gt for stars in choices for gt in by_stars.get((reading.scene, stars), ())]
 
     def same_scene(reading: _Reading) -> list[_Reading]:
         return by_scene.get(reading.scene, [])
 
     # If no `*` ever agrees, the truths' stand for something else, such as a time stamp.
-    for find in (agreeing, same_scene) if truths[0].scene else (agreeing,):
+    for find in (agreeing, same_scene) if gts[0].scene else (agreeing,):
         matches: list[Match] = []
         for longest, shortest in inputs:
             # If truths have scene names of this length, this one's truth is missing.
             found = find(longest) or ([] if longest.scene.count("_") in lengths else find(shortest))
             split = longest.name.place.split
-            found = [
-                truth for truth in found if truth.name.place.split in (split, None) or not split
-            ]
+            found = [gt for gt in found if gt.name.place.split in (split, None) or not split]
             if len(found) > 1:
                 raise CandleError(
                     f"by these patterns, {longest.name.path} could belong to any of "
-                    f"{name_some(truth.name.path for truth in found)}"
+                    f"{name_some(gt.name.path for gt in found)}"
                 )
             matches += (Match(longest.name, t.name, scene=t.scene or None) for t in found)
         if matches:

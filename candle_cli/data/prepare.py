@@ -190,7 +190,7 @@ def _is_sound(item: _Planned, broken: dict[Path, str]) -> bool:
     if any(source in broken for _, _, source in item.files()):
         return False
     pair = item.pair
-    own, due = (describe(read_header(path).size) for path in (pair.input, pair.truth))
+    own, due = (describe(read_header(path).size) for path in (pair.input, pair.gt))
     if own != due:
         broken[pair.input] = f"{pair.input} is {own} but its truth is {due}"
     return own == due

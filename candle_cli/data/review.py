@@ -24,7 +24,7 @@ def review(
     copies = [pair for pairs in splits.values() for pair in pairs]
     notes = (
         *_resizing(sizes, size),
-        profile_note([(pair.input, header(pair.input), header(pair.truth)) for pair in sources]),
+        profile_note([(pair.input, header(pair.input), header(pair.gt)) for pair in sources]),
         _misaligned(copies, sources, sizes, progress),
         _held_out(splits),
     )
@@ -55,7 +55,7 @@ def _misaligned(
 ) -> str | None:
     def check(index: int) -> str | None:
         small = scaled_size(sizes[index], min(1, SIDE / max(sizes[index])))
-        images = [read_image(path) for path in (copies[index].input, copies[index].truth)]
+        images = [read_image(path) for path in (copies[index].input, copies[index].gt)]
         if max(images[0].shape) < max(small):
             small = scaled_size(small, max(images[0].shape) / max(small))
         how = misalignment(resize(images[0], small), resize(images[1], small), sizes[index][0])

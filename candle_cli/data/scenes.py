@@ -14,21 +14,21 @@ MOST_VIEWS = 50
 """One of a few folders, with more scene names than this, is a collection and not a scene."""
 
 
-def find_scenes(images: Sequence[Name], truths: Sequence[Name], files: Sequence[Path]) -> list[str]:
+def find_scenes(images: Sequence[Name], gts: Sequence[Name], files: Sequence[Path]) -> list[str]:
     """Each pair's scene: its truth's folder if there are several, else the start of its name.
 
     `files` are the truths' files. Copies of one truth are one scene, whatever their names.
     """
     by_name = [
-        "/".join((*truth.place.outer, scene_of(image.path.stem)))
-        for image, truth in zip(images, truths, strict=True)
+        "/".join((*gt.place.outer, scene_of(image.path.stem)))
+        for image, gt in zip(images, gts, strict=True)
     ]
     # A word that every name starts with is no scene.
     words = {scene.rpartition("/")[2] for scene in by_name}
     if len(words) == 1 and not words.pop().isdigit():
         by_name = [f"{scene}/{file.stem}" for scene, file in zip(by_name, files, strict=True)]
     contents = contents_of(files)
-    by_folder = merge_scenes(_by_folder(by_name, truths), contents)
+    by_folder = merge_scenes(_by_folder(by_name, gts), contents)
     # Folders that all hold the same truths are kinds of light, or some such thing.
     return by_folder if len(set(by_folder)) > 1 else merge_scenes(by_name, contents)
 
@@ -48,8 +48,8 @@ def merge_scenes(scenes: Sequence[str], contents: Sequence[str]) -> list[str]:
     return [str(first[scene]) for scene in scenes]
 
 
-def _by_folder(by_name: Sequence[str], truths: Sequence[Name]) -> list[str]:
-    folders = [_scene_folders(truth) for truth in truths]
+def _by_folder(by_name: Sequence[str], gts: Sequence[Name]) -> list[str]:
+    folders = [_scene_folders(gt) for gt in gts]
     names_in: dict[Folders, set[str]] = defaultdict(set)
     folders_of: dict[str, set[Folders]] = defaultdict(set)
     for scene, folder in zip(by_name, folders, strict=True):
@@ -58,22 +58,22 @@ def _by_folder(by_name: Sequence[str], truths: Sequence[Name]) -> list[str]:
     if len(names_in) < 2:
         return list(by_name)
 
-    def settle(scene: str, folder: Folders, truth: Name) -> str:
+    def settle(scene: str, folder: Folders, gt: Name) -> str:
         count = len(names_in[folder])
         is_collection = not folder or (len(names_in) <= FEW_FOLDERS and count > MOST_VIEWS)
         if is_collection or count == len(folders_of[scene]) == 1:
             return scene
-        return "/".join((*truth.place.outer, *truth.place.inner))
+        return "/".join((*gt.place.outer, *gt.place.inner))
 
-    return list(map(settle, by_name, folders, truths))
+    return list(map(settle, by_name, folders, gts))
 
 
-def _scene_folders(truth: Name) -> Folders:
+def _scene_folders(gt: Name) -> Folders:
     """The folders below the split. Those above it hold whole data sets."""
-    outer = truth.place.outer
+    outer = gt.place.outer
     start = max(
         (depth for depth, folder in enumerate(outer, 1) if split_of(folder, loosely=True)),
         default=0,
     )
-    below = tuple(filter(is_distinguishing, outer[start:] + truth.place.inner))
+    below = tuple(filter(is_distinguishing, outer[start:] + gt.place.inner))
     return outer[:start] + below if below else ()

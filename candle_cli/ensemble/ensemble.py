@@ -57,7 +57,7 @@ def ensemble(
     output: Path,
     *,
     weights: Sequence[float] = (),
-    truth: Path | None = None,
+    gt: Path | None = None,
     blend_file: Path | None = None,
     options: ModelOptions | None = None,
     overwrite: bool = False,
@@ -74,14 +74,14 @@ def ensemble(
     if not has_models and options.running != FolderOptions():
         progress.notice("no member is a model, so the options for running one have no effect")
     first = [group[0] for group in line_up(members, progress)]
-    truths = match_truths(first, truth, progress=progress) if truth else []
-    check_sizes(list(zip(first, truths, strict=False)))
-    if truth:
-        inspect_folder(truth, [picture.path for picture in truths], progress)
+    gts = match_truths(first, gt, progress=progress) if gt else []
+    check_sizes(list(zip(first, gts, strict=False)))
+    if gt:
+        inspect_folder(gt, [picture.path for picture in gts], progress)
 
     outputs = {picture.name.with_suffix(".png").as_posix(): picture for picture in first}
-    planned = [*outputs, *([BLEND_FILE] if truth else [])]
-    given = [*map(Path, names), options.inputs, options.running.maps, truth, blend_file]
+    planned = [*outputs, *([BLEND_FILE] if gt else [])]
+    given = [*map(Path, names), options.inputs, options.running.maps, gt, blend_file]
     inputs = [path for path in given if path and path.exists()]
     with claim_folder(output, "ensemble", inputs, overwrite=overwrite, progress=progress) as folder:
         if folder.earlier and folder.earlier.command == "ensemble":
@@ -90,7 +90,7 @@ def ensemble(
         keep = [BLEND_FILE] if is_own else []
         protected = [
             *(picture.path for member in members for picture in member.pictures),
-            *(picture.path for picture in truths),
+            *(picture.path for picture in gts),
             *(
                 output / name
                 for name, picture in outputs.items()
@@ -105,12 +105,12 @@ def ensemble(
         groups: Sequence[Group] = line_up(members)
         note_other_inputs(members, groups, progress)
         fit = None
-        if truth:
+        if gt:
             from candle_cli.ensemble.fit import fit_blend  # SciPy is slow to import.
 
-            fit = fit_blend(groups, truths, scenes_of(first, truths), progress)
+            fit = fit_blend(groups, gts, scenes_of(first, gts), progress)
             shares = fit.weights.round(6).tolist()
-            blend = blend_of(names, shares, size=fit.size, extra_data=is_synthetic(truth))
+            blend = blend_of(names, shares, size=fit.size, extra_data=is_synthetic(gt))
             members = list(compress(members, blend.used))
             groups = [list(compress(group, blend.used)) for group in groups]
 
@@ -119,7 +119,7 @@ def ensemble(
         folder.begin(
             record.settings, planned, keep=keep, protected=protected, details=record.details()
         )
-        if truth:
+        if gt:
             with folder.writing(BLEND_FILE) as path:
                 blend.write(path)
         named = dict(zip(outputs, groups, strict=True))

@@ -44,23 +44,23 @@ def decompose(plane: Image, levels: int) -> list[Image]:
     return [plane, *reversed(bands)]
 
 
-def error_products(images: Sequence[Image], truth: Image, size: Size) -> Image:
+def error_products(images: Sequence[Image], gt: Image, size: Size) -> Image:
     """bands × members × members. A blend's squared error in a band is wᵀ·products·w.
 
     The bands are those of an image of `size`.
     """
-    shares = band_shares(LEVELS, size, size_of(truth))
+    shares = band_shares(LEVELS, size, size_of(gt))
     levels = shares.shape[1] - 1
     products = np.zeros((levels + 1, len(images), len(images)))
     for channel in range(3):
-        target = to_float(truth[..., channel])
+        target = to_float(gt[..., channel])
         errors = [decompose(to_float(image[..., channel]) - target, levels) for image in images]
         for band, bands in enumerate(zip(*errors, strict=True)):
             rows = np.stack([values.ravel() for values in bands])
             products[band] += rows @ rows.T
     products = np.tensordot(shares, products, 1)
     # PSNR is averaged by image, so each image should count alike, however large its error.
-    return products / (products.sum(0).trace() + truth.size * 10 ** (-MAX_PSNR / 10))
+    return products / (products.sum(0).trace() + gt.size * 10 ** (-MAX_PSNR / 10))
 
 
 def solve(products: Image, kind: str) -> Image:
@@ -81,7 +81,7 @@ def solve(products: Image, kind: str) -> Image:
 
 def fit_blend(
     groups: Sequence[Sequence[Picture]],
-    truths: Sequence[Picture],
+    gts: Sequence[Picture],
     scenes: Sequence[str],
     progress: Progress,
 ) -> Fit:
@@ -94,26 +94,26 @@ def fit_blend(
     folds = np.array([distinct[scene] % FOLDS for scene in scenes])
 
     def read(index: int) -> tuple[list[Image], Image]:
-        return [picture.read() for picture in groups[index]], truths[index].read()
+        return [picture.read() for picture in groups[index]], gts[index].read()
 
     def each_image(task: str) -> "enumerate[tuple[list[Image], Image]]":
-        return enumerate(progress.track(task, map_ahead(read, range(len(truths)), 1), len(truths)))
+        return enumerate(progress.track(task, map_ahead(read, range(len(gts)), 1), len(gts)))
 
-    size = sorted((truth.header().size for truth in truths), key=math.prod)[len(truths) // 2]
+    size = sorted((gt.header().size for gt in gts), key=math.prod)[len(gts) // 2]
     products = np.array([error_products(*pair, size) for _, pair in each_image("fitting")])
     held_out = {
         fold: [solve(products[folds != fold].sum(0), kind) for kind in KINDS] for fold in set(folds)
     }
     table = []
-    for index, (images, truth) in each_image("cross-validating"):
-        shares = band_shares(LEVELS, size, size_of(truth))
+    for index, (images, gt) in each_image("cross-validating"):
+        shares = band_shares(LEVELS, size, size_of(gt))
         blended = (
             blend_images(images, weights @ shares if weights.shape[1] > 1 else weights)
             for weights in held_out[folds[index]]
         )
         table.append(
-            [min(psnr(convert(image, np.uint8), truth), MAX_PSNR) for image in images]
-            + [min(psnr(blend, truth), MAX_PSNR) for blend in blended]
+            [min(psnr(convert(image, np.uint8), gt), MAX_PSNR) for image in images]
+            + [min(psnr(blend, gt), MAX_PSNR) for blend in blended]
         )
     means = np.mean(table, 0).tolist()
     blends = dict(zip(KINDS, means[-len(KINDS) :], strict=True))

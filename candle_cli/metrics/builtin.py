@@ -26,8 +26,8 @@ class Psnr(BuiltIn):
     name, title, digits, higher_is_better = "psnr", "PSNR", 3, True
     ceiling = fidelity.MAX_PSNR
 
-    def measure(self, result: Image, truth: Image) -> float:
-        return fidelity.psnr(self.protocol.channels(result), self.protocol.channels(truth))
+    def measure(self, result: Image, gt: Image) -> float:
+        return fidelity.psnr(self.protocol.channels(result), self.protocol.channels(gt))
 
 
 class Ssim(BuiltIn):
@@ -37,8 +37,8 @@ class Ssim(BuiltIn):
         super().__init__(protocol, *options)
         self.min_side = fidelity.WINDOW_SIDES[protocol.ssim_window]
 
-    def measure(self, result: Image, truth: Image) -> float:
-        a, b = self.protocol.channels(result), self.protocol.channels(truth)
+    def measure(self, result: Image, gt: Image) -> float:
+        a, b = self.protocol.channels(result), self.protocol.channels(gt)
         return fidelity.ssim(a, b, self.protocol.ssim_window)
 
 
@@ -46,8 +46,8 @@ class ColourError(BuiltIn):
     name, title, digits = "colour", "Colour°", 2
     undefined_when = "every truth is dark"
 
-    def measure(self, result: Image, truth: Image) -> float:
-        return fidelity.colour_error(result, truth)
+    def measure(self, result: Image, gt: Image) -> float:
+        return fidelity.colour_error(result, gt)
 
     def summarise(self, values: Sequence[float]) -> float:
         """A dark truth has no colour to miss, and is left out."""
@@ -85,8 +85,8 @@ class Lpips(_Learned):
 
         return LpipsDistance
 
-    def measure(self, result: Image, truth: Image) -> float:
-        return float(self.network()(result, truth))
+    def measure(self, result: Image, gt: Image) -> float:
+        return float(self.network()(result, gt))
 
 
 class Fid(_Learned):
@@ -97,15 +97,15 @@ class Fid(_Learned):
 
         return InceptionFeatures
 
-    def measure(self, result: Image, truth: Image) -> Any:
+    def measure(self, result: Image, gt: Image) -> Any:
         """A 2×2048 array: the features of the result, and of the truth."""
-        return np.stack([self.network()(image) for image in (result, truth)])
+        return np.stack([self.network()(image) for image in (result, gt)])
 
     def summarise(self, values: Sequence[Any]) -> float:
         if len(values) < self.min_images:
             return math.nan
-        results, truths = np.stack(values, 1)
-        return frechet_distance(results, truths)
+        results, gts = np.stack(values, 1)
+        return frechet_distance(results, gts)
 
 
 BUILT_IN: dict[str, type[BuiltIn]] = {

@@ -35,7 +35,7 @@ class Run:
 @dataclass(frozen=True)
 class Evaluation:
     scorer: Scorer
-    truths: list[Picture]
+    gts: list[Picture]
     scenes: list[str]
     runs: dict[str, Run]
     """`prediction`, then any of `against`, `against2`, ... and `inputs`. Their pictures line up
@@ -59,7 +59,7 @@ class Evaluation:
         protocol = self.scorer.protocol
         document = {
             "protocol": asdict(protocol) | {"description": protocol.description},
-            "count": len(self.truths),
+            "count": len(self.gts),
             "scenes": len(set(self.scenes)),
             **self._scores_document("prediction"),
             "omitted": self.scorer.omitted,
@@ -82,10 +82,10 @@ class Evaluation:
         return {
             "mean": dict.fromkeys(CHALLENGE_METRICS) | scores.mean,
             "images": [
-                {"name": name, "truth": truth.name.as_posix()}
+                {"name": name, "truth": gt.name.as_posix()}
                 | absent
                 | {metric: values[index] for metric, values in scores.images.items()}
-                for index, (name, truth) in enumerate(zip(self.names, self.truths, strict=True))
+                for index, (name, gt) in enumerate(zip(self.names, self.gts, strict=True))
             ],
         }
 
@@ -103,7 +103,7 @@ class Evaluation:
         columns |= {
             "scene": self.scenes,
             "protocol": ["+".join([protocol.name, *options])] * len(self.scenes),
-            "truth": [truth.name.as_posix() for truth in self.truths],
+            "truth": [gt.name.as_posix() for gt in self.gts],
         }
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
@@ -122,7 +122,7 @@ def _inspect(location: Path, progress: Progress) -> bool:
 @contextmanager
 def evaluate(
     prediction: Path,
-    truth: Path,
+    gt: Path,
     scorer: Scorer,
     *,
     inputs: Path | None = None,
@@ -141,24 +141,24 @@ def evaluate(
 
         pictures, is_recorded = take("result", prediction)
         check_distinct(pictures)
-        _inspect(truth, progress)
-        truths = match_truths(pictures, truth, partial=partial, progress=progress)
+        _inspect(gt, progress)
+        gts = match_truths(pictures, gt, partial=partial, progress=progress)
         if not (inputs or is_recorded):
-            check_one_version(pictures, truths)
+            check_one_version(pictures, gts)
         sets = {"prediction": (prediction, pictures)}
         for role, location in (rivals | ({"inputs": inputs} if inputs else {})).items():
             others, _ = take("input" if role == "inputs" else "result", location)
             alike = match_alike(pictures, others, location, partial=partial, progress=progress)
             sets[role] = (location, alike)
         for _, matched in sets.values():
-            scorer.check(matched, truths, progress)
+            scorer.check(matched, gts, progress)
         scorer.load()
 
         runs = {
-            role: Run(location, matched, scorer.score(matched, truths, progress))
+            role: Run(location, matched, scorer.score(matched, gts, progress))
             for role, (location, matched) in sets.items()
         }
-        scenes = scenes_of(pictures, truths)
+        scenes = scenes_of(pictures, gts)
         comparisons = {
             role: {
                 name: paired_difference(runs["prediction"].scores.images[name], values, scenes)
@@ -167,4 +167,4 @@ def evaluate(
             }
             for role in rivals
         }
-        yield Evaluation(scorer, truths, scenes, runs, comparisons)
+        yield Evaluation(scorer, gts, scenes, runs, comparisons)

@@ -42,18 +42,18 @@ def _squared_error(a: Image, b: Image) -> float:
     return cv2.norm(_unit_range(a), _unit_range(b), cv2.NORM_L2SQR)
 
 
-def psnr(prediction: Image, truth: Image) -> float:
+def psnr(prediction: Image, gt: Image) -> float:
     """Over all channels, in dB. Infinite for equal images."""
-    error = sum(_over_strips(_squared_error, prediction, truth)) / truth.size
+    error = sum(_over_strips(_squared_error, prediction, gt)) / gt.size
     return -10 * math.log10(error) if error else math.inf
 
 
-def ssim(prediction: Image, truth: Image, window: Window = "gaussian") -> float:
+def ssim(prediction: Image, gt: Image, window: Window = "gaussian") -> float:
     """scikit-image's value: the mean over channels, wherever the window fits."""
     halo = WINDOW_SIDES[window] - 1
-    height, width = truth.shape[0] - halo, truth.shape[1] - halo
-    return sum(_over_strips(partial(_ssim_sum, window), prediction, truth, halo)) / (
-        truth.shape[2] * height * width
+    height, width = gt.shape[0] - halo, gt.shape[1] - halo
+    return sum(_over_strips(partial(_ssim_sum, window), prediction, gt, halo)) / (
+        gt.shape[2] * height * width
     )
 
 
@@ -81,18 +81,18 @@ def _ssim_sum(window: Window, a: Image, b: Image) -> float:
     return total
 
 
-def colour_error(prediction: Image, truth: Image) -> float:
+def colour_error(prediction: Image, gt: Image) -> float:
     """The mean angle between linear RGB pixels, in degrees, where the truth is not dark.
 
     NaN if the truth is dark everywhere. A black pixel has no colour, and counts as 90°.
     """
-    total, count = np.sum(_over_strips(_angle_sum, prediction, truth), 0)
+    total, count = np.sum(_over_strips(_angle_sum, prediction, gt), 0)
     return float(total / count) if count else math.nan
 
 
-def _angle_sum(prediction: Image, truth: Image) -> tuple[float, int]:
-    is_lit = brightest_channel(truth) > round(LIT_LEVEL * full_scale(truth.dtype), 6)
-    a, b = (to_linear(image[is_lit]).astype(np.float64) for image in (prediction, truth))
+def _angle_sum(prediction: Image, gt: Image) -> tuple[float, int]:
+    is_lit = brightest_channel(gt) > round(LIT_LEVEL * full_scale(gt.dtype), 6)
+    a, b = (to_linear(image[is_lit]).astype(np.float64) for image in (prediction, gt))
     dot, a_square, b_square = (np.einsum("ij,ij->i", *pair) for pair in ((a, b), (a, a), (b, b)))
     cosines = dot / np.maximum(np.sqrt(a_square * b_square), 1e-30)
     return float(np.degrees(np.arccos(np.clip(cosines, -1, 1))).sum()), len(cosines)

@@ -29,9 +29,9 @@ class FunctionMetric(Metric):
         self.function, self.name, self.title = function, name, name
         self.higher_is_better = bool(getattr(function, "higher_is_better", False))
 
-    def measure(self, result: Image, truth: Image) -> float:
+    def measure(self, result: Image, gt: Image) -> float:
         # Copies, so that a function that works in place cannot change the next metric's value.
-        a, b = (x.copy() if x.dtype == np.float32 else to_float(x) for x in (result, truth))
+        a, b = (x.copy() if x.dtype == np.float32 else to_float(x) for x in (result, gt))
         with blaming(f"the metric {self.name} failed"):
             value = self.function(a, b)
         try:

@@ -38,14 +38,14 @@ class Metric(ABC):
         """Fetch weights now, to fail before any long work. Raises `UnavailableError`."""
 
     @abstractmethod
-    def measure(self, result: Image, truth: Image) -> Any:
+    def measure(self, result: Image, gt: Image) -> Any:
         """One pair's value. Both sides of the images are at least `min_side`."""
 
-    def __call__(self, result: Image, truth: Image) -> Any:
+    def __call__(self, result: Image, gt: Image) -> Any:
         """One pair's value, or NaN if the images are too small."""
-        if result.shape != truth.shape:
-            raise CandleError(f"cannot compare arrays of shapes {result.shape} and {truth.shape}")
-        return self.measure(result, truth) if min(truth.shape[:2]) >= self.min_side else math.nan
+        if result.shape != gt.shape:
+            raise CandleError(f"cannot compare arrays of shapes {result.shape} and {gt.shape}")
+        return self.measure(result, gt) if min(gt.shape[:2]) >= self.min_side else math.nan
 
     def summarise(self, values: Sequence[Any]) -> float:
         """A set's value. No image is dropped from the mean, so one NaN makes it NaN."""

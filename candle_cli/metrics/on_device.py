@@ -16,12 +16,12 @@ def _unit_range(image: Tensor) -> Tensor:
     return (image.cpu() if image.is_mps else image).double() / 255
 
 
-def psnr(result: Tensor, truth: Tensor) -> Tensor:
-    return -10 * (_unit_range(result) - _unit_range(truth)).square().mean().log10()
+def psnr(result: Tensor, gt: Tensor) -> Tensor:
+    return -10 * (_unit_range(result) - _unit_range(gt)).square().mean().log10()
 
 
-def ssim(result: Tensor, truth: Tensor) -> Tensor:
-    a, b = _unit_range(result), _unit_range(truth)
+def ssim(result: Tensor, gt: Tensor) -> Tensor:
+    a, b = _unit_range(result), _unit_range(gt)
     offsets = torch.arange(-5, 6, dtype=a.dtype, device=a.device)
     taps = (offsets.square() / (-2 * 1.5**2)).softmax(0)
     local = torch.stack([a, b, a * a + b * b, a * b])
@@ -36,12 +36,12 @@ def ssim(result: Tensor, truth: Tensor) -> Tensor:
     return (above / ((mean_squares + 0.01**2) * (squares - mean_squares + 0.03**2))).mean()
 
 
-def colour_error(result: Tensor, truth: Tensor) -> Tensor:
+def colour_error(result: Tensor, gt: Tensor) -> Tensor:
     def directions(image: Tensor) -> Tensor:
         light = torch.where(image <= 0.04045, image / 12.92, ((image + 0.055) / 1.055) ** 2.4)
         return F.normalize(light, dim=0)
 
-    a, b = _unit_range(result), _unit_range(truth)
+    a, b = _unit_range(result), _unit_range(gt)
     angles = (directions(a) * directions(b)).sum(0).clamp(-1, 1).arccos().rad2deg()
     is_lit = b.amax(0) > LIT_LEVEL + 1e-9
     return (angles * is_lit).sum() / is_lit.sum()

@@ -33,13 +33,13 @@ class LpipsDistance:
         self.network, self.device, self.block = load_lpips(weights).to(device), device, block
 
     @torch.inference_mode()
-    def __call__(self, prediction: Image, truth: Image) -> float:
+    def __call__(self, prediction: Image, gt: Image) -> float:
         totals, counts = np.zeros(len(_STRIDES)), np.zeros(len(_STRIDES))
-        for rows, columns in product(*(strips(side, self.block) for side in truth.shape[:2])):
+        for rows, columns in product(*(strips(side, self.block) for side in gt.shape[:2])):
             seen = tuple(
                 slice(max(0, span.start - _HALO), span.stop + _HALO) for span in (rows, columns)
             )
-            layers = zip(self._features(prediction[seen]), self._features(truth[seen]), strict=True)
+            layers = zip(self._features(prediction[seen]), self._features(gt[seen]), strict=True)
             for layer, ((a, b), stride) in enumerate(zip(layers, _STRIDES, strict=True)):
                 own = [
                     slice(

@@ -47,12 +47,12 @@ class Scorer:
         self._skipped: set[str] = set()
 
     def check(
-        self, pictures: Sequence[Picture], truths: Sequence[Picture], progress: Progress = SILENT
+        self, pictures: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
     ) -> None:
         """Find what would fail or mislead, from the headers alone."""
         headers = [
-            (picture, picture.header(), truth.header())
-            for picture, truth in zip(pictures, truths, strict=True)
+            (picture, picture.header(), gt.header())
+            for picture, gt in zip(pictures, gts, strict=True)
         ]
         if note := profile_note([(picture.path, own, due) for picture, own, due in headers]):
             progress.notice(note)
@@ -98,11 +98,11 @@ class Scorer:
             raise CandleError(f"cannot compute {name}: {reason}")
         self.omitted[name] = reason
 
-    def measure(self, result: Image, truth: Image) -> dict[str, Any]:
+    def measure(self, result: Image, gt: Image) -> dict[str, Any]:
         """One pair's values, for `summarise`. A metric that cannot run has none."""
-        result, truth = self.protocol.conform(result), self.protocol.conform(truth)
+        result, gt = self.protocol.conform(result), self.protocol.conform(gt)
         return {
-            name: metric(result, truth)
+            name: metric(result, gt)
             for name, metric in self.metrics.items()
             if name not in self._skipped
         }
@@ -119,12 +119,12 @@ class Scorer:
         return Scores(mean, images)
 
     def score(
-        self, pictures: Sequence[Picture], truths: Sequence[Picture], progress: Progress = SILENT
+        self, pictures: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
     ) -> Scores:
         def decode(pair: tuple[Picture, Picture]) -> list[Image]:
             return list(map_ahead(Picture.read, pair, 2))
 
-        decoded = map_ahead(decode, zip(pictures, truths, strict=True), workers=1)
+        decoded = map_ahead(decode, zip(pictures, gts, strict=True), workers=1)
         return self.summarise(
-            [self.measure(*pair) for pair in progress.track("scoring", decoded, len(truths))]
+            [self.measure(*pair) for pair in progress.track("scoring", decoded, len(gts))]
         )

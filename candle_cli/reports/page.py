@@ -26,7 +26,7 @@ def write_report(path: Path, evaluation: Evaluation, placing: str | None = None)
     scores = evaluation.prediction.scores.images
     measured = [name for name, values in scores.items() if not np.isnan(values).all()]
     ranked = _worst_first(evaluation, measured[0]) if measured else []
-    featured = _featured(ranked or list(range(len(evaluation.truths))), is_ranked=bool(ranked))
+    featured = _featured(ranked or list(range(len(evaluation.gts))), is_ranked=bool(ranked))
     worst = [index for index in ranked[:WORST_SHOWN] if index not in featured]
     write_page(
         path,
@@ -109,12 +109,12 @@ def _distributions(evaluation: Evaluation, measured: list[str]) -> str:
 
 
 def _case(evaluation: Evaluation, index: int, title: str) -> dict[str, Any]:
-    truth = shrink(evaluation.truths[index].read(), 720)
+    gt = shrink(evaluation.gts[index].read(), 720)
     images: dict[str, Image] = {
-        role: resize(run.pictures[index].read(), size_of(truth))
+        role: resize(run.pictures[index].read(), size_of(gt))
         for role, run in evaluation.runs.items()
     }
-    error = brightness(np.abs(to_float(images["prediction"]) - to_float(truth)))
-    images |= {"truth": truth, "error": heat_map(error / ERROR_SCALE)}
+    error = brightness(np.abs(to_float(images["prediction"]) - to_float(gt)))
+    images |= {"truth": gt, "error": heat_map(error / ERROR_SCALE)}
     urls = {role: jpeg_url(image) for role, image in images.items()}
-    return {"index": index, "title": title, "size": size_of(truth), "urls": urls}
+    return {"index": index, "title": title, "size": size_of(gt), "urls": urls}

@@ -64,8 +64,8 @@ def evaluate(
             recipes.describe_training(checkpoint),
         )
     split = choose_split(data, options.split, trainings, progress)
-    check_same_size([(pair.input, pair.truth) for pair in split.pairs], progress)
-    scorer.check_sizes({pair.name: read_header(pair.truth).size for pair in split.pairs})
+    check_same_size([(pair.input, pair.gt) for pair in split.pairs], progress)
+    scorer.check_sizes({pair.name: read_header(pair.gt).size for pair in split.pairs})
     scorer.load()
     keys = metric_keys(scorer, options.metrics or (), options.metric_weights)
     measurer = Measurer(split.pairs, scorer, keys, reuse=options.reuse, progress=progress)

@@ -54,7 +54,7 @@ class Measurer:
         self._reuse, self._progress = reuse, progress
         of_file = cache(fingerprint)  # Many inputs share a truth.
         contents = map_ahead(
-            lambda pair: [*map(of_file, (pair.input, pair.truth, pair.depth, pair.normal))], pairs
+            lambda pair: [*map(of_file, (pair.input, pair.gt, pair.depth, pair.normal))], pairs
         )
         self._pair_keys = [_key(each) for each in progress.track("hashing", contents, len(pairs))]
 
@@ -69,9 +69,9 @@ class Measurer:
             restore = load()
             with closing(map_ahead(_decode, (self._pairs[index] for index in new), 2)) as decoded:
                 tracked = self._progress.track(title, decoded, len(new))
-                for (image, truth), index in zip(tracked, new, strict=True):
+                for (image, gt), index in zip(tracked, new, strict=True):
                     result, rows[index][_SECONDS] = restore(self._pairs[index], image)
-                    values = self._scorer.measure(result, truth)
+                    values = self._scorer.measure(result, gt)
                     rows[index] |= {key: values[name] for name, key in self._metric_keys.items()}
                     with replacing(paths[index]) as partial, partial.open("wb") as file:
                         np.savez(file, **rows[index])
@@ -98,7 +98,7 @@ def _key(value: object) -> str:
 
 
 def _decode(pair: Pair) -> tuple[Image, Image]:
-    return read_image(pair.input), read_image(pair.truth)
+    return read_image(pair.input), read_image(pair.gt)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def score(
 
 def score_folders(
     prediction: Path,
-    truth: Path,
+    gt: Path,
     scorer: Scorer,
     *,
     track: str | None,
@@ -82,7 +82,7 @@ def score_folders(
         raise CandleError(f"{track} is no track; choose from {', '.join(LEADERBOARDS)}")
     for path in filter(None, (csv, report)):
         _check_output(path)
-    with evaluate(prediction, truth, scorer, progress=progress, **comparing) as evaluation:
+    with evaluate(prediction, gt, scorer, progress=progress, **comparing) as evaluation:
         place = placing(track, evaluation.prediction.scores.mean) if track else None
         if csv:
             write_csv(csv, *evaluation.table())

@@ -24,7 +24,7 @@ class Capture:
     """A photo has a truth alone, and a pair has one shot too. Several shots need no truth."""
 
     scene: str
-    truth: Path | None
+    gt: Path | None
     shots: tuple[Path, ...] = ()
     shading: Path | None = None
     """What `candle render` stored of the scene, from which it can be painted anew."""
@@ -37,7 +37,7 @@ class Capture:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return (self.truth, *self.shots) if self.truth else self.shots
+        return (self.gt, *self.shots) if self.gt else self.shots
 
     @property
     def sources(self) -> tuple[Path, ...]:
@@ -82,16 +82,16 @@ def _from_pairs(root: Path, progress: Progress) -> list[Capture]:
     white = [pair for pair in pairs if "in_cr" not in pair.name.lower().split("/")]
     shots: dict[tuple[str, Path], list[Path]] = defaultdict(list)
     for pair in white or pairs:
-        shots[pair.scene, pair.truth].append(pair.input)
-    origins = {pair.truth: pair.origin for pair in pairs}
+        shots[pair.scene, pair.gt].append(pair.input)
+    origins = {pair.gt: pair.origin for pair in pairs}
     return [
-        Capture(scene, truth, tuple(files), _shading_of(truth), origins[truth])
-        for (scene, truth), files in shots.items()
+        Capture(scene, gt, tuple(files), _shading_of(gt), origins[gt])
+        for (scene, gt), files in shots.items()
     ]
 
 
-def _shading_of(truth: Path) -> Path | None:
-    path = truth.parent.parent / shading.FOLDER / f"{truth.stem}.npz"
+def _shading_of(gt: Path) -> Path | None:
+    path = gt.parent.parent / shading.FOLDER / f"{gt.stem}.npz"
     return path if path.is_file() else None
 
 

@@ -18,7 +18,7 @@ from candle_cli.synthetic.tabletop import BACKDROPS
 
 @dataclass(frozen=True)
 class PaintedScene:
-    truth: Image
+    gt: Image
     albedo: Image
     gloss: Image
     ambient: Image
@@ -29,7 +29,7 @@ class PaintedScene:
         return self.under_lamps(chosen.tolist(), colours, fill, rng)
 
     def under_lamps(self, chosen: list[int], colours: Image, fill: float, rng: Generator) -> Image:
-        size = size_of(self.truth)
+        size = size_of(self.gt)
         diffuse, specular = [], []
         for lamp in chosen:
             direct = resize(decode_light(self.shading.diffuse[lamp]), size)
@@ -123,10 +123,10 @@ def paint(
     ambient = resize(decode_light(shading.ambient), size)
     # A studio's truth is lit from all sides, and keeps only a trace of the ambient shading.
     softened = ambient if backdrop == "dark" else 0.3 + 0.7 * ambient
-    truth = albedo * softened[..., None] + (0.012 * shine * ambient)[..., None]
+    gt = albedo * softened[..., None] + (0.012 * shine * ambient)[..., None]
     level = camera.STUDIO_LEVEL if backdrop == "paper" else camera.TRUTH_LEVEL
-    gain = level / camera.white_level(truth)
-    return PaintedScene(truth * gain, albedo * gain, shine * gain, ambient, shading)
+    gain = level / camera.white_level(gt)
+    return PaintedScene(gt * gain, albedo * gain, shine * gain, ambient, shading)
 
 
 def _wrap(prints: Image, uv: Image, label: Image, zoom: Image, rng: Generator) -> Image:

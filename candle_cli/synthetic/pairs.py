@@ -46,19 +46,19 @@ def light_capture(capture: Capture, mix: LightMix, rng: np.random.Generator) -> 
     if capture.shading:
         shading = Shading.read(capture.shading)
         scene = paint(shading, shading.prints, size_of(shading.label), rng)
-        return photograph(scene, mix, rng), convert(to_srgb(scene.truth), np.uint8)
-    if capture.truth:
-        truth = read_image(capture.truth)
-        light = to_linear(truth)
+        return photograph(scene, mix, rng), convert(to_srgb(scene.gt), np.uint8)
+    if capture.gt:
+        gt = read_image(capture.gt)
+        light = to_linear(gt)
     else:
         light = to_linear(read_image(capture.shots[0]))
         for shot in capture.shots[1:]:
             light += to_linear(read_image(shot))
         light /= len(capture.shots)
-        truth = convert(to_srgb(light), np.uint8)
+        gt = convert(to_srgb(light), np.uint8)
     chosen = rng.permutation(len(capture.shots))[:_MAX_SHOTS]
     shots = [to_linear(read_image(capture.shots[index])) for index in chosen]
-    return photograph(scene_from(light, shots, rng), mix, rng), truth
+    return photograph(scene_from(light, shots, rng), mix, rng), gt
 
 
 def synthesise(
@@ -91,8 +91,8 @@ def synthesise(
     origins = {}
     for capture in used:
         with suppress(CandleError):  # An unreadable file is reported with its pair.
-            truth = capture.origin or file_fingerprint(capture.files[0])
-            origins[numbers[capture.scene]] = Origin(scene=capture.scene, truth=truth)
+            gt = capture.origin or file_fingerprint(capture.files[0])
+            origins[numbers[capture.scene]] = Origin(scene=capture.scene, truth=gt)
     settings = {"seed": seed, "material": material, "light": light}
     mark = Mark(command="synth", settings=settings, origins=origins)
 

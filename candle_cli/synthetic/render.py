@@ -56,12 +56,12 @@ class _Shots:
         return [f"{shading.FOLDER}/{number:05d}.npz", f"gt/{number:05d}.png", *shots]
 
     def shown(self, number: int) -> tuple[str, str]:
-        _, truth, *shots = self.names(number)
-        return shots[number % LAMPS], truth
+        _, gt, *shots = self.names(number)
+        return shots[number % LAMPS], gt
 
     def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
         yield scene.shading
-        yield convert(to_srgb(scene.truth), np.uint16)
+        yield convert(to_srgb(scene.gt), np.uint16)
         for lamp in range(LAMPS):
             shot = scene.under_lamps([lamp], np.ones((1, 3), np.float32), 0, rng)
             yield convert(to_srgb(camera.expose(shot, 0.6)), np.uint16)
@@ -85,15 +85,15 @@ class _Miniature:
         ]
 
     def shown(self, number: int) -> tuple[str, str]:
-        image, truth, *_ = self.names(number)[number % len(TRACKS) * 2 * LIGHTINGS :]
-        return image, truth
+        image, gt, *_ = self.names(number)[number % len(TRACKS) * 2 * LIGHTINGS :]
+        return image, gt
 
     def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
-        truth = convert(to_srgb(scene.truth), np.uint8)
+        gt = convert(to_srgb(scene.gt), np.uint8)
         for mix in TRACKS.values():
             for _ in range(LIGHTINGS):
                 yield photograph(scene, mix, rng)
-                yield truth
+                yield gt
 
 
 def render_tabletops(

@@ -30,7 +30,7 @@ SHADING_SIDE = 768
 
 class Scene(Protocol):
     @property
-    def truth(self) -> Image:
+    def gt(self) -> Image:
         """The scene under even white light."""
 
     def under(self, colours: Image, fill: float, rng: Generator) -> Image:
@@ -45,7 +45,7 @@ def _mix(maps: Sequence[Image], colours: Image) -> Image:
 class SculptedScene:
     """Colours painted on a relief, which gives the shading and casts the shadows."""
 
-    truth: Image
+    gt: Image
     albedo: Image
     relief: Relief
     gloss: Image | float = 0.0
@@ -60,8 +60,8 @@ class SculptedScene:
     def under(self, colours: Image, fill: float, rng: Generator) -> Image:
         shines = [lamps.shine(self.relief, self.sharpness, rng) for _ in colours]
         diffuse = _mix([shine.diffuse for shine in shines], colours)
-        lit = resize(diffuse, size_of(self.truth)) * self.albedo
-        lit += self.truth * (fill * float(diffuse.mean()))
+        lit = resize(diffuse, size_of(self.gt)) * self.albedo
+        lit += self.gt * (fill * float(diffuse.mean()))
         if np.any(self.gloss):
             lit += _mix([shine.highlight * self.gloss for shine in shines], colours)
         return lit
@@ -71,14 +71,14 @@ class SculptedScene:
 class ShadowedScene:
     """A white-lit pair. Its real shading is split between the lamps by how bright it is."""
 
-    truth: Image
+    gt: Image
     shadowed: Image
 
     def under(self, colours: Image, fill: float, rng: Generator) -> Image:
-        shadowed, truth = (shrink(image, SHADING_SIDE) for image in (self.shadowed, self.truth))
-        sigma = max(truth.shape) / 300
+        shadowed, gt = (shrink(image, SHADING_SIDE) for image in (self.shadowed, self.gt))
+        sigma = max(gt.shape) / 300
         shading = (blur(brightness(shadowed), sigma) + 0.004) / (
-            blur(brightness(truth), sigma) + 0.004
+            blur(brightness(gt), sigma) + 0.004
         )
         # The deepest shadows see one lamp, and each brighter layer of the shading sees another.
         levels = np.quantile(shading, np.sort(rng.uniform(0.05, 0.6, len(colours) - 1)))
@@ -89,48 +89,48 @@ class ShadowedScene:
         ]
         total = np.sum(layers, 0) + 1e-6
         tint = _mix([layer / total for layer in layers], colours / colours.mean(1, keepdims=True))
-        return self.shadowed * resize((tint + fill) / (1 + fill), size_of(self.truth))
+        return self.shadowed * resize((tint + fill) / (1 + fill), size_of(self.gt))
 
 
 @dataclass(frozen=True)
 class ShotScene:
     """Shots from one viewpoint, each under a different white lamp: tint some, and sum them."""
 
-    truth: Image
+    gt: Image
     shots: Sequence[Image]
 
     def under(self, colours: Image, fill: float, rng: Generator) -> Image:
         chosen = rng.permutation(len(self.shots))
-        lit = self.truth * (fill * float(colours.sum(0).mean()))
+        lit = self.gt * (fill * float(colours.sum(0).mean()))
         for index, colour in zip(chosen, colours, strict=False):
             lit += self.shots[index] * colour
         return lit
 
 
-def scene_from(truth: Image, shots: Sequence[Image], rng: Generator) -> Scene:
+def scene_from(gt: Image, shots: Sequence[Image], rng: Generator) -> Scene:
     """The most faithful scene that a truth and its white-lit shots allow."""
     if len(shots) > 1:
-        return ShotScene(truth, shots)
-    return ShadowedScene(truth, shots[0]) if shots else SculptedScene.from_photo(truth, rng)
+        return ShotScene(gt, shots)
+    return ShadowedScene(gt, shots[0]) if shots else SculptedScene.from_photo(gt, rng)
 
 
-def _flood(truth: Image, colours: Image, rng: Generator) -> Image:
+def _flood(gt: Image, colours: Image, rng: Generator) -> Image:
     """The scene under lamps so broad that they cast no shadow."""
-    size = size_of(shrink(truth, SHADING_SIDE))
+    size = size_of(shrink(gt, SHADING_SIDE))
     beams = _mix([lamps.draw_beam(size, rng) for _ in colours], colours)
-    return camera.expose(truth * resize(beams, size_of(truth)))
+    return camera.expose(gt * resize(beams, size_of(gt)))
 
 
 def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Image:
     """A shop window or a headlight is white, and says nothing about the rest of the street."""
-    size, contrast = size_of(scene.truth), rng.uniform(1.5, 5)
+    size, contrast = size_of(scene.gt), rng.uniform(1.5, 5)
     zones = [np.exp(contrast * smooth_noise(size, 3, rng))[..., None] for _ in colours]
-    total, lit = np.sum(zones, 0), np.zeros_like(scene.truth)
+    total, lit = np.sum(zones, 0), np.zeros_like(scene.gt)
     for colour, zone in zip(colours, zones, strict=True):
         lit += scene.under(colour[None], fill, rng) * (zone / total)
     patch = smooth_noise(size, int(rng.integers(4, 12)), rng)
     patch = np.clip(4 * (patch - patch.max() + rng.uniform(0, 1)), 0, 1)[..., None]
-    return camera.expose(lit, log_uniform(rng, 0.15, 1)) + scene.truth * patch * rng.uniform(1, 3)
+    return camera.expose(lit, log_uniform(rng, 0.15, 1)) + scene.gt * patch * rng.uniform(1, 3)
 
 
 def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
@@ -139,7 +139,7 @@ def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
     kind = "white" if is_white else mix.draw(rng)
     if kind == "even":
         dimming = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.3, 1.1)
-        return camera.develop(scene.truth * dimming, rng)
+        return camera.develop(scene.gt * dimming, rng)
     led = kind in lamps.SATURATED and rng.random() < mix.led
     colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng, led=led)
     fill, harsh = lamps.draw_fill(kind, rng, led=led), led or kind == "white"
@@ -147,6 +147,6 @@ def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
         _at_night(scene, colours, fill, rng) if kind == "night" else scene.under(colours, fill, rng)
     )
     if kind == "soft":
-        lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.truth, colours, rng)
-    level = camera.draw_level(rng, harsh=harsh) * camera.white_level(scene.truth)
+        lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.gt, colours, rng)
+    level = camera.draw_level(rng, harsh=harsh) * camera.white_level(scene.gt)
     return camera.develop(camera.expose(lit, level / camera.TRUTH_LEVEL), rng, harsh=harsh)

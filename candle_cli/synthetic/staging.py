@@ -109,12 +109,12 @@ def stage(view: View, rng: Generator) -> SculptedScene:
     # A photo already holds its own ambient shading; only what we built needs ours.
     relief, sharpness = Relief(height), log_uniform(rng, 20, 200)
     albedo = camera.expose(albedo)
-    truth = albedo * Relief(built).ambient()[..., None]
+    gt = albedo * Relief(built).ambient()[..., None]
     if gloss.any():
         sheen = lamps.highlight(relief, np.array([0, 0, 1]), 8.0) * (8 / sharpness) * 0.5
-        truth += blur(sheen * gloss, 0.7)[..., None]
-    exposure = camera.TRUTH_LEVEL / camera.white_level(truth)
-    return SculptedScene(truth * exposure, albedo * exposure, relief, gloss * exposure, sharpness)
+        gt += blur(sheen * gloss, 0.7)[..., None]
+    exposure = camera.TRUTH_LEVEL / camera.white_level(gt)
+    return SculptedScene(gt * exposure, albedo * exposure, relief, gloss * exposure, sharpness)
 
 
 def _object(view: View, size: Size, rng: Generator) -> tuple[Image, Image]:

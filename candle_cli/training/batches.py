@@ -46,7 +46,7 @@ def _turned(example: Example, symmetry: Symmetry) -> dict[str, Image]:
         pixels = image if image.dtype == np.uint8 else to_float(image)
         return torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C"))
 
-    sample = {key: symmetry.apply(planes(getattr(example, key))) for key in ("input", "truth")}
+    sample = {key: symmetry.apply(planes(getattr(example, key))) for key in ("input", "gt")}
     if example.geometry is not None:
         sample["geometry"] = symmetry.apply_to_vectors(planes(example.geometry))
     if example.context:

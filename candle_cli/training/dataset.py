@@ -52,17 +52,17 @@ class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         pair = self.pairs[index]
-        image, truth = read_image(pair.input), read_image(pair.truth)
-        if image.shape != truth.shape:
-            raise CandleError(f"{pair.input} and {pair.truth} differ in size")
+        image, gt = read_image(pair.input), read_image(pair.gt)
+        if image.shape != gt.shape:
+            raise CandleError(f"{pair.input} and {pair.gt} differ in size")
         if self.size:
-            image, truth = to_working_size(image, self.size), to_working_size(truth, self.size)
+            image, gt = to_working_size(image, self.size), to_working_size(gt, self.size)
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         if self.crop:
             if self.crop > min(size_of(image)):
                 raise CandleError(f"{pair.input} is smaller than the crop of {self.crop} px")
             square = random_square(size_of(image), self.crop, rng)
-            image, truth = image[square], truth[square]
+            image, gt = image[square], gt[square]
         symmetry = self.symmetries[rng.integers(len(self.symmetries))]
-        batch = HostBatch.of([(Example(image, truth), symmetry)]).to(CPU)
-        return batch["input"][0], batch["truth"][0]
+        batch = HostBatch.of([(Example(image, gt), symmetry)]).to(CPU)
+        return batch["input"][0], batch["gt"][0]

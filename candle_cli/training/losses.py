@@ -70,12 +70,12 @@ def ssim(a: Tensor, b: Tensor) -> Tensor:
     ).mean()
 
 
-def colour_angle(restored: Tensor, truth: Tensor) -> Tensor:
+def colour_angle(restored: Tensor, gt: Tensor) -> Tensor:
     """About the mean angle between linear RGB pixels, in radians. Dark pixels count as 0."""
-    linear = ((image.clamp(min=0) + 0.055) ** 2.4 for image in (restored, truth))
+    linear = ((image.clamp(min=0) + 0.055) ** 2.4 for image in (restored, gt))
     a, b = (light * light.square().sum(1, keepdim=True).rsqrt() for light in linear)
     chord = ((a - b).square().sum(1) + 1e-6).sqrt()
-    is_lit = truth.amax(1) > 40 / 255
+    is_lit = gt.amax(1) > 40 / 255
     return ((chord * is_lit).sum((1, 2)) / (is_lit.sum((1, 2)) + 0.1 * chord[0].numel())).mean()
 
 
@@ -84,8 +84,8 @@ class Lpips(nn.Module):
         super().__init__()
         self.network = load_lpips(metric_weights)
 
-    def forward(self, restored: Tensor, truth: Tensor) -> Tensor:
-        return self.network(restored, truth, normalize=True).mean()
+    def forward(self, restored: Tensor, gt: Tensor) -> Tensor:
+        return self.network(restored, gt, normalize=True).mean()
 
 
 TERMS: dict[str, Term] = {
@@ -116,10 +116,10 @@ class Loss:
             for name, key in zip(short, config.weights, strict=True)
         ]
 
-    def __call__(self, restored: Tensor, truth: Tensor) -> Tensor:
+    def __call__(self, restored: Tensor, gt: Tensor) -> Tensor:
         """The weighted sum, then the value of each term in `names`."""
-        restored, truth = restored.contiguous(), truth.contiguous()
-        values = [term(restored, truth).reshape(()).float() for _, _, term in self._terms]
+        restored, gt = restored.contiguous(), gt.contiguous()
+        values = [term(restored, gt).reshape(()).float() for _, _, term in self._terms]
         total = sum(
             weight * value for (_, weight, _), value in zip(self._terms, values, strict=True)
         )
@@ -129,9 +129,9 @@ class Loss:
         """Try the user's terms, so that one in a late stage cannot fail days from now."""
         for key, _, term in self._terms:
             if is_reference(key):
-                restored, truth = torch.rand(2, 2, 3, side, side, device=device)
+                restored, gt = torch.rand(2, 2, 3, side, side, device=device)
                 with blaming(f"the loss term {key} failed"):
-                    value = term(restored.requires_grad_(), truth)
+                    value = term(restored.requires_grad_(), gt)
                 if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
                     raise CandleError(
                         f"the loss term {key} must return a scalar tensor that has a gradient"

@@ -42,7 +42,7 @@ def random_batch(recipe: Recipe, crop: int | None, count: int, device: torch.dev
     """A batch of the shapes that the loader gives. Without a crop, those of validation."""
     whole = recipe.model.working_size[::-1]
     size = (crop, crop) if crop else whole
-    batch = {key: torch.rand(count, 3, *size, device=device) for key in ("input", "truth")}
+    batch = {key: torch.rand(count, 3, *size, device=device) for key in ("input", "gt")}
     if crop and recipe.data.context == "whole" and not recipe.data.relight:
         batch["overview"] = torch.rand(count, 3, *whole, device=device)
         batch["windows"], size = torch.full((count, 4), 0.25, device=device), whole
@@ -82,7 +82,7 @@ class MemoryCount:
         def forward_and_backward(restore: Callable[[], Tensor]) -> None:
             with self._autocast():
                 restored = restore()
-            loss = ssim(restored, batch["truth"])
+            loss = ssim(restored, batch["gt"])
             seed = (torch.ones_like(loss),)
             with self._autocast():  # `backward()` would switch the mode off while it recomputes.
                 torch.autograd.graph._engine_run_backward(

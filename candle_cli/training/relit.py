@@ -54,8 +54,8 @@ class RelitSource:
         scene = self._scene(side, rng)
         # Most photos average to grey, which teaches a model to bleach those that do not.
         if self.colourful and rng.random() < self.colourful:
-            scene = max(scene, self._scene(side, rng), key=lambda s: mean_saturation(s.truth))
-        return Example(photograph(scene, self.mix, rng), to_srgb(scene.truth))
+            scene = max(scene, self._scene(side, rng), key=lambda s: mean_saturation(s.gt))
+        return Example(photograph(scene, self.mix, rng), to_srgb(scene.gt))
 
     def _scene(self, side: int, rng: Generator) -> Scene:
         def view(smallest: float, largest: float) -> Image:
@@ -72,9 +72,9 @@ class RelitSource:
         if rng.random() < 0.15:  # A scene of other colours, for nothing.
             order = rng.permutation(3)
             views = [view[..., order] for view in views]
-        truth, shots = (views[0], views[1:]) if capture.truth else (np.mean(views, 0), views)
-        exposure = camera.TRUTH_LEVEL / camera.white_level(truth)
-        return scene_from(truth * exposure, [shot * exposure for shot in shots], rng)
+        gt, shots = (views[0], views[1:]) if capture.gt else (np.mean(views, 0), views)
+        exposure = camera.TRUTH_LEVEL / camera.white_level(gt)
+        return scene_from(gt * exposure, [shot * exposure for shot in shots], rng)
 
     def _repainted(self, path: Path, side: int, rng: Generator) -> Scene:
         """A square of a rendered scene, painted with the prints of another."""

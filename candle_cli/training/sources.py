@@ -21,7 +21,7 @@ class Context(NamedTuple):
 
 class Example(NamedTuple):
     input: Image
-    truth: Image
+    gt: Image
     geometry: Image | None = None
     """Of the whole image, if there is a context."""
     context: Context | None = None
@@ -55,20 +55,16 @@ class PairSource:
 
     def whole(self, index: int) -> Example:
         pair = self.pairs[index]
-        image, truth = (
-            to_working_size(read_image(path), self.size) for path in (pair.input, pair.truth)
-        )
+        image, gt = (to_working_size(read_image(path), self.size) for path in (pair.input, pair.gt))
         path = {"depth": pair.depth, "normals": pair.normal}.get(self.geometry)
-        return Example(
-            image, truth, read_geometry(path, size_of(image), self.depth) if path else None
-        )
+        return Example(image, gt, read_geometry(path, size_of(image), self.depth) if path else None)
 
     def crop(self, index: int, side: int, rng: Generator) -> Example:
-        image, truth, geometry, _ = self.whole(index)
+        image, gt, geometry, _ = self.whole(index)
         square = random_square(size_of(image), side, rng)
         if self.with_context:
             (width, height), (rows, columns) = size_of(image), square
             x, y = (2 * columns.start + side) / width - 1, (2 * rows.start + side) / height - 1
             context = Context(image, (x, y, side / width, side / height))
-            return Example(image[square], truth[square], geometry, context)
-        return Example(image[square], truth[square], None if geometry is None else geometry[square])
+            return Example(image[square], gt[square], geometry, context)
+        return Example(image[square], gt[square], None if geometry is None else geometry[square])

@@ -93,7 +93,7 @@ class TrainingStep:
         with tuned(self.device):
             restored = self.restore(self._wrapped, batch)
         result = restored.detach().requires_grad_()
-        values = self.loss(result, batch["truth"]) * (len(result) / self.stage.batch)
+        values = self.loss(result, batch["gt"]) * (len(result) / self.stage.batch)
         # DistributedDataParallel takes the mean over processes, and the shares need their sum.
         self.scaler.scale(values[0] * self.cluster.size).backward()
         with tuned(self.device):

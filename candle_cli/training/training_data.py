@@ -81,7 +81,7 @@ def gather(
 
 
 def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
-    by_truth = {pair.truth: pair for pair in pairs}
+    by_truth = {pair.gt: pair for pair in pairs}
     return frozenset(origin_of(pair)[:12] for pair in by_truth.values())
 
 
@@ -184,7 +184,7 @@ def pair_source(
     *,
     dry_run: bool = False,
 ) -> PairSource:
-    check_same_size([(pair.input, pair.truth) for pair in pairs], progress)
+    check_same_size([(pair.input, pair.gt) for pair in pairs], progress)
     model, geometry = recipe.model, recipe.model.network.geometry
     if geometry == "normals" and (lacking := [pair.name for pair in pairs if not pair.normal]):
         raise CandleError(

@@ -57,7 +57,7 @@ class Validator:
             metric.load()
         for source in list(sets.values())[:1]:  # A user's metric should fail now, if at all.
             batch = as_batch(source.whole(0), step.device)
-            self._measure(_as_bytes(batch["input"]), _as_bytes(batch["truth"]))
+            self._measure(_as_bytes(batch["input"]), _as_bytes(batch["gt"]))
 
     def __call__(self) -> Validation:
         by_set, pictures = {}, []
@@ -83,12 +83,12 @@ class Validator:
             for index, example in zip(mine, map_ahead(source.whole, mine, 1), strict=True):
                 batch = as_batch(example, self.step.device)
                 restored = self.step.restore(model, batch)
-                image, result, truth = map(_as_bytes, (batch["input"], restored, batch["truth"]))
-                values[0, index] = self._measure(result, truth)
+                image, result, gt = map(_as_bytes, (batch["input"], restored, batch["gt"]))
+                values[0, index] = self._measure(result, gt)
                 if name not in self._inputs:
-                    values[1, index] = self._measure(image, truth)
+                    values[1, index] = self._measure(image, gt)
                 if index in to_show:
-                    pictures.append([shrink(_on_host(x), 384) for x in (image, result, truth)])
+                    pictures.append([shrink(_on_host(x), 384) for x in (image, result, gt)])
         results, inputs = (
             {
                 key: metric.summarise(column)
@@ -99,8 +99,8 @@ class Validator:
         inputs = self._inputs.setdefault(name, {f"input_{k}": value for k, value in inputs.items()})
         return results | inputs | {"count": len(source)}, pictures
 
-    def _measure(self, result: Tensor, truth: Tensor) -> Tensor:
-        values = ((_value(each, result, truth), each.ceiling) for each in self.metrics.values())
+    def _measure(self, result: Tensor, gt: Tensor) -> Tensor:
+        values = ((_value(each, result, gt), each.ceiling) for each in self.metrics.values())
         capped = [value if math.isnan(value) else min(value, cap) for value, cap in values]
         return torch.tensor(capped, dtype=torch.float64)
 
@@ -114,7 +114,7 @@ def _on_host(image: Tensor) -> Image:
     return image.permute(1, 2, 0).contiguous().cpu().numpy()
 
 
-def _value(metric: Metric, result: Tensor, truth: Tensor) -> float:
-    if type(metric) in ON_DEVICE and not result.is_cpu and min(truth.shape[1:]) >= metric.min_side:
-        return ON_DEVICE[type(metric)](result, truth).item()
-    return metric(_on_host(result), _on_host(truth))
+def _value(metric: Metric, result: Tensor, gt: Tensor) -> float:
+    if type(metric) in ON_DEVICE and not result.is_cpu and min(gt.shape[1:]) >= metric.min_side:
+        return ON_DEVICE[type(metric)](result, gt).item()
+    return metric(_on_host(result), _on_host(gt))

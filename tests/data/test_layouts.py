@@ -37,11 +37,11 @@ SCENES = (1, 10, 11)
 
 
 def lay_out(layout, root="set"):
-    inputs, truth, others = LAYOUTS[layout]
+    inputs, gt, others = LAYOUTS[layout]
     for scene in SCENES:
-        for name in (*inputs, truth, *others):
+        for name in (*inputs, gt, *others):
             write_image(Path(root, name.format(scene)), photo(scene))
-    return {(name.format(scene), truth.format(scene)) for scene in SCENES for name in inputs}
+    return {(name.format(scene), gt.format(scene)) for scene in SCENES for name in inputs}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -49,7 +49,7 @@ def test_every_layout_is_recognised_and_prepared(candle, layout):
     expected = lay_out(layout)
     found = find_data_set(Path("set"))
     pairs = found.splits["train"]
-    assert {(p.name, p.truth.relative_to("set").as_posix()) for p in pairs} == expected
+    assert {(p.name, p.gt.relative_to("set").as_posix()) for p in pairs} == expected
     assert len({pair.scene for pair in pairs}) == 3
     assert found.orphans == []
 
@@ -102,7 +102,7 @@ def test_crops_lie_inside_and_stay_aligned_with_their_guidance(size):
         sample = {key: value[0] for key, value in batch.items()}
         assert sample["input"].shape == (3, 16, 16)
         assert sample["input"].min() > 0.09
-        assert torch.equal(sample["input"], sample["truth"])
+        assert torch.equal(sample["input"], sample["gt"])
         down, across = (float(slope.mean()) for slope in torch.gradient(sample["input"][0]))
         normal = sample["geometry"][:2, 8, 8].tolist()
         assert normal == pytest.approx([across * 200 / 3, down * 200 / 3], abs=0.01)

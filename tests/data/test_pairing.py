@@ -25,13 +25,13 @@ def touch(*patterns, root="set", numbers=(1, 10, 11)):
 
 def pairs_of(data_set, split="train"):
     return {
-        pair.name: pair.truth.relative_to(data_set.root).as_posix()
+        pair.name: pair.gt.relative_to(data_set.root).as_posix()
         for pair in data_set.splits.get(split, ())
     }
 
 
-def expected(lit, truth, numbers=(1, 10, 11)):
-    return {lit.format(n): truth.format(n) for n in numbers}
+def expected(lit, gt, numbers=(1, 10, 11)):
+    return {lit.format(n): gt.format(n) for n in numbers}
 
 
 def scenes(data_set):
@@ -42,7 +42,7 @@ def scenes(data_set):
 
 
 @pytest.mark.parametrize(
-    ("lit", "truth", "split"),
+    ("lit", "gt", "split"),
     [
         ("our485/low/{}.png", "our485/high/{}.png", "train"),
         ("eval15/low/{}.png", "eval15/high/{}.png", "test"),
@@ -75,9 +75,9 @@ def scenes(data_set):
         ("input/raw/{}.png", "gt/edited/{}.png", "train"),
     ],
 )
-def test_the_fields_layouts_pair(lit, truth, split):
-    found = find_data_set(touch(lit, truth))
-    assert pairs_of(found, split) == expected(lit, truth)
+def test_the_fields_layouts_pair(lit, gt, split):
+    found = find_data_set(touch(lit, gt))
+    assert pairs_of(found, split) == expected(lit, gt)
     assert (list(found.splits), found.orphans) == ([split], [])
     assert len({pair.scene for pair in found.splits[split]}) == 3
 
@@ -186,8 +186,8 @@ def test_an_input_that_lost_its_truth_takes_no_other():
 )
 def test_results_are_told_from_the_copies_beside_them(result, beside):
     pictures = choose("result", folder_pictures(touch(result, *beside)))
-    truths = match_truths(pictures, touch("{}.png", root="gt"))
-    found = {p.name.as_posix(): t.name.as_posix() for p, t in zip(pictures, truths, strict=True)}
+    gts = match_truths(pictures, touch("{}.png", root="gt"))
+    found = {p.name.as_posix(): t.name.as_posix() for p, t in zip(pictures, gts, strict=True)}
     assert found == expected(result, "{}.png")
 
 
@@ -196,8 +196,8 @@ def test_results_are_told_from_the_copies_beside_them(result, beside):
 )
 def test_results_whose_names_only_sound_like_roles_all_count(names):
     pictures = choose("result", folder_pictures(touch(*names)))
-    truths = match_truths(pictures, touch(*names, root="gt"))
-    assert [truth.name for truth in truths] == [p.name for p in folder_pictures(Path("set"))]
+    gts = match_truths(pictures, touch(*names, root="gt"))
+    assert [gt.name for gt in gts] == [p.name for p in folder_pictures(Path("set"))]
 
 
 def test_a_copy_of_the_truth_is_never_scored():
@@ -231,7 +231,7 @@ def test_another_shot_of_the_scene_is_not_the_same_image():
 
 
 @pytest.mark.parametrize(
-    ("patterns", "inputs", "truth"),
+    ("patterns", "inputs", "gt"),
     [
         (("p{scene}_1.jpg", "p{scene}_n.jpg"), ["p{}_1.jpg"], "p{}_n.jpg"),
         (("P{scene}_*.JPG", "p{scene}_n.*"), ["p{}_1.jpg", "p{}_2_b.jpg"], "p{}_n.png"),
@@ -246,9 +246,9 @@ def test_another_shot_of_the_scene_is_not_the_same_image():
         (("**/a{scene}.png", "**/b{scene}.png"), ["x/y/a{}.png"], "x/y/b{}.png"),
     ],
 )
-def test_patterns_pair(patterns, inputs, truth):
-    found = find_data_set(touch(*inputs, truth), finder=Patterns(*patterns))
-    assert pairs_of(found) == {k: v for lit in inputs for k, v in expected(lit, truth).items()}
+def test_patterns_pair(patterns, inputs, gt):
+    found = find_data_set(touch(*inputs, gt), finder=Patterns(*patterns))
+    assert pairs_of(found) == {k: v for lit in inputs for k, v in expected(lit, gt).items()}
     assert len(scenes(found)) == 3
 
 
@@ -385,6 +385,6 @@ def test_a_renamed_set_with_gaps_gives_its_true_pairs_or_an_error(files):
     finally:
         shutil.rmtree(root)
     for split in found.splits:
-        for lit, truth in pairs_of(found, split).items():
-            assert (files[lit], files[truth][0]) == ((0, files[truth][1]), 1)
+        for lit, gt in pairs_of(found, split).items():
+            assert (files[lit], files[gt][0]) == ((0, files[gt][1]), 1)
             assert split != "train" or not files[lit][1].startswith("test_set")

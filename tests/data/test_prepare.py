@@ -34,7 +34,7 @@ class Notes(Progress):
 
 def listed_files(folder="ready"):
     splits = find_data_set(Path(folder)).splits.values()
-    return {path for pairs in splits for pair in pairs for path in (pair.input, pair.truth)}
+    return {path for pairs in splits for pair in pairs for path in (pair.input, pair.gt)}
 
 
 def test_prepare_reports_orphans_and_broken_files_and_resumes(candle, data):
@@ -121,7 +121,7 @@ def test_a_manifest_of_version_2_opens():
     folder = ROOT / "tests/fixtures/v2/prepared"
     (pair,) = find_data_set(folder).splits["val"]
     assert (pair.input, pair.is_copy) == (folder / "val/input/1_0.bmp", True)
-    assert pair.native.truth == Path("/photos/data/gt/1_0.png")
+    assert pair.native.gt == Path("/photos/data/gt/1_0.png")
     assert len(pair.origin) == 24
 
 
@@ -134,7 +134,7 @@ def test_the_native_files_are_found_after_a_move_and_missed_aloud(candle):
         assert native.input == Path("moved/data", native.name).resolve()
         assert not native.is_copy
     for damage, words in ((Path.write_text, "has changed"), (lambda p, _: p.unlink(), "is gone")):
-        damage(native.truth, "other")
+        damage(native.gt, "other")
         assert native_pairs(copies, notes := Notes()) == copies
         assert words in notes.text
 
@@ -170,30 +170,30 @@ def test_misaligned_stretched_enlarged_and_otherwise_profiled_pairs_are_named(ca
 
 
 def test_light_is_no_misalignment_but_a_flip_or_a_zoom_is():
-    truth = photo(0, (200, 150))
-    shadowed = tinted(truth)
+    gt = photo(0, (200, 150))
+    shadowed = tinted(gt)
     shadowed[40:, 70:] //= 4
-    assert misalignment(shadowed, truth) is None
-    assert misalignment(np.zeros_like(truth), truth) is None
-    assert misalignment(shadowed[:, ::-1].copy(), truth) == "mirrored"
+    assert misalignment(shadowed, gt) is None
+    assert misalignment(np.zeros_like(gt), gt) is None
+    assert misalignment(shadowed[:, ::-1].copy(), gt) == "mirrored"
     patchy = cv2.resize(photo(0, (50, 38)), (200, 150))
     assert "shifted" in misalignment(cv2.resize(patchy[6:-6, 8:-8], (200, 150)), patchy)
 
 
 def test_real_pairs_under_coloured_lamps_raise_no_alarm_until_they_are_shifted(reference):
     for pair in find_data_set(reference / "data/pairs").splits["train"]:
-        image, truth = read_image(pair.input), read_image(pair.truth)
-        assert misalignment(image, truth) is None
-        assert misalignment(np.roll(image, round(image.shape[1] / 100), 1), truth)
+        image, gt = read_image(pair.input), read_image(pair.gt)
+        assert misalignment(image, gt) is None
+        assert misalignment(np.roll(image, round(image.shape[1] / 100), 1), gt)
 
 
 def relight(source, folder="synthetic"):
     """What `candle synth` leaves: each truth under a new name, and where it came from."""
     origins = {}
     for number, pair in enumerate(find_data_set(Path(source)).splits["train"]):
-        truth = 255 - read_image(pair.truth)
-        write_image(Path(folder, f"gt/{number:04}_0.png"), truth)
-        write_image(Path(folder, f"input/{number:04}_0.png"), tinted(truth))
+        gt = 255 - read_image(pair.gt)
+        write_image(Path(folder, f"gt/{number:04}_0.png"), gt)
+        write_image(Path(folder, f"input/{number:04}_0.png"), tinted(gt))
         origins[f"{number:04}"] = {"scene": pair.scene, "truth": origin_of(pair)}
     Path(folder, "candle-synth.json").write_text(json.dumps({"origins": origins}))
 
@@ -237,9 +237,9 @@ def test_what_synth_makes_of_a_held_out_scene_is_known(candle):
     training, validation = find_data_set(Path("ready")).for_training()
     relit = find_data_set(Path("relit")).splits["train"]
     _, kept = without_held_out([(training, validation), (relit, [])])
-    held_out = read_image(native_pairs(validation)[0].truth)
+    held_out = read_image(native_pairs(validation)[0].gt)
     assert 0 < len(kept) < len(relit)
-    assert kept == [pair for pair in relit if not np.array_equal(read_image(pair.truth), held_out)]
+    assert kept == [pair for pair in relit if not np.array_equal(read_image(pair.gt), held_out)]
 
 
 def test_one_truth_in_train_and_in_val_takes_its_whole_scene_out(candle):

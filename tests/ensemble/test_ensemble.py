@@ -114,12 +114,12 @@ def test_a_fitted_blend_beats_the_equal_one_by_5_db_on_new_images(candle):
     fit = candle("ensemble blur tint -o fit --fit gt --json").json["fit"]
     assert fit["chosen"] == "per_band"
     assert len(fit["psnr"]["members"]) == 2
-    truth = photo(99, (150, 100))
-    write_image(Path("a/new.png"), blurred(truth))
-    write_image(Path("b/new.png"), cast(truth))
+    gt = photo(99, (150, 100))
+    write_image(Path("a/new.png"), blurred(gt))
+    write_image(Path("b/new.png"), cast(gt))
     candle("ensemble a b -o fitted --blend fit/blend.json")
     candle("ensemble a b -o equal")
-    assert psnr(result("fitted/new.png"), truth) > psnr(result("equal/new.png"), truth) + 5
+    assert psnr(result("fitted/new.png"), gt) > psnr(result("equal/new.png"), gt) + 5
 
 
 def test_the_simpler_blend_is_kept_unless_a_richer_one_wins(candle):

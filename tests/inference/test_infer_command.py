@@ -155,14 +155,14 @@ def test_wrong_usage_exits_with_2(candle, flags):
     assert flags.split()[-2] in candle(f"{INFER} {flags}", code=2).err
 
 
-@pytest.mark.parametrize(("lit", "truth"), [("input", "gt"), ("low", "high"), ("lq/a", "hq/a")])
-def test_ground_truth_is_never_replaced(candle, lit, truth):
+@pytest.mark.parametrize(("lit", "gt"), [("input", "gt"), ("low", "high"), ("lq/a", "hq/a")])
+def test_ground_truth_is_never_replaced(candle, lit, gt):
     write_photos(lit, ["0.png"])
-    before = file_hash(write_photos(truth, ["0.png"]) / "0.png")
+    before = file_hash(write_photos(gt, ["0.png"]) / "0.png")
     for flag in ("", "--overwrite"):
-        assert "never" in candle(f"infer {lit} -o {truth} {flag}", code=1).err
-    assert os.listdir(truth) == ["0.png"]
-    assert file_hash(Path(truth, "0.png")) == before
+        assert "never" in candle(f"infer {lit} -o {gt} {flag}", code=1).err
+    assert os.listdir(gt) == ["0.png"]
+    assert file_hash(Path(gt, "0.png")) == before
 
 
 def test_an_unrelated_file_is_replaced_only_when_asked(candle):

@@ -42,9 +42,9 @@ def test_eight_and_sixteen_bits_share_one_scale(metric):
 
 
 def test_colour_error_is_an_angle_that_ignores_dark_truth():
-    truth = np.uint8([[[255, 0, 0], [40, 40, 40]]])
-    assert fidelity.colour_error(np.uint8([[[9, 9, 0], [0, 0, 9]]]), truth) == pytest.approx(45)
-    assert math.isnan(fidelity.colour_error(truth, np.zeros_like(truth)))
+    gt = np.uint8([[[255, 0, 0], [40, 40, 40]]])
+    assert fidelity.colour_error(np.uint8([[[9, 9, 0], [0, 0, 9]]]), gt) == pytest.approx(45)
+    assert math.isnan(fidelity.colour_error(gt, np.zeros_like(gt)))
 
 
 def test_the_ssim_loss_is_scikit_images():
@@ -134,9 +134,9 @@ def test_published_colour_errors_of_doing_nothing(candle, reference):
 @given(st.integers(11, 60), st.integers(11, 60), st.integers(0, 255), st.integers(0, 2**16))
 def test_the_forms_for_a_gpu_equal_those_of_score(height, width, brightest, seed):
     rng = np.random.default_rng(seed)
-    truth = rng.integers(brightest + 1, size=(height, width, 3), dtype=np.uint8)
-    result = truth * rng.integers(2, size=(height, width, 1), dtype=np.uint8)
-    planes = [torch.from_numpy(image).permute(2, 0, 1) for image in (result, truth)]
+    gt = rng.integers(brightest + 1, size=(height, width, 3), dtype=np.uint8)
+    result = gt * rng.integers(2, size=(height, width, 1), dtype=np.uint8)
+    planes = [torch.from_numpy(image).permute(2, 0, 1) for image in (result, gt)]
     for kind, on_device in ON_DEVICE.items():
-        expected = pytest.approx(kind()(result, truth), abs=1e-5, nan_ok=True)
+        expected = pytest.approx(kind()(result, gt), abs=1e-5, nan_ok=True)
         assert on_device(*planes).item() == expected

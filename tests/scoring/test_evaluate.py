@@ -57,9 +57,9 @@ def _gains(monkeypatch, tmp_path):
 def raw():
     """Six validation scenes, at twice the working size."""
     for scene in range(9):
-        split, truth = "val" if scene < 6 else "train", photo(scene, (96, 64))
-        write_image(Path(f"raw/{split}/gt/{scene}.png"), truth)
-        write_image(Path(f"raw/{split}/input/{scene}.png"), tinted(truth))
+        split, gt = "val" if scene < 6 else "train", photo(scene, (96, 64))
+        write_image(Path(f"raw/{split}/gt/{scene}.png"), gt)
+        write_image(Path(f"raw/{split}/input/{scene}.png"), tinted(gt))
 
 
 @pytest.fixture

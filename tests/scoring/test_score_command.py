@@ -65,7 +65,7 @@ def test_unequal_sizes_are_an_error_unless_the_protocol_resizes(candle):
 
 
 @pytest.mark.parametrize(
-    ("prediction", "truth"),
+    ("prediction", "gt"),
     [
         ("10/10_14_IN.png", "10_GT.png"),
         ("10_1_SH_IN.png", "10_GT.png"),
@@ -76,9 +76,9 @@ def test_unequal_sizes_are_an_error_unless_the_protocol_resizes(candle):
         ("10-3.png", "10-3.png"),
     ],
 )
-def test_every_naming_finds_its_truth(candle, prediction, truth):
+def test_every_naming_finds_its_truth(candle, prediction, gt):
     write_photos("a", [prediction, prediction.replace("10", "1")])
-    write_photos("b", [truth, truth.replace("10", "1")])
+    write_photos("b", [gt, gt.replace("10", "1")])
     assert candle("score a b --metrics ssim --json").json["mean"]["ssim"] == pytest.approx(1)
 
 
@@ -212,8 +212,8 @@ def test_luma_and_a_cropped_border_are_scikit_images(candle):
 def test_results_beside_their_inputs_and_truths_are_the_ones_scored(candle):
     for ending, change in (("in", np.zeros_like), ("out", tinted), ("gt", np.copy)):
         write_photos("saved", [f"{n}_{ending}.png" for n in range(3)], change=change)
-    for truth in ("gt", "saved"):
-        ran = candle(f"score saved {truth} --inputs saved --metrics psnr,ssim --json")
+    for gt in ("gt", "saved"):
+        ran = candle(f"score saved {gt} --inputs saved --metrics psnr,ssim --json")
         assert ran.json["mean"] == candle(f"{SCORE} --json").json["mean"]
         assert ran.json["inputs"]["mean"]["psnr"] < 8
         assert "0_out.png" in ran.err

@@ -46,7 +46,7 @@ def test_prepared_data_keeps_its_split():
     found = find_data_set(Path("prepared"))
     assert {split: len(pairs) for split, pairs in found.splits.items()} == {"train": 1, "val": 1}
     assert found.synthetic
-    assert read_image(found.splits["val"][0].truth).shape == (16, 16, 3)
+    assert read_image(found.splits["val"][0].gt).shape == (16, 16, 3)
     assert Mark.read(Path("candle-synth.json")).settings["seed"] == 0
 
 

@@ -60,8 +60,8 @@ def test_a_cube_casts_a_shadow_as_long_as_it_is_high_at_45_degrees(objects):
     shading = from_above(cube, Lamp(np.array([100.0, 0, 100]), 0))
     assert np.flatnonzero(shading.diffuse[0, 32] == 0).tolist() == list(range(16, 32))
     assert np.flatnonzero(shading.label[32] == 2).tolist() == list(range(32, 48))
-    truth = paint(shading, PRINTS, (64, 64), np.random.default_rng(0), natural=True).truth
-    assert truth[32, 16:26].mean() > 0.8 * truth[32, :8].mean()
+    gt = paint(shading, PRINTS, (64, 64), np.random.default_rng(0), natural=True).gt
+    assert gt[32, 16:26].mean() > 0.8 * gt[32, :8].mean()
 
 
 def test_a_lamp_obeys_the_cosine_and_inverse_square_laws(objects):
@@ -108,16 +108,15 @@ def test_the_miniature_is_fixed_by_its_seed_and_holds_scenes_out(candle, objects
     saturations = {}
     for track in ("color", "white"):
         found = find_data_set(Path("mini", track))
-        truths = {
-            split: {file_hash(pair.truth) for pair in pairs}
-            for split, pairs in found.splits.items()
+        gts = {
+            split: {file_hash(pair.gt) for pair in pairs} for split, pairs in found.splits.items()
         }
-        assert {split: len(own) for split, own in truths.items()} == {
+        assert {split: len(own) for split, own in gts.items()} == {
             "train": 2,
             "val": 1,
             "test": 1,
         }
-        assert len(set().union(*truths.values())) == 4
+        assert len(set().union(*gts.values())) == 4
         assert found.synthetic
         assert find_data_set(Path("mini", track, "val")).synthetic
         inputs = np.array([read_image(pair.input) for pair in found.splits["train"]])
@@ -148,8 +147,8 @@ def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
     with np.errstate(invalid="raise", divide="raise"):
         scene = paint(shading, shading.prints, (width, height), rng)
         picture = photograph(scene, LightMix(rendered_white=0.3), rng)
-    assert picture.shape == scene.truth.shape == (height, width, 3)
-    assert scene.truth.min() >= 0
+    assert picture.shape == scene.gt.shape == (height, width, 3)
+    assert scene.gt.min() >= 0
 
 
 def test_training_repaints_a_render_and_still_reads_one_without_shading(candle, objects):
@@ -157,8 +156,8 @@ def test_training_repaints_a_render_and_still_reads_one_without_shading(candle, 
 
     def colours():
         source = RelitSource(find_captures(Path("renders")), (16, 16), LightMix())
-        truths = [source.crop(0, 16, np.random.default_rng(seed)).truth for seed in range(20)]
-        return np.std([np.median(to_linear(truth).sum(2)) for truth in truths])
+        gts = [source.crop(0, 16, np.random.default_rng(seed)).gt for seed in range(20)]
+        return np.std([np.median(to_linear(gt).sum(2)) for gt in gts])
 
     repainted = colours()
     shading = Path("renders/shading/00000.npz")

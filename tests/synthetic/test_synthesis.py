@@ -46,9 +46,9 @@ def test_shots_add_in_linear_light():
 
 
 def test_a_white_lit_pair_keeps_its_real_shading():
-    truth = to_linear(photo())
-    shadowed = truth * np.where(np.arange(48) < 20, 0.2, 1)[:, None].astype(np.float32)
-    scene, rng = ShadowedScene(truth, shadowed), np.random.default_rng(0)
+    gt = to_linear(photo())
+    shadowed = gt * np.where(np.arange(48) < 20, 0.2, 1)[:, None].astype(np.float32)
+    scene, rng = ShadowedScene(gt, shadowed), np.random.default_rng(0)
     np.testing.assert_allclose(
         scene.under(np.ones((2, 3), np.float32), 0, rng), shadowed, atol=1e-3
     )
@@ -58,16 +58,16 @@ def test_a_white_lit_pair_keeps_its_real_shading():
 
 @given(st.integers(0, 10**6), st.integers(1, 60), st.integers(1, 60), st.integers(0, 2))
 def test_any_scene_of_any_size_can_be_photographed(seed, width, height, shots):
-    rng, truth = np.random.default_rng(seed), to_linear(photo(seed, (width, height)))
+    rng, gt = np.random.default_rng(seed), to_linear(photo(seed, (width, height)))
     with np.errstate(invalid="raise"):
-        picture = photograph(scene_from(truth, [truth / 2] * shots, rng), LightMix(), rng)
-    assert (picture.shape, picture.dtype) == (truth.shape, np.uint8)
+        picture = photograph(scene_from(gt, [gt / 2] * shots, rng), LightMix(), rng)
+    assert (picture.shape, picture.dtype) == (gt.shape, np.uint8)
 
 
 @given(st.integers(0, 10**6))
 def test_every_staged_truth_has_the_same_exposure(seed):
     scene = staging.stage(lambda *_: to_linear(photo(seed, (32, 32))), np.random.default_rng(seed))
-    assert np.quantile(scene.truth.max(2), 0.99) == pytest.approx(camera.TRUTH_LEVEL, abs=0.03)
+    assert np.quantile(scene.gt.max(2), 0.99) == pytest.approx(camera.TRUTH_LEVEL, abs=0.03)
 
 
 def test_synth_is_seeded_and_keeps_the_truth(candle):
@@ -162,7 +162,7 @@ def test_colourful_samples_come_more_often_when_asked_for():
 
     def saturation(share):
         source = RelitSource(find_captures(Path("photos")), (16, 16), LightMix(), colourful=share)
-        truths = (source.crop(0, 16, np.random.default_rng(seed)).truth for seed in range(100))
-        return np.mean([mean_saturation(to_linear(truth)) for truth in truths])
+        gts = (source.crop(0, 16, np.random.default_rng(seed)).gt for seed in range(100))
+        return np.mean([mean_saturation(to_linear(gt)) for gt in gts])
 
     assert saturation(1) > saturation(0) + 0.1

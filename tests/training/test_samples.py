@@ -46,8 +46,8 @@ def test_augmentation_draws_each_of_its_symmetries(pairs, augment, count, with_c
 def test_the_paired_data_set_gives_the_split_that_training_uses(data):
     training, validation = PairedDataset(data, crop=16, augment="d4"), PairedDataset(data, "val")
     assert (training.pairs, validation.pairs) == find_data_set(data).for_training()
-    image, truth = next(iter(torch.utils.data.DataLoader(training, batch_size=3)))
-    assert image.shape == truth.shape == (3, 3, 16, 16)
-    torch.testing.assert_close(image[:, 0], truth[:, 0])  # The tint leaves red alone.
+    image, gt = next(iter(torch.utils.data.DataLoader(training, batch_size=3)))
+    assert image.shape == gt.shape == (3, 3, 16, 16)
+    torch.testing.assert_close(image[:, 0], gt[:, 0])  # The tint leaves red alone.
     scene = int(validation.pairs[0].input.name[0])
     np.testing.assert_allclose(validation[0][1].permute(1, 2, 0) * 255, photo(scene), atol=1e-4)
