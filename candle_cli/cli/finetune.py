@@ -48,9 +48,6 @@ def finetune(
 ) -> None:
     """Finetune on the training pairs that look most like the test inputs."""
     check_memory(memory, dry_run)
-    from candle_cli.training.typos import check_keys
-
-    check_keys(None, overrides or ())
     say_loading("the model and the data")
     from candle_cli.checkpoints.bundled import find_weights
     from candle_cli.checkpoints.loading import open_checkpoint

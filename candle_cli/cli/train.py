@@ -54,9 +54,6 @@ def train(
     if not (recipe or init or resume):
         raise BadParameter("name one, or a model to continue with --init", param_hint="--recipe")
     check_memory(memory, dry_run)
-    from candle_cli.training.typos import check_keys
-
-    check_keys(recipe, overrides or ())
     say_loading("the data and the model")
     from candle_cli.training import api
     from candle_cli.training.summary import header_lines
