@@ -12,9 +12,9 @@ from candle_cli.imaging.images import convert
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.leaderboard import LEADERBOARDS, fidelity_ranks
-from candle_cli.metrics.on_device import ON_DEVICE
 from candle_cli.metrics.perceptual import LpipsDistance
 from candle_cli.metrics.statistics import frechet_distance, paired_difference
+from candle_cli.metrics.torch_metrics import ON_DEVICE, tensor_ssim
 from candle_cli.training import losses
 from tests.support import photo, tinted
 
@@ -50,7 +50,9 @@ def test_colour_error_is_an_angle_that_ignores_dark_truth():
 def test_the_ssim_loss_is_scikit_images():
     a, b = photo(1), tinted(photo(1))
     expected = structural_similarity(a, b, channel_axis=2, **GAUSSIAN)
-    assert float(losses.ssim(to_tensor(a), to_tensor(b))) == pytest.approx(expected, abs=1e-4)
+    for with_gradient in (False, True):
+        value = tensor_ssim(to_tensor(a).requires_grad_(with_gradient), to_tensor(b))
+        assert value.item() == pytest.approx(expected, abs=1e-4)
     loss = losses.Loss(losses.LossConfig(), losses.TERMS.get)(to_tensor(a), to_tensor(b))[0]
     equation_9 = np.abs(a / 255 - b / 255).mean() + 0.7 * (1 - expected)
     assert float(loss) == pytest.approx(equation_9, abs=1e-4)
