@@ -1,4 +1,4 @@
-"""Recipes that take settings from somewhere else: a checkpoint, or the run being resumed."""
+"""Recipes that inherit their settings, from a checkpoint or from the run that is being resumed."""
 
 import json
 from collections.abc import Sequence
@@ -7,28 +7,33 @@ from pathlib import Path
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.recipe_documents import RecipeLike, bundled_recipes, describe, read_recipe
-from candle_cli.training.recipe_files import build_recipe
-from candle_cli.training.recipe_keys import Document
+from candle_cli.training.recipe_io import (
+    Document,
+    RecipeLike,
+    build_recipe,
+    find_built_in,
+    read_recipe,
+    recipe_label,
+)
 
-EPOCHS = 20
-RATE_SHARE = 0.25
-"""Of the lowest learning rate that the model was trained at."""
-_USUAL_STAGE = {"rate": 4e-5, "batch": 4}
+FINETUNING_EPOCHS = 20
+FINETUNING_LR_FRACTION = 0.25
+"""The finetuning learning rate, as a fraction of the lowest one among the checkpoint's stages."""
+_STAGE_OF_FOREIGN_WEIGHTS = {"rate": 4e-5, "batch": 4}
 
 
 def continuation(checkpoint: Checkpoint, name: str) -> Document:
-    """One gentle stage, with the settings that the model was trained with, on pairs as they are."""
+    """A recipe that finetunes the checkpoint: its own settings, in one stage at a lower lr."""
     config, trained = checkpoint.config, checkpoint.training.recipe
-    stages = trained.get("stages", [_USUAL_STAGE])
-    # A stage with a rate for each part all but freezes the backbone.
+    stages = trained.get("stages", [_STAGE_OF_FOREIGN_WEIGHTS])
+    # Skip stages with a refiner_lr: their backbone lr is so low that it would learn nothing.
     rates = [stage["rate"] for stage in stages if not stage.get("refiner_rate")]
     stage = {
         "name": name,
         "crop": min(config.tile, *config.working_size),
-        "epochs": EPOCHS,
+        "epochs": FINETUNING_EPOCHS,
         "batch": min(stages[-1]["batch"], 8),
-        "rate": RATE_SHARE * min(rates or [stages[-1]["rate"]]),
+        "rate": FINETUNING_LR_FRACTION * min(rates or [stages[-1]["rate"]]),
         "warmup_steps": 5,
         "trains": "both" if config.refiner else "backbone",
     }
@@ -44,7 +49,7 @@ def continuation(checkpoint: Checkpoint, name: str) -> Document:
 
 
 def locations(encoder_weights: Path | None, depth_model: str | None) -> list[str]:
-    """Where the pretrained parts lie on this machine, as overrides."""
+    """`--encoder-weights` and `--depth-model`, written as `--set` overrides."""
     places = {"model.encoder.file": encoder_weights, "model.depth.model": depth_model}
     return [
         f"{key}={json.dumps(str(place), ensure_ascii=False)}"
@@ -59,31 +64,32 @@ def starting_recipe(
     overrides: Sequence[str],
     code: Sequence[str],
 ) -> Recipe:
-    """A new run's. A recipe that describes no model trains that of `init`."""
+    """The recipe of a new run. If it has no `model` table, the model is that of `init`."""
     if recipe is None:
         if init is None:
             raise CandleError(
                 "name a recipe (--recipe color), or a model to continue on your pairs (--init)"
             )
         return build_recipe(continuation(init, "continue"), {}, overrides, code)
-    own = read_recipe(recipe)
-    stored = {"model": init.config.document()} if init and "model" not in own else {}
-    return build_recipe(stored, own, overrides, code, describe(recipe))
+    written = read_recipe(recipe)
+    stored = {"model": init.config.document()} if init and "model" not in written else {}
+    return build_recipe(stored, written, overrides, code, recipe_label(recipe))
 
 
 def resumed_recipe(
     stored: Document, recipe: RecipeLike | None, overrides: Sequence[str], code: Sequence[str]
 ) -> Recipe:
-    """The run's stored recipe takes the place of any built-in one, which may since have changed.
+    """The recipe of a resumed run: the stored one, with the user's own settings on top.
 
-    What the user wrote still counts, so that a change of theirs is noticed.
+    Built-in recipes are not read again, because a newer candle may have changed them. The user's
+    settings are, so that the run can refuse to resume if they have changed.
     """
-    is_built_in = str(recipe) in bundled_recipes()
+    built_in = find_built_in(recipe)
     is_renamed = any(override.partition("=")[0].strip() == "name" for override in overrides)
-    if is_built_in and str(recipe) != stored["name"] and not is_renamed:
+    if built_in and built_in.stem != stored["name"] and not is_renamed:
         raise CandleError(
             f"cannot resume with the recipe {recipe}, because the run began with {stored['name']}; "
-            "leave the recipe out to go on with that"
+            "leave out --recipe to resume it"
         )
-    own = {} if recipe is None else read_recipe(recipe, built_in=False)
-    return build_recipe(stored, own, overrides, code, describe(recipe))
+    written = {} if recipe is None else read_recipe(recipe, built_in=False)
+    return build_recipe(stored, written, overrides, code, recipe_label(recipe))

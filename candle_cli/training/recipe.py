@@ -1,4 +1,4 @@
-"""A recipe: everything that decides a training run, apart from the data."""
+"""The recipe: every setting of a training run. `recipe_io.py` reads one from a file."""
 
 from typing import Annotated, Literal, Self
 
@@ -20,8 +20,8 @@ from candle_cli.runtime.settings import Settings, Stored, unset_by
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.losses import LossConfig
 from candle_cli.training.optimisers import OptimiserConfig
-from candle_cli.training.recipe_documents import FORMAT_VERSION
 
+FORMAT_VERSION = 1
 MAX_STEPS = 10**10
 MAX_EPOCHS = 10**6
 MAX_BATCH = 65_536
@@ -39,21 +39,21 @@ MetricName = Annotated[str, AfterValidator(_metric_name)]
 
 class DataConfig(Settings):
     weights: tuple[PositiveFloat, ...] = ()
-    """Each data set's share of the samples. By default, its share of the pairs."""
+    """How often each data set is sampled. By default, in proportion to its number of pairs."""
     validation_share: float = Field(default=VALIDATION_SHARE, ge=0, lt=1)
-    """The share of scenes to hold out from a set with no validation split. 0 trains on all."""
+    """The fraction of scenes to hold out, if a data set has no validation split. 0 for none."""
     augment: Literal["d4", "flips", "none"] = "d4"
-    """Flips and quarter-turns, flips alone, or neither."""
+    """Random flips and 90° rotations, flips alone, or neither."""
     context: Literal["crop", "whole"] = "crop"
-    """What the encoder sees of a pair: the crop, or the whole image, as in inference."""
+    """Whether the encoder is given the crop, or the whole image as in inference."""
     relight: Annotated[LightMix | None, unset_by(False)] = None
-    """Make the inputs on the fly, by lighting white-lit photos, pairs or shots."""
+    """Make the inputs during training, by putting white-lit images under synthetic lamps."""
     colourful: float = Field(default=0.0, ge=0, le=1)
-    """The share of relit training samples that take the more colourful of two scenes."""
+    """The fraction of relit samples for which two scenes are drawn and the more colourful kept."""
     relit_validation: int = Field(default=128, ge=1, le=10**6)
-    """How many relit samples each data set gives to validation."""
+    """The number of relit validation samples for each data set."""
     extra: bool | None = None
-    """Whether the challenge would call this extra data, where that cannot be told."""
+    """Whether this is extra data under the challenge's rules, if candle cannot know."""
 
 
 class Stage(Settings):
@@ -61,17 +61,17 @@ class Stage(Settings):
     crop: int = Field(ge=16)
     epochs: float | None = Field(default=None, gt=0, le=MAX_EPOCHS)
     steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
-    """Takes the place of `epochs`."""
+    """Overrides `epochs`."""
     batch: int = Field(default=4, ge=1, le=MAX_BATCH)
     """Samples in one optimiser step, over all devices."""
     micro_batch: Annotated[PositiveInt | None, unset_by("auto")] = None
     """Samples in one forward pass. By default, as many as fit in memory."""
     accumulate: Annotated[PositiveInt | None, unset_by("auto")] = None
-    """Instead, the number of passes that each device's share of the batch is split into."""
+    """An alternative to `micro_batch`: the number of micro-batches in a step, on each device."""
     checkpoint_activations: Annotated[bool | None, unset_by("auto")] = None
-    """By default, only if one sample does not fit without it."""
+    """By default, activations are checkpointed only if one sample does not fit otherwise."""
     rate: PositiveFloat
-    """The learning rate."""
+    """The learning rate. Recipes may write `lr`."""
     refiner_rate: PositiveFloat | None = None
     """The refiner's own learning rate, which follows the same schedule in proportion."""
     schedule: Literal["constant", "cosine"] = "cosine"
@@ -79,20 +79,20 @@ class Stage(Settings):
     warmup_steps: NonNegativeInt = 0
     trains: Literal["backbone", "refiner", "both"] = "backbone"
     guided: bool = True
-    """False leaves the encoder off, which D.O.G. allows and which is much faster."""
+    """False trains without the encoder, which is much faster. Only D.O.G. guidance allows it."""
     grid: PositiveInt | None = None
-    """Takes the place of `model.encoder.grid`. Fewer tokens make a small network's stage faster."""
+    """Overrides `model.encoder.grid`. With a small network, fewer tokens make a stage faster."""
     loss: LossConfig | None = None
-    """Takes the place of the recipe's loss."""
+    """Overrides the recipe's `loss`."""
     weights: tuple[NonNegativeFloat, ...] = ()
-    """Takes the place of `data.weights`."""
+    """Overrides `data.weights`."""
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:
         if self.epochs is None and self.steps is None:
             raise ValueError("a stage needs epochs or steps")
         if self.schedule == "cosine" and self.final_rate > self.rate:
-            raise ValueError("final_rate is above rate")
+            raise ValueError("the final learning rate (final_lr) is above the learning rate (lr)")
         if self.weights and not any(self.weights):
             raise ValueError("weights needs a number above 0")
         return self
@@ -109,13 +109,13 @@ class Recipe(Stored):
     stages: tuple[Stage, ...] = Field(min_length=1)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     ema: float = Field(default=0.0, ge=0, lt=1)
-    """The decay of the weights' moving average; 0 for none."""
+    """The decay of the exponential moving average (EMA) of the weights. 0 turns it off."""
     average_best: NonNegativeInt = 0
-    """Also write the mean of this many best checkpoints."""
+    """After training, also save the mean of this many of the best checkpoints."""
     metrics: tuple[MetricName, ...] = ("psnr", "ssim", "colour")
-    """What validation measures, beside PSNR, SSIM and `best_metric`."""
+    """The validation metrics. PSNR, SSIM and `best_metric` are always measured."""
     best_metric: MetricName = "psnr"
-    """What chooses the best checkpoint, on the first data set."""
+    """The best checkpoint is the one with the best value of this, on the first data set."""
     validate_every: PositiveInt = 1000
     log_every: PositiveInt = 50
 
@@ -138,9 +138,9 @@ class Recipe(Stored):
                 self.model.uses_encoder and getattr(self.model.network, "guidance", "") != "dog"
             )
             if not stage.guided and needs_encoder:
-                raise ValueError(f"stage {stage.name} turns guidance off, which only dog allows")
+                raise ValueError(f"stage {stage.name} sets guided=false, which needs guidance=dog")
         if self.data.relight and self.model.network.geometry != "none":
-            raise ValueError("data.relight makes no geometry; write the pairs with candle synth")
+            raise ValueError("data.relight makes no depth or normal maps; use candle synth first")
         return self
 
     def loss_of(self, stage: Stage) -> LossConfig:
