@@ -15,7 +15,7 @@ from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import SILENT
 from candle_cli.training.batches import HostBatch
 from candle_cli.training.samples import AUGMENTATIONS
-from candle_cli.training.sources import Example, random_square
+from candle_cli.training.sources import Sample, random_square
 from candle_cli.training.training_data import split_pairs
 
 
@@ -64,5 +64,5 @@ class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
             square = random_square(size_of(image), self.crop, rng)
             image, gt = image[square], gt[square]
         symmetry = self.symmetries[rng.integers(len(self.symmetries))]
-        batch = HostBatch.of([(Example(image, gt), symmetry)]).to(CPU)
+        batch = HostBatch.of([(Sample(image, gt), symmetry)]).to(CPU)
         return batch["input"][0], batch["gt"][0]

@@ -1,4 +1,4 @@
-"""Examples made on the fly, by lighting white-lit scenes."""
+"""Training samples that are made on the fly, by putting white-lit scenes under synthetic lamps."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.painting import paint
 from candle_cli.synthetic.scenes import Scene, photograph, scene_from
 from candle_cli.synthetic.shading import Shading
-from candle_cli.training.sources import Example, random_square
+from candle_cli.training.sources import Sample, random_square
 
 _CACHE_BYTES = 1_200_000_000
 _VALIDATION_SEED = 20260
@@ -25,7 +25,7 @@ Loaded = TypeVar("Loaded")
 
 
 class RelitSource:
-    """Each example is a new view of a capture, under new lamps, shrunk to the size asked for."""
+    """Each sample is a random view of a capture under random lamps, shrunk to the crop size."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class RelitSource:
     ) -> None:
         self.captures, self.size, self.mix, self.colourful = captures, size, mix, colourful
         self.length = length or len(captures)
-        # A folder of a hundred shirts should not outweigh a folder of ten rooms tenfold.
+        # A folder is sampled by the square root of its size, so that large ones do not dominate.
         folders = [capture.files[0].parent for capture in captures]
         counts = Counter(folders)
         self._odds = np.cumsum([counts[folder] ** -0.5 for folder in folders])
@@ -47,15 +47,15 @@ class RelitSource:
     def __len__(self) -> int:
         return self.length
 
-    def whole(self, index: int) -> Example:
+    def whole(self, index: int) -> Sample:
         return self.crop(index, min(self.size), np.random.default_rng([_VALIDATION_SEED, index]))
 
-    def crop(self, index: int, side: int, rng: Generator) -> Example:
+    def crop(self, index: int, side: int, rng: Generator) -> Sample:
         scene = self._scene(side, rng)
-        # Most photos average to grey, which teaches a model to bleach those that do not.
+        # Most photos are grey on average, so a model learns to remove real colour from the rest.
         if self.colourful and rng.random() < self.colourful:
             scene = max(scene, self._scene(side, rng), key=lambda s: mean_saturation(s.gt))
-        return Example(photograph(scene, self.mix, rng), to_srgb(scene.gt))
+        return Sample(photograph(scene, self.mix, rng), to_srgb(scene.gt))
 
     def _scene(self, side: int, rng: Generator) -> Scene:
         def view(smallest: float, largest: float) -> Image:
@@ -69,7 +69,7 @@ class RelitSource:
         if not capture.shots:
             return staging.stage(view, rng)
         views = self._views(capture.files, side, rng.uniform(0.55, 1), rng)
-        if rng.random() < 0.15:  # A scene of other colours, for nothing.
+        if rng.random() < 0.15:  # Augmentation: shuffle the RGB channels.
             order = rng.permutation(3)
             views = [view[..., order] for view in views]
         gt, shots = (views[0], views[1:]) if capture.gt else (np.mean(views, 0), views)
@@ -77,7 +77,7 @@ class RelitSource:
         return scene_from(gt * exposure, [shot * exposure for shot in shots], rng)
 
     def _repainted(self, path: Path, side: int, rng: Generator) -> Scene:
-        """A square of a rendered scene, painted with the prints of another."""
+        """A crop of a rendered scene, painted with the textures of another scene."""
         shading, other = (
             self._cached(file, Shading.read) for file in (path, self._draw(rng).shading or path)
         )
@@ -88,12 +88,14 @@ class RelitSource:
     def _draw(self, rng: Generator) -> Capture:
         return self.captures[int(np.searchsorted(self._odds, rng.uniform(0, self._odds[-1])))]
 
-    def _views(self, files: Sequence[Path], side: int, share: float, rng: Generator) -> list[Image]:
-        """The same random square of each file, in linear light."""
+    def _views(
+        self, files: Sequence[Path], side: int, fraction: float, rng: Generator
+    ) -> list[Image]:
+        """The same random crop of each file, in linear light. Its side is `fraction` of theirs."""
         read = self._read_photo if len(files) == 1 else self._read_shot
         images = [self._cached(path, read) for path in files]
         size = size_of(images[0])
-        square = random_square(size, max(1, int(min(size) * share)), rng)
+        square = random_square(size, max(1, int(min(size) * fraction)), rng)
         return [to_linear(resize(image[square], (side, side))) for image in images]
 
     def _read_shot(self, path: Path) -> Image:

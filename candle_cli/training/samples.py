@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from candle_cli.imaging.symmetry import D4, FLIPS, Symmetry
 from candle_cli.training.batches import HostBatch
-from candle_cli.training.sources import Example, Source
+from candle_cli.training.sources import Sample, Source
 
 AUGMENTATIONS = {"d4": D4, "flips": FLIPS, "none": D4[:1]}
 
@@ -45,9 +45,9 @@ class Crops:
         """Samples share a micro-batch only if their whole images have one shape."""
         by_shape = defaultdict(list)
         for number in request.numbers:
-            example, symmetry = self.sample(number, request.step)
-            shape = example.context.image.shape[:2] if example.context else ()
-            by_shape[shape[::-1] if symmetry.swap else shape].append((example, symmetry))
+            sample, symmetry = self.sample(number, request.step)
+            shape = sample.context.image.shape[:2] if sample.context else ()
+            by_shape[shape[::-1] if symmetry.swap else shape].append((sample, symmetry))
         return [
             HostBatch.of(samples[offset::passes])
             for samples in by_shape.values()
@@ -55,17 +55,17 @@ class Crops:
             for offset in range(passes)
         ]
 
-    def sample(self, number: int, step: int) -> tuple[Example, Symmetry]:
+    def sample(self, number: int, step: int) -> tuple[Sample, Symmetry]:
         rng = np.random.default_rng([self.seed, 0, number])
         source, index = self._pick(number, rng)
-        example, symmetries = source.crop(index, self.side, rng), AUGMENTATIONS[self.augment]
+        sample, symmetries = source.crop(index, self.side, rng), AUGMENTATIONS[self.augment]
         symmetry = symmetries[rng.integers(len(symmetries))]
-        if example.context and self.augment == "d4":
+        if sample.context and self.augment == "d4":
             # A step's images are all tall or all wide, so that their tokens form one batch.
-            height, width = example.context.image.shape[:2]
+            height, width = sample.context.image.shape[:2]
             is_tall = np.random.default_rng([self.seed, 2, step]).random() < 0.5
             symmetry = symmetry._replace(swap=is_tall != (height > width))
-        return example, symmetry
+        return sample, symmetry
 
     def _pick(self, number: int, rng: np.random.Generator) -> tuple[Source, int]:
         if self.weights:

@@ -1,4 +1,4 @@
-"""From folders to sources, with every check that can be made before step 1."""
+"""From the user's folders to training and validation sources, with all checks of the data."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,13 +29,14 @@ Split = tuple[list[Pair], list[Pair]]
 class TrainingData:
     training: Sequence[Source]
     validation: Mapping[str, Source]
-    """By name, none of them empty. The first chooses the best checkpoint."""
+    """The validation sets by name. None is empty. The first one chooses the best checkpoint."""
     names: tuple[str, ...]
     provenance: Provenance
     weights: Sequence[float] = ()
     fingerprint: str = ""
+    """A hash of all the files, to detect changed data on resume."""
     origins: frozenset[str] = frozenset()
-    """Of the training truths, so that `evaluate` can tell when it scores a model on them."""
+    """Hashes of the training ground truths, so that `evaluate` can detect leakage."""
 
     @property
     def counts(self) -> list[int]:
@@ -50,12 +51,12 @@ def gather(
     *,
     dry_run: bool = False,
 ) -> TrainingData:
-    """A dry run estimates the depth of one image, where a real one estimates all."""
+    """Find, split and check the data sets. A dry run estimates depth for one image only."""
     settings, names = recipe.data, names_of(folders)
     check_weights(recipe, len(folders))
     sources: Sequence[tuple[Source, Source | None]]
     if settings.relight:
-        splits, sources = _relit(folders, recipe, settings.relight, progress)
+        splits, sources = _relit_sources(folders, recipe, settings.relight, progress)
         synthetic = True
     else:
         splits, synthetic = split_pairs(folders, settings.validation_share, progress)
@@ -86,6 +87,7 @@ def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
 
 
 def names_of(folders: Sequence[Path]) -> tuple[str, ...]:
+    """A unique name for each data set: its folder's name, numbered if that repeats."""
     names = [folder.resolve().name for folder in folders]
     return tuple(
         f"{name} ({number})" if names.count(name) > 1 else name
@@ -104,25 +106,25 @@ def check_weights(recipe: Recipe, set_count: int) -> None:
 
 def one_scene(folders: Sequence[Path]) -> CandleError:
     return CandleError(
-        f"{name_some(folders)} holds one scene, so none can be held out for validation; "
+        f"{name_some(folders)} has only one scene, so none can be held out for validation; "
         "add a scene or a val/ split, or set data.validation_share=0"
     )
 
 
 def data_provenance(set_count: int, *, synthetic: bool, stated: bool | None) -> Provenance:
-    """One real data set is taken for the challenge's own. Of several, only the user can say."""
+    """One real data set is assumed to be the challenge's own. With several, the user must say."""
     if synthetic or stated is not None:
         return Provenance(extra_data=synthetic or stated)
     return Provenance(extra_data=False if set_count == 1 else None)
 
 
 def split_pairs(
-    folders: Sequence[Path], share: float, progress: Progress
+    folders: Sequence[Path], fraction: float, progress: Progress
 ) -> tuple[list[Split], bool]:
-    """Each folder's split, and whether any folder is synthetic. A share of 0 holds nothing out."""
+    """Each folder's split, and whether any folder is synthetic. `fraction` 0 holds nothing out."""
     data_sets = [find_data_set(folder, progress=progress) for folder in folders]
-    splits = [data_set.for_training(share or 0.5) for data_set in data_sets]
-    if not share:
+    splits = [data_set.for_training(fraction or 0.5) for data_set in data_sets]
+    if not fraction:
         progress.notice("data.validation_share is 0: any validation split is trained on too")
         splits = [([*pairs, *held_out], []) for pairs, held_out in splits]
     elif len(folders) > 1:
@@ -132,11 +134,13 @@ def split_pairs(
                     f"an earlier version prepared {folder}, so its scenes cannot be matched with "
                     "those that the other sets hold out; prepare it again"
                 )
-    return _apart(folders, splits, progress), any(each.synthetic for each in data_sets)
+    return _without_leakage(folders, splits, progress), any(each.synthetic for each in data_sets)
 
 
-def _apart(folders: Sequence[Path], splits: Sequence[Split], progress: Progress) -> list[Split]:
-    """No set trains on a scene that any set holds out."""
+def _without_leakage(
+    folders: Sequence[Path], splits: Sequence[Split], progress: Progress
+) -> list[Split]:
+    """Remove from every training split the scenes that any data set holds out."""
     kept = without_held_out(splits, progress)
     if emptied := [folder for folder, pairs in zip(folders, kept, strict=True) if not pairs]:
         raise CandleError(
@@ -146,12 +150,12 @@ def _apart(folders: Sequence[Path], splits: Sequence[Split], progress: Progress)
     return [(pairs, held_out) for pairs, (_, held_out) in zip(kept, splits, strict=True)]
 
 
-def _relit(
+def _relit_sources(
     folders: Sequence[Path], recipe: Recipe, mix: LightMix, progress: Progress
 ) -> tuple[list[Split], list[tuple[Source, Source | None]]]:
     settings, size = recipe.data, recipe.model.working_size
     progress.notice(
-        "data.relight is on: inputs are made by relighting the truths and white-lit photos, for "
+        "data.relight is on: inputs are made by relighting ground truths and white-lit images, for "
         "validation too. To train on pairs as they are, set data.relight=false"
     )
     captures: dict[Pair, Capture] = {}
@@ -163,9 +167,9 @@ def _relit(
             Pair(c.files[0].name, c.scene, c.files[-1], c.files[0], origin=c.origin) for c in found
         ]
         captures |= zip(pairs, found, strict=True)
-        share = settings.validation_share
-        splits.append(split_by_scene(pairs, share) if share else (pairs, []))
-    splits = _apart(folders, splits, progress)
+        fraction = settings.validation_share
+        splits.append(split_by_scene(pairs, fraction) if fraction else (pairs, []))
+    splits = _without_leakage(folders, splits, progress)
     sides = ([[captures[pair] for pair in side] for side in split] for split in splits)
     return splits, [
         (
@@ -184,6 +188,7 @@ def pair_source(
     *,
     dry_run: bool = False,
 ) -> PairSource:
+    """Check the pairs, and estimate the depth maps that the network needs and they lack."""
     check_same_size([(pair.input, pair.gt) for pair in pairs], progress)
     model, geometry = recipe.model, recipe.model.network.geometry
     if geometry == "normals" and (lacking := [pair.name for pair in pairs if not pair.normal]):
