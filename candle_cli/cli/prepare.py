@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +5,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say, showing_progress
+from candle_cli.imaging.sizes import parse_size
 
 
 def prepare(
@@ -36,11 +36,10 @@ def prepare(
     as_json: options.Json = False,
 ) -> None:
     """Check a data set, split it by scene, and cache a resized copy."""
-    sides = re.fullmatch(r"([1-9]\d{1,3})\s*[xX×]\s*([1-9]\d{1,3})", size.strip())
-    if not sides:
-        raise BadParameter(
-            "write it like 1024x768, with sides from 10 to 9999", param_hint="--size"
-        )
+    try:
+        sides = parse_size(size, 10, 9999)
+    except ValueError as error:
+        raise BadParameter(str(error), param_hint="--size") from error
     if (input_pattern is None) != (truth_pattern is None):
         raise BadParameter("give both --input-pattern and --truth-pattern")
     if pairs and input_pattern is not None:
@@ -55,9 +54,7 @@ def prepare(
         finder = Patterns(input_pattern, truth_pattern)
 
     with showing_progress() as progress:
-        result = preparing.prepare(
-            data, output, (int(sides[1]), int(sides[2])), validation_share, progress, finder
-        )
+        result = preparing.prepare(data, output, sides, validation_share, progress, finder)
     for problem in result.broken:
         say(f"error: {problem}")
     splits = {

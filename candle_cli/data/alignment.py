@@ -6,8 +6,8 @@ from itertools import product
 import cv2
 import numpy as np
 
-from candle_cli.imaging.colour import brightness
-from candle_cli.imaging.images import Image, shrink, size_of, to_float
+from candle_cli.imaging.arrays import Image, shrink, size_of, to_float
+from candle_cli.imaging.color import brightness
 
 SIDE = 384
 """Images are compared with no side longer than this."""

@@ -10,7 +10,7 @@ from candle_cli.data.names import is_distinguishing, scene_of
 from candle_cli.data.pairs import Pair
 from candle_cli.data.scenes import merge_scenes
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import IMAGE_SUFFIXES
+from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.runtime.settings import read_text
 from candle_cli.storage.files import find_files, real_path
 

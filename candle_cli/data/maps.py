@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import IMAGE_SUFFIXES, Image, read_image, to_float
+from candle_cli.imaging.arrays import Image, to_float
+from candle_cli.imaging.io import IMAGE_SUFFIXES, read_image
 
 MAP_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 

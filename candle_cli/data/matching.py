@@ -7,9 +7,9 @@ from pathlib import Path, PurePath
 from candle_cli.data.manifest import SYNTHETIC_SHEET
 from candle_cli.data.names import Folders, Name, core_of, plain, read_names
 from candle_cli.data.pairing import pair_alike, pair_truths, shorter_names
-from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.data.scenes import find_scenes
 from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.imaging.files import ImageFile, list_images
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import real_path
 
@@ -20,11 +20,13 @@ _PREFERRED = {
 }
 
 
-def _names(pictures: Iterable[Picture]) -> list[Name]:
+def _names(pictures: Iterable[ImageFile]) -> list[Name]:
     return read_names([picture.name for picture in pictures])
 
 
-def choose(role: str, pictures: Sequence[Picture], progress: Progress = SILENT) -> list[Picture]:
+def choose(
+    role: str, pictures: Sequence[ImageFile], progress: Progress = SILENT
+) -> list[ImageFile]:
     """The pictures of one role (result, input or truth), from a folder that mixes roles.
 
     A notice says what was left out. Any other folder is kept whole.
@@ -36,7 +38,7 @@ def choose(role: str, pictures: Sequence[Picture], progress: Progress = SILENT) 
         return list(pictures)  # `lamp_low` and `lamp_high` may well be two results.
     for wanted in _PREFERRED[role]:
         if wanted in mixed:
-            sides: dict[bool, list[Picture]] = {True: [], False: []}
+            sides: dict[bool, list[ImageFile]] = {True: [], False: []}
             for picture, name in zip(pictures, names, strict=True):
                 sides[name.role == wanted].append(picture)
             kept, rest = sides[True], sides[False]
@@ -68,15 +70,15 @@ def _mixed_roles(names: Sequence[Name]) -> set[str | None]:
 
 
 def match_truths(
-    pictures: Sequence[Picture],
+    pictures: Sequence[ImageFile],
     folder: Path,
     *,
     partial: bool = False,
     noun: str = "prediction",
     progress: Progress = SILENT,
-) -> list[Picture]:
+) -> list[ImageFile]:
     """Each picture's truth. Unless `partial`, every truth must be used too."""
-    gts = [gt for gt in folder_pictures(folder) if gt.name.name != SYNTHETIC_SHEET]
+    gts = [gt for gt in list_images(folder) if gt.name.name != SYNTHETIC_SHEET]
     names = _names(pictures)
     if not _mirrors(pictures, gts):
         gts = choose("truth", gts, progress)
@@ -108,7 +110,7 @@ def match_truths(
     return matched
 
 
-def _mirrors(pictures: Sequence[Picture], gts: Sequence[Picture]) -> bool:
+def _mirrors(pictures: Sequence[ImageFile], gts: Sequence[ImageFile]) -> bool:
     """Whether two sets of different files have the same names."""
     stems = [{plain(str(p.name.with_suffix(""))) for p in side} for side in (pictures, gts)]
     return stems[0] == stems[1] and real_path(pictures[0].path) not in {
@@ -117,9 +119,9 @@ def _mirrors(pictures: Sequence[Picture], gts: Sequence[Picture]) -> bool:
 
 
 def _refuse_copies(
-    pictures: Sequence[Picture], names: Sequence[Name], gts: Sequence[Picture]
+    pictures: Sequence[ImageFile], names: Sequence[Name], gts: Sequence[ImageFile]
 ) -> None:
-    seen: dict[tuple[Picture, str], dict[str | None, Picture]] = defaultdict(dict)
+    seen: dict[tuple[ImageFile, str], dict[str | None, ImageFile]] = defaultdict(dict)
     for picture, name, gt in zip(pictures, names, gts, strict=True):
         roles = seen[gt, name.core]
         roles[name.role] = picture
@@ -131,7 +133,7 @@ def _refuse_copies(
 
 
 def _say_pairs(
-    pictures: Sequence[Picture], partners: Sequence[Picture], progress: Progress
+    pictures: Sequence[ImageFile], partners: Sequence[ImageFile], progress: Progress
 ) -> None:
     """Show an example of the pairs whose names differ."""
     differing = [
@@ -151,13 +153,13 @@ def _say_pairs(
 
 
 def match_alike(
-    pictures: Sequence[Picture],
-    others: Sequence[Picture],
+    pictures: Sequence[ImageFile],
+    others: Sequence[ImageFile],
     where: Path,
     *,
     partial: bool = False,
     progress: Progress = SILENT,
-) -> list[Picture]:
+) -> list[ImageFile]:
     """For each picture, its version among `others`: another run's result, or its input."""
     found = [None if n is None else others[n] for n in pair_alike(_names(pictures), _names(others))]
     if lacking := [
@@ -172,18 +174,18 @@ def match_alike(
     return matched
 
 
-def check_distinct(pictures: Sequence[Picture]) -> None:
+def check_distinct(pictures: Sequence[ImageFile]) -> None:
     """`a.png` beside `a.jpg` would count one image twice."""
-    seen: dict[PurePath, Picture] = {}
+    seen: dict[PurePath, ImageFile] = {}
     for picture in pictures:
         other = seen.setdefault(picture.name.with_suffix(""), picture)
         if other is not picture:
             raise CandleError(f"{other.path} and {picture.path} are the same image twice; keep one")
 
 
-def check_one_version(pictures: Sequence[Picture], gts: Sequence[Picture]) -> None:
+def check_one_version(pictures: Sequence[ImageFile], gts: Sequence[ImageFile]) -> None:
     """Refuse `0.png` beside `0_MyNet.png`, or `0_out.png` beside `0_pred.png`, throughout."""
-    stems: dict[tuple[PurePath, Picture], dict[str, Picture]] = defaultdict(dict)
+    stems: dict[tuple[PurePath, ImageFile], dict[str, ImageFile]] = defaultdict(dict)
     for picture, gt in zip(pictures, gts, strict=True):
         stems[picture.name.parent, gt][plain(picture.name.stem)] = picture
     twins = [
@@ -192,7 +194,7 @@ def check_one_version(pictures: Sequence[Picture], gts: Sequence[Picture]) -> No
         for stem in group
         if (short := stem.rpartition("_")[0]) in group and not stem[len(short) + 1 :].isdigit()
     ]
-    results: dict[tuple[Folders, str], Picture] = {}
+    results: dict[tuple[Folders, str], ImageFile] = {}
     for picture, name in zip(pictures, _names(pictures), strict=True):
         if name.role == "result":
             other = results.setdefault((name.place.folders, name.core), picture)
@@ -205,5 +207,5 @@ def check_one_version(pictures: Sequence[Picture], gts: Sequence[Picture]) -> No
         )
 
 
-def scenes_of(pictures: Sequence[Picture], gts: Sequence[Picture]) -> list[str]:
+def scenes_of(pictures: Sequence[ImageFile], gts: Sequence[ImageFile]) -> list[str]:
     return find_scenes(_names(pictures), _names(gts), [gt.path for gt in gts])

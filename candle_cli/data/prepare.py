@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.checking import describe
 from candle_cli.data.copy_names import ROLE_FOLDERS, name_copies
 from candle_cli.data.layouts import DataSet, Finder, find_data_set
 from candle_cli.data.manifest import MANIFEST, SYNTHETIC_MARK, Entry, Files, Manifest
@@ -20,8 +19,9 @@ from candle_cli.data.pairs import Pair, file_fingerprint
 from candle_cli.data.review import review
 from candle_cli.data.vocabulary import SPLITS
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.images import Size, convert, read_header, read_image, write_image
-from candle_cli.imaging.resizing import to_working_size
+from candle_cli.imaging.arrays import convert, to_working_size
+from candle_cli.imaging.io import read_header, read_image, write_image
+from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import (
@@ -72,7 +72,7 @@ def prepare(
     """A pair with a broken file is left out, and named in `broken`."""
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
         raise CandleError(
-            f"cannot prepare at {describe(size)}: sides are from {MIN_SIDE} to {MAX_SIDE}"
+            f"cannot prepare at {format_size(size)}: sides are from {MIN_SIDE} to {MAX_SIDE}"
         )
     if not 0 < share < 1:
         raise CandleError(f"the validation share must lie between 0 and 1, and is {share}")
@@ -138,7 +138,7 @@ def _check_earlier(folder: OutputFolder, sources: Sequence[Path], size: Size) ->
     earlier = Manifest.read(path) if path.is_file() else None
     if earlier and earlier.size != size:
         raise CandleError(
-            f"{folder.path} was prepared at {describe(earlier.size)}; choose another folder"
+            f"{folder.path} was prepared at {format_size(earlier.size)}; choose another folder"
         )
     if folder.earlier:
         return
@@ -190,7 +190,7 @@ def _is_sound(item: _Planned, broken: dict[Path, str]) -> bool:
     if any(source in broken for _, _, source in item.files()):
         return False
     pair = item.pair
-    own, due = (describe(read_header(path).size) for path in (pair.input, pair.gt))
+    own, due = (format_size(read_header(path).size) for path in (pair.input, pair.gt))
     if own != due:
         broken[pair.input] = f"{pair.input} is {own} but its truth is {due}"
     return own == due

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from candle_cli.data.alignment import SIDE, misalignment
-from candle_cli.data.checking import describe, profile_note
 from candle_cli.data.origins import without_held_out
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import counted, name_some
-from candle_cli.imaging.images import Size, read_header, read_image, resize, scaled_size
+from candle_cli.imaging.arrays import resize
+from candle_cli.imaging.files import profile_note
+from candle_cli.imaging.io import read_header, read_image
+from candle_cli.imaging.sizes import Size, format_size, scaled_size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 
@@ -37,8 +39,8 @@ def _resizing(sizes: Sequence[Size], size: Size) -> Iterator[str]:
         return max(ratio, 1 / ratio)
 
     def sources(found: Sequence[Size]) -> str:
-        kinds = name_some(map(describe, dict.fromkeys(found)), 3)
-        return f"{counted(len(found), 'pair')} from {kinds} to {describe(size)}"
+        kinds = name_some(map(format_size, dict.fromkeys(found)), 3)
+        return f"{counted(len(found), 'pair')} from {kinds} to {format_size(size)}"
 
     if stretched := [own for own in sizes if stretch(own) > MOST_STRETCH]:
         most = max(map(stretch, stretched)) - 1

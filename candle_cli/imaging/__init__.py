@@ -1,1 +1,1 @@
-"""Images as arrays and tensors: reading, writing, colour, resizing, flips and tiles."""
+"""Images as files, arrays and tensors: reading, writing, colour, resizing, flips and tiles."""

@@ -1,12 +1,9 @@
-"""What an image file says about itself, and the errors of a file that cannot be read."""
+"""An image file's header, and the errors for unreadable files. `io` and `tiff` share them."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from candle_cli.errors import CandleError
-
-Size: TypeAlias = tuple[int, int]
-"""Width, then height."""
+from candle_cli.imaging.sizes import Size
 
 MAX_PIXELS = 256_000_000
 EXIF_ORIENTATION = 0x0112
@@ -14,10 +11,10 @@ EXIF_ORIENTATION = 0x0112
 
 @dataclass(frozen=True)
 class Header:
-    """Read without decoding. Decoding follows it, so the two cannot disagree."""
+    """What can be known about an image without decoding it. Decoding gives exactly this size."""
 
     size: Size
-    """As displayed."""
+    """The size after the EXIF orientation is applied."""
     format: str
     mode: str
     """Pillow's name for the channels."""
@@ -38,7 +35,7 @@ class Header:
         orientation: object,
         profile: object,
     ) -> "Header":
-        """From the size as stored, and tags that may hold anything."""
+        """Build a header from the stored size and raw tags. An invalid tag is ignored."""
         width, height = size
         if width * height > MAX_PIXELS:
             raise CandleError(
@@ -47,9 +44,9 @@ class Header:
             )
         if width * height <= 0:
             raise damaged(name)
-        turn = int(orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+        valid = int(orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
         icc = profile if isinstance(profile, bytes) and profile[16:20] == b"RGB " else None
-        return cls((height, width) if turn > 4 else size, kind, mode, has_alpha, turn, icc)
+        return cls((height, width) if valid > 4 else size, kind, mode, has_alpha, valid, icc)
 
 
 def damaged(name: object) -> CandleError:

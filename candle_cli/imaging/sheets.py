@@ -1,11 +1,12 @@
-"""Contact sheets."""
+"""Contact sheets (grids of labelled images) and heat maps."""
 
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-from candle_cli.imaging.images import Image, convert, resize, scaled_size, size_of
+from candle_cli.imaging.arrays import Image, convert, resize, size_of
+from candle_cli.imaging.sizes import scaled_size
 
 _GAP = 4
 _LINE = 20
@@ -17,27 +18,27 @@ def contact_sheet(
     captions: Sequence[Sequence[str]] = (),
     side: int = 256,
 ) -> Image:
-    """Pictures in a grid, each fitted into a cell `side` wide. Rows may differ in length."""
-    tallest = max(picture.shape[0] / picture.shape[1] for row in rows for picture in row)
+    """Lay images out in a grid, each in a cell `side` pixels wide. Rows may differ in length."""
+    tallest = max(image.shape[0] / image.shape[1] for row in rows for image in row)
     height = max(1, round(side * min(1, tallest)))
     top, pitch = _LINE * bool(headings), height + _GAP + _LINE * bool(captions)
     sheet = np.full(
         (top + pitch * len(rows), (side + _GAP) * max(map(len, rows)), 3), 255, np.uint8
     )
     for column, heading in enumerate(headings):
-        _write(sheet[:top, column * (side + _GAP) :][:, :side], heading)
+        _draw_text(sheet[:top, column * (side + _GAP) :][:, :side], heading)
     for number, row in enumerate(rows):
-        for column, picture in enumerate(row):
+        for column, image in enumerate(row):
             cell = sheet[top + number * pitch :, column * (side + _GAP) :][:pitch, :side]
-            size = size_of(picture)
-            fitted = resize(picture, scaled_size(size, min(side / size[0], height / size[1])))
+            size = size_of(image)
+            fitted = resize(image, scaled_size(size, min(side / size[0], height / size[1])))
             cell[: fitted.shape[0], : fitted.shape[1]] = convert(fitted, np.uint8)
             if captions:
-                _write(cell[height : height + _LINE], captions[number][column])
+                _draw_text(cell[height : height + _LINE], captions[number][column])
     return sheet
 
 
-def _write(strip: Image, text: str) -> None:
+def _draw_text(strip: Image, text: str) -> None:
     printable = text.encode("ascii", "replace").decode()
     canvas = strip.copy()
     cv2.putText(

@@ -1,10 +1,10 @@
-"""Between arrays and tensors."""
+"""Converting between NumPy images and torch tensors."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from candle_cli.imaging.images import Image, full_scale
+from candle_cli.imaging.arrays import Image, full_scale
 
 CPU = torch.device("cpu")
 

@@ -18,12 +18,12 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 FLOAT_SLACK = 0.01
 """How far past 0 or 1 rounding and ringing may take a floating-point sample."""
 
-_GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_GRAY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _BY_PILLOW = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr"}
 _MODES = {
     PHOTOMETRIC.RGB: "RGB",
     PHOTOMETRIC.PALETTE: "P",
-    **dict.fromkeys(_GREY, "L"),
+    **dict.fromkeys(_GRAY, "L"),
     **_BY_PILLOW,
 }
 _DNG_VERSION = 50706
@@ -31,7 +31,7 @@ _DNG_VERSION = 50706
 
 @contextmanager
 def _main_page(file: IO[bytes], name: object) -> Iterator[Any]:
-    """The first page that is no thumbnail."""
+    """Yield the first page that is not a thumbnail."""
     try:
         with tifffile.TiffFile(file, name="image.tif") as tiff:
             if _DNG_VERSION in tiff.pages.first.tags:
@@ -57,7 +57,7 @@ def _label(value: Any) -> str:
     return str(getattr(value, "name", value))
 
 
-def _header(page: Any, name: object) -> Header:
+def _page_header(page: Any, name: object) -> Header:
     if page.photometric not in _MODES:
         raise unsupported(name, f"it is a TIFF in the colour space {_label(page.photometric)}")
     if page.compression not in tifffile.TIFF.DECOMPRESSORS and page.bitspersample != 1:
@@ -66,10 +66,10 @@ def _header(page: Any, name: object) -> Header:
     if dtype is None or not (dtype.kind in "bf" or (dtype.kind == "u" and dtype.itemsize <= 2)):
         raise unsupported(name, f"it is a TIFF of {dtype or 'unusual'} samples, with no set range")
     has_alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples))
-    mode, colours = _MODES[page.photometric], page.samplesperpixel - has_alpha
-    if mode == "RGB" and colours < 3:
+    mode, channels = _MODES[page.photometric], page.samplesperpixel - has_alpha
+    if mode == "RGB" and channels < 3:
         raise damaged(name)
-    if page.imagedepth > 1 or (mode == "L" and colours not in (1, 3)):
+    if page.imagedepth > 1 or (mode == "L" and channels not in (1, 3)):
         raise unsupported(name, "it is a TIFF of several bands or slices that are not RGB")
     if mode in _BY_PILLOW.values() and page.planarconfig != 1 and page.bitspersample != 8:
         raise unsupported(name, f"it is a deep {mode} TIFF, stored channel by channel")
@@ -77,22 +77,22 @@ def _header(page: Any, name: object) -> Header:
         name,
         (page.imagewidth, page.imagelength),
         "TIFF",
-        "RGB" if mode == "L" and colours == 3 else mode,
+        "RGB" if mode == "L" and channels == 3 else mode,
         has_alpha=has_alpha,
         orientation=page.tags.valueof(EXIF_ORIENTATION),
         profile=page.iccprofile,
     )
 
 
-def read_header(file: IO[bytes], name: object) -> Header:
+def read_tiff_header(file: IO[bytes], name: object) -> Header:
     with _main_page(file, name) as page:
-        return _header(page, name)
+        return _page_header(page, name)
 
 
-def decode(file: IO[bytes], name: object) -> tuple[NDArray[Any], Header, bool]:
-    """The RGB pixels, their header, and whether they have been turned upright already."""
+def decode_tiff(file: IO[bytes], name: object) -> tuple[NDArray[Any], Header, bool]:
+    """Return the RGB pixels, the header, and whether the orientation is already applied."""
     with _main_page(file, name) as page:
-        header = _header(page, name)
+        header = _page_header(page, name)
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > page.parent.filehandle.size:
             raise damaged(name)
@@ -107,14 +107,14 @@ def decode(file: IO[bytes], name: object) -> tuple[NDArray[Any], Header, bool]:
         return ~pixels if page.photometric == PHOTOMETRIC.MINISWHITE else pixels, header, False
 
 
-def is_opaque(file: IO[bytes], name: object) -> bool:
+def is_tiff_opaque(file: IO[bytes], name: object) -> bool:
     with _main_page(file, name) as page:
         alpha = _samples(page)[..., -len(page.extrasamples)]
         return bool(alpha.min() >= (1 if alpha.dtype.kind == "f" else 2**page.bitspersample - 1))
 
 
 def _samples(page: Any) -> NDArray[Any]:
-    """H×W×samples, however they are stored."""
+    """The page as an H×W×samples array, whether it is stored interleaved or in planes."""
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     return planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, 2)
 
@@ -125,7 +125,7 @@ def _from_palette(indices: NDArray[Any], palette: NDArray[Any]) -> NDArray[Any]:
 
 
 def _full_range(pixels: NDArray[Any], bits: int, name: object) -> NDArray[Any]:
-    """Samples of any depth as uint8 or uint16."""
+    """Scale samples of any bit depth to the full range of uint8 or uint16."""
     if pixels.dtype.kind == "u" and bits in (8, 16):
         return pixels
     if pixels.dtype.kind == "f":
@@ -143,9 +143,9 @@ def _full_range(pixels: NDArray[Any], bits: int, name: object) -> NDArray[Any]:
 def _through_pillow(file: IO[bytes], index: int, header: Header, name: object) -> NDArray[Any]:
     file.seek(0)
     try:
-        picture = TiffImageFile(file)
-        picture.seek(index)
-        return np.array(picture.convert("RGB"))
+        opened = TiffImageFile(file)
+        opened.seek(index)
+        return np.array(opened.convert("RGB"))
     except (CandleError, MemoryError):
         raise
     except Exception as error:  # Pillow's errors share no class.

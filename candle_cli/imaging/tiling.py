@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from candle_cli.imaging.images import Size
+from candle_cli.imaging.sizes import Size
 
 
 class Region(NamedTuple):
@@ -23,7 +23,7 @@ class Region(NamedTuple):
 
 
 def spread(length: int, tile: int, overlap: int) -> list[slice]:
-    """Equal spans that cover `length`, evenly spaced, so that there is no sliver at the edge."""
+    """Overlapping spans of equal length that cover `length`. They are evenly spaced."""
     if length <= tile:
         return [slice(0, length)]
     count = math.ceil((length - overlap) / (tile - overlap))
@@ -34,7 +34,7 @@ def spread(length: int, tile: int, overlap: int) -> list[slice]:
 def blend_weights(spans: list[slice]) -> list[NDArray[np.float32]]:
     """A weight for each position of each span. They are never zero, and sum to 1 everywhere."""
     tile = spans[0].stop - spans[0].start
-    # Falls to nearly nothing at a tile's edge, where the network has seen the least.
+    # The weight is almost zero at a tile's edge, where the network has the least context.
     taper = np.sin(np.pi * (np.arange(tile) + 0.5) / tile) ** 2
     total = np.zeros(spans[-1].stop)
     for span in spans:

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.colour import brightest_channel, brightness, to_srgb
-from candle_cli.imaging.images import Image, convert
+from candle_cli.imaging.arrays import Image, convert
+from candle_cli.imaging.color import brightest_channel, brightness, to_srgb
 from candle_cli.imaging.tiling import strips
 from candle_cli.synthetic.relief import log_uniform
 

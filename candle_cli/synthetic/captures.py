@@ -11,7 +11,8 @@ import numpy as np
 
 from candle_cli.data.layouts import NoPairsError, find_data_set
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import find_images, read_header, read_image, shrink, to_float
+from candle_cli.imaging.arrays import shrink, to_float
+from candle_cli.imaging.io import find_images, read_header, read_image
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.folder_record import inspect_folder
 from candle_cli.synthetic import shading

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from candle_cli.imaging.images import Image, Size, size_of
+from candle_cli.imaging.arrays import Image, size_of
+from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.settings import Settings
 from candle_cli.synthetic import camera
 from candle_cli.synthetic.relief import Relief, blur, coordinates, log_uniform, smooth_noise

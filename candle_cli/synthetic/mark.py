@@ -10,7 +10,7 @@ from pydantic import Field
 
 from candle_cli.data.manifest import SYNTHETIC_MARK, SYNTHETIC_SHEET
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import IMAGE_SUFFIXES
+from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import Settings, Stored
 from candle_cli.storage.files import find_files

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import IMAGE_SUFFIXES, Image, read_image, shrink
+from candle_cli.imaging.arrays import Image, shrink
+from candle_cli.imaging.io import IMAGE_SUFFIXES, read_image
 from candle_cli.synthetic.rays import Array, mitsuba
 
 MESH_SUFFIXES = (".ply", ".obj")

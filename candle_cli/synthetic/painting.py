@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.colour import brightness, to_linear
-from candle_cli.imaging.images import Image, Size, resize, size_of
+from candle_cli.imaging.arrays import Image, resize, size_of
+from candle_cli.imaging.color import brightness, to_linear
+from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import camera, lamps
 from candle_cli.synthetic.relief import log_uniform
 from candle_cli.synthetic.shading import Shading, decode_light

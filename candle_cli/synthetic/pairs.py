@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.checking import check_same_size
 from candle_cli.data.manifest import SYNTHETIC_MARK, SYNTHETIC_SHEET
 from candle_cli.data.pairs import file_fingerprint
 from candle_cli.errors import CandleError
-from candle_cli.imaging.colour import to_linear, to_srgb
-from candle_cli.imaging.images import Image, convert, read_header, read_image, size_of, write_image
+from candle_cli.imaging.arrays import Image, convert, size_of
+from candle_cli.imaging.color import to_linear, to_srgb
+from candle_cli.imaging.files import check_same_size
+from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import fingerprint

@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.colour import brightness
-from candle_cli.imaging.images import Image, Size, size_of
+from candle_cli.imaging.arrays import Image, size_of
+from candle_cli.imaging.color import brightness
+from candle_cli.imaging.sizes import Size
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:

@@ -10,8 +10,9 @@ from numpy.random import Generator
 
 from candle_cli.data.manifest import SYNTHETIC_MARK, SYNTHETIC_SHEET
 from candle_cli.errors import CandleError
-from candle_cli.imaging.colour import to_srgb
-from candle_cli.imaging.images import Image, convert, size_of, write_image
+from candle_cli.imaging.arrays import Image, convert, size_of
+from candle_cli.imaging.color import to_srgb
+from candle_cli.imaging.io import write_image
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.synthetic import camera, rays, shading
 from candle_cli.synthetic.mark import Mark, synthetic_folder

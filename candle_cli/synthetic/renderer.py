@@ -8,15 +8,9 @@ import numpy as np
 from numpy.random import Generator
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.colour import to_linear, to_srgb
-from candle_cli.imaging.images import (
-    IMAGE_SUFFIXES,
-    Image,
-    convert,
-    find_images,
-    read_image,
-    resize,
-)
+from candle_cli.imaging.arrays import Image, convert, resize
+from candle_cli.imaging.color import to_linear, to_srgb
+from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images, read_image
 from candle_cli.storage.files import find_files, fingerprint
 from candle_cli.synthetic import staging
 from candle_cli.synthetic.meshes import MESH_SUFFIXES, Mesh, read_mesh, texture_of

@@ -11,8 +11,8 @@ from typing import Protocol
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.colour import brightness
-from candle_cli.imaging.images import Image, resize, shrink, size_of
+from candle_cli.imaging.arrays import Image, resize, shrink, size_of
+from candle_cli.imaging.color import brightness
 from candle_cli.synthetic import camera, lamps
 from candle_cli.synthetic.painting import PaintedScene
 from candle_cli.synthetic.relief import (

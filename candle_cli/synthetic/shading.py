@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image
+from candle_cli.imaging.arrays import Image
 from candle_cli.runtime.settings import check_format
 from candle_cli.storage.files import write_bytes
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from candle_cli.data.manifest import SYNTHETIC_SHEET
-from candle_cli.imaging.images import read_image, shrink, write_image
+from candle_cli.imaging.arrays import shrink
+from candle_cli.imaging.io import read_image, write_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.storage.output_folder import OutputFolder
 

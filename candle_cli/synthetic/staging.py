@@ -9,8 +9,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.colour import brightest_channel, brightness
-from candle_cli.imaging.images import Image, Size, size_of
+from candle_cli.imaging.arrays import Image, size_of
+from candle_cli.imaging.color import brightest_channel, brightness
+from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import camera, lamps
 from candle_cli.synthetic.relief import (
     Relief,

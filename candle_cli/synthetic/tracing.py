@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.colour import to_linear, to_srgb
-from candle_cli.imaging.images import Image, convert
+from candle_cli.imaging.arrays import Image, convert
+from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.tiling import strips
 from candle_cli.synthetic.meshes import dot, unit
 from candle_cli.synthetic.rays import Array, RayCaster

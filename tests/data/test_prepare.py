@@ -17,7 +17,7 @@ from candle_cli.data.layouts import find_data_set
 from candle_cli.data.lineage import is_synthetic
 from candle_cli.data.origins import fingerprint, native_pairs, origin_of, without_held_out
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import find_images, read_image, write_image
+from candle_cli.imaging.io import find_images, read_image, write_image
 from candle_cli.runtime.progress import Progress
 from tests.imaging.test_images import PROFILE, WIDE_PROFILE
 from tests.support import ROOT, photo, tinted, write_pairs, write_photos

@@ -20,17 +20,19 @@ from PIL import ImageCms, ImageOps
 from skimage.color import rgb2xyz
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.colour import to_linear, to_srgb
-from candle_cli.imaging.images import (
-    convert,
+from candle_cli.imaging.arrays import convert, size_of
+from candle_cli.imaging.color import to_linear, to_srgb
+from candle_cli.imaging.files import check_same_size, list_images
+from candle_cli.imaging.io import (
     decode,
     find_images,
     is_opaque,
     read_header,
     read_image,
-    size_of,
     write_image,
 )
+from candle_cli.imaging.sizes import parse_size
+from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.metrics.fidelity import psnr
 from tests.support import photo, write_photos
 
@@ -230,7 +232,7 @@ def state():
     filters = [entry for entry in warnings.filters if "PIL" in str(entry)]
     return PIL.Image.MAX_IMAGE_PIXELS, cv2.utils.logging.getLogLevel(), filters
 before = state()
-from candle_cli.imaging.images import read_image
+from candle_cli.imaging.io import read_image
 read_image(pathlib.Path({save("a.png").name!r}))
 assert state() == before
 """
@@ -319,3 +321,30 @@ def test_real_files_go_through_infer_score_and_package(candle, reference):
     assert candle("score --metrics psnr --json out", formats).json["count"] == count
     candle("package-submission out -o a.zip --inputs", formats)
     assert len(zipfile.ZipFile("a.zip").namelist()) == count + 1
+
+
+def test_arrays_and_tensors_round_trip():
+    np.testing.assert_allclose(to_image(to_tensor(photo())), photo() / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize("text", ["1024x768", "1024X768", "1024×768", " 1024 x 768 "])
+def test_a_size_is_read_as_people_type_it(text):
+    assert parse_size(text) == (1024, 768)
+
+
+@pytest.mark.parametrize("text", ["1024", "1024x", "8x768", "1024x99999", "1.5x2", "9" * 5000])
+def test_a_bad_size_is_refused_with_the_limits(text):
+    with pytest.raises(ValueError, match="from 16 to 16384"):
+        parse_size(text)
+
+
+def test_the_size_check_names_each_file_that_differs_or_is_unreadable():
+    write_image(Path("set/a.png"), photo(0, (24, 16)))
+    write_image(Path("set/b.png"), photo(0, (16, 24)))
+    Path("set/c.png").write_text("no image")
+    a, b, c = list_images(Path("set"))
+    check_same_size([(a, a.path)])
+    with pytest.raises(
+        CandleError, match=r"2 problems.*a.png is 24×16 but .*b.png is 16×24.*c.png"
+    ):
+        check_same_size([(a, b), (a, c.path)])

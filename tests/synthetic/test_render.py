@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.data.layouts import find_data_set
-from candle_cli.imaging.colour import to_linear
-from candle_cli.imaging.images import read_image, write_image
+from candle_cli.imaging.color import to_linear
+from candle_cli.imaging.io import read_image, write_image
 from candle_cli.storage.files import file_hash
 from candle_cli.synthetic import shapes
 from candle_cli.synthetic.captures import find_captures

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.layouts import find_data_set
 from candle_cli.data.origins import without_held_out
-from candle_cli.imaging.colour import mean_saturation, to_linear
-from candle_cli.imaging.images import read_image, write_image
+from candle_cli.imaging.color import mean_saturation, to_linear
+from candle_cli.imaging.io import read_image, write_image
 from candle_cli.metrics.fidelity import colour_error
 from candle_cli.storage.files import file_hash
 from candle_cli.synthetic import camera, staging

@@ -1,0 +1,146 @@
+"""Sets of image files in a folder or a zip, and quick checks of their headers."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path, PurePath, PurePosixPath
+
+from candle_cli.errors import CandleError, counted, first_line, name_some
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.color import profile_clash
+from candle_cli.imaging.headers import Header
+from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, find_images, read_header
+from candle_cli.imaging.sizes import Size, format_size
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import is_hidden
+
+MAX_ZIP_ENTRIES = 10_000
+MAX_ZIP_BYTES = 8 * 10**9
+MAX_ENTRY_BYTES = 10**9
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFile:
+    """An image in a folder or a zip. It is read only when asked for."""
+
+    name: PurePath
+    """Its path relative to the folder or zip."""
+    path: Path
+    """Its full path, for messages. For an image in a zip, no such file exists."""
+    data: Callable[[], bytes]
+
+    def read(self) -> Image:
+        return decode(self.data(), self.path)
+
+    def header(self) -> Header:
+        return read_header(self.path if self.path.is_file() else self.data(), self.path)
+
+
+def open_zip(path: Path) -> zipfile.ZipFile:
+    """Open a zip. One that is over the size limits is refused before anything is unpacked."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
+        raise CandleError(f"{path} is not a zip file, or is cut off") from error
+    sizes = [entry.file_size for entry in archive.infolist()]
+    for found, limit, what in (
+        (len(sizes), MAX_ZIP_ENTRIES, "entries"),
+        (sum(sizes), MAX_ZIP_BYTES, "bytes unpacked"),
+        (max(sizes, default=0), MAX_ENTRY_BYTES, "bytes in one entry"),
+    ):
+        if found > limit:
+            archive.close()
+            raise CandleError(f"{path} has {found:,} {what}, over the limit of {limit:,}")
+    return archive
+
+
+def read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    try:
+        with archive.open(entry) as file:
+            return file.read(entry.file_size + 1)  # Never read past the size that was checked.
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError) as error:
+        cause = "it needs a password" if entry.flag_bits & 1 else first_line(error)
+        raise CandleError(f"cannot unpack {entry.filename}: {cause}") from error
+
+
+def list_images(folder: Path) -> list[ImageFile]:
+    """The images below a folder. A single file gives a list of one."""
+    if not folder.exists():
+        raise CandleError(f"{folder} does not exist")
+    if folder.is_file():
+        return [ImageFile(PurePath(folder.name), folder, folder.read_bytes)]
+    return [
+        ImageFile(path.relative_to(folder), path, path.read_bytes) for path in find_images(folder)
+    ]
+
+
+@contextmanager
+def open_images(location: Path) -> Iterator[list[ImageFile]]:
+    """The images of a folder or a zip, in the order of their names."""
+    if location.suffix.lower() != ".zip" or not location.is_file():
+        yield list_images(location)
+        return
+    with open_zip(location) as archive:
+        names = ((PurePosixPath(entry.filename), entry) for entry in archive.infolist())
+        images = [
+            ImageFile(name, Path(f"{location}/{name}"), partial(read_entry, archive, entry))
+            for name, entry in names
+            if name.suffix.lower() in IMAGE_SUFFIXES and not any(map(is_hidden, name.parts))
+        ]
+        if not images:
+            raise CandleError(f"no images in {location}")
+        yield sorted(images, key=lambda image: image.name)
+
+
+def check_same_size(
+    groups: Sequence[Sequence[Path | ImageFile]], progress: Progress = SILENT
+) -> None:
+    """Raise unless every file opens and the files of each group have the same size.
+
+    Only the headers are read, so this is quick.
+    """
+
+    @cache
+    def path_and_size(file: Path | ImageFile) -> tuple[Path, Size]:
+        if isinstance(file, ImageFile):
+            return file.path, file.header().size
+        return file, read_header(file).size
+
+    problems = []
+    for group in progress.track("checking", groups, len(groups)):
+        try:
+            (first, expected), *others = map(path_and_size, group)
+        except CandleError as error:
+            problems.append(str(error))
+            continue
+        problems += (
+            f"{first} is {format_size(expected)} but {other} is {format_size(size)}"
+            for other, size in others
+            if size != expected
+        )
+    if problems:
+        raise CandleError(
+            f"{counted(len(problems), 'problem')} in the images: {name_some(problems, 3)}"
+        )
+
+
+def profile_note(pairs: Sequence[tuple[Path, Header, Header]]) -> str | None:
+    """A warning about images whose colour profile differs from their ground truth's, or None.
+
+    Each item is an image's path, its header, and its ground truth's header.
+    """
+    clashes = [
+        f"{path} ({clash})"
+        for path, own, gt in pairs
+        if (clash := profile_clash(own.profile, gt.profile))
+    ]
+    if not clashes:
+        return None
+    return (
+        f"the colour profile differs from the ground truth's in "
+        f"{counted(len(clashes), 'image')}: {name_some(clashes, 3)}. "
+        "Values are compared as stored, so convert them to one profile"
+    )

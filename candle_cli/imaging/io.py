@@ -1,0 +1,199 @@
+"""Reading and writing image files.
+
+Pillow reads the headers, and OpenCV decodes the pixels because it keeps 16 bits. TIFF files go
+through `tiff.py`. The EXIF orientation is applied, and alpha is dropped.
+"""
+
+import importlib
+import io
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import cv2
+import numpy as np
+import PIL.Image
+import tifffile
+
+from candle_cli.errors import CandleError
+from candle_cli.imaging import tiff
+from candle_cli.imaging.arrays import Image, convert, size_of
+from candle_cli.imaging.headers import EXIF_ORIENTATION, Header, damaged, unsupported
+from candle_cli.storage.files import find_files, write_bytes
+
+READABLE = {
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff"),
+    *(".webp", ".avif", ".bmp", ".ppm", ".pgm", ".pnm", ".jp2"),
+}
+RAW = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2"}
+# These are listed with the other images, so that the user gets an error and not a silent skip.
+UNREADABLE = RAW | {".heic", ".heif", ".jxl", ".exr", ".hdr"}
+IMAGE_SUFFIXES = READABLE | UNREADABLE
+
+_FORMATS = {
+    "PNG": (rb"\x89PNG", "Png"),
+    "JPEG": (rb"\xff\xd8\xff", "Jpeg"),
+    "BMP": (rb"BM", "Bmp"),
+    "WEBP": (rb"RIFF....WEBP", "WebP"),
+    "AVIF": (rb"....ftyp.*avi[fs]", "Avif"),
+    "PPM": (rb"P[1-6]\s", "Ppm"),
+    "JPEG2000": (rb"....jP  |\xff\x4f\xff\x51", "Jpeg2K"),
+    "GIF": (rb"GIF8", "Gif"),
+}
+"""Each format's signature, and the Pillow plugin that reads its header."""
+_OTHER_FORMATS = {b"ftyphei": "HEIC", b"ftypmif1": "HEIF", b"JXL ": "JPEG XL", b"v/1\x01": "EXR"}
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Every image below `folder`. Finding none is an error."""
+    found = find_files(folder, IMAGE_SUFFIXES)
+    if not found:
+        raise CandleError(f"no images in {folder}; looked for PNG, JPEG, TIFF, WebP and BMP files")
+    return found
+
+
+@contextmanager
+def _open_file(data: bytes | Path, name: object) -> Iterator[tuple[IO[bytes], bool]]:
+    """Yield the open file and whether it is a TIFF. Decoders' errors become `CandleError`s."""
+    # Most RAW files are valid TIFFs, and would be read as their small preview image.
+    if Path(str(name)).suffix.lower() in RAW:
+        raise CandleError(f"{name} is a camera RAW file; develop it to a 16-bit TIFF or PNG first")
+    try:
+        with io.BytesIO(data) if isinstance(data, bytes) else data.open("rb") as file:
+            is_tiff = file.read(4) in tiff.SIGNATURES
+            file.seek(0)
+            yield file, is_tiff
+    except (MemoryError, cv2.error) as error:
+        if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
+            raise unsupported(name, f"OpenCV refuses it ({error.err})") from error
+        raise CandleError(f"cannot read {name}: not enough memory for its pixels") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
+        if cause := getattr(error, "strerror", None):
+            raise CandleError(f"cannot read {name}: {cause}") from error
+        if bits := re.search(r"cannot handle (\d+)-bit", str(error)):
+            raise unsupported(name, f"it is a {bits[1]}-bit JPEG") from error
+        raise damaged(name) from error
+
+
+def _open_with_pillow(file: IO[bytes], name: object) -> PIL.Image.Image:
+    """Like `PIL.Image.open`, but without its pixel limit, which can only be changed globally."""
+    start = file.read(32)
+    file.seek(0)
+    for kind, (signature, plugin) in _FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            importlib.import_module(f"PIL.{plugin}ImagePlugin")
+            return PIL.Image.OPEN[kind][0](file, "")
+    found = [kind for signature, kind in _OTHER_FORMATS.items() if signature in start]
+    if found or Path(str(name)).suffix.lower() in UNREADABLE:
+        raise unsupported(name, f"there is no decoder for {found[0] if found else 'its format'}")
+    raise CandleError(f"cannot read {name}: it is damaged, or not an image")
+
+
+def _pillow_header(opened: PIL.Image.Image, name: object) -> Header:
+    for key in ("xmp", "XML:com.adobe.xmp"):  # Viewers rotate by EXIF only, not by XMP.
+        opened.info.pop(key, None)
+    try:
+        # The base class reads the header alone; PNG's own method decodes the whole image.
+        orientation = PIL.Image.Image.getexif(opened).get(EXIF_ORIENTATION)
+    except (SyntaxError, ValueError, struct.error):
+        orientation = None  # Damaged EXIF data does not affect the pixels.
+    return Header.of_stored(
+        name,
+        opened.size,
+        opened.format or "",
+        opened.mode,
+        has_alpha=opened.has_transparency_data,
+        orientation=orientation,
+        profile=opened.info.get("icc_profile"),
+    )
+
+
+def read_header(data: bytes | Path, name: object = None) -> Header:
+    """Read the header of a file, or of a file's bytes. Error messages call the file `name`."""
+    name = data if name is None else name
+    with _open_file(data, name) as (file, is_tiff):
+        return (
+            tiff.read_tiff_header(file, name)
+            if is_tiff
+            else _pillow_header(_open_with_pillow(file, name), name)
+        )
+
+
+def decode(data: bytes, name: object) -> Image:
+    """Decode a file's bytes to a uint8 or uint16 image. Error messages call the file `name`."""
+    with _open_file(data, name) as (file, is_tiff):
+        if is_tiff:
+            pixels, header, is_upright = tiff.decode_tiff(file, name)
+        else:
+            header, is_upright = (
+                _pillow_header(opened := _open_with_pillow(file, name), name),
+                False,
+            )
+            pixels = _decode_pixels(opened, data, name)
+        image = np.ascontiguousarray(
+            pixels if is_upright else _apply_orientation(pixels, header.orientation)
+        )
+    if size_of(image) != header.size:
+        raise damaged(name)
+    return image
+
+
+def _decode_pixels(opened: PIL.Image.Image, data: bytes, name: object) -> Image:
+    """RGB pixels in their stored orientation. Pillow decodes AVIF, which some OpenCVs lack."""
+    if opened.format == "AVIF":
+        return np.array(opened.convert("RGB"))
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if image is None:
+        raise damaged(name)
+    if image.dtype not in (np.uint8, np.uint16):
+        raise unsupported(name, f"it holds {image.dtype} samples")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def _apply_orientation(pixels: Image, orientation: int) -> Image:
+    if orientation > 4:
+        pixels = cv2.transpose(np.ascontiguousarray(pixels))
+    axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    return pixels if axis is None else cv2.flip(np.ascontiguousarray(pixels), axis)
+
+
+def read_image(path: Path) -> Image:
+    try:
+        return decode(path.read_bytes(), path)
+    except OSError as error:
+        raise CandleError(f"cannot read {path}: {error.strerror}") from error
+
+
+def is_opaque(data: bytes, name: object) -> bool:
+    """Whether the alpha channel of a file that has one is fully opaque."""
+    with _open_file(data, name) as (file, is_tiff):
+        if is_tiff:
+            return tiff.is_tiff_opaque(file, name)
+        return _open_with_pillow(file, name).convert("RGBA").getchannel("A").getextrema()[0] == 255
+
+
+def encode(image: Image, suffix: str, profile: bytes | None = None, quality: int = 95) -> bytes:
+    """Encode an image in the format of `suffix`. A float image is stored in 8 bits."""
+    stored = convert(image, np.uint8) if image.dtype == np.float32 else image
+    if suffix in (".tif", ".tiff"):  # OpenCV would drop the profile.
+        buffer = io.BytesIO()
+        tifffile.imwrite(buffer, stored, photometric="rgb", iccprofile=profile)
+        return buffer.getvalue()
+    # Naming a PNG compression level only makes OpenCV slower.
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
+    kinds = [cv2.IMAGE_METADATA_ICCP] if profile else []
+    metadata = [np.frombuffer(profile, np.uint8)] if profile else []
+    pixels = cv2.cvtColor(stored, cv2.COLOR_RGB2BGR)
+    encoded, data = cv2.imencodeWithMetadata(suffix, pixels, kinds, metadata, options)
+    if not encoded:
+        width, height = size_of(image)
+        raise CandleError(f"a {width}×{height} image does not fit a {suffix} file")
+    return data.tobytes()
+
+
+def write_image(path: Path, image: Image, profile: bytes | None = None) -> None:
+    write_bytes(path, encode(image, path.suffix, profile))
