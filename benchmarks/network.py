@@ -15,7 +15,7 @@ def build(form):
 
     from candle_cli.models.priors import Priors
     from candle_cli.models.restormer.reference import in_reference_form
-    from candle_cli.training.recipe_files import load_recipe
+    from candle_cli.training.recipe_io import load_recipe
 
     config, image = load_recipe("color").model.network, torch.rand(1, 3, SIDE, SIDE)
     if form == "restormer":
@@ -53,7 +53,7 @@ def matmul_rate():
 
 def measure():
     from candle_cli.checkpoints.summary import summarise
-    from candle_cli.training.recipe_files import load_recipe
+    from candle_cli.training.recipe_io import load_recipe
 
     gmacs = summarise(load_recipe("color").model, side=SIDE)["gmacs"]
     forms, rate = {"candle": 5, "textbook": 1}, matmul_rate()

@@ -7,15 +7,14 @@ from typing import Any
 
 import torch
 
-from candle_cli.checkpoints.bundled import bundled_models
-from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.assets import Assets, bundled_models
+from candle_cli.checkpoints.checkpoint import open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError
 from candle_cli.metrics import networks
 from candle_cli.runtime.devices import available_devices
-from candle_cli.training.recipe_documents import bundled_recipes
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.recipe_io import bundled_recipes, load_recipe
 from candle_cli.version import __version__
 
 
@@ -29,8 +28,8 @@ def describe_model(
     elif overrides:
         raise CandleError(f"--set changes recipes, and {name} is not one")
     elif name in bundled_models() or Path(name).exists():
-        checkpoint = open_checkpoint(name)
-        config, weights = checkpoint.config.with_code(code), checkpoint.weights
+        checkpoint = open_checkpoint(name, Assets(code=code))
+        config, weights = checkpoint.config, checkpoint.weights
         about = {
             "recipe": None,
             "training": checkpoint.training.model_dump(mode="json", exclude={"trained_on"}),

@@ -1,13 +1,11 @@
 """The mean of several checkpoints, as one checkpoint."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from candle_cli.checkpoints.bundled import find_weights
-from candle_cli.checkpoints.checkpoint import Checkpoint, average
-from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.assets import find_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, mean_weights, open_checkpoint
 from candle_cli.checkpoints.local_files import without_paths
 from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import SILENT, Progress
@@ -21,7 +19,7 @@ def average_files(
     names: Sequence[str], output: Path, *, overwrite: bool = False, progress: Progress = SILENT
 ) -> Checkpoint:
     """Write the mean of `names` to `output`. A name that is given twice counts twice."""
-    paths = [find_weights(name) for name in names]
+    paths = [find_checkpoint(name) for name in names]
     if output.is_dir() or output.suffix.lower() != ".safetensors":
         raise CandleError(f"{output} must be a file whose name ends in .safetensors")
     if output.exists() and any(output.samefile(path) for path in paths):
@@ -29,7 +27,7 @@ def average_files(
     if output.exists() and not overwrite:
         raise CandleError(f"{output} exists; choose another file, or add --overwrite")
 
-    checkpoints = [open_checkpoint(path) for path in paths]
+    checkpoints = [open_checkpoint(path, require_code=False) for path in paths]
     first = checkpoints[0]
     for name, other in zip(names[1:], checkpoints[1:], strict=True):
         if difference := _difference(_architecture(first), _architecture(other)):
@@ -51,7 +49,7 @@ def average_files(
             "validation": {},  # The members' scores are not the mean's.
         }
     )
-    mean = replace(first, weights=average(checkpoints), training=record)
+    mean = Checkpoint(first.config, mean_weights(checkpoints), record, first.local_files)
     make_output_folder(output.parent)
     mean.write(output)
     return mean

@@ -1,4 +1,11 @@
-"""A checkpoint is one safetensors file that describes itself. It holds no encoder weights."""
+"""A checkpoint is one safetensors file that describes its own model. It holds no encoder weights.
+
+This is the one way from `--weights` to restored images:
+
+    checkpoint = open_checkpoint(name, assets)
+    model = checkpoint.build(device)
+    restored = Pipeline(model, settings)(image)
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,15 +16,22 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from candle_cli.checkpoints.local_files import LocalFiles, locate, without_paths
-from candle_cli.encoders.dino import Encoder
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
+from candle_cli.checkpoints.foreign import read_foreign
+from candle_cli.checkpoints.local_files import (
+    LocalFiles,
+    identify_assets,
+    with_assets,
+    without_paths,
+)
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.model import Model
+from candle_cli.models.custom import CustomConfig
+from candle_cli.models.inference_model import GeometrySource, InferenceModel
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Stored
-from candle_cli.storage.files import to_json, write_bytes
-from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.files import file_hash, to_json, write_bytes
+from candle_cli.storage.records import Provenance, TrainingRecord
 from candle_cli.storage.weight_files import is_safetensors, load_strictly
 
 _METADATA_KEY = "candle"
@@ -36,14 +50,19 @@ class ForeignCheckpointError(CandleError):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's config, weights and training record, on the CPU."""
+
     config: ModelConfig
     weights: dict[str, Tensor]
     training: TrainingRecord
     local_files: LocalFiles = field(default_factory=LocalFiles)
+    path: Path = Path()
+    sha256: str = ""
+    """The file and its hash. Only `open_checkpoint` sets these two."""
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        """One of candle's own files. `open_checkpoint` takes every kind."""
+        """Read a file that candle wrote, unchanged. For `--weights`, use `open_checkpoint`."""
         foreign = ForeignCheckpointError(f"{path} is not a candle checkpoint")
         if not is_safetensors(path):
             raise foreign
@@ -65,7 +84,7 @@ class Checkpoint:
             model=self.config, training=self.training, local_files=local_files
         ).document()
         tables, record = [document], document["training"]
-        while record:
+        while record:  # The recipes of this run, and of the runs before it, hold paths too.
             tables.append(record["recipe"])
             record = record["started_from"]
         for table in tables:
@@ -74,34 +93,81 @@ class Checkpoint:
         tensors = {key: _cast(value, dtype) for key, value in self.weights.items()}
         write_bytes(path, save(tensors, {_METADATA_KEY: to_json(document)}))
 
-    def relocated(
-        self,
-        encoder_weights: Path | None = None,
-        depth_model: str | None = None,
-        code: Sequence[str] = (),
-        progress: Progress = SILENT,
-    ) -> "Checkpoint":
-        """Ready for this machine: its encoder and depth model found, and the user's code bound."""
-        config = locate(self.config, self.local_files, encoder_weights, depth_model, progress)
-        return replace(self, config=config.with_code(code) if code else config)
+    def build(
+        self, device: torch.device, *, has_maps: bool = False, compiled: bool = False
+    ) -> InferenceModel:
+        """Build the network and its encoder on `device`, for inference.
 
-    def build(self, encoder: Encoder | None) -> Model:
-        model = self.config.build(encoder, self.weights)
-        load_strictly(model, self.weights, "the checkpoint's weights do not fit its architecture")
-        return model.eval()
+        `has_maps` says that each image will come with its own depth or normal map.
+        """
+        geometry = GeometrySource(self.geometry, self.config.depth, device, has_maps=has_maps)
+        encoder = self.config.load_encoder()
+        network = self.config.build(encoder, self.weights)
+        load_strictly(network, self.weights, "the checkpoint's weights do not fit its architecture")
+        network.eval()
+        if compiled:
+            network.compile()
+        return InferenceModel(self.config, network, encoder, device, geometry)
+
+    @property
+    def geometry(self) -> str:
+        """The maps that guide the network: depth, normals or none."""
+        return self.config.network.geometry
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """The user's files and modules, if the network is their own."""
+        network = self.config.network
+        return network.code if isinstance(network, CustomConfig) else ()
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The hash or name of each asset that is not the default. Run records store these."""
+        return identify_assets(self.config, self.code)
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance.of([self.training])
+
+
+def open_checkpoint(
+    name: str | Path | None,
+    assets: Assets = NO_ASSETS,
+    progress: Progress = SILENT,
+    *,
+    require_code: bool = True,
+) -> Checkpoint:
+    """Open a bundled model, a candle checkpoint or another project's weights, with its assets.
+
+    The file's content decides how it is read. If the network is the user's own, its code must be
+    in `assets.code`. A caller that will not build it, or finds the code elsewhere, passes
+    `require_code=False`.
+    """
+    path = find_checkpoint(name)
+    try:
+        checkpoint = Checkpoint.read(path)
+    except ForeignCheckpointError:
+        checkpoint = Checkpoint(*read_foreign(path, progress), TrainingRecord())
+    config = with_assets(checkpoint.config, checkpoint.local_files, assets, progress)
+    if assets.code or require_code:
+        config = config.with_code(assets.code)
+    return replace(checkpoint, config=config, path=path, sha256=file_hash(path))
 
 
 def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Always a copy: safetensors refuses tied weights, which share their memory."""
+    """Always make a copy, because safetensors refuses tied weights, which share their memory."""
     dtype = dtype if tensor.is_floating_point() else tensor.dtype
     return tensor.detach().to("cpu", dtype, copy=True).contiguous()
 
 
-def average(checkpoints: Sequence[Checkpoint]) -> dict[str, Tensor]:
-    """The mean weights of checkpoints that share an architecture. Integers are the first one's."""
+def mean_weights(checkpoints: Sequence[Checkpoint]) -> dict[str, Tensor]:
+    """The mean weights of checkpoints of one architecture. Integer tensors come from the first."""
     return {
         key: torch.stack([checkpoint.weights[key] for checkpoint in checkpoints]).mean(0)
         if first.is_floating_point() or first.is_complex()
         else first
         for key, first in checkpoints[0].weights.items()
     }
+
+
+from candle_cli.checkpoints.checkpoint import mean_weights as average  # noqa: E402, F401  FORWARD

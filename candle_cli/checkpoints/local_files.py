@@ -1,14 +1,17 @@
 """The local encoder or depth model of a checkpoint: stored by hash, and found again on opening."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import StringConstraints
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.encoders import locations, pretrained
 from candle_cli.encoders.geometry import DepthConfig
 from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import is_file_source, split_reference
@@ -52,15 +55,15 @@ def without_paths(model: dict[str, Any]) -> dict[str, Any]:
     return model
 
 
-def locate(
-    config: ModelConfig,
-    trained_with: LocalFiles,
-    encoder_weights: Path | None,
-    depth_model: str | None,
-    progress: Progress,
+def with_assets(
+    config: ModelConfig, trained_with: LocalFiles, assets: Assets, progress: Progress
 ) -> ModelConfig:
-    """Use what the run names, or else the file used in training, or else the published one."""
+    """Point `config` at an encoder and a depth model on this machine.
+
+    For each, use the one in `assets`, or else the one used in training, or else the published one.
+    """
     encoder, depth = config.encoder, config.depth
+    encoder_weights, depth_model = assets.encoder_weights, assets.depth_model
     if not encoder_weights and config.uses_encoder and (encoder.file or trained_with.encoder):
         encoder_weights = _find_again(encoder.file, trained_with.encoder)
         if not encoder_weights and not _is_cached(encoder.name, trained_with.encoder):
@@ -78,6 +81,23 @@ def locate(
             "depth": depth.model_copy(update={"model": depth_model or depth.model}),
         }
     )
+
+
+def identify_assets(config: ModelConfig, code: Sequence[str]) -> dict[str, str]:
+    """The hash or name of each asset that is not the default."""
+
+    def identify(path: Path) -> str:
+        return locations.content_hash(path) if path.exists() else "absent"
+
+    found = {}
+    if config.uses_encoder and config.encoder.file:
+        found["encoder"] = identify(config.encoder.file)
+    if config.used_depth and config.depth.model != _PUBLISHED_DEPTH:
+        folder = depth_folder(config.depth.model)
+        found["depth_model"] = identify(folder) if folder else config.depth.model
+    if code:
+        found["code"] = " ".join(sorted(CodeFiles.of(code).hashes().values()))
+    return found
 
 
 def _find_again(stored_path: Path | None, digest: str | None) -> Path | None:

@@ -51,6 +51,7 @@ def infer(
         raise BadParameter("JPEG holds 8 bits; use png or tiff", param_hint="--bit-depth")
     if tile and overlap and 2 * overlap > tile:
         raise BadParameter("it must be at most half of --tile", param_hint="--overlap")
+    from candle_cli.checkpoints.assets import Assets
     from candle_cli.inference.folder import FolderOptions, infer_folder
     from candle_cli.inference.settings import InferenceSettings
 
@@ -64,9 +65,7 @@ def infer(
         overwrite=overwrite,
         maps=maps,
         compiled=compiled,
-        encoder_weights=encoder_weights,
-        depth_model=depth_model,
-        code=code or (),
+        assets=Assets(encoder_weights, depth_model, code or ()),
     )
     check_report(report)
     say_loading("the model")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from candle_cli.checkpoints.bundled import find_weights
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.inference.jobs import Job, is_part_of_data_set, plan_jobs, with_maps
 from candle_cli.inference.settings import InferenceSettings
@@ -22,7 +22,7 @@ from candle_cli.storage.records import ImageRecord, Provenance, RunRecord
 from candle_cli.version import __version__
 
 if TYPE_CHECKING:  # torch is imported only once the folder is known to be usable.
-    from candle_cli.inference.loading import Weights
+    from candle_cli.checkpoints.checkpoint import Checkpoint
     from candle_cli.inference.pipeline import Pipeline
 
 
@@ -36,14 +36,21 @@ class FolderOptions:
     overwrite: bool = False
     maps: Path | None = None
     compiled: bool = False
-    encoder_weights: Path | None = None
-    depth_model: str | None = None
-    code: Sequence[str] = ()
+    assets: Assets = NO_ASSETS
+    encoder_weights: Path | None = None  # TEMPORARY: use assets
+    depth_model: str | None = None  # TEMPORARY: use assets
+    code: Sequence[str] = ()  # TEMPORARY: use assets
 
-    def open(self, weights: str | Path | None, progress: Progress = SILENT) -> "Weights":
-        from candle_cli.inference.loading import Weights
+    def __post_init__(self) -> None:  # TEMPORARY
+        if self.encoder_weights or self.depth_model or self.code:
+            object.__setattr__(
+                self, "assets", Assets(self.encoder_weights, self.depth_model, self.code)
+            )
 
-        return Weights.open(weights, self.encoder_weights, self.depth_model, self.code, progress)
+    def open(self, weights: str | Path | None) -> "Checkpoint":  # TEMPORARY: use open_checkpoint
+        from candle_cli.checkpoints.checkpoint import open_checkpoint
+
+        return open_checkpoint(weights, self.assets)
 
 
 @dataclass
@@ -85,13 +92,15 @@ def run_jobs(
     _adopt_version_1(jobs, folder, weights)
     folder.check(names, keep=folder.files, protected=protected)
 
-    opened = options.open(weights, progress)
-    has_maps = options.maps is not None and opened.geometry != "none"
+    from candle_cli.checkpoints.checkpoint import open_checkpoint
+
+    checkpoint = open_checkpoint(weights, options.assets, progress)
+    has_maps = options.maps is not None and checkpoint.geometry != "none"
     if options.maps and has_maps:
         jobs = with_maps(jobs, options.maps)
     elif options.maps:
-        progress.notice(f"{opened.path.name} takes no maps, so {options.maps} is not used")
-    pipelines, record = _start(opened, options, jobs, has_maps=has_maps)
+        progress.notice(f"{checkpoint.path.name} takes no maps, so {options.maps} is not used")
+    pipelines, record = _start(checkpoint, options, jobs, has_maps=has_maps)
 
     def hash_files(job: Job) -> tuple[str, str]:
         return fingerprint(job.source), fingerprint(job.map_file)
@@ -145,7 +154,7 @@ def _adopt_version_1(jobs: Sequence[Job], folder: OutputFolder, weights: str | P
     if folder.earlier and folder.earlier.format_version == 1:
         earlier = RunRecord.of_folder(folder.earlier, folder.path)
         has_inputs = any(real_path(j.source).is_relative_to(real_path(folder.path)) for j in jobs)
-        if earlier and earlier.weights_sha256 == fingerprint(find_weights(weights)):
+        if earlier and earlier.weights_sha256 == fingerprint(find_checkpoint(weights)):
             folder.adopt(() if has_inputs else (job.name for job in jobs))
 
 
@@ -159,30 +168,33 @@ def _protected_files(jobs: Sequence[Job], folder: OutputFolder) -> list[Path]:
 
 
 def _start(
-    weights: "Weights", options: FolderOptions, jobs: Sequence[Job], *, has_maps: bool
+    checkpoint: "Checkpoint", options: FolderOptions, jobs: Sequence[Job], *, has_maps: bool
 ) -> tuple[list["Pipeline"], RunRecord]:
     """A pipeline for each device, and the record of what they will do."""
+    from candle_cli.inference.pipeline import Pipeline
     from candle_cli.runtime.devices import choose_devices, device_name
 
     devices = choose_devices(options.device, options.devices)
     pipelines = [
-        weights.pipeline(options.settings, device, has_maps=has_maps, compiled=options.compiled)
+        Pipeline(
+            checkpoint.build(device, has_maps=has_maps, compiled=options.compiled), options.settings
+        )
         for device in devices
     ]
     inherited = {job.provenance for job in jobs if job.provenance}
     return pipelines, RunRecord(
-        **Provenance.of([weights.provenance, *inherited]).document(),
+        **Provenance.of([checkpoint.provenance, *inherited]).document(),
         command="infer",
         settings=pipelines[0].settings.document()
         | {"format": options.format, "bit_depth": options.bit_depth},
-        weights=weights.path.name,
-        weights_sha256=weights.sha256,
-        weights_path=os.path.abspath(weights.path),
-        code=tuple(_located(name) or name for name in weights.code),
-        encoder_weights=_located(options.encoder_weights),
-        depth_model=_located(options.depth_model),
+        weights=checkpoint.path.name,
+        weights_sha256=checkpoint.sha256,
+        weights_path=os.path.abspath(checkpoint.path),
+        code=tuple(_located(name) or name for name in checkpoint.code),
+        encoder_weights=_located(options.assets.encoder_weights),
+        depth_model=_located(options.assets.depth_model),
         maps=_located(options.maps) if has_maps else None,
-        sources=weights.sources,
+        sources=checkpoint.sources,
         compiled=options.compiled,
         candle_version=__version__,
         device=devices[0].type,

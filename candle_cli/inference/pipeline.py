@@ -1,7 +1,6 @@
 """One photo in, one photo out: choosing the mode, and recovering from what goes wrong."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,18 +23,16 @@ from candle_cli.imaging.images import (
 )
 from candle_cli.imaging.resizing import overview_of, to_working_size
 from candle_cli.imaging.symmetry import D4, FLIPS
-from candle_cli.imaging.tensors import CPU, to_image, to_tensor
+from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.inference.guided import apply_in_strips
 from candle_cli.inference.restorer import AtPrecision, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
 from candle_cli.inference.transfer import ColourMap
 from candle_cli.inference.tta import TTA
+from candle_cli.models.inference_model import InferenceModel
 from candle_cli.runtime import devices
 from candle_cli.storage.records import ImageRecord
-
-GeometrySource = Callable[[Image, Path | None], Image]
-"""From an overview, and its map on disk if there is one, to normals and points."""
 
 FEATURELESS = 3 / 255
 _BYTES_PER_TILE_PIXEL = 4096
@@ -57,25 +54,17 @@ class Pipeline:
     shape and type.
     """
 
-    def __init__(
-        self,
-        restorer: Restorer,
-        working_size: Size,
-        tile: int,
-        settings: InferenceSettings,
-        device: torch.device = CPU,
-        geometry: GeometrySource | None = None,
-    ) -> None:
+    def __init__(self, model: InferenceModel, settings: InferenceSettings) -> None:
+        self.model, self._device = model, model.device
         symmetries = {"flips": FLIPS, "d4": D4}.get(settings.tta)
-        self._restorer = TTA(restorer, symmetries) if symmetries else restorer
-        self._working_size = settings.working_size or working_size
-        self._geometry, self._device = geometry, device
+        self._restorer: Restorer = TTA(model, symmetries) if symmetries else model
+        self._working_size = settings.working_size or model.working_size
         self._tile_is_chosen = settings.tile is not None
-        tile = settings.tile or max(tile, MIN_TILE)
+        tile = settings.tile or max(model.tile, MIN_TILE)
         resolved = {
             "tile": tile,
             "overlap": tile // 8 if settings.overlap is None else settings.overlap,
-            "precision": devices.choose_precision(settings.precision, device),
+            "precision": devices.choose_precision(settings.precision, model.device),
         }
         self.settings = InferenceSettings.parse(settings.document() | resolved, "settings")
 
@@ -97,9 +86,8 @@ class Pipeline:
         started = time.perf_counter()
         shrunk = to_working_size if self.settings.mode == "resize" else overview_of
         overview = to_float(shrunk(image, self._working_size))
-        geometry = (
-            to_tensor(self._geometry(overview, map_file), self._device) if self._geometry else None
-        )
+        maps = self.model.geometry(overview, map_file) if self.model.geometry else None
+        geometry = None if maps is None else to_tensor(maps, self._device)
         mode = self._choose_mode(image, overview)
         attempt, notes = _Attempt(self.settings.precision, self._first_tiling()), []
         while True:

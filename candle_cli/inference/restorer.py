@@ -1,11 +1,10 @@
 """The one interface between networks and the code that runs them on photos."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from candle_cli.models.priors import Priors
 from candle_cli.runtime.devices import autocast
 
 
@@ -17,33 +16,6 @@ class Restorer(Protocol):
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Any) -> Tensor:
         """`windows` places the regions, as in `Priors`. None means the overview itself."""
-
-
-@dataclass(frozen=True)
-class NetworkRestorer:
-    """A model, with its encoder."""
-
-    model: nn.Module
-    encoder: nn.Module | None
-
-    def prepare(self, overview: Tensor, geometry: Tensor | None) -> Priors:
-        return Priors(self.encoder(overview) if self.encoder else (), geometry, overview)
-
-    def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
-        return self.model(regions, replace(context, windows=windows))
-
-
-class BorrowedRestorer(NetworkRestorer):
-    """For a model that its owner may still be training: each call leaves its mode as it was."""
-
-    def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
-        modes = {module: module.training for module in self.model.modules()}
-        self.model.eval()
-        try:
-            return super().restore(regions, windows, context)
-        finally:
-            for module, training in modes.items():
-                module.training = training
 
 
 class NotFiniteError(ArithmeticError):

@@ -32,6 +32,10 @@ class CustomConfig(Settings):
 
     _code: tuple[str, ...] = PrivateAttr(())
 
+    @property
+    def code(self) -> tuple[str, ...]:
+        return self._code
+
     def _factory(self, code: Sequence[str]) -> Any:
         reference = locate(self.kind, code)
         factory = import_object(reference)

@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 import candle_cli
-from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import to_float
 from candle_cli.imaging.tensors import to_image, to_tensor

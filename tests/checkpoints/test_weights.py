@@ -11,9 +11,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import candle_cli
-from candle_cli.checkpoints.bundled import bundled_models
-from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.assets import Assets, bundled_models
+from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.encoders import pretrained
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.priors import Priors
@@ -113,7 +112,7 @@ def with_local_encoder(weights):
     file = Path("private/dino.bin").resolve()
     file.parent.mkdir()
     torch.save(stir(pretrained.build_untrained(TINY_ENCODER)).state_dict(), file)
-    checkpoint = Checkpoint.read(weights).relocated(file)
+    checkpoint = open_checkpoint(weights, Assets(file))
     recipe = {"model": checkpoint.config.document()}
     record = TrainingRecord(recipe=recipe, started_from=TrainingRecord(recipe=recipe))
     replace(checkpoint, training=record).write(weights)
@@ -176,13 +175,15 @@ def test_a_checkpoint_of_version_2_opens_whole():
         "import torch\ndef halver(eps):\n  return torch.nn.BatchNorm2d(3, eps)"
     )
     checkpoint = open_checkpoint(
-        ROOT / "tests/fixtures/v2/own-network.safetensors", code=["net.py"]
+        ROOT / "tests/fixtures/v2/own-network.safetensors", Assets(code=["net.py"])
     )
     assert checkpoint.local_files.encoder == "ab" * 32
     assert checkpoint.training.started_from.steps == 5
     assert checkpoint.weights["backbone.num_batches_tracked"] == 2**40 + 1
     image = torch.rand(1, 3, 4, 4)
-    torch.testing.assert_close(checkpoint.build(None)(image, Priors()), image / 2)
+    torch.testing.assert_close(
+        checkpoint.build(torch.device("cpu")).network(image, Priors()), image / 2
+    )
 
 
 def test_a_checkpoint_opens_under_any_name(weights):

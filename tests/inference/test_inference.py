@@ -22,7 +22,9 @@ MODES = ("guided", "tiled", "tiled-plain")
 
 
 class Standing:
-    """A restorer made of a function, which remembers the sizes that it was shown."""
+    """A model made of a function, which remembers the sizes that it was shown."""
+
+    working_size, tile, device, geometry = (48, 32), 32, torch.device("cpu"), None
 
     def __init__(self, function=lambda pixels: pixels):
         self.function, self.sizes = function, []
@@ -36,7 +38,8 @@ class Standing:
 
 
 def pipeline(restorer, working_size=(48, 32), **settings):
-    return Pipeline(restorer, working_size, 32, InferenceSettings(**settings))
+    restorer.working_size = working_size
+    return Pipeline(restorer, InferenceSettings(**settings))
 
 
 @pytest.mark.parametrize("tta", ["none", "flips", "d4"])
@@ -219,7 +222,7 @@ def test_plain_tiles_keep_their_own_colours():
 def test_another_working_size_is_what_the_network_sees(mode, seen):
     restorer = Standing()
     settings = InferenceSettings(mode=mode, working_size="72x64")
-    Pipeline(restorer, (48, 32), 32, settings)(photo(size=(200, 100)))
+    Pipeline(restorer, settings)(photo(size=(200, 100)))
     assert restorer.sizes == [seen]
     assert settings.document()["working_size"] == [72, 64]
 

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.checkpoints.convert import is_densesr
-from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from candle_cli.checkpoints.foreign import is_densesr
 from candle_cli.encoders.geometry import geometry_from_depth
 from candle_cli.imaging.images import read_image
 from candle_cli.models.densesr.network import Affinities

@@ -17,7 +17,7 @@ from candle_cli.models.restormer import strips
 from candle_cli.models.restormer.block import TransformerBlock
 from candle_cli.models.restormer.layers import GDFN, MDTA
 from candle_cli.models.restormer.reference import in_reference_form, reference_block
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.recipe_io import load_recipe
 from tests.support import TINY_DENSESR, TINY_REFINER, stir, tiny_config
 
 VARIANTS = {

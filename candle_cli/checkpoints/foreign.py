@@ -1,0 +1,175 @@
+"""Reading other projects' weights: DenseSR's, and those of any network that spandrel knows."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from candle_cli.encoders.dino import EncoderConfig
+from candle_cli.encoders.geometry import DepthConfig
+from candle_cli.errors import CandleError, name_some
+from candle_cli.models import third_party
+from candle_cli.models.config import ModelConfig
+from candle_cli.models.densesr.network import DenseSRConfig
+from candle_cli.models.third_party import SpandrelConfig, SpandrelNetwork, load_descriptor
+from candle_cli.runtime.progress import Progress
+from candle_cli.storage.state_dicts import StateDict, by_prefix, state_dicts
+from candle_cli.storage.weight_files import read_weights
+
+# Where training scripts keep the network to use, in order of preference.
+_USUAL_PLACES = (
+    "model_state_dict",
+    "state_dict",
+    "params_ema",
+    "params-ema",
+    "params",
+    "model",
+    "net",
+)
+
+_STEM = "input_proj.proj.0.weight"
+_BIAS_TABLE = "conv.blocks.0.attn.relative_position_bias_table"
+# DenseSR grew out of Uformer, which has the first two as well.
+_ONLY_DENSESR = (_STEM, _BIAS_TABLE, "Conv.weight", "densefusion1.content_encoder2.weight")
+_RECOMPUTED = ("relative_position_index", "hamming_lowpass", "hamming_highpass")
+_RENAMES = {
+    r"^input_proj\.proj": "stem",
+    r"^output_proj\.proj\.0": "head",
+    r"^dowsample_(\d)\.conv\.0": r"down.\1",
+    r"^upsample_(\d)\.deconv\.0": r"up.\1",
+    r"^Conv\.": "inject.",
+    r"^conv\.blocks": "bottleneck",
+    r"^(en|de)coderlayer_(\d)\.blocks": r"\1coder.\2",
+    **{f"^densefusion{number}": f"fusion.{number - 1}" for number in (1, 2, 3)},
+    r"mlp\.linear1\.0": "feed_forward.0",
+    r"mlp\.dwconv\.0": "feed_forward.2",
+    r"mlp\.linear2\.0": "feed_forward.4",
+    r"CAB\.CA\.conv_du": "channel_gate.gate",
+    r"CAB\.": "channel_gate.",
+    r"attn\.qkv\.to_q": "attention.query",
+    r"attn\.qkv\.to_kv": "attention.key_value",
+    r"attn\.proj": "attention.close",
+    r"attn\.relative_position_bias_table": "attention.relative_bias",
+    "hr_channel_compressor": "compress_fine",
+    "lr_channel_compressor": "compress_coarse",
+    "content_encoder2": "high",
+    "content_encoder": "low",
+}
+# The file cannot say which DINO it was trained with; upstream's test script uses this one.
+_ENCODER = EncoderConfig(
+    name="vit_large_patch14_dinov2.lvd142m",
+    layers="last",
+    tokens="normed",
+    pixels_per_token=8,
+    normalise=False,
+)
+
+
+def read_foreign(path: Path, progress: Progress) -> tuple[ModelConfig, StateDict]:
+    """The config and weights of the network in the file. No code in the file is ever run."""
+    saved = read_weights(path)
+    try:
+        return _convert(saved, path, progress)
+    except CandleError as error:
+        raise CandleError(f"{path}: {error}") from error
+
+
+def _convert(
+    saved: dict[str, Any], path: Path, progress: Progress
+) -> tuple[ModelConfig, StateDict]:
+    if {"format_version", "run", "learner"} <= saved.keys():
+        last = path.with_name("last.safetensors")
+        raise CandleError(f"this is a run's resume state; its weights are in {last}")
+    tables = dict(state_dicts(saved))
+    if not tables:
+        raise CandleError(
+            "it holds no state dict. Anything more than tensors is skipped, and never run"
+        )
+    convert, found = from_densesr, _networks(tables, is_densesr)
+    if not found:
+        convert, found = from_spandrel, _networks(tables, third_party.detect)
+    if not found:
+        largest = max(tables.values(), key=len)
+        keys = name_some(largest, 2)
+        raise CandleError(
+            f"it holds no network that candle or spandrel knows (its keys are {keys}).\n"
+            "For your own, load the weights into the module, and call candle_cli.load(module)"
+        )
+    place, prefix = chosen = _choose(list(found))
+    # A network with a known one inside must not silently run as that part alone.
+    left = [_label(other) for other in found if other != chosen]
+    left += [_label((place, key)) for key in tables[place] if not key.startswith(prefix)]
+    if left:
+        progress.notice(f"{path}: took {_label(chosen)}, and left out {name_some(left, 3)}")
+    return convert(found[chosen])
+
+
+def _networks(
+    tables: dict[str, StateDict], is_known: Callable[[StateDict], object]
+) -> dict[tuple[str, str], StateDict]:
+    """Each known network, by its table's place in the file and the prefix of its keys."""
+    found: dict[tuple[str, str], StateDict] = {}
+    for place, table in tables.items():
+        for prefix, weights in by_prefix(table):
+            is_inside = any(place == where and prefix.startswith(outer) for where, outer in found)
+            if not is_inside and is_known(weights):
+                found[place, prefix] = weights
+    return found
+
+
+def _choose(networks: list[tuple[str, str]]) -> tuple[str, str]:
+    """The one in the usual place, and of several there, the moving average."""
+    usual = ([each for each in networks if each[0] == place] for place in _USUAL_PLACES)
+    networks = next(filter(None, usual), networks)
+    averaged = [each for each in networks if "ema" in _label(each).lower()]
+    if len(averaged or networks) > 1:
+        raise CandleError(
+            f"it holds several networks ({name_some(map(_label, networks))}); "
+            "save the one that you want in a file of its own"
+        )
+    return (averaged or networks)[0]
+
+
+def _label(parts: Iterable[str]) -> str:
+    return "/".join(filter(None, parts)).rstrip(".") or "the top level"
+
+
+def _rename(key: str) -> str:
+    for pattern, replacement in _RENAMES.items():
+        key = re.sub(pattern, replacement, key)
+    return f"backbone.{key}"
+
+
+def is_densesr(weights: StateDict) -> bool:
+    return all(key in weights for key in _ONLY_DENSESR)
+
+
+def from_densesr(saved: StateDict) -> tuple[ModelConfig, StateDict]:
+    weights = {
+        _rename(key): value.float().flatten(1) if value.shape[2:] == (1, 1) else value.float()
+        for key, value in saved.items()
+        if not key.endswith(_RECOMPUTED)
+    }
+    window = (round(len(saved[_BIAS_TABLE]) ** 0.5) + 1) // 2
+    network = {
+        "kind": "densesr",
+        "width": len(saved[_STEM]),
+        "window": window,
+        # As in the commit that published the weights. Upstream changed to nearest later.
+        "token_resize": "bilinear",
+    }
+    config = ModelConfig(
+        network=DenseSRConfig.parse(network, "DenseSR"),
+        encoder=_ENCODER,
+        depth=DepthConfig(upstream_quirks=True),
+        working_size=(640, 480),
+    )
+    return config, weights
+
+
+def from_spandrel(saved: StateDict) -> tuple[ModelConfig, StateDict]:
+    """Such a file does not say what it was trained on, so it gets the paper's sizes."""
+    descriptor = load_descriptor(saved)
+    weights = SpandrelNetwork(descriptor).state_dict(prefix="backbone.")
+    config = ModelConfig(network=SpandrelConfig(architecture=descriptor.architecture.id))
+    return config, weights

@@ -1,0 +1,105 @@
+"""A model that is ready for inference: its network, encoder and depth model, on one device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from candle_cli.encoders.dino import Encoder
+from candle_cli.encoders.geometry import (
+    DepthConfig,
+    DepthEstimator,
+    geometry_from_depth,
+    read_geometry,
+)
+from candle_cli.errors import CandleError
+from candle_cli.imaging.images import Image, size_of
+from candle_cli.models.config import ModelConfig
+from candle_cli.models.custom import BuiltNetwork
+from candle_cli.models.model import Model
+from candle_cli.models.priors import Priors
+
+
+class GeometrySource:
+    """Gives an image's normals and points, from its map file or else from the depth model."""
+
+    def __init__(
+        self, kind: str, depth: DepthConfig, device: torch.device, *, has_maps: bool
+    ) -> None:
+        self._kind, self._depth = kind, depth
+        self._estimator = cache(lambda: DepthEstimator(depth.model, device))
+        if kind == "normals" and not has_maps:
+            raise CandleError("this model is guided by normal maps; name their folder with --maps")
+        if kind == "depth" and not has_maps:
+            self._estimator()  # Report a missing depth model now, and not at the first image.
+
+    def __call__(self, image: Image, map_file: Path | None) -> Image | None:
+        """An array of the image's size, or None if the network takes no geometry."""
+        if self._kind == "none":
+            return None
+        if map_file:
+            depth = self._depth if self._kind == "depth" else None
+            return read_geometry(map_file, size_of(image), depth)
+        if self._kind == "normals":
+            raise CandleError("this model is guided by normal maps; give the image's as map_file=")
+        return geometry_from_depth(
+            self._estimator()(image), upstream_quirks=self._depth.upstream_quirks
+        )
+
+
+class InferenceModel:
+    """What `Pipeline` runs. It follows the `Restorer` protocol.
+
+    The network and the encoder are moved to `device`. `config` gives the working size and the tile.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        network: Model,
+        encoder: Encoder | None,
+        device: torch.device,
+        geometry: GeometrySource | None = None,
+    ) -> None:
+        self.working_size, self.tile, self.device = config.working_size, config.tile, device
+        self.network = network.to(device)
+        self.encoder = encoder.to(device) if encoder else None
+        self.geometry = geometry
+        self._is_borrowed = False
+
+    @classmethod
+    def from_module(
+        cls, module: nn.Module, config: ModelConfig, device: torch.device
+    ) -> "InferenceModel":
+        """Run the user's `module` itself, and not a copy. `config.network` is not used."""
+        spec = BuiltNetwork(module)
+        has_maps = spec.geometry == "normals"  # Normal maps can only come with each call.
+        geometry = GeometrySource(spec.geometry, config.depth, device, has_maps=has_maps)
+        encoder = Encoder.load(config.encoder) if spec.dino else None
+        network = Model(spec, None, encoder.width if encoder else 0)
+        model = cls(config, network, encoder, device, geometry)
+        model._is_borrowed = True
+        return model
+
+    def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> Priors:
+        return Priors(self.encoder(downscaled) if self.encoder else (), geometry, downscaled)
+
+    def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
+        # The user may still be training a borrowed module, so each call restores its mode.
+        with _eval_mode(self.network) if self._is_borrowed else nullcontext():
+            return self.network(regions, replace(context, windows=windows))
+
+
+@contextmanager
+def _eval_mode(network: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in network.modules()}
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
