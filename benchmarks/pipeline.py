@@ -6,14 +6,9 @@ from pathlib import Path
 import cv2
 from harness import best_time, parser, repeat_file, report, run_candle, scratch
 
-from candle_cli.imaging.images import (
-    find_images,
-    read_image,
-    resize,
-    scaled_size,
-    size_of,
-    write_image,
-)
+from candle_cli.imaging.arrays import resize, size_of
+from candle_cli.imaging.io import find_images, read_image, write_image
+from candle_cli.imaging.sizes import scaled_size
 
 FEW, MANY = 2, 12
 

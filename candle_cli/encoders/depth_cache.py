@@ -9,8 +9,9 @@ import torch
 from candle_cli.data.pairs import file_fingerprint
 from candle_cli.encoders.geometry import DepthEstimator
 from candle_cli.encoders.locations import content_hash
-from candle_cli.imaging.images import Size, read_image
-from candle_cli.imaging.resizing import to_working_size
+from candle_cli.imaging.arrays import to_working_size
+from candle_cli.imaging.io import read_image
+from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import cache_folder, write_array
 

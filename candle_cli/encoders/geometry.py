@@ -10,7 +10,8 @@ import torch
 
 from candle_cli.data.maps import read_depth, read_normals
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, Size, convert, resize, size_of
+from candle_cli.imaging.arrays import Image, convert, resize, size_of
+from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.settings import Settings
 

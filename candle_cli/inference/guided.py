@@ -5,7 +5,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from candle_cli.imaging.images import Image, full_scale, size_of
+from candle_cli.imaging.arrays import Image, full_scale, size_of
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import Region, strips
 from candle_cli.inference.transfer import ColourMap

@@ -9,7 +9,7 @@ from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.data.names import plain, role_of
 from candle_cli.data.pairing import pair_names
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.images import IMAGE_SUFFIXES, find_images
+from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files, real_path
 from candle_cli.storage.folder_record import RUN_RECORD

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, read_image
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.io import read_image
 from candle_cli.inference.pipeline import Pipeline
 
 _File = str | os.PathLike[str]

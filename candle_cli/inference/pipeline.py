@@ -11,18 +11,19 @@ import torch
 from numpy.typing import DTypeLike
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import (
-    MAX_PIXELS,
+from candle_cli.imaging.arrays import (
     Image,
-    Size,
     convert,
+    downscale_to_area,
     resize,
     shrink,
     size_of,
     to_float,
+    to_working_size,
 )
-from candle_cli.imaging.resizing import overview_of, to_working_size
-from candle_cli.imaging.symmetry import D4, FLIPS
+from candle_cli.imaging.flips import D4, FLIPS
+from candle_cli.imaging.headers import MAX_PIXELS
+from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.inference.guided import apply_in_strips
 from candle_cli.inference.restorer import AtPrecision, NotFiniteError, Restorer
@@ -84,7 +85,7 @@ class Pipeline:
     ) -> tuple[Image, ImageRecord]:
         """The result as `dtype`, and how it was made."""
         started = time.perf_counter()
-        shrunk = to_working_size if self.settings.mode == "resize" else overview_of
+        shrunk = to_working_size if self.settings.mode == "resize" else downscale_to_area
         overview = to_float(shrunk(image, self._working_size))
         maps = self.model.geometry(overview, map_file) if self.model.geometry else None
         geometry = None if maps is None else to_tensor(maps, self._device)

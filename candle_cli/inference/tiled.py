@@ -14,7 +14,8 @@ import torch.nn.functional as F
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from candle_cli.imaging.images import Image, Size, size_of
+from candle_cli.imaging.arrays import Image, size_of
+from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import Region, blend_weights, spread, strips
 from candle_cli.inference.guided import store

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from candle_cli.imaging.images import Size
+from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tiling import Region
 from candle_cli.models.candle.heads import BLACK_LEVEL
 

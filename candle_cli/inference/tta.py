@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from candle_cli.imaging.symmetry import Symmetry
+from candle_cli.imaging.flips import FlipRotation
 from candle_cli.inference.restorer import Restorer
 
 
@@ -15,7 +15,7 @@ class TTA:
     """Test-time augmentation: the mean over flipped and turned copies, each with its context."""
 
     restorer: Restorer
-    symmetries: tuple[Symmetry, ...]
+    symmetries: tuple[FlipRotation, ...]
 
     def prepare(self, overview: Tensor, geometry: Tensor | None) -> list[Any]:
         return [

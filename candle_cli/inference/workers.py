@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, read_header, read_image, write_image
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.inference.jobs import Job
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import Progress

@@ -17,7 +17,7 @@ from candle_cli.encoders.geometry import (
     read_geometry,
 )
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, size_of
+from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.custom import BuiltNetwork
 from candle_cli.models.model import Model

@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 import candle_cli
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import to_float
+from candle_cli.imaging.arrays import to_float
 from candle_cli.imaging.tensors import to_image, to_tensor
 from tests.support import photo, stir
 

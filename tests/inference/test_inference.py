@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import candle_cli
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import convert, to_float
-from candle_cli.imaging.symmetry import D4
+from candle_cli.imaging.arrays import convert, to_float
+from candle_cli.imaging.flips import D4
 from candle_cli.imaging.tiling import blend_weights, spread
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import candle_cli
-from candle_cli.imaging.images import read_image
+from candle_cli.imaging.io import read_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.training.api import train
 from candle_cli.training.state import RunState
