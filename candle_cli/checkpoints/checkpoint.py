@@ -26,13 +26,13 @@ from candle_cli.checkpoints.local_files import (
 )
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.custom import CustomConfig
+from candle_cli.models.external import CustomConfig
 from candle_cli.models.inference_model import GeometrySource, InferenceModel
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Stored
 from candle_cli.storage.files import file_hash, to_json, write_bytes
 from candle_cli.storage.records import Provenance, TrainingRecord
-from candle_cli.storage.weight_files import is_safetensors, load_strictly
+from candle_cli.storage.torch_files import is_safetensors, load_strictly
 
 _METADATA_KEY = "candle"
 

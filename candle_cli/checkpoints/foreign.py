@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from candle_cli.encoders.depth import DepthConfig
 from candle_cli.encoders.dino import EncoderConfig
-from candle_cli.encoders.geometry import DepthConfig
 from candle_cli.errors import CandleError, name_some
-from candle_cli.models import third_party
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.densesr.network import DenseSRConfig
-from candle_cli.models.third_party import SpandrelConfig, SpandrelNetwork, load_descriptor
+from candle_cli.models.densesr import DenseSRConfig
+from candle_cli.models.external import SpandrelConfig, SpandrelNetwork, detect, load_descriptor
 from candle_cli.runtime.progress import Progress
-from candle_cli.storage.state_dicts import StateDict, by_prefix, state_dicts
-from candle_cli.storage.weight_files import read_weights
+from candle_cli.storage.torch_files import StateDict, by_prefix, read_weights, state_dicts
 
 # Where training scripts keep the network to use, in order of preference.
 _USUAL_PLACES = (
@@ -87,7 +85,7 @@ def _convert(
         )
     convert, found = from_densesr, _networks(tables, is_densesr)
     if not found:
-        convert, found = from_spandrel, _networks(tables, third_party.detect)
+        convert, found = from_spandrel, _networks(tables, detect)
     if not found:
         largest = max(tables.values(), key=len)
         keys = name_some(largest, 2)

@@ -9,7 +9,7 @@ from pydantic import StringConstraints
 
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.encoders import locations, pretrained
-from candle_cli.encoders.geometry import DepthConfig
+from candle_cli.encoders.depth import DepthConfig
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.progress import Progress

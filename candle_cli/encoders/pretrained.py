@@ -12,8 +12,13 @@ from torch import Tensor, nn
 from candle_cli.encoders import transformers_format
 from candle_cli.errors import CandleError, first_line
 from candle_cli.storage.files import cache_folder
-from candle_cli.storage.state_dicts import StateDict, state_dicts, without_common_prefix
-from candle_cli.storage.weight_files import load_strictly, read_weights
+from candle_cli.storage.torch_files import (
+    StateDict,
+    load_strictly,
+    read_weights,
+    state_dicts,
+    without_common_prefix,
+)
 
 DINOV3_LARGE = "vit_large_patch16_dinov3.lvd1689m"
 DINOV2_SMALL = "facebook/dinov2-small"

@@ -1,14 +1,16 @@
-"""One photo in, one photo out: choosing the mode, and recovering from what goes wrong."""
+"""Restoring one image: choosing the mode, and recovering from NaN or a lack of memory."""
 
+import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
+from torch import Tensor
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import (
@@ -23,14 +25,13 @@ from candle_cli.imaging.arrays import (
 )
 from candle_cli.imaging.flips import D4, FLIPS
 from candle_cli.imaging.headers import MAX_PIXELS
+from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
-from candle_cli.inference.guided import apply_in_strips
-from candle_cli.inference.restorer import AtPrecision, NotFiniteError, Restorer
+from candle_cli.inference.guided import ColourMap, apply_in_strips
+from candle_cli.inference.restorer import TTA, AtPrecision, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
-from candle_cli.inference.transfer import ColourMap
-from candle_cli.inference.tta import TTA
 from candle_cli.models.inference_model import InferenceModel
 from candle_cli.runtime import devices
 from candle_cli.storage.records import ImageRecord
@@ -202,3 +203,46 @@ def _check(image: Image) -> None:
         raise CandleError(f"expected uint8, uint16 or floats, and got {image.dtype}")
     if image.dtype.kind == "f" and not (image.min() >= 0 and image.max() <= 1):
         raise CandleError("a float image must lie between 0 and 1; scale or clip it first")
+
+
+_File = str | os.PathLike[str]
+
+
+class LoadedModel:
+    """Turns a photo under coloured light into the same scene under white light."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        # The first release returned the pipeline itself, which has these two.
+        self.settings, self.run = pipeline.settings, pipeline.run
+
+    @overload
+    def __call__(self, image: Tensor, map_file: _File | None = None) -> Tensor: ...
+    @overload
+    def __call__(self, image: Image | _File, map_file: _File | None = None) -> Image: ...
+
+    def __call__(self, image: Any, map_file: _File | None = None) -> Any:
+        """Restore an H×W×3 RGB array, an image file, or a 3×H×W or B×3×H×W tensor.
+
+        Values are uint8, uint16, or floats from 0 to 1. The result has the same shape, type and
+        device, and no gradient; a file gives an array. `map_file` is the image's depth or normal
+        map, for a model that takes one.
+        """
+        geometry = Path(map_file) if map_file else None
+        if isinstance(image, Tensor):
+            return self._restore_tensor(image, geometry)
+        if isinstance(image, str | os.PathLike):
+            image = read_image(Path(image))
+        return self._pipeline(image, geometry)
+
+    def _restore_tensor(self, images: Tensor, map_file: Path | None) -> Tensor:
+        if images.ndim not in (3, 4) or images.shape[-3] != 3 or not images.numel():
+            shape = tuple(images.shape)
+            raise CandleError(f"expected a 3×H×W or B×3×H×W tensor, and got the shape {shape}")
+        batch = images.detach().reshape(-1, *images.shape[-3:]).permute(0, 2, 3, 1)
+        if map_file and len(batch) > 1:
+            raise CandleError("a map belongs to one image; restore the batch one by one")
+        arrays = (batch.float() if batch.is_floating_point() else batch).cpu().numpy()
+        results = torch.from_numpy(np.stack([self._pipeline(each, map_file) for each in arrays]))
+        results = results.permute(0, 3, 1, 2).reshape(images.shape).contiguous()
+        return results.to(images.device, images.dtype)

@@ -1,10 +1,12 @@
-"""The one interface between networks and the code that runs them on photos."""
+"""The interface between a model and the code that runs it, and two wrappers that follow it."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
+from candle_cli.imaging.flips import FlipRotation
 from candle_cli.runtime.devices import autocast
 
 
@@ -39,3 +41,27 @@ class AtPrecision:
         if not restored.sum().isfinite():
             raise NotFiniteError
         return restored.clamp(0, 1)
+
+
+@dataclass(frozen=True)
+class TTA:
+    """Test-time augmentation: the mean over flipped and turned copies, each with its context."""
+
+    restorer: Restorer
+    symmetries: tuple[FlipRotation, ...]
+
+    def prepare(self, overview: Tensor, geometry: Tensor | None) -> list[Any]:
+        return [
+            self.restorer.prepare(
+                symmetry.apply(overview),
+                None if geometry is None else symmetry.apply_to_vectors(geometry),
+            )
+            for symmetry in self.symmetries
+        ]
+
+    def restore(self, regions: Tensor, windows: Tensor | None, context: list[Any]) -> Tensor:
+        total = torch.zeros_like(regions)
+        for symmetry, shared in zip(self.symmetries, context, strict=True):
+            moved = None if windows is None else symmetry.apply_to_windows(windows)
+            total += symmetry.undo(self.restorer.restore(symmetry.apply(regions), moved, shared))
+        return total / len(self.symmetries)

@@ -1,6 +1,7 @@
 """What a user may choose about inference. Each field is the `infer` flag of the same name."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
@@ -42,3 +43,15 @@ class InferenceSettings(Settings):
     def document(self) -> dict[str, Any]:
         # Version 1 records have no working size, and must still match a run without one.
         return self.model_dump(mode="json", exclude=None if self.working_size else {"working_size"})
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    """A setting that is None is left out, and a list repeats its flag."""
+    words = []
+    for key, value in settings.items():
+        if key == "working_size" and value:
+            value = "x".join(map(str, value))
+        for each in value if isinstance(value, list) else [value]:
+            if each is not None:
+                words += [f"--{key.replace('_', '-')}", str(each)]
+    return words

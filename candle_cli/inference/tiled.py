@@ -18,9 +18,8 @@ from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import Region, blend_weights, spread, strips
-from candle_cli.inference.guided import store
+from candle_cli.inference.guided import ColourMap, store
 from candle_cli.inference.restorer import Restorer
-from candle_cli.inference.transfer import ColourMap
 
 OnTile = Callable[[int, int], None]
 """Told how many tiles are done, and how many there are."""

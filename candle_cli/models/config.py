@@ -7,14 +7,13 @@ import torch
 from pydantic import Discriminator, PositiveInt, Tag, model_validator
 from torch import Tensor
 
+from candle_cli.encoders.depth import DepthConfig
 from candle_cli.encoders.dino import Encoder, EncoderConfig
-from candle_cli.encoders.geometry import DepthConfig
 from candle_cli.models.candle.network import CandleConfig
-from candle_cli.models.custom import CustomConfig
-from candle_cli.models.densesr.network import DenseSRConfig
+from candle_cli.models.densesr import DenseSRConfig
+from candle_cli.models.external import CustomConfig, SpandrelConfig
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafNetConfig
-from candle_cli.models.third_party import SpandrelConfig
 from candle_cli.runtime.settings import Settings, unset_by
 from candle_cli.runtime.user_code import is_reference
 

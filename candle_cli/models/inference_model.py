@@ -9,17 +9,17 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from candle_cli.encoders.dino import Encoder
-from candle_cli.encoders.geometry import (
+from candle_cli.encoders.depth import (
     DepthConfig,
     DepthEstimator,
     geometry_from_depth,
     read_geometry,
 )
+from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.custom import BuiltNetwork
+from candle_cli.models.external import BuiltNetwork
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 

@@ -17,7 +17,7 @@ from candle_cli.encoders import pretrained
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.priors import Priors
 from candle_cli.storage.records import TrainingRecord
-from candle_cli.storage.weight_files import read_weights
+from candle_cli.storage.torch_files import read_weights
 from tests.support import ROOT, TINY_ENCODER, stir, tiny_config, write_photos
 
 

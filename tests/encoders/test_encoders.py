@@ -7,8 +7,7 @@ from huggingface_hub import errors
 from safetensors.torch import save_file
 
 from candle_cli.encoders import pretrained
-from candle_cli.encoders.dino import Encoder, EncoderConfig
-from candle_cli.encoders.layers import pooled
+from candle_cli.encoders.dino import Encoder, EncoderConfig, pooled
 from candle_cli.errors import CandleError
 from tests.support import TINY_ENCODER, stir
 

@@ -10,14 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candle_cli.models.casting import cast_together, product_type
 from candle_cli.models.layers import (
     Pointwise,
     as_map,
     as_rows,
+    cast_together,
     depthwise,
     depthwise3x3,
     pointwise,
+    product_type,
     recomputed,
 )
 

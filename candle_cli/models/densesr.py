@@ -1,6 +1,8 @@
 """DenseSR (Lin et al., 2025), the network that the paper ensembles with CANDLE."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
 from typing import ClassVar, Literal
 
 import torch
@@ -8,17 +10,153 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from candle_cli.models.densesr.fusion import DenseFusion
-from candle_cli.models.densesr.window_attention import Affinities, WindowAttention
 from candle_cli.models.layers import (
     ChannelNorm,
     CheckpointedBlock,
     Pointwise,
+    as_map,
+    as_rows,
     conv3x3,
     depthwise3x3,
 )
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.settings import Settings
+
+HEAD_WIDTH = 32
+
+
+@dataclass(frozen=True)
+class Affinities:
+    """The maps, at one scale, that tell which pixels of a window belong together."""
+
+    semantic: Tensor
+    geometry: Tensor | None
+    """Normals, then points."""
+
+
+def _to_windows(features: Tensor, side: int, shift: int) -> Tensor:
+    """B×C×H×W to B×windows×side²×C."""
+    pixels = features.roll((-shift, -shift), (2, 3)).permute(0, 2, 3, 1)
+    grid = pixels.unflatten(2, (-1, side)).unflatten(1, (-1, side))
+    return grid.transpose(2, 3).flatten(3, 4).flatten(1, 2)
+
+
+def _from_windows(windows: Tensor, height: int, side: int, shift: int) -> Tensor:
+    grid = windows.unflatten(2, (side, side)).unflatten(1, (height // side, -1))
+    pixels = grid.transpose(2, 3).flatten(3, 4).flatten(1, 2)
+    return pixels.permute(0, 3, 1, 2).roll((shift, shift), (2, 3))
+
+
+class WindowAttention(nn.Module):
+    def __init__(self, channels: int, side: int, *, shifted: bool) -> None:
+        super().__init__()
+        self.side = side
+        self.shift = side // 2 if shifted else 0
+        self.heads = max(1, channels // HEAD_WIDTH)
+        self.query = nn.Linear(channels, channels)
+        self.key_value = nn.Linear(channels, 2 * channels)
+        self.close = nn.Linear(channels, channels)
+        table = torch.empty((2 * side - 1) ** 2, self.heads)
+        self.relative_bias = nn.Parameter(nn.init.trunc_normal_(table, std=0.02))
+
+    def forward(self, features: Tensor, affinities: Affinities) -> Tensor:
+        pixels = self._windows(features)
+        query, key, value = (
+            rows.unflatten(-1, (self.heads, -1)).transpose(2, 3)
+            for rows in (self.query(pixels), *self.key_value(pixels).chunk(2, -1))
+        )
+        # The affinity multiplies the logits, which fused attention cannot express.
+        logits = (query * query.shape[-1] ** -0.5) @ key.mT * self._affinity(affinities)[:, :, None]
+        weights = (logits + self._bias() + self._wrap_mask(features)).softmax(-1)
+        attended = self.close((weights @ value).transpose(2, 3).flatten(3))
+        return _from_windows(attended, features.shape[2], self.side, self.shift)
+
+    def _windows(self, features: Tensor) -> Tensor:
+        return _to_windows(features, self.side, self.shift)
+
+    def _affinity(self, affinities: Affinities) -> Tensor:
+        tokens = F.normalize(self._windows(affinities.semantic), dim=-1)
+        semantic = (tokens @ tokens.mT).clamp(min=0)
+        if affinities.geometry is None:
+            return semantic
+        normals, points = self._windows(affinities.geometry).chunk(2, -1)
+        offsets = points[..., :, None, :] - points[..., None, :, :]
+        off_plane = (normals[..., :, None, :] * offsets).sum(-1).abs()
+        return semantic * (-(off_plane + off_plane.mT) / 2).exp()
+
+    def _bias(self) -> Tensor:
+        pixel = torch.arange(self.side**2, device=self.relative_bias.device)
+        rows, columns = (
+            place[:, None] - place + self.side - 1
+            for place in (pixel // self.side, pixel % self.side)
+        )
+        return self.relative_bias[rows * (2 * self.side - 1) + columns].permute(2, 0, 1)
+
+    def _wrap_mask(self, features: Tensor) -> Tensor:
+        """Keep apart the pixels that only the shift has brought together."""
+        rows, columns = (
+            torch.arange(length, device=features.device) < self.shift
+            for length in features.shape[2:]
+        )
+        region = self._windows((2 * rows[:, None] + columns)[None, None])
+        return -100.0 * (region != region.mT)[:, :, None]
+
+
+def kernels(logits: Tensor) -> Tensor:
+    """Softmax over a pixel's taps, tapered by a Hamming window."""
+    side = round(logits.shape[1] ** 0.5)
+    window = torch.hamming_window(side, periodic=False, device=logits.device)
+    return (logits + torch.outer(window, window).log().view(-1, 1, 1)).softmax(1)
+
+
+def filter_with(features: Tensor, taps: Tensor) -> Tensor:
+    """Filter each pixel with its own 3×3 kernel."""
+    height, width = taps.shape[2:]
+    padded = F.pad(features, (1, 1, 1, 1), mode="reflect")
+    # Tap by tap: unfolding would hold nine copies of wide features.
+    total = padded.new_zeros(())
+    for tap, (row, column) in zip(taps.split(1, 1), product(range(3), repeat=2), strict=True):
+        total = torch.addcmul(total, padded[..., row : row + height, column : column + width], tap)
+    return total
+
+
+def enlarge_with(coarse: Tensor, taps: Tensor) -> Tensor:
+    """CARAFE: each fine pixel weighs the 5×5 coarse pixels around it with its own kernel."""
+    batch, channels, height, width = coarse.shape
+    patches = F.unfold(F.pad(coarse, (2, 2, 2, 2), mode="reflect"), 5).mT
+    quads = as_rows(F.pixel_unshuffle(taps, 2))
+    fine = patches.reshape(-1, channels, 25) @ quads.reshape(-1, 25, 4)
+    return F.pixel_shuffle(as_map(fine.view(batch, height * width, -1), height), 2)
+
+
+class DenseFusion(nn.Module):
+    """Sharpen the fine features, with kernels that the coarse features help to choose."""
+
+    def __init__(self, fine_channels: int, coarse_channels: int, hidden: int) -> None:
+        super().__init__()
+        self.compress_fine = Pointwise(fine_channels, hidden, bias=True)
+        self.compress_coarse = Pointwise(coarse_channels, hidden, bias=True)
+        self.low = conv3x3(hidden, 25, bias=True)
+        self.high = conv3x3(hidden, 9, bias=True)
+        for compressor in (self.compress_fine, self.compress_coarse):
+            nn.init.xavier_uniform_(compressor.weight)
+        for predictor in (self.low, self.high):
+            nn.init.normal_(predictor.weight, std=0.001)
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(parameter)
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        near, far = self.compress_fine(fine), self.compress_coarse(coarse)
+        high = self.high(near)
+        low = self.low(_sharpen(near, high))
+        low = low + enlarge_with(self.low(far), kernels(low))
+        high = high + enlarge_with(self.high(far), kernels(low))
+        return _sharpen(fine, high)
+
+
+def _sharpen(features: Tensor, logits: Tensor) -> Tensor:
+    return 2 * features - filter_with(features, kernels(logits))
 
 
 class DenseSRConfig(Settings):

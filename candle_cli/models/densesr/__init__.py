@@ -1,1 +1,0 @@
-"""DenseSR (Lin et al., 2025)."""

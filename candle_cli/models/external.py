@@ -1,0 +1,187 @@
+"""Networks whose code is not candle's: the user's own, and those that spandrel knows."""
+
+import inspect
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, Literal, Self
+
+import torch.nn.functional as F
+from pydantic import Field, JsonValue, PrivateAttr
+from torch import Tensor, nn
+
+from candle_cli.errors import CandleError, first_line
+from candle_cli.models.contract import declared_needs
+from candle_cli.runtime.settings import Settings
+from candle_cli.runtime.user_code import (
+    blaming,
+    import_object,
+    import_source,
+    locate,
+    split_reference,
+)
+
+
+class CustomConfig(Settings):
+    """It imports nothing until `with_code` has said which code the user trusts."""
+
+    kind: str
+    """FILE.py:NAME or package.module:NAME: an `nn.Module` class, or a function that returns one."""
+    args: dict[str, JsonValue] = Field(default_factory=dict)
+    dino: bool = False
+    geometry: Literal["depth", "normals", "none"] = "none"
+    """These two are the class's `uses_dino` and `uses_geometry`, unless the recipe gives them."""
+
+    _code: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        return self._code
+
+    def _factory(self, code: Sequence[str]) -> Any:
+        reference = locate(self.kind, code)
+        factory = import_object(reference)
+        # A checkpoint chooses the name and the arguments, so not just any function will do.
+        home = import_source(split_reference(reference)[0]).__name__
+        is_own = f"{getattr(factory, '__module__', '')}.".startswith(f"{home}.")
+        if not is_own and not (isinstance(factory, type) and issubclass(factory, nn.Module)):
+            raise CandleError(f"{reference} is neither an nn.Module nor a function defined there")
+        return factory
+
+    def with_code(self, code: Sequence[str]) -> Self:
+        factory = self._factory(code)
+        given = self.model_dump(exclude_unset=True)
+        bound = self.parse(declared_needs(factory) | given, self.kind)
+        bound._code = tuple(code)
+        return bound
+
+    def build(self, token_width: int, weights: object = None) -> nn.Module:
+        factory = self._factory(self._code)
+        arguments: dict[str, Any] = dict(self.args)
+        if self.dino and "token_width" in inspect.signature(factory).parameters:
+            arguments["token_width"] = token_width
+        with blaming(f"cannot build {self.kind} from model.network.args"):
+            network = factory(**arguments)
+        if not isinstance(network, nn.Module):
+            raise CandleError(f"{self.kind} gave a {type(network).__name__}, not an nn.Module")
+        return network
+
+
+@dataclass(frozen=True)
+class BuiltNetwork:
+    """The `NetworkSpec` of a module that exists already."""
+
+    module: nn.Module
+
+    @property
+    def dino(self) -> bool:
+        return bool(declared_needs(self.module)["dino"])
+
+    @property
+    def geometry(self) -> str:
+        return str(declared_needs(self.module)["geometry"])
+
+    def build(self, token_width: int, weights: object = None) -> nn.Module:
+        return self.module
+
+
+# One telling key of each restorer in spandrel's extra package, to name it when that is absent.
+_EXTRA_ARCHITECTURES = {
+    "Restormer": "encoder_level1.0.attn.qkv_dwconv.weight",
+    "MPRNet": "stage1_encoder.encoder_level1.0.CA.conv_du.0.weight",
+    "MIRNet2": "body.0.body.0.dau_top.gcnet.conv_mask.weight",
+}
+
+
+class SpandrelConfig(Settings):
+    """spandrel reads the sizes from the weights, so the network can only start from some."""
+
+    kind: Literal["spandrel"] = "spandrel"
+    architecture: str = ""
+
+    dino: ClassVar[bool] = False
+    geometry: ClassVar[str] = "none"
+
+    def build(self, token_width: int, weights: Mapping[str, Tensor] | None) -> nn.Module:
+        if not weights:
+            raise CandleError("a spandrel network starts from its weights; name them with --init")
+        inner = {key.removeprefix("network."): value for key, value in weights.items()}
+        return SpandrelNetwork(load_descriptor(inner))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """spandrel's networks print, and warn of old torch calls that the user cannot change."""
+    with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@cache
+@_quietly()
+def _spandrel() -> Any:
+    try:
+        import spandrel
+    except ImportError as error:
+        raise CandleError(
+            "a network other than candle's own or DenseSR needs spandrel; "
+            'pip install ".[third-party]"'
+        ) from error
+    # Never a dependency, because of its licences. It is used when the user has installed it.
+    with suppress(ImportError):
+        import spandrel_extra_arches
+
+        spandrel_extra_arches.install(ignore_duplicates=True)
+    return spandrel
+
+
+def detect(weights: Mapping[str, Tensor]) -> str | None:
+    """The name of the architecture that has these keys."""
+    for support in _spandrel().MAIN_REGISTRY.architectures("detection"):
+        if support.detect(weights):
+            return str(support.architecture.id)
+    return next((name for name, key in _EXTRA_ARCHITECTURES.items() if key in weights), None)
+
+
+def load_descriptor(weights: Mapping[str, Tensor]) -> Any:
+    """spandrel's `ImageModelDescriptor` of a network from RGB to RGB, with `weights` loaded."""
+    spandrel, name = _spandrel(), detect(weights)
+    if name is None:
+        raise CandleError("spandrel knows no network with these weights")
+    if name not in spandrel.MAIN_REGISTRY:
+        raise CandleError(
+            f"{name} needs pip install spandrel-extra-arches. candle does not install that "
+            "package, because its networks have non-commercial or copyleft licences"
+        )
+    try:
+        with _quietly():
+            descriptor = spandrel.MAIN_REGISTRY[name].architecture.load(dict(weights))
+    except Exception as error:  # Each architecture fails in its own way.
+        detail = " ".join(str(error).split()[:30]) or first_line(error)
+        raise CandleError(f"the weights look like {name}'s, but do not fit it: {detail}") from error
+    shape = (descriptor.scale, descriptor.input_channels, descriptor.output_channels)
+    if not isinstance(descriptor, spandrel.ImageModelDescriptor) or shape != (1, 3, 3):
+        raise CandleError(
+            f"this {name} is not a network from RGB to RGB of the same size: it has a scale of "
+            f"{shape[0]}, {shape[1]} channels in and {shape[2]} out"
+        )
+    return descriptor
+
+
+class SpandrelNetwork(nn.Module):
+    """Calls the network as its descriptor does, but with gradients and without a clamp."""
+
+    def __init__(self, descriptor: Any) -> None:
+        super().__init__()
+        self.network = descriptor.model
+        self._call, self._sizes = descriptor._call_fn, descriptor.size_requirements
+
+    def forward(self, image: Tensor) -> Tensor:
+        height, width = image.shape[2:]
+        beside, below = self._sizes.get_padding(width, height)
+        right, down = min(beside, width - 1), min(below, height - 1)  # As far as a mirror reaches.
+        padded = F.pad(image, (0, right, 0, down), mode="reflect")
+        padded = F.pad(padded, (0, beside - right, 0, below - down), mode="replicate")
+        return self._call(self.network, padded)[..., :height, :width]
