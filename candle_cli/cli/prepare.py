@@ -44,17 +44,16 @@ def prepare(
         raise BadParameter("give both --input-pattern and --truth-pattern")
     if pairs and input_pattern is not None:
         raise BadParameter("give patterns or --pairs, not both")
-    from candle_cli.data import prepare as preparing
-    from candle_cli.data.layouts import Finder
-    from candle_cli.data.pair_list import PairList
-    from candle_cli.data.patterns import Patterns
+    from candle_cli.data.dataset import Finder
+    from candle_cli.data.explicit import PairList, Patterns
+    from candle_cli.data.prepare import PAIR_LIST, prepare_data_set
 
     finder: Finder | None = PairList(pairs) if pairs else None
     if input_pattern is not None and truth_pattern is not None:
         finder = Patterns(input_pattern, truth_pattern)
 
     with showing_progress() as progress:
-        result = preparing.prepare(data, output, sides, validation_share, progress, finder)
+        result = prepare_data_set(data, output, sides, validation_share, progress, finder)
     for problem in result.broken:
         say(f"error: {problem}")
     splits = {
@@ -76,7 +75,7 @@ def prepare(
         for entries in result.manifest.splits.values():
             example = entries[0].native or entries[0]
             print(f"Paired {example.input} with {example.truth}")
-        print(f"Every pair is listed in {output / preparing.PAIR_LIST}")
+        print(f"Every pair is listed in {output / PAIR_LIST}")
         print(f"Prepared {output}" + (", without the broken files above" if result.broken else ""))
     if result.broken:
         raise Exit(1)

@@ -33,7 +33,7 @@ def render(
     """Render cluttered table-tops with hard shadows, and their shadowless truths."""
     from candle_cli.data.manifest import SYNTHETIC_SHEET
     from candle_cli.synthetic.render import render_tabletops
-    from candle_cli.synthetic.tabletop import LAMPS
+    from candle_cli.synthetic.render.tabletop import LAMPS
 
     with showing_progress() as progress:
         render_tabletops(

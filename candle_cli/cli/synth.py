@@ -42,7 +42,7 @@ def synth(
 ) -> None:
     """Write coloured-light pairs from white-lit images."""
     from candle_cli.data.manifest import SYNTHETIC_SHEET
-    from candle_cli.synthetic.pairs import synthesise
+    from candle_cli.synthetic.synth import synthesise
 
     with showing_progress() as progress:
         result = synthesise(

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from pydantic import ConfigDict, Field
 
@@ -9,12 +10,12 @@ from candle_cli.data.pairs import Pair
 from candle_cli.runtime.settings import Settings, Stored
 
 MANIFEST = "candle-data.json"
-SYNTHETIC_MARK = "candle-synth.json"
+SYNTHETIC_MARKER = "candle-synth.json"
 """Left by `candle synth` and `candle render`: training on their output uses extra data."""
 SYNTHETIC_SHEET = "contact-sheet.png"
 
 
-class Files(Settings):
+class PairFiles(Settings):
     """A pair's files, as paths relative to a folder."""
 
     input: str
@@ -27,13 +28,13 @@ class Files(Settings):
         return root / self.input, root / self.truth, depth, normal
 
 
-class Entry(Files):
+class ManifestEntry(PairFiles):
     """A pair of copies. Version 1 has no `origin` and no `native`."""
 
     name: str
     scene: str
     origin: str | None = None
-    native: Files | None = None
+    native: PairFiles | None = None
     """The files that were copied, relative to the manifest's `source`."""
     is_derived: bool = False
     """Whether those were themselves made from the origin, as synthetic pairs are."""
@@ -45,7 +46,7 @@ class Manifest(Stored):
     synthetic: bool = False
     source: tuple[str, ...] = ()
     """The original folder: as an absolute path, and from here, in case both have moved."""
-    splits: dict[str, list[Entry]]
+    splits: dict[str, list[ManifestEntry]]
 
     def document(self) -> dict[str, object]:
         return self.model_dump()  # Pydantic's JSON mode refuses file names that are not UTF-8.
@@ -54,7 +55,7 @@ class Manifest(Stored):
         places = [Path(os.path.normpath(root.resolve() / place)) for place in self.source]
         source = next((place for place in places if place.is_dir()), places[0] if places else None)
 
-        def pair(entry: Entry) -> Pair:
+        def pair(entry: ManifestEntry) -> Pair:
             native = None
             if source and entry.native:
                 origin = entry.origin if entry.is_derived else None
@@ -64,7 +65,7 @@ class Manifest(Stored):
         return {split: list(map(pair, entries)) for split, entries in self.splits.items()}
 
 
-class Origin(Settings):
+class SourceScene(Settings):
     """The real scene, and the fingerprint of the real truth, that a synthetic scene came from."""
 
     model_config = ConfigDict(extra="ignore")
@@ -73,10 +74,21 @@ class Origin(Settings):
     truth: str | None = None
 
 
-class MarkOrigins(Settings):
+class MarkerOrigins(Settings):
     """The part of a synthetic set's mark that pairing needs."""
 
     model_config = ConfigDict(extra="ignore")
 
-    origins: dict[str, Origin] = Field(default_factory=dict)
+    origins: dict[str, SourceScene] = Field(default_factory=dict)
     """By the number that leads each pair's name."""
+
+
+class Marker(Stored):
+    format_version: int = 2
+    command: str
+    settings: dict[str, Any]
+    origins: dict[str, SourceScene] = Field(default_factory=dict)
+    """By the scene number that leads each pair's name."""
+
+
+from candle_cli.data.manifest import SYNTHETIC_MARKER as SYNTHETIC_MARK  # noqa: E402, F401  FORWARD

@@ -3,11 +3,14 @@
 import hashlib
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from candle_cli.errors import CandleError
+from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.runtime.progress import SILENT, Progress
 
 _SAMPLE_BYTES = 2**14
 
@@ -57,7 +60,7 @@ def file_fingerprint(path: Path) -> str:
     return digest.hexdigest()[:24]
 
 
-def connected(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, Hashable]:
+def connected_components(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, Hashable]:
     """For each node of a graph, the first-seen node of its connected component."""
     parent: dict[Hashable, Hashable] = {}
     order: dict[Hashable, int] = {}
@@ -90,3 +93,94 @@ def split_by_scene(items: Sequence[T], share: float) -> tuple[list[T], list[T]]:
 
 def _rank(scene: str) -> tuple[int, str]:
     return zlib.crc32(scene.encode(errors="replace")), scene
+
+
+def content_keys(files: Sequence[Path]) -> list[str]:
+    """Equal for copies. A file that cannot be read equals no other, and fails where it is used."""
+    contents = {file: str(file) for file in files}
+    for file in contents:
+        with suppress(CandleError):
+            contents[file] = file_fingerprint(file)
+    return [contents[file] for file in files]
+
+
+def merge_scenes(scenes: Sequence[str], contents: Sequence[str]) -> list[str]:
+    """Join the scenes that share a content, under the first one's name."""
+    first = connected_components(
+        (scene, (content,)) for scene, content in zip(scenes, contents, strict=True)
+    )
+    return [str(first[scene]) for scene in scenes]
+
+
+def origin_of(pair: Pair) -> str:
+    """The fingerprint of the file that the pair's truth is, or was made from."""
+    return pair.origin or file_fingerprint(pair.gt)
+
+
+def fingerprint(pairs: Iterable[Pair]) -> str:
+    """The same for the same files in the same order, wherever their folder lies."""
+    of_file = cache(file_fingerprint)
+    digest = hashlib.sha256()
+    for pair in pairs:
+        files: tuple[Path | None, ...] = (pair.input, pair.gt, pair.depth, pair.normal)
+        digest.update(" ".join(of_file(path) if path else "-" for path in files).encode())
+    return digest.hexdigest()[:32]
+
+
+def without_held_out(
+    data_sets: Sequence[tuple[Sequence[Pair], Sequence[Pair]]], progress: Progress = SILENT
+) -> list[list[Pair]]:
+    """Each set's training pairs, without the scenes that any of the sets holds out.
+
+    A set is given as its training pairs and its held-out pairs. Scenes are the same if they share
+    a truth's origin, since their names mean nothing in another folder.
+    """
+    of_file = cache(file_fingerprint)
+    links: list[tuple[Hashable, Hashable]] = []
+    for number, (training, held_out) in enumerate(data_sets):
+        links += (((number, pair.scene), pair.origin or of_file(pair.gt)) for pair in training)
+        links += (("held out", pair.origin or of_file(pair.gt)) for pair in held_out)
+    group = connected_components(links)
+    kept: list[list[Pair]] = [[] for _ in data_sets]
+    left_out: list[Pair] = []
+    for number, (training, _) in enumerate(data_sets):
+        for pair in training:
+            is_held_out = group[number, pair.scene] == group.get("held out")
+            (left_out if is_held_out else kept[number]).append(pair)
+    if left_out:
+        progress.notice(
+            f"left out {counted(len(left_out), 'training pair')} of scenes that are held out for "
+            f"validation: {name_some((pair.input for pair in left_out), 3)}"
+        )
+    return kept
+
+
+def native_pairs(pairs: Sequence[Pair], progress: Progress = SILENT) -> list[Pair]:
+    """The pairs at their native size, or the prepared copies, with a notice, if that cannot be."""
+    natives = [pair.native or pair for pair in pairs]
+    unknown = [pair.input for pair in pairs if pair.is_copy and not pair.native]
+    gone = [
+        path
+        for pair in pairs
+        if pair.native
+        for path in (pair.native.input, pair.native.gt, pair.native.depth, pair.native.normal)
+        if path and not path.is_file()
+    ]
+    if not gone and not unknown:
+        changed = [
+            pair.native.gt
+            for pair in pairs
+            if pair.native and origin_of(pair.native) != origin_of(pair)
+        ]
+        if not changed:
+            return natives
+        cause = f"{changed[0]} has changed since it was prepared"
+    elif gone:
+        cause = f"{gone[0]}, from which they were prepared, is gone"
+    else:
+        cause = "an earlier version prepared them, and did not record where they came from"
+    progress.notice(
+        f"using the resized copies, not the native size: {cause}. Name the original folder, or "
+        "prepare it again"
+    )
+    return list(pairs)

@@ -2,22 +2,22 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from candle_cli.data.copy_names import ROLE_FOLDERS, name_copies
-from candle_cli.data.layouts import DataSet, Finder, find_data_set
-from candle_cli.data.manifest import MANIFEST, SYNTHETIC_MARK, Entry, Files, Manifest
+from candle_cli.data.dataset import DataSet, Finder, find_data_set
+from candle_cli.data.explicit import PairList
+from candle_cli.data.guess.names import fold_case, is_distinguishing, parse_names
+from candle_cli.data.guess.partners import pair_with_gt
+from candle_cli.data.guess.vocabulary import SPLITS
+from candle_cli.data.manifest import MANIFEST, SYNTHETIC_MARKER, Manifest, ManifestEntry, PairFiles
 from candle_cli.data.maps import read_depth, read_normals
-from candle_cli.data.origins import origin_of
-from candle_cli.data.pair_list import PairList
-from candle_cli.data.pairs import Pair, file_fingerprint
-from candle_cli.data.review import review
-from candle_cli.data.vocabulary import SPLITS
+from candle_cli.data.pairs import Pair, file_fingerprint, origin_of
+from candle_cli.data.review import review_pairs
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import convert, to_working_size
 from candle_cli.imaging.io import read_header, read_image, write_image
@@ -37,6 +37,8 @@ from candle_cli.storage.output_folder import OutputFolder, claim_folder
 PAIR_LIST = "pairs.csv"
 MIN_SIDE, MAX_SIDE = 10, 9999
 
+ROLE_FOLDERS = {"input": "input", "truth": "gt", "depth": "depth", "normal": "normal"}
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -49,10 +51,10 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class _Planned:
+class _PlannedPair:
     split: str
     pair: Pair
-    copies: Files
+    copies: PairFiles
 
     def files(self) -> Iterator[tuple[str, str, Path]]:
         """Each copy's name, role and source."""
@@ -61,7 +63,7 @@ class _Planned:
                 yield getattr(self.copies, role), role, source
 
 
-def prepare(
+def prepare_data_set(
     root: Path,
     output: Path,
     size: Size,
@@ -80,13 +82,13 @@ def prepare(
     if not data_set.splits:
         raise CandleError(f"{root} has no pairs in a split called train, val or test")
     planned = [
-        _Planned(split, pair, copies)
+        _PlannedPair(split, pair, copies)
         for split, pairs in _splits(data_set, share).items()
-        for pair, copies in zip(pairs, name_copies(split, pairs, root), strict=True)
+        for pair, copies in zip(pairs, _name_copies(split, pairs, root), strict=True)
     ]
     sources = {name: (role, source) for item in planned for name, role, source in item.files()}
     # A split that is copied elsewhere is still known as synthetic.
-    marks = {f"{item.split}/{SYNTHETIC_MARK}" for item in planned if data_set.synthetic}
+    marks = {f"{item.split}/{SYNTHETIC_MARKER}" for item in planned if data_set.synthetic}
     stamps = dict.fromkeys([MANIFEST, PAIR_LIST, *sorted(marks)], None) | {
         name: _stamp(source) for name, (_, source) in sources.items()
     }
@@ -98,7 +100,7 @@ def prepare(
         todo = folder.begin({"size": size}, stamps, protected=protected)
         stale = {name: sources[name] for name in todo if name in sources}
         broken = _copy_all(folder, stale, size, progress)
-        sound = [item for item in planned if _is_sound(item, broken)]
+        sound = [item for item in planned if _is_usable(item, broken)]
         if not sound:
             raise CandleError(f"no pair in {root} can be used: {name_some(broken.values(), 3)}")
         used = {name for item in sound for name, _, _ in item.files()}
@@ -106,7 +108,7 @@ def prepare(
             folder.remove(name)
 
         manifest = _manifest(sound, data_set, output, size)
-        notes = review(manifest.pairs(output), [item.pair for item in sound], size, progress)
+        notes = review_pairs(manifest.pairs(output), [item.pair for item in sound], size, progress)
         for note in notes:
             progress.notice(note)
         _write_indexes(folder, manifest, marks)
@@ -185,7 +187,7 @@ def _copy_all(
         return {source: problem for source, problem in tracked if problem}
 
 
-def _is_sound(item: _Planned, broken: dict[Path, str]) -> bool:
+def _is_usable(item: _PlannedPair, broken: dict[Path, str]) -> bool:
     """Adds to `broken` a pair whose sizes differ."""
     if any(source in broken for _, _, source in item.files()):
         return False
@@ -196,9 +198,11 @@ def _is_sound(item: _Planned, broken: dict[Path, str]) -> bool:
     return own == due
 
 
-def _manifest(sound: Sequence[_Planned], data_set: DataSet, output: Path, size: Size) -> Manifest:
+def _manifest(
+    sound: Sequence[_PlannedPair], data_set: DataSet, output: Path, size: Size
+) -> Manifest:
     root = data_set.root.resolve()
-    splits: dict[str, list[Entry]] = defaultdict(list)
+    splits: dict[str, list[ManifestEntry]] = defaultdict(list)
     for item in sound:
         # A copy of a copy points at the first files, if they are known.
         native = item.pair.native if item.pair.is_copy else item.pair
@@ -207,12 +211,12 @@ def _manifest(sound: Sequence[_Planned], data_set: DataSet, output: Path, size: 
             for role in ROLE_FOLDERS
             if (path := getattr(native, role, None))
         }
-        entry = Entry(
+        entry = ManifestEntry(
             **item.copies.model_dump(),
             name=item.pair.name,
             scene=item.pair.scene,
             origin=origin_of(item.pair),
-            native=Files(**files) if native else None,
+            native=PairFiles(**files) if native else None,
             is_derived=bool(native and native.origin),
         )
         splits[item.split].append(entry)
@@ -240,3 +244,69 @@ def _write_indexes(folder: OutputFolder, manifest: Manifest, marks: set[str]) ->
         write_csv(path, ("input", "gt", "scene", "split"), rows)
     with folder.writing(MANIFEST) as path:
         manifest.write(path)
+
+
+def _name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[PairFiles]:
+    """Copies keep their names if those pair rightly. If not, they take their input's name."""
+
+    def parts(path: Path) -> list[str]:
+        below = (
+            path.relative_to(root) if path.is_relative_to(root) else path.relative_to(path.anchor)
+        )
+        return [part for part in below.parts if part != ".."]
+
+    def own_name(pair: Pair, role: str) -> str:
+        path = getattr(pair, role)
+        return "/".join([*filter(is_distinguishing, parts(path)[:-1]), path.stem])
+
+    def inputs_name(pair: Pair, _: str) -> str:
+        return own_name(pair, "input")
+
+    def whole_path(pair: Pair, _: str) -> str:
+        return "-".join([*parts(pair.input)[:-1], pair.input.stem])
+
+    for naming in (own_name, inputs_name, whole_path):
+        copies = [_copy_paths(split, pair, naming) for pair in pairs]
+        clash = _clash(pairs, copies)
+        if not clash and (naming is whole_path or _pair_by_name(copies)):
+            return copies
+    raise CandleError(f"{clash} would have one copy, since their names are alike; rename one")
+
+
+def _copy_paths(split: str, pair: Pair, naming: Callable[[Pair, str], str]) -> PairFiles:
+    # BMP is not compressed: ten times faster to read than PNG, and any viewer opens it.
+    suffixes = {"input": "bmp", "truth": "bmp"}
+    return PairFiles(
+        **{
+            role: f"{split}/{folder}/{naming(pair, role)}.{suffixes.get(role, 'npy')}"
+            for role, folder in ROLE_FOLDERS.items()
+            if getattr(pair, role)
+        }
+    )
+
+
+def _clash(pairs: Sequence[Pair], copies: Sequence[PairFiles]) -> str | None:
+    sources: dict[str, Path] = {}
+    for pair, files in zip(pairs, copies, strict=True):
+        for role in ROLE_FOLDERS:
+            source = getattr(pair, role)
+            if (
+                source
+                and (other := sources.setdefault(fold_case(getattr(files, role)), source)) != source
+            ):
+                return f"{other} and {source}"
+    return None
+
+
+def _pair_by_name(copies: Sequence[PairFiles]) -> bool:
+    """Whether the folders of inputs and of truths, each read alone, give these pairs."""
+    inputs, gts = (
+        [PurePosixPath(getattr(files, role).split("/", 2)[2]) for files in copies]
+        for role in ("input", "truth")
+    )
+    distinct = list(dict.fromkeys(gts))
+    try:
+        found = pair_with_gt(parse_names(inputs), parse_names(distinct))
+    except CandleError:
+        return False
+    return [None if index is None else distinct[index] for index in found] == gts

@@ -1,23 +1,35 @@
 """What a user should know about the pairs that `prepare` has copied."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import product
 
-from candle_cli.data.alignment import SIDE, misalignment
-from candle_cli.data.origins import without_held_out
-from candle_cli.data.pairs import Pair
+import cv2
+import numpy as np
+
+from candle_cli.data.pairs import Pair, without_held_out
 from candle_cli.errors import counted, name_some
-from candle_cli.imaging.arrays import resize
+from candle_cli.imaging.arrays import Image, resize, shrink, size_of, to_float
+from candle_cli.imaging.color import brightness
 from candle_cli.imaging.files import profile_note
 from candle_cli.imaging.io import read_header, read_image
 from candle_cli.imaging.sizes import Size, format_size, scaled_size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 
-MOST_STRETCH = 1.02
+MAX_STRETCH = 1.02
+
+ALIGNMENT_SIDE = 384
+"""Images are compared with no side longer than this."""
+MIN_SHIFT = 2
+MIN_CORRELATION = 0.35
+MIN_GAIN = 1.25
+"""A move must bring the edges' correlation to `LEAST_LIKENESS`, and raise it by this factor."""
+_GRID = 4
 
 
-def review(
+def review_pairs(
     splits: Mapping[str, Sequence[Pair]], sources: Sequence[Pair], size: Size, progress: Progress
 ) -> list[str]:
     """`sources` are the pairs that were copied, in the order of the copies in `splits`."""
@@ -25,15 +37,15 @@ def review(
     sizes = [header(pair.input).size for pair in sources]
     copies = [pair for pairs in splits.values() for pair in pairs]
     notes = (
-        *_resizing(sizes, size),
+        *_resizing_notes(sizes, size),
         profile_note([(pair.input, header(pair.input), header(pair.gt)) for pair in sources]),
-        _misaligned(copies, sources, sizes, progress),
-        _held_out(splits),
+        _alignment_note(copies, sources, sizes, progress),
+        _leakage_note(splits),
     )
     return list(filter(None, notes))
 
 
-def _resizing(sizes: Sequence[Size], size: Size) -> Iterator[str]:
+def _resizing_notes(sizes: Sequence[Size], size: Size) -> Iterator[str]:
     def stretch(own: Size) -> float:
         ratio = max(own) / min(own) / (max(size) / min(size))
         return max(ratio, 1 / ratio)
@@ -42,7 +54,7 @@ def _resizing(sizes: Sequence[Size], size: Size) -> Iterator[str]:
         kinds = name_some(map(format_size, dict.fromkeys(found)), 3)
         return f"{counted(len(found), 'pair')} from {kinds} to {format_size(size)}"
 
-    if stretched := [own for own in sizes if stretch(own) > MOST_STRETCH]:
+    if stretched := [own for own in sizes if stretch(own) > MAX_STRETCH]:
         most = max(map(stretch, stretched)) - 1
         yield f"stretched {sources(stretched)}, changing shapes by up to {most:.0%}"
     if small := [own for own in sizes if max(own) < max(size) or min(own) < min(size)]:
@@ -52,11 +64,11 @@ def _resizing(sizes: Sequence[Size], size: Size) -> Iterator[str]:
         )
 
 
-def _misaligned(
+def _alignment_note(
     copies: Sequence[Pair], sources: Sequence[Pair], sizes: Sequence[Size], progress: Progress
 ) -> str | None:
     def check(index: int) -> str | None:
-        small = scaled_size(sizes[index], min(1, SIDE / max(sizes[index])))
+        small = scaled_size(sizes[index], min(1, ALIGNMENT_SIDE / max(sizes[index])))
         images = [read_image(path) for path in (copies[index].input, copies[index].gt)]
         if max(images[0].shape) < max(small):
             small = scaled_size(small, max(images[0].shape) / max(small))
@@ -70,7 +82,7 @@ def _misaligned(
     return f"{counted(len(found), 'pair')} may be misaligned: {name_some(found, 20)}"
 
 
-def _held_out(splits: Mapping[str, Sequence[Pair]]) -> str | None:
+def _leakage_note(splits: Mapping[str, Sequence[Pair]]) -> str | None:
     training = splits.get("train", ())
     kept = set(without_held_out([(training, splits.get("val", ()))])[0])
     if leaks := [pair.name for pair in training if pair not in kept]:
@@ -79,3 +91,60 @@ def _held_out(splits: Mapping[str, Sequence[Pair]]) -> str | None:
             f"{name_some(leaks, 3)}"
         )
     return None
+
+
+def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
+    """How the two differ, or None if no shift or flip fits their edges clearly better.
+
+    Shifts are in the pixels of `native_width`, if the images have been shrunk from it.
+    """
+    a, b = _edges(image), _edges(gt)
+    height, width = a.shape[:2]
+    if min(height, width) < 24 or a.shape != b.shape:
+        return None
+    scale = (native_width or size_of(gt)[0]) / width
+    if shift := _shift(a, b, (0, 0, width, height), max(width, height) // 4):
+        return f"shifted by about {shift * scale:.0f} px"
+    still = _correlation(a, b)
+    for how, axes in (("mirrored", (1,)), ("upside down", (0,)), ("turned by 180°", (0, 1))):
+        signs = np.array([-1 if axis in axes else 1 for axis in (1, 0)], np.float32)
+        if _correlation(np.flip(a, axes) * signs, b) > max(MIN_CORRELATION, 2 * still):
+            return how
+    if min(height, width) < 24 * _GRID:
+        return None
+    # A zoom or a turn moves each cell its own way. A few cells alone may be moving shadows.
+    across, down = width // _GRID, height // _GRID
+    cells = [
+        _shift(a, b, (column * across, row * down, across, down), max(width, height) // 24)
+        for row, column in product(range(_GRID), repeat=2)
+    ]
+    if 2 * len(shifts := list(filter(None, cells))) >= len(cells):
+        return f"parts are shifted by about {np.median(shifts) * scale:.0f} px"
+    return None
+
+
+def _edges(image: Image) -> Image:
+    """Gradients of the log brightness, evened out so that no shadow's edge outweighs the rest."""
+    grey = np.log(brightness(to_float(shrink(image, ALIGNMENT_SIDE))) + 0.03)
+    grey = cv2.GaussianBlur(grey, (0, 0), 0.8)
+    grey = cv2.subtract(grey, cv2.GaussianBlur(grey, (0, 0), 3))
+    slopes = np.dstack([cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)])
+    strength = cv2.magnitude(slopes[..., 0], slopes[..., 1])
+    return slopes / (strength + strength.mean() + 1e-3)[..., None]
+
+
+def _correlation(a: Image, b: Image) -> float:
+    return float((a * b).sum() / max(math.sqrt((a * a).sum() * (b * b).sum()), 1e-6))
+
+
+def _shift(a: Image, b: Image, box: tuple[int, int, int, int], reach: int) -> float | None:
+    """The length of the shift that clearly fits a box of `a` best onto `b`, if there is one."""
+    left, top, width, height = box
+    part = np.ascontiguousarray(a[top : top + height, left : left + width])
+    padded = cv2.copyMakeBorder(b, reach, reach, reach, reach, cv2.BORDER_CONSTANT)
+    around = padded[top : top + height + 2 * reach, left : left + width + 2 * reach]
+    likeness = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
+    _, best, _, (x, y) = cv2.minMaxLoc(likeness)
+    length = math.hypot(x - reach, y - reach)
+    is_clear = best > max(MIN_CORRELATION, MIN_GAIN * likeness[reach, reach])
+    return length if is_clear and length >= MIN_SHIFT else None

@@ -13,9 +13,6 @@ from candle_cli.imaging.headers import (
 )
 from candle_cli.imaging.io import (
     IMAGE_SUFFIXES,  # noqa: F401  FORWARD
-    RAW,  # noqa: F401  FORWARD
-    READABLE,  # noqa: F401  FORWARD
-    UNREADABLE,  # noqa: F401  FORWARD
     decode,  # noqa: F401  FORWARD
     encode,  # noqa: F401  FORWARD
     find_images,  # noqa: F401  FORWARD

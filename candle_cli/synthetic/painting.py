@@ -13,8 +13,7 @@ from candle_cli.imaging.color import brightness, to_linear
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import camera, lamps
 from candle_cli.synthetic.relief import log_uniform
-from candle_cli.synthetic.shading import Shading, decode_light
-from candle_cli.synthetic.tabletop import BACKDROPS
+from candle_cli.synthetic.shading import BACKDROPS, Shading, decode_light
 
 
 @dataclass(frozen=True)

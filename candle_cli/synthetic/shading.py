@@ -15,6 +15,8 @@ from candle_cli.storage.files import write_bytes
 
 FOLDER = "shading"
 FORMAT_VERSION = 1
+BACKDROPS = 2
+"""The first things are the table and the wall."""
 
 
 @dataclass(frozen=True)

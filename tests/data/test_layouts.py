@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candle_cli.data.layouts import find_data_set
+from candle_cli.data.dataset import find_data_set
 from candle_cli.data.pairs import Pair, split_by_scene
 from candle_cli.imaging.io import read_image, write_image
 from tests.support import photo, write_pairs

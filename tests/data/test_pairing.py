@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from candle_cli.data.layouts import find_data_set
-from candle_cli.data.matching import choose, match_alike, match_truths
-from candle_cli.data.pair_list import PairList
-from candle_cli.data.patterns import Patterns
+from candle_cli.data.dataset import find_data_set
+from candle_cli.data.explicit import PairList, Patterns
+from candle_cli.data.results import match_ground_truth, match_versions, select_role
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import list_images
 
@@ -185,8 +184,8 @@ def test_an_input_that_lost_its_truth_takes_no_other():
     ],
 )
 def test_results_are_told_from_the_copies_beside_them(result, beside):
-    pictures = choose("result", list_images(touch(result, *beside)))
-    gts = match_truths(pictures, touch("{}.png", root="gt"))
+    pictures = select_role("result", list_images(touch(result, *beside)))
+    gts = match_ground_truth(pictures, touch("{}.png", root="gt"))
     found = {p.name.as_posix(): t.name.as_posix() for p, t in zip(pictures, gts, strict=True)}
     assert found == expected(result, "{}.png")
 
@@ -195,15 +194,15 @@ def test_results_are_told_from_the_copies_beside_them(result, beside):
     "names", [["{}_low.png", "{}_high.png"], ["black_out.png", "black.png", "{}.png"]]
 )
 def test_results_whose_names_only_sound_like_roles_all_count(names):
-    pictures = choose("result", list_images(touch(*names)))
-    gts = match_truths(pictures, touch(*names, root="gt"))
+    pictures = select_role("result", list_images(touch(*names)))
+    gts = match_ground_truth(pictures, touch(*names, root="gt"))
     assert [gt.name for gt in gts] == [p.name for p in list_images(Path("set"))]
 
 
 def test_a_copy_of_the_truth_is_never_scored():
-    pictures = choose("result", list_images(touch("{}_lq.png", "{}_hq.png")))
+    pictures = select_role("result", list_images(touch("{}_lq.png", "{}_hq.png")))
     with pytest.raises(CandleError, match="an input and its truth"):
-        match_truths(pictures, touch("{}.png", root="gt"))
+        match_ground_truth(pictures, touch("{}.png", root="gt"))
 
 
 @pytest.mark.parametrize(
@@ -219,7 +218,7 @@ def test_a_copy_of_the_truth_is_never_scored():
 )
 def test_runs_pair_whatever_their_tags(ours, theirs):
     pictures, others = list_images(touch(ours)), list_images(touch(theirs, root="b"))
-    alike = match_alike(pictures, others, Path("b"))
+    alike = match_versions(pictures, others, Path("b"))
     found = {p.name.as_posix(): o.name.as_posix() for p, o in zip(pictures, alike, strict=True)}
     assert found == expected(ours, theirs)
 
@@ -227,7 +226,7 @@ def test_runs_pair_whatever_their_tags(ours, theirs):
 def test_another_shot_of_the_scene_is_not_the_same_image():
     ours, theirs = list_images(touch("{}_1.png")), list_images(touch("{}_2.png", root="b"))
     with pytest.raises(CandleError, match="lacks 3 images"):
-        match_alike(ours, theirs, Path("b"))
+        match_versions(ours, theirs, Path("b"))
 
 
 @pytest.mark.parametrize(

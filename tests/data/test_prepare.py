@@ -12,10 +12,9 @@ import PIL.Image
 import pytest
 
 from candle_cli.data import prepare as preparing
-from candle_cli.data.alignment import misalignment
-from candle_cli.data.layouts import find_data_set
-from candle_cli.data.lineage import is_synthetic
-from candle_cli.data.origins import fingerprint, native_pairs, origin_of, without_held_out
+from candle_cli.data.dataset import find_data_set, is_synthetic
+from candle_cli.data.pairs import fingerprint, native_pairs, origin_of, without_held_out
+from candle_cli.data.review import misalignment
 from candle_cli.errors import CandleError
 from candle_cli.imaging.io import find_images, read_image, write_image
 from candle_cli.runtime.progress import Progress
@@ -81,7 +80,7 @@ def test_a_half_prepared_set_is_refused_until_it_is_finished(candle, monkeypatch
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(preparing, "review", interrupt)
+        patch.setattr(preparing, "review_pairs", interrupt)
         candle(PREPARE, code=130)
     for folder in ("ready", "ready/train"):
         with pytest.raises(CandleError, match="ready is unfinished"):

@@ -11,19 +11,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candle_cli.data.layouts import find_data_set
+from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.color import to_linear
 from candle_cli.imaging.io import read_image, write_image
 from candle_cli.storage.files import file_hash
-from candle_cli.synthetic import shapes
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
-from candle_cli.synthetic.meshes import read_mesh
 from candle_cli.synthetic.painting import paint
+from candle_cli.synthetic.render.meshes import read_mesh
+from candle_cli.synthetic.render.tabletop import Lamp, Tabletop, box
+from candle_cli.synthetic.render.tracing import trace
 from candle_cli.synthetic.scenes import photograph
 from candle_cli.synthetic.shading import Shading, decode_light
-from candle_cli.synthetic.tabletop import Lamp, Tabletop
-from candle_cli.synthetic.tracing import trace
 from candle_cli.training.relit import RelitSource
 from tests.support import write_photos
 
@@ -46,7 +45,7 @@ def objects():
 
 def from_above(thing, lamp, side=64):
     """A view of x and y from -1 to 1, from so far that it has no perspective."""
-    table = shapes.box([1, 1, 0.001]).placed(40, 0, 0, -0.04)
+    table = box([1, 1, 0.001]).placed(40, 0, 0, -0.04)
     scene = Tabletop([table, table, thing], np.array([0, -0.01, 40]), np.zeros(3), [lamp])
     return trace(scene, PRINTS, side, 1, np.random.default_rng(0))
 
@@ -56,7 +55,7 @@ def hashes(folder):
 
 
 def test_a_cube_casts_a_shadow_as_long_as_it_is_high_at_45_degrees(objects):
-    cube = shapes.box([1, 1, 1]).placed(0.5, 0.25, 0)
+    cube = box([1, 1, 1]).placed(0.5, 0.25, 0)
     shading = from_above(cube, Lamp(np.array([100.0, 0, 100]), 0))
     assert np.flatnonzero(shading.diffuse[0, 32] == 0).tolist() == list(range(16, 32))
     assert np.flatnonzero(shading.label[32] == 2).tolist() == list(range(32, 48))
@@ -65,7 +64,7 @@ def test_a_cube_casts_a_shadow_as_long_as_it_is_high_at_45_degrees(objects):
 
 
 def test_a_lamp_obeys_the_cosine_and_inverse_square_laws(objects):
-    away = shapes.box([1, 1, 1]).placed(0.1, 5, 5)
+    away = box([1, 1, 1]).placed(0.1, 5, 5)
     light = decode_light(from_above(away, Lamp(np.array([0, 0, 3.0]), 0)).diffuse[0])
     assert light[0, 0] / light[32, 32] == pytest.approx((9 / 11) ** 1.5, abs=0.03)
 

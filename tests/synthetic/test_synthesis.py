@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.data.layouts import find_data_set
-from candle_cli.data.origins import without_held_out
+from candle_cli.data.dataset import find_data_set
+from candle_cli.data.manifest import Marker
+from candle_cli.data.pairs import without_held_out
 from candle_cli.imaging.color import mean_saturation, to_linear
 from candle_cli.imaging.io import read_image, write_image
 from candle_cli.metrics.fidelity import colour_error
@@ -16,10 +17,9 @@ from candle_cli.storage.files import file_hash
 from candle_cli.synthetic import camera, staging
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
-from candle_cli.synthetic.mark import Mark
-from candle_cli.synthetic.pairs import LIGHTS
 from candle_cli.synthetic.relief import Relief
 from candle_cli.synthetic.scenes import ShadowedScene, ShotScene, photograph, scene_from
+from candle_cli.synthetic.synth import LIGHTS
 from candle_cli.training.relit import RelitSource
 from tests.support import TINY_RECIPE, photo, tinted, write_photos
 
@@ -140,7 +140,7 @@ def test_a_relit_copy_of_a_held_out_scene_is_known(candle, data):
 
 
 def test_a_mark_of_version_2_opens():
-    assert Mark.read(FIXTURES / "v2/candle-synth.json").origins["0000"].scene == "a"
+    assert Marker.read(FIXTURES / "v2/candle-synth.json").origins["0000"].scene == "a"
 
 
 def test_coloured_light_empties_a_channel_as_the_challenges_does():

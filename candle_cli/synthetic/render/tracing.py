@@ -9,11 +9,10 @@ from numpy.random import Generator
 from candle_cli.imaging.arrays import Image, convert
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.tiling import strips
-from candle_cli.synthetic.meshes import dot, unit
-from candle_cli.synthetic.rays import Array, RayCaster
 from candle_cli.synthetic.relief import blur, log_uniform
-from candle_cli.synthetic.shading import Shading, encode_light
-from candle_cli.synthetic.tabletop import BACKDROPS, Lamp, Tabletop
+from candle_cli.synthetic.render.meshes import Array, RayCaster, dot, unit
+from candle_cli.synthetic.render.tabletop import Lamp, Tabletop
+from candle_cli.synthetic.shading import BACKDROPS, Shading, encode_light
 
 _RAYS_AT_ONCE = 2**18
 _SKY_RAYS = 2

@@ -1,34 +1,85 @@
-"""`candle render`: table-tops to paint and light without end, or a miniature of each track."""
+"""Random table-tops from a folder of meshes and a folder of photos."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.data.manifest import SYNTHETIC_MARK, SYNTHETIC_SHEET
+from candle_cli.data.manifest import SYNTHETIC_MARKER, SYNTHETIC_SHEET, Marker
 from candle_cli.errors import CandleError
-from candle_cli.imaging.arrays import Image, convert, size_of
-from candle_cli.imaging.color import to_srgb
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.arrays import Image, convert, resize, size_of
+from candle_cli.imaging.color import to_linear, to_srgb
+from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images, read_image, write_image
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.synthetic import camera, rays, shading
-from candle_cli.synthetic.mark import Mark, synthetic_folder
-from candle_cli.synthetic.painting import PaintedScene, paint
-from candle_cli.synthetic.pairs import LIGHTS
-from candle_cli.synthetic.renderer import Renderer
+from candle_cli.storage.files import find_files, fingerprint
+from candle_cli.synthetic import camera, shading, staging
+from candle_cli.synthetic.folders import synthetic_folder, write_sheet
+from candle_cli.synthetic.painting import PaintedScene, draw_print, paint
+from candle_cli.synthetic.render.meshes import (
+    MESH_SUFFIXES,
+    WITHOUT_LLVM,
+    Mesh,
+    is_vectorised,
+    read_mesh,
+    texture_of,
+)
+from candle_cli.synthetic.render.tabletop import LAMPS, arrange
+from candle_cli.synthetic.render.tracing import trace
 from candle_cli.synthetic.scenes import photograph
 from candle_cli.synthetic.shading import Shading
-from candle_cli.synthetic.sheet import write_sheet
-from candle_cli.synthetic.tabletop import LAMPS
+from candle_cli.synthetic.synth import LIGHTS
+
+_PHOTO_PRINTS = 3
 
 TRACKS = {"color": LIGHTS["coloured"], "white": LIGHTS["white"]}
 LIGHTINGS = 4
 """Pairs of each scene, in each track of a miniature."""
 _SPLITS = ("train", "val", "test", *["train"] * 7)
 """Scenes take these in turn, so a larger count moves no scene to another split."""
+
+
+class Renderer:
+    """`source` holds meshes, or else photos. `textures` holds photos to paint with."""
+
+    def __init__(self, source: Path, textures: Path | None = None) -> None:
+        self.meshes = find_files(source, MESH_SUFFIXES)
+        self.photos = find_images(textures) if textures else []
+        if not self.meshes:
+            if not (photos := find_files(source, IMAGE_SUFFIXES)):
+                raise CandleError(f"no meshes (PLY, OBJ) and no photos in {source}")
+            self.photos += photos
+        self.folders = [source, *filter(None, [textures])]
+        self._read_mesh = lru_cache(128)(read_mesh)
+
+    def fingerprint(self) -> str:
+        """Of every file that a scene may be made from."""
+        hashes = fingerprint(*self.meshes, *map(texture_of, self.meshes), *self.photos)
+        return hashlib.sha256(hashes.encode()).hexdigest()
+
+    def render(self, side: int, samples: int, rng: Generator) -> Shading:
+        def scan() -> Mesh:
+            return self._read_mesh(self.meshes[rng.integers(len(self.meshes))])
+
+        print_side = min(512, side * 4 // 5)
+        prints = [self._print(print_side, rng) for _ in range(_PHOTO_PRINTS)]
+        prints.append(draw_print(print_side, rng))
+        table = arrange(scan if self.meshes else None, rng)
+        return trace(table, np.stack(prints), side, samples, rng)
+
+    def _print(self, side: int, rng: Generator) -> Image:
+        if not self.photos:
+            return draw_print(side, rng)
+        photo = read_image(self.photos[rng.integers(len(self.photos))])
+        height, width = photo.shape[:2]
+        span = max(1, int(min(height, width) * rng.uniform(0.25, 1)))
+        top, left = rng.integers(height - span + 1), rng.integers(width - span + 1)
+        light = staging.neutralise(to_linear(photo))[top : top + span, left : left + span]
+        return convert(to_srgb(resize(light, (side, side))), np.uint8)
 
 
 class _Layout(Protocol):
@@ -47,7 +98,7 @@ class _Layout(Protocol):
 
 
 @dataclass
-class _Shots:
+class _ShotsLayout:
     """The shading, and one painting of it: the truth, and a shot under each white lamp."""
 
     marked: tuple[str, ...] = ("",)
@@ -69,7 +120,7 @@ class _Shots:
 
 
 @dataclass
-class _Miniature:
+class _MiniatureLayout:
     """Finished pairs of both tracks, which share their scenes and their splits."""
 
     marked: tuple[str, ...] = (
@@ -113,12 +164,12 @@ def render_tabletops(
     if miniature and count < 3:
         raise CandleError("a miniature needs a count of at least 3: a scene for each split")
     renderer = Renderer(source, textures)
-    if not rays.is_vectorised():
-        progress.notice(rays.WITHOUT_LLVM)
-    layout: _Layout = _Miniature() if miniature else _Shots()
+    if not is_vectorised():
+        progress.notice(WITHOUT_LLVM)
+    layout: _Layout = _MiniatureLayout() if miniature else _ShotsLayout()
     settings = {"seed": seed, "side": side, "samples": samples, "miniature": miniature}
-    mark = Mark(command="render", settings=settings)
-    marks = [place + SYNTHETIC_MARK for place in layout.marked]
+    mark = Marker(command="render", settings=settings)
+    marks = [place + SYNTHETIC_MARKER for place in layout.marked]
     scenes = (name for number in range(count) for name in layout.names(number))
     planned: dict[str, str | None] = dict.fromkeys(scenes, renderer.fingerprint())
 

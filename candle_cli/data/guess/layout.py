@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from candle_cli.data.guess.names import Folders, ParsedName, is_distinguishing
+from candle_cli.data.guess.partners import pair_maps, pair_with_gt
+from candle_cli.data.guess.vocabulary import DISTINCT_INPUTS
 from candle_cli.data.manifest import SYNTHETIC_SHEET
-from candle_cli.data.names import Folders, Name, is_distinguishing
-from candle_cli.data.pairing import pair_maps, pair_truths
-from candle_cli.data.vocabulary import DISTINCT_INPUTS
 from candle_cli.errors import CandleError, name_some
 
 
@@ -20,23 +20,23 @@ class NoPairsError(CandleError):
 class Match:
     """An input and its truth. A scene or a split that is not stated comes from their names."""
 
-    input: Name
-    gt: Name
-    depth: Name | None = None
-    normal: Name | None = None
+    input: ParsedName
+    gt: ParsedName
+    depth: ParsedName | None = None
+    normal: ParsedName | None = None
     scene: str | None = None
     split: str | None = None
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundPairs:
     matches: list[Match]
-    orphans: list[Name] = field(default_factory=list)
+    orphans: list[ParsedName] = field(default_factory=list)
     """Images that lack a partner."""
     notes: list[str] = field(default_factory=list)
 
 
-def sample_names(names: Sequence[Name], limit: int = 6) -> str:
+def sample_names(names: Sequence[ParsedName], limit: int = 6) -> str:
     """Some paths to show, two from each folder first."""
     seen: dict[object, int] = defaultdict(int)
     ranked = []
@@ -46,8 +46,8 @@ def sample_names(names: Sequence[Name], limit: int = 6) -> str:
     return name_some((path for _, path in sorted(ranked, key=lambda item: item[0])), limit)
 
 
-def by_usual_names(root: Path, names: Sequence[Name]) -> Found:
-    groups: dict[tuple[str, Folders], dict[str | None, list[Name]]]
+def guess_pairs(root: Path, names: Sequence[ParsedName]) -> FoundPairs:
+    groups: dict[tuple[str, Folders], dict[str | None, list[ParsedName]]]
     groups = defaultdict(lambda: defaultdict(list))
     for name in names:
         is_map = name.role in ("depth", "normal")
@@ -55,8 +55,8 @@ def by_usual_names(root: Path, names: Sequence[Name]) -> Found:
             groups[name.place.split or "train", name.place.outer][name.role].append(name)
 
     matches: list[Match] = []
-    orphans: list[Name] = []
-    unused: list[Name] = []
+    orphans: list[ParsedName] = []
+    unused: list[ParsedName] = []
     for roles in groups.values():
         found = _match_group(roles)
         used = {name.path for match in found for name in (match.input, match.gt)}
@@ -76,37 +76,37 @@ def by_usual_names(root: Path, names: Sequence[Name]) -> Found:
             "'p{scene}_n.jpg', or --pairs FILE.csv with the columns input and gt"
         )
     notes = [f"left out as neither inputs nor truths: {sample_names(unused, 4)}"] if unused else []
-    if crossing := [match for match in matches if _crosses(match)]:
+    if crossing := [match for match in matches if _crosses_folders(match)]:
         examples = (f"{match.input.path} with {match.gt.path}" for match in crossing)
         notes.append(f"paired across folders whose names differ: {name_some(examples, 2)}")
-    return Found(matches, orphans, notes)
+    return FoundPairs(matches, orphans, notes)
 
 
-def _crosses(match: Match) -> bool:
+def _crosses_folders(match: Match) -> bool:
     ours, theirs = (set(name.place.folders) - DISTINCT_INPUTS for name in (match.input, match.gt))
     return bool(ours - theirs and theirs - ours) and match.gt.key not in ours - theirs
 
 
-def _match_group(roles: dict[str | None, list[Name]]) -> list[Match]:
+def _match_group(roles: dict[str | None, list[ParsedName]]) -> list[Match]:
     """Pairs never leave their split, or the folder that holds their role folders."""
-    inputs, gts = _outranking(roles, "input"), _outranking(roles, "truth")
+    inputs, gts = _with_role(roles, "input"), _with_role(roles, "truth")
     maps = [
         [None if n is None else roles[role][n] for n in pair_maps(inputs, roles[role])]
         for role in ("depth", "normal")
     ]
     matches = [
         Match(name, gts[gt], depth, normal)
-        for name, gt, depth, normal in zip(inputs, pair_truths(inputs, gts), *maps, strict=True)
+        for name, gt, depth, normal in zip(inputs, pair_with_gt(inputs, gts), *maps, strict=True)
         if gt is not None
     ]
     if not len(matches) == len(inputs) == len(gts):  # Then other folders are other scenes.
-        matches = [match for match in matches if not _crosses(match)]
+        matches = [match for match in matches if not _crosses_folders(match)]
     # Among many plain photos, `tide_low` and `tide_high` are no pair.
     is_chance = not any(match.input.is_certain or match.input.place.role for match in matches)
     return [] if is_chance and len(roles[None]) > 2 * len(matches) + 2 else matches
 
 
-def _outranking(roles: dict[str | None, list[Name]], role: str) -> list[Name]:
+def _with_role(roles: dict[str | None, list[ParsedName]], role: str) -> list[ParsedName]:
     """Beside `0_in.png`, `0_blur.png` is no input."""
     return [name for name in roles[role] if name.is_certain] or roles[role]
 

@@ -1,0 +1,270 @@
+"""The one rule by which images find their partners. They pair by name, never by order.
+
+An image takes the candidate with, in this order: its own name; its name without words for roles;
+its name without trailing words, as `10_14_IN` takes `10_GT`; or the name of its folder. A pair
+never crosses scene folders, and a choice between equals is an error.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product, takewhile
+from pathlib import PurePath
+
+from candle_cli.data.guess import vocabulary
+from candle_cli.data.guess.names import (
+    Folders,
+    ParsedName,
+    core_of,
+    fold_case,
+    key_of,
+    parse_names,
+    scene_of,
+)
+from candle_cli.errors import CandleError, name_some
+
+Partners = list[int | None]
+"""For each image, the index of its partner."""
+
+_LAST_WORD = re.compile(r"(?<=.)(_[^_]*|-[^\W\d_][^-_]*)$")
+_NO_SCENE = {*vocabulary.SPLITS, *vocabulary.DISTINCT_INPUTS}
+
+
+def shorter_names(name: ParsedName) -> Iterator[str]:
+    """`10_14_mynet` gives `10_14`, then `10`."""
+    stem = fold_case(name.path.stem)
+    while (shorter := _LAST_WORD.sub("", stem)) != stem:
+        yield (stem := shorter)
+    yield scene_of(name.path.stem)
+
+
+def pair_with_gt(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Partners:
+    """Several images may share a truth."""
+    by_name = _PartnerSearch(names, gts).partners(shortening=True)
+    by_folder = _named_after_folders(names, gts)
+    if by_folder is None or by_folder == by_name:
+        return by_name
+    if set(by_name) != set(by_folder):
+        return by_folder
+    rows = zip(names, by_name, by_folder, strict=True)
+    name, *either = next(row for row in rows if row[1] != row[2])
+    both = " or ".join(str(gts[index or 0].path) for index in either)
+    raise CandleError(
+        f"{name.path} could belong to {both}, by its name or by its folder's; put each scene's "
+        "truth in a folder named like that of its inputs"
+    )
+
+
+def _named_after_folders(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Partners | None:
+    """The partners if each folder of images has a truth of its name, and each truth a folder."""
+    homes = {(*gt.place.folders, gt.key): index for index, gt in enumerate(gts)}
+    if len(homes) < max(2, len(gts)) or homes.keys() != {name.place.folders for name in names}:
+        return None
+    return [homes[name.place.folders] for name in names]
+
+
+def pair_maps(names: Sequence[ParsedName], maps: Sequence[ParsedName]) -> Partners:
+    """Each image has a partner of its own, under its whole name."""
+    return _one_to_one(_PartnerSearch(names, maps).partners(shortening=False))
+
+
+def pair_names(names: Sequence[PurePath], candidates: Sequence[PurePath]) -> Partners:
+    """`pair_maps`, for relative paths."""
+    return pair_maps(parse_names(names), parse_names(candidates))
+
+
+def pair_versions(names: Sequence[ParsedName], others: Sequence[ParsedName]) -> Partners:
+    """Versions of the same images, one to one. Either side may end in a tag, such as `_MyNet`."""
+    best: Partners = [None] * len(names)
+    for partners in _ways_to_pair_versions(names, others):
+        if partners.count(None) < best.count(None):
+            best = partners
+        if None not in best:
+            break
+    return best
+
+
+def _ways_to_pair_versions(
+    names: Sequence[ParsedName], others: Sequence[ParsedName]
+) -> Iterator[Partners]:
+    yield pair_maps(names, others)
+    yield _one_to_one(pair_with_gt(names, others))
+    backwards = {n: other for other, n in enumerate(_one_to_one(pair_with_gt(others, names)))}
+    yield [backwards.get(index) for index in range(len(names))]
+    for ours, theirs in product(_without_shared_suffix(names), _without_shared_suffix(others)):
+        yield pair_maps(ours, theirs)
+
+
+def _without_shared_suffix(names: Sequence[ParsedName]) -> list[list[ParsedName]]:
+    """The names without one, two or more of the last words that they all share."""
+    words = [fold_case(name.path.stem).split("_") for name in names]
+    last_words = zip(*(own[:0:-1] for own in words), strict=False)
+    tag = [same[0] for same in takewhile(lambda column: len(set(column)) == 1, last_words)]
+    versions = []
+    for count, word in enumerate(tag, 1):
+        if word.isdigit() and len(word) < 3:  # A shot's number, and no training step.
+            break
+        stems = ["_".join(own[:-count]) for own in words]
+        paths = [
+            name.path.with_name(f"{stem}.png") for name, stem in zip(names, stems, strict=True)
+        ]
+        versions.append(parse_names(paths))
+    return versions
+
+
+def _one_to_one(partners: Partners) -> Partners:
+    counts = Counter(partners)
+    return [partner if counts[partner] == 1 else None for partner in partners]
+
+
+def _word_count(key: str) -> int:
+    return len(re.split("[-_]", key))
+
+
+def _core_reader(side: Sequence[ParsedName]) -> Callable[[str], str]:
+    """A first word such as `low` names a role only if most names have one; else, a scene."""
+    count = sum(name.core != core_of(name.path.stem, prefixes=False) for name in side)
+    return partial(core_of, prefixes=2 * count > len(side))
+
+
+def _is_folders_gt(candidate: ParsedName, name: ParsedName) -> bool:
+    """Whether it is the `gt.png` of the image's scene folder."""
+    is_called_truth = re.fullmatch(vocabulary.LIKELY_WORDS["truth"], candidate.key)
+    return bool(is_called_truth and name.place.folders == candidate.place.folders != ())
+
+
+class _PartnerSearch:
+    def __init__(self, names: Sequence[ParsedName], candidates: Sequence[ParsedName]) -> None:
+        self.names, self.candidates = names, candidates
+        ours, theirs = ({name.place.folders for name in side} for side in (names, candidates))
+        self.common = set().union(*ours) & set().union(*theirs)
+        """The folder names that both sides have. Partners must agree on all of them."""
+        self.own_folders = self._unwrapped(ours)
+        self.their_folders = self._unwrapped(theirs)
+        self.own_homes = set(self.own_folders.values())
+        self.their_homes = {self._shared(folders) for folders in theirs}
+        keys = sorted(candidate.key for candidate in candidates)
+        self.names_suffice = keys == sorted({name.key for name in names}) and len(keys) == len(
+            names
+        )
+        """Whether each name occurs once on each side, so that folders do not matter."""
+        self.by_key: dict[tuple[Folders, str], list[int]] = defaultdict(list)
+        self.by_core: dict[tuple[Folders, str], list[int]] = defaultdict(list)
+        self.core_of, their_core = _core_reader(names), _core_reader(candidates)
+        self.per_folder = Counter(candidate.place.folders for candidate in candidates)
+        for index, candidate in enumerate(candidates):
+            shared = self._shared(candidate.place.folders)
+            self.by_key[shared, candidate.key].append(index)
+            self.by_core[shared, their_core(candidate.path.stem)].append(index)
+
+    def _unwrapped(self, side: set[Folders]) -> dict[Folders, Folders]:
+        """Without the folders that wrap the whole side, such as a zip's top folder."""
+        counts = Counter(folder for folders in side for folder in set(folders))
+        wrappers = {folder for folder, count in counts.items() if count == len(side)} - self.common
+        return {folders: tuple(f for f in folders if f not in wrappers) for folders in side}
+
+    def _shared(self, folders: Folders) -> Folders:
+        return tuple(folder for folder in folders if folder in self.common)
+
+    def partners(self, *, shortening: bool) -> Partners:
+        partners = [self._find(name, self.by_key, name.key) for name in self.names]
+        taken = set(partners)
+        lengths = {_word_count(candidate.key) for candidate in self.candidates}
+        for index, name in enumerate(self.names):
+            if partners[index] is None:
+                found = next((n for n in self._near(name, shortening) if n is not None), None)
+                # `1_2` has lost its truth, and does not share `1`'s, if there is a truth `2_2`.
+                if found not in taken or _word_count(name.key) not in lengths:
+                    partners[index] = found
+        return partners
+
+    def _near(self, name: ParsedName, shortening: bool) -> Iterator[int | None]:
+        yield self._find(name, self.by_core, self.core_of(name.path.stem))
+        if not shortening:
+            return
+        for stem in shorter_names(name):
+            yield self._find(name, self.by_key, key_of(stem))
+            if core := self.core_of(stem):
+                yield self._find(name, self.by_core, core)
+        for folder in name.place.folders[-1:]:
+            found = self._find(name, self.by_core, folder)
+            # In `10/`, `10.png` is one more numbered shot.
+            if found is not None and (
+                folder not in (home := self.candidates[found].place.folders)
+                or (self.per_folder[home] == 1 and not folder.isdigit())
+            ):
+                yield found
+        found = self._find(name, self.by_core, "")
+        if found is not None and _is_folders_gt(self.candidates[found], name):
+            yield found
+
+    def _find(
+        self, name: ParsedName, index: dict[tuple[Folders, str], list[int]], key: str
+    ) -> int | None:
+        shared = self._shared(name.place.folders)
+        is_folders_name = key in name.place.folders
+        may_look_up = is_folders_name or shared not in self.their_homes
+        for depth in range(len(shared), -1 if may_look_up else len(shared) - 1, -1):
+            found = index.get((shared[:depth], key), [])
+            found = [n for n in found if self._agree(name, self.candidates[n], is_folders_name)]
+            if found:
+                return self._closest(name, found)
+        return None
+
+    def _agree(self, name: ParsedName, candidate: ParsedName, is_folders_name: bool) -> bool:
+        """Whether the folders in which two files differ leave them in one scene."""
+        ours = self.own_folders[name.place.folders]
+        theirs = self.their_folders[candidate.place.folders]
+        if ours == theirs:
+            return True
+        if all(vocabulary.SPLITS.keys() & set(folders) - self.common for folders in (ours, theirs)):
+            return False
+        has_scenes = bool(self.common - _NO_SCENE)
+        extra = (set(f) - self.common - vocabulary.DISTINCT_INPUTS for f in (ours, theirs))
+        if all(extra):
+            is_named_after = candidate.key in name.place.folders and set(theirs) <= _NO_SCENE
+            return not has_scenes and (self.names_suffice or is_named_after)
+        return is_folders_name or not (has_scenes and theirs in self.own_homes)
+
+    def _closest(self, name: ParsedName, found: list[int]) -> int:
+        if len(found) == 1:
+            return found[0]
+        is_one_folder = len({self.candidates[n].place.folders for n in found}) == 1
+
+        def likeness(index: int) -> tuple[bool, int, bool]:
+            other = self.candidates[index]
+            return (
+                self.their_folders[other.place.folders] == self.own_folders[name.place.folders],
+                len(
+                    {*map(fold_case, name.path.parts[:-1])}
+                    & {*map(fold_case, other.path.parts[:-1])}
+                ),
+                is_one_folder and fold_case(other.path.stem) == fold_case(name.path.stem),
+            )
+
+        most = max(map(likeness, found))
+        best = [index for index in found if likeness(index) == most]
+        if len(best) > 1:
+            raise CandleError(
+                f"{name.path} could belong to any of "
+                f"{name_some(self.candidates[index].path for index in best)}; keep one of them"
+            )
+        return best[0]
+
+
+def mixed_roles(names: Sequence[ParsedName]) -> set[str | None]:
+    """The roles that stand beside another version of the same image, if most images do."""
+    roles_of: dict[str, set[str | None]] = defaultdict(set)
+    for name in names:
+        roles_of[name.core].add(name.role)
+    roles: Counter[str | None] = Counter()
+    count = 0
+    for name in names:
+        cores = (name.core, *map(core_of, shorter_names(name)))
+        if others := set().union(*(roles_of.get(core, ()) for core in cores)) - {name.role}:
+            roles.update({name.role, *others})
+            count += 1 if len(roles_of[name.core]) > 1 else 2  # Its partner did not find it.
+    if {name.role for name in names if name.is_certain} >= {"input", "truth"}:
+        return {*roles, "input", "truth"}
+    return set(roles) if 2 * count > len(names) else set()

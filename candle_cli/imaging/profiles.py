@@ -1,1 +1,0 @@
-from candle_cli.imaging.color import profile_clash  # noqa: F401  FORWARD
