@@ -8,10 +8,9 @@ from datetime import timedelta
 from typing import Any
 
 from rich import progress as bars
-from rich.cells import cell_len
 from rich.console import Console
 
-from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.progress import Progress, format_table
 
 PLAIN_LINE_SECONDS = 30
 
@@ -33,12 +32,7 @@ def print_json(document: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Plain columns, never cut to the terminal's width: names on the left, figures on the right."""
-    lines = [header, *rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for name, *cells in lines:
-        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        print("  ".join([name + " " * (widths[0] - cell_len(name)), *figures]).rstrip())
+    print("\n".join(format_table(header, rows)))
 
 
 class _Lines(Progress):

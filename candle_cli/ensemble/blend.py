@@ -10,7 +10,8 @@ import pywt
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from candle_cli.ensemble.wavelets import expand, low_band
-from candle_cli.imaging.images import Image, Size, full_scale
+from candle_cli.imaging.arrays import Image, full_scale
+from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.settings import Settings, Stored
 
 BLEND_FILE = "blend.json"

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from candle_cli.data.lineage import is_synthetic
 from candle_cli.data.matching import choose, match_alike, match_truths, scenes_of
-from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
 from candle_cli.ensemble.members import (
     Member,
@@ -23,14 +22,16 @@ from candle_cli.ensemble.members import (
 )
 from candle_cli.ensemble.record import image_record, lacking_images, run_record
 from candle_cli.ensemble.weighting import blend_of, saved_blend
-from candle_cli.imaging.images import size_of, write_image
+from candle_cli.imaging.arrays import size_of
+from candle_cli.imaging.files import ImageFile, list_images
+from candle_cli.imaging.io import write_image
 from candle_cli.inference.folder import FolderOptions
 from candle_cli.inference.jobs import is_part_of_data_set
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import real_path
 from candle_cli.storage.folder_record import inspect_folder
-from candle_cli.storage.output_folder import OutputFolder, claim_folder
+from candle_cli.storage.output_folder import OutputFolder, lock_folder
 from candle_cli.storage.records import ImageRecord, RunRecord
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 _SCRATCH = ".members"
 """Where the models' outputs wait to be blended. An interrupted run finds them there."""
 
-Group = Sequence[Picture]
+Group = Sequence[ImageFile]
 """Each member's picture of one image."""
 
 
@@ -48,7 +49,7 @@ class Ensembled:
     blend: Blend
     record: RunRecord
     fit: "Fit | None"
-    first_pictures: dict[str, Picture]
+    first_pictures: dict[str, ImageFile]
     """For each result, the first member's picture, or its input if it is a model."""
 
 
@@ -83,7 +84,7 @@ def ensemble(
     planned = [*outputs, *([BLEND_FILE] if gt else [])]
     given = [*map(Path, names), options.inputs, options.running.maps, gt, blend_file]
     inputs = [path for path in given if path and path.exists()]
-    with claim_folder(output, "ensemble", inputs, overwrite=overwrite, progress=progress) as folder:
+    with lock_folder(output, "ensemble", inputs, overwrite=overwrite, progress=progress) as folder:
         if folder.earlier and folder.earlier.command == "ensemble":
             folder.adopt([BLEND_FILE])  # Version 1 did not record it.
         is_own = blend_file and real_path(blend_file) == real_path(output / BLEND_FILE)
@@ -133,7 +134,7 @@ def inputs_of(result: Ensembled, inputs: Path | None, progress: Progress) -> dic
     """What to show before each result: its input if that is known, or else the first member."""
     pictures = result.first_pictures
     if inputs:
-        others = choose("input", folder_pictures(inputs))
+        others = choose("input", list_images(inputs))
         found = match_alike(list(pictures.values()), others, inputs, partial=True)
         return {name: picture.path for name, picture in zip(pictures, found, strict=True)}
     recorded = {name: Path(image.input) for name, image in result.record.images.items()}
@@ -152,7 +153,7 @@ def _write_blends(
 ) -> dict[str, ImageRecord]:
     def write(name: str) -> tuple[str, ImageRecord]:
         group = groups[name]
-        images = list(map_ahead(Picture.read, group))
+        images = list(map_ahead(ImageFile.read, group))
         started = time.perf_counter()
         weights = blend.matrix_at(size_of(images[0]))[blend.used]
         blended = blend_images(images, weights, blend.wavelet)

@@ -8,10 +8,11 @@ import numpy as np
 import pywt
 from scipy.optimize import nnls
 
-from candle_cli.data.pictures import Picture
 from candle_cli.ensemble.blend import LEVELS, WAVELET, band_shares, blend_images
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, Size, convert, size_of, to_float
+from candle_cli.imaging.arrays import Image, convert, size_of, to_float
+from candle_cli.imaging.files import ImageFile
+from candle_cli.imaging.sizes import Size
 from candle_cli.metrics.fidelity import MAX_PSNR, psnr
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
@@ -80,8 +81,8 @@ def solve(products: Image, kind: str) -> Image:
 
 
 def fit_blend(
-    groups: Sequence[Sequence[Picture]],
-    gts: Sequence[Picture],
+    groups: Sequence[Sequence[ImageFile]],
+    gts: Sequence[ImageFile],
     scenes: Sequence[str],
     progress: Progress,
 ) -> Fit:

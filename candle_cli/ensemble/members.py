@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from candle_cli.checkpoints.bundled import bundled_models, find_weights
-from candle_cli.data.checking import describe
+from candle_cli.checkpoints.assets import bundled_models, find_checkpoint
 from candle_cli.data.matching import check_distinct, choose, match_alike
-from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.imaging.files import ImageFile, list_images
+from candle_cli.imaging.sizes import format_size
 from candle_cli.inference.folder import FolderOptions, run_jobs
 from candle_cli.inference.jobs import jobs_for
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import file_hash
 from candle_cli.storage.folder_record import FolderRecord, require_finished
-from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import ImageRecord, Results, RunRecord, read_results
 
 
@@ -30,7 +30,7 @@ class ModelOptions:
 @dataclass(frozen=True)
 class Member:
     name: str
-    pictures: list[Picture]
+    pictures: list[ImageFile]
     """For a model that has not run yet, its inputs."""
     location: Path
     weights: Path | None = None
@@ -41,20 +41,20 @@ class Member:
     def open(cls, name: str, inputs: Path | None, progress: Progress) -> "Member":
         if Path(name).is_dir():
             require_finished(Path(name))
-            pictures = choose("result", folder_pictures(Path(name)), progress)
+            pictures = choose("result", list_images(Path(name)), progress)
             return cls.of_results(name, Path(name), pictures, progress)
         weights = find_model(name)
         if inputs is None:
             raise CandleError(
                 f"the member {name} is a model; name the images to run it on with --inputs"
             )
-        pictures = choose("input", folder_pictures(inputs))
+        pictures = choose("input", list_images(inputs))
         check_distinct(pictures)
         return cls(name, pictures, inputs, weights)
 
     @classmethod
     def of_results(
-        cls, name: str, folder: Path, pictures: list[Picture], progress: Progress
+        cls, name: str, folder: Path, pictures: list[ImageFile], progress: Progress
     ) -> "Member":
         results = read_results(folder, [picture.path for picture in pictures], progress)
         check_distinct(pictures)
@@ -65,7 +65,7 @@ class Member:
         """The record that vouches for all of its pictures, if there is one."""
         return self.results.record if self.results else None
 
-    def record_of(self, picture: Picture) -> ImageRecord:
+    def record_of(self, picture: ImageFile) -> ImageRecord:
         return (self.results.images.get(picture.path) if self.results else None) or ImageRecord()
 
 
@@ -74,7 +74,7 @@ def find_model(name: str) -> Path:
         raise CandleError(
             f"the member {name} is no folder or file, nor one of {', '.join(bundled_models())}"
         )
-    return find_weights(name)
+    return find_checkpoint(name)
 
 
 def weights_hash(name: str) -> str | None:
@@ -85,7 +85,7 @@ def weights_hash(name: str) -> str | None:
     return record.weights_sha256 if record else None
 
 
-def line_up(members: Sequence[Member], progress: Progress = SILENT) -> list[tuple[Picture, ...]]:
+def line_up(members: Sequence[Member], progress: Progress = SILENT) -> list[tuple[ImageFile, ...]]:
     """For each image, every member's picture of it. Their names and sizes must agree."""
     first, *others = members
     columns = [
@@ -100,13 +100,13 @@ def line_up(members: Sequence[Member], progress: Progress = SILENT) -> list[tupl
     return groups
 
 
-def check_sizes(groups: Sequence[Sequence[Picture]]) -> None:
+def check_sizes(groups: Sequence[Sequence[ImageFile]]) -> None:
     odd = []
     for first, *others in groups:
         due = first.header().size
         sizes = ((other, other.header().size) for other in others)
         odd += [
-            f"{other.path} is {describe(size)} but {first.path} is {describe(due)}"
+            f"{other.path} is {format_size(size)} but {first.path} is {format_size(due)}"
             for other, size in sizes
             if size != due
         ]
@@ -115,7 +115,7 @@ def check_sizes(groups: Sequence[Sequence[Picture]]) -> None:
 
 
 def note_other_inputs(
-    members: Sequence[Member], groups: Sequence[Sequence[Picture]], progress: Progress
+    members: Sequence[Member], groups: Sequence[Sequence[ImageFile]], progress: Progress
 ) -> None:
     """Validation and test images may have the same names and sizes."""
     odd = [
@@ -147,10 +147,10 @@ def _run_model(member: Member, place: Path, options: FolderOptions, progress: Pr
     jobs = jobs_for(member.location, [(p.path, p.name) for p in member.pictures], ".png")
     if (earlier := FolderRecord.beside(place)) and earlier.format_version == 1:
         shutil.rmtree(place)
-    with claim_folder(place, "infer", [member.location]) as folder:
+    with lock_folder(place, "infer", [member.location]) as folder:
         result = run_jobs(jobs, folder, member.weights, options, progress)
     if result.failed:
         raise CandleError(name_some(result.failed.values(), 3))
     paths = {Path(job.name): place / job.name for job in jobs}
-    pictures = [Picture(name, path, path.read_bytes) for name, path in paths.items()]
+    pictures = [ImageFile(name, path, path.read_bytes) for name, path in paths.items()]
     return Member.of_results(member.name, place, pictures, progress)

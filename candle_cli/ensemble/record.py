@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from candle_cli.data.pictures import Picture
 from candle_cli.ensemble.blend import Blend
 from candle_cli.ensemble.members import Member
+from candle_cli.imaging.files import ImageFile
 from candle_cli.storage.records import ImageRecord, Provenance, RunRecord
 from candle_cli.version import __version__
 
@@ -42,7 +42,7 @@ def run_record(blend: Blend, members: Sequence[Member], settings: dict[str, Any]
 
 
 def image_record(
-    members: Sequence[Member], group: Sequence[Picture], seconds: float
+    members: Sequence[Member], group: Sequence[ImageFile], seconds: float
 ) -> ImageRecord:
     """`seconds` is the time of the blending alone."""
     parts = [member.record_of(p) for member, p in zip(members, group, strict=True)]

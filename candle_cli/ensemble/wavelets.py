@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pywt
 
-from candle_cli.imaging.images import Image
+from candle_cli.imaging.arrays import Image
 
 _STRIP_VALUES = 250_000
 """A strip of this size stays in the CPU's cache."""

@@ -11,14 +11,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from candle_cli.data.matching import choose, match_alike
-from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import read_image, to_float
+from candle_cli.imaging.arrays import to_float
+from candle_cli.imaging.files import ImageFile, list_images
+from candle_cli.imaging.io import read_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.release.script import SCRIPT
 from candle_cli.release.steps import Step, inferences
 from candle_cli.runtime.devices import available_devices
-from candle_cli.storage.files import fingerprint
+from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.records import ImageRecord, RunRecord
 
 EXACT_PSNR = 55
@@ -51,16 +52,14 @@ def choose_sample(results: Path, record: RunRecord, inputs: Path | None) -> Samp
     images = record.images
     name = min(images, key=lambda each: (images[each].mode == "flat", bool(images[each].notes)))
     if inputs:
-        result = Picture(Path(name), results / name, (results / name).read_bytes)
-        found = match_alike(
-            [result], choose("input", folder_pictures(inputs)), inputs, partial=True
-        )
+        result = ImageFile(Path(name), results / name, (results / name).read_bytes)
+        found = match_alike([result], choose("input", list_images(inputs)), inputs, partial=True)
         return Sample(name, found[0].path, results / name)
     image, seen = images[name], set()
     while image.input not in seen and (earlier := _made_by(Path(image.input), name)):
         seen.add(image.input)
         image = earlier
-    if not image.input or fingerprint(Path(image.input)) != image.source:
+    if not image.input or joined_hashes(Path(image.input)) != image.source:
         raise CandleError(
             f"the input of {results / name} is not where it was; name the inputs with --inputs"
         )

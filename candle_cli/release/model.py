@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from candle_cli.checkpoints.bundled import bundled_models
+from candle_cli.checkpoints.assets import bundled_models
 from candle_cli.checkpoints.local_files import depth_folder
 from candle_cli.encoders import locations, pretrained
 from candle_cli.errors import CandleError
@@ -12,7 +12,7 @@ from candle_cli.inference.loading import Weights
 from candle_cli.models.custom import CustomConfig
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source, locate, split_reference
-from candle_cli.storage.files import fingerprint
+from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.records import RunRecord
 
 
@@ -87,7 +87,7 @@ def find_model(record: RunRecord, moved: Relocations, progress: Progress) -> Mod
 def _weights_file(record: RunRecord, given: Sequence[Path]) -> Path:
     recorded = Path(record.weights_path or record.weights)
     for path in (*given, recorded, *bundled_models().values()):
-        if fingerprint(path) == record.weights_sha256:
+        if joined_hashes(path) == record.weights_sha256:
             return path
     problem = "has changed since it made" if recorded.is_file() else "is not here, and it made"
     raise CandleError(f"{recorded} {problem} the results; name that very file with --weights")
@@ -114,7 +114,9 @@ def _local_part(
 def _unchanged_code(record: RunRecord, kind: str, code: Sequence[str]) -> str:
     """Two members may have files of one name, so the recorded hashes choose."""
     hashes = record.sources.get("code", "").split()
-    same = [each for each in code if not is_file_source(each) or fingerprint(Path(each)) in hashes]
+    same = [
+        each for each in code if not is_file_source(each) or joined_hashes(Path(each)) in hashes
+    ]
     try:
         return split_reference(locate(kind, same))[0]
     except CandleError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.images import find_images
+from candle_cli.imaging.io import find_images
 from candle_cli.release.check import Checked, check_release, choose_sample
 from candle_cli.release.contents import Contents
 from candle_cli.release.factsheet import FACT_SHEET, GAP, write_fact_sheet
@@ -16,7 +16,7 @@ from candle_cli.release.script import SCRIPT, write_script
 from candle_cli.release.steps import StepReader, inferences
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import make_output_folder, replacing, write_text
-from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import RunRecord, read_results
 
 REQUIREMENTS = "requirements.txt"
@@ -59,7 +59,7 @@ def release(
     make_output_folder(output, apart_from=sources)
 
     # The sources are not given as inputs, since the folder's record would then hold their paths.
-    with claim_folder(output, "release", overwrite=options.overwrite, progress=progress) as folder:
+    with lock_folder(output, "release", overwrite=options.overwrite, progress=progress) as folder:
         planned = [*contents.copies, *texts, FACT_SHEET]
         folder.begin({}, planned, protected=[*sources, *contents.copies.values()])
         copies = contents.copies.items()

@@ -1,7 +1,8 @@
 """How long work reports to its caller. The library itself prints nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
+from unicodedata import combining, east_asian_width
 
 T = TypeVar("T")
 
@@ -26,3 +27,22 @@ class Progress:
 
 
 SILENT = Progress()
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """The lines of a plain table. The first column is aligned left, and the others right."""
+    lines = [header, *rows]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    formatted = []
+    for name, *cells in lines:
+        name_gap, *gaps = (
+            " " * (width - _width(cell)) for cell, width in zip((name, *cells), widths, strict=True)
+        )
+        padded = (gap + cell for gap, cell in zip(gaps, cells, strict=True))
+        formatted.append("  ".join([name + name_gap, *padded]).rstrip())
+    return formatted
+
+
+def _width(text: str) -> int:
+    """Terminal columns: a Chinese character takes two, and a combining accent none."""
+    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))

@@ -2,13 +2,16 @@
 
 import difflib
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.storage.files import to_json, write_text
+
+K = TypeVar("K")
 
 
 class Settings(BaseModel):
@@ -52,6 +55,32 @@ def unknown_key(path: str, typed: str, known: set[str]) -> str:
 def unset_by(word: object) -> BeforeValidator:
     """For an optional setting. TOML has no null, so `word` stands for it."""
     return BeforeValidator(lambda value: None if repr(value) == repr(word) else value)
+
+
+def differences(documents: Mapping[K, Any], key: str = "") -> dict[str, dict[K, Any]]:
+    """Compare nested dicts, and return each dotted key that differs, with its value in each.
+
+    >>> differences({"old": {"a": {"b": 1, "c": 2}}, "new": {"a": {"b": 3, "c": 2}}})
+    {'a.b': {'old': 1, 'new': 3}}
+
+    A missing key has the value None. Lists of dicts are compared by position, if equally long.
+    """
+    values = list(documents.values())
+    if all(value == values[0] for value in values):
+        return {}
+    if all(_is_list_of_dicts(value) and len(value) == len(values[0]) for value in values):
+        return differences({who: dict(enumerate(v)) for who, v in documents.items()}, key)
+    if not all(isinstance(value, Mapping) for value in values):
+        return {key: dict(documents)}
+    found: dict[str, dict[K, Any]] = {}
+    for name in dict.fromkeys(name for value in values for name in value):
+        below = {who: value.get(name) for who, value in documents.items()}
+        found |= differences(below, f"{key}.{name}".lstrip("."))
+    return found
+
+
+def _is_list_of_dicts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, Mapping) for item in value)
 
 
 def _as_typed(location: tuple[str | int, ...], document: Any) -> list[str]:

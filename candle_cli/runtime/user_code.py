@@ -1,16 +1,21 @@
 """Importing what a user names as `FILE.py:NAME` or `package.module:NAME`."""
 
-import hashlib
+import ast
 import importlib
+import importlib.util
+import site
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
 from candle_cli.errors import CandleError, first_line
+from candle_cli.storage.files import find_files
+from candle_cli.storage.hashing import file_hash, text_hash
 
 
 def is_reference(name: str) -> bool:
@@ -58,7 +63,7 @@ def import_source(source: str) -> ModuleType:
     """Run a file or a module, once. A file may import the files beside it."""
     if is_file_source(source) and not Path(source).is_file():
         raise CandleError(f"no Python file at {source}")
-    with blaming(f"cannot import {source}"):
+    with user_code_errors(f"cannot import {source}"):
         if is_file_source(source):
             return _import_file(Path(source).resolve())
         return importlib.import_module(source)
@@ -67,7 +72,7 @@ def import_source(source: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     # Named by path and content, so that it hides no real module and an edit is never missed.
     text = path.read_bytes()
-    name = f"_candle_code_{hashlib.sha256(bytes(path) + text).hexdigest()[:16]}"
+    name = f"_candle_code_{text_hash(bytes(path) + text)[:16]}"
     if name not in sys.modules:
         module = ModuleType(name)
         module.__file__ = str(path)
@@ -83,7 +88,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 @contextmanager
-def blaming(what: str) -> Iterator[None]:
+def user_code_errors(what: str) -> Iterator[None]:
     """Report an exception in the user's code in one line, with its file and line number."""
     try:
         yield
@@ -97,3 +102,62 @@ def blaming(what: str) -> Iterator[None]:
         ]
         problem = f"{type(error).__name__}: {first_line(error)}"
         raise CandleError(f"{what}: {problem}{''.join(frames[-1:])}") from error
+
+
+@dataclass
+class CodeFiles:
+    files: dict[str, Path] = field(default_factory=dict)
+    """By their path in one folder from which they could all be imported."""
+    libraries: set[str] = field(default_factory=set)
+    """The installed packages that they import, by import name."""
+
+    @classmethod
+    def of(cls, sources: Iterable[str]) -> "CodeFiles":
+        """Follows import statements, so a module that is imported by a computed name is missed."""
+        found = cls()
+        for source in sources:
+            import_source(source)  # This also makes the files beside it importable.
+            if is_file_source(source):
+                found._add_file(Path(source).name, Path(source).resolve())
+            else:
+                found._add_package(source.partition(".")[0])
+        return found
+
+    def hashes(self) -> dict[str, str]:
+        return {name: file_hash(path) for name, path in sorted(self.files.items())}
+
+    def _add_file(self, name: str, path: Path) -> None:
+        if name not in self.files:
+            self.files[name] = path
+            for package in _imported_by(path):
+                self._add_package(package)
+        elif self.files[name] != path:
+            raise CandleError(f"{self.files[name]} and {path} have the same name; rename one")
+
+    def _add_package(self, name: str) -> None:
+        if name in (*sys.stdlib_module_names, "candle_cli", "__main__"):
+            return
+        spec = importlib.util.find_spec(name)
+        places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+        installed = [*site.getsitepackages(), site.getusersitepackages()]
+        for place in (Path(place).resolve() for place in places or () if place):
+            if any(place.is_relative_to(Path(folder).resolve()) for folder in installed):
+                self.libraries.add(name)
+            else:
+                for path in find_files(place, {".py"}) if place.is_dir() else [place]:
+                    self._add_file(path.relative_to(place.parent).as_posix(), path)
+
+
+def _imported_by(path: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):  # A compiled module, or a draft that nothing imports.
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+from candle_cli.runtime.user_code import user_code_errors as blaming  # noqa: E402, F401  FORWARD

@@ -1,7 +1,6 @@
 """Finding files, and writing them so that no reader ever sees half of one."""
 
 import csv
-import hashlib
 import json
 import math
 import os
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from candle_cli.errors import CandleError
+from candle_cli.storage.hashing import text_hash
 
 
 class WriteError(CandleError):
@@ -76,7 +76,7 @@ def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None
 
 def partial_path(path: Path) -> Path:
     """Where `path` is written first. A fixed name, so a second run replaces a killed one's."""
-    return path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")
+    return path.with_name(f".{text_hash(os.fsencode(path.name))[:16]}.partial")
 
 
 @contextmanager
@@ -135,28 +135,10 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def fingerprint(*paths: Path | None) -> str:
-    """The contents of some files, as one string. A file that cannot be read is `?`."""
-    hashes = []
-    for path in filter(None, paths):
-        try:
-            hashes.append(file_hash(path))
-        except OSError:
-            hashes.append("?")
-    return " ".join(hashes)
-
-
-def file_stamp(path: Path) -> str:
-    """Size and modification time. It costs no reading, but two files may share it."""
-    status = path.stat()
-    return f"{status.st_size}:{status.st_mtime_ns}"
-
-
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "candle"
     return Path(os.environ.get("CANDLE_CACHE") or default)
+
+
+from candle_cli.storage.hashing import file_hash, file_stamp  # noqa: E402, F401  FORWARD
+from candle_cli.storage.hashing import joined_hashes as fingerprint  # noqa: E402, F401  FORWARD

@@ -15,7 +15,9 @@ from candle_cli.errors import CandleError, name_some
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Settings, Stored
-from candle_cli.storage.files import file_hash, real_path
+from candle_cli.storage.files import real_path
+from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.migrations import migrate_folder_record
 
 RUN_RECORD = "candle-run.json"
 _HASHES_PER_TASK = 64
@@ -46,17 +48,7 @@ class FolderRecord(Stored):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, document: Any) -> Any:
-        """Version 1 lay only beside results, and listed them without hashes."""
-        if not isinstance(document, dict) or "command" in document or "weights" not in document:
-            return document
-        settings, images = document.get("settings"), document.get("images")
-        is_blend = isinstance(settings, dict) and "blend" in settings
-        return document | {
-            "format_version": 1,
-            "command": "ensemble" if is_blend else "infer",
-            "finished": bool(images) or not is_blend,  # A blend listed its images last.
-            "files": {name: {} for name in images} if isinstance(images, dict) else {},
-        }
+        return migrate_folder_record(document)
 
     @field_validator("files")
     @classmethod

@@ -12,7 +12,7 @@ journal, so the cost is linear in the files, and a killed run loses none of them
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from threading import Lock
@@ -20,14 +20,10 @@ from typing import Any
 
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import (
-    WriteError,
-    file_hash,
-    make_output_folder,
-    partial_path,
-    real_path,
-)
+from candle_cli.storage.files import WriteError, make_output_folder, partial_path, real_path
 from candle_cli.storage.folder_record import RUN_RECORD, FileRecord, FolderRecord, changed_files
+from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.migrations import unrecorded_outputs
 
 LOCK_FILE = ".candle-lock"
 JOURNAL = ".candle-journal"
@@ -39,7 +35,7 @@ def _kind(command: str) -> str:
 
 
 @contextmanager
-def claim_folder(
+def lock_folder(
     path: Path,
     command: str,
     inputs: Sequence[Path] = (),
@@ -99,11 +95,19 @@ class OutputFolder:
         """The record that the last run left, if any."""
         self.files = dict(self.earlier.files) if self.earlier else {}
         """What the record accounts for now."""
+        earlier_command = self.earlier.command if self.earlier else None
+        self.migrate(lambda: unrecorded_outputs(command, path, earlier_command))
 
-    def adopt(self, names: Iterable[str]) -> None:
-        """Before `begin`: take as ours the files of a release that did not record them all."""
+    def migrate(self, find: Callable[[], Iterable[str]]) -> None:
+        """Add the files that `find` names to the record, unless it has today's format.
+
+        `find` calls a function of `storage.migrations`. Call this method before `begin`.
+        """
         if self.earlier is None or self.earlier.format_version == 1:
-            self.files = {name: FileRecord() for name in names} | self.files
+            self.files = {name: FileRecord() for name in find()} | self.files
+
+    def adopt(self, names: Iterable[str]) -> None:  # TEMPORARY: use migrate
+        self.migrate(lambda: names)
 
     def check(
         self, planned: Iterable[str], *, keep: Iterable[str] = (), protected: Iterable[Path] = ()
@@ -300,3 +304,8 @@ class OutputFolder:
         record.write(self.path / RUN_RECORD)
         (self.path / JOURNAL).unlink(missing_ok=True)
         return record
+
+
+from candle_cli.storage.output_folder import (  # noqa: E402  FORWARD
+    lock_folder as claim_folder,  # noqa: F401
+)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from candle_cli.data.pictures import open_zip, read_entry
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.images import IMAGE_SUFFIXES, Size, decode, read_header
+from candle_cli.imaging.files import open_zip, read_entry
+from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, read_header
+from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import is_hidden

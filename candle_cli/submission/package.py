@@ -10,9 +10,11 @@ import numpy as np
 
 from candle_cli.data.matching import choose, match_alike
 from candle_cli.data.names import plain
-from candle_cli.data.pictures import Picture, folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.images import Size, convert, decode, encode, is_opaque, read_header
+from candle_cli.imaging.arrays import convert
+from candle_cli.imaging.files import ImageFile, list_images
+from candle_cli.imaging.io import decode, encode, is_opaque, read_header
+from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import replacing
@@ -50,7 +52,7 @@ def package(
     if target.suffix.lower() != ".zip" or target.is_dir():
         raise CandleError(f"the output must be a .zip file, and {target} is not")
     require_finished(folder)
-    pictures = choose("result", folder_pictures(folder), progress)
+    pictures = choose("result", list_images(folder), progress)
     results = read_results(folder, [picture.path for picture in pictures], progress)
     expected = rules.expected_sizes(inputs) if inputs else None
     sources = _inputs_of(pictures, inputs, results, progress) if inputs else pictures
@@ -99,11 +101,11 @@ def package(
 
 
 def _inputs_of(
-    pictures: Sequence[Picture], inputs: Path, results: Results, progress: Progress
-) -> Sequence[Picture]:
+    pictures: Sequence[ImageFile], inputs: Path, results: Results, progress: Progress
+) -> Sequence[ImageFile]:
     """Each result's input, whose name it takes in the zip. If they do not pair, the results."""
     try:
-        sources = match_alike(pictures, choose("input", folder_pictures(inputs)), inputs)
+        sources = match_alike(pictures, choose("input", list_images(inputs)), inputs)
     except CandleError:
         return pictures  # The check of the names lists all that is missing or left over.
     pairs = list(zip(pictures, sources, strict=True))
@@ -116,7 +118,7 @@ def _inputs_of(
     return sources
 
 
-def _entry_name(picture: Picture) -> str:
+def _entry_name(picture: ImageFile) -> str:
     return f"{picture.name.stem}.png"
 
 
@@ -130,7 +132,7 @@ def _refusal(problems: Sequence[str]) -> CandleError:
     )
 
 
-def _as_entry(name: str, picture: Picture, expected: Mapping[str, Size]) -> _Entry:
+def _as_entry(name: str, picture: ImageFile, expected: Mapping[str, Size]) -> _Entry:
     try:
         data = picture.data()
         header, image = read_header(data, picture.path), decode(data, picture.path)

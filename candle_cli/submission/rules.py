@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.checking import describe
 from candle_cli.data.matching import choose
-from candle_cli.data.pictures import folder_pictures
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.images import Header, Image, Size
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.files import list_images
+from candle_cli.imaging.headers import Header
+from candle_cli.imaging.sizes import Size, format_size
 
 _MODES = {
     "1": "grey",
@@ -39,7 +40,7 @@ def departures(header: Header, image: Image) -> list[str]:
 def expected_sizes(inputs: Path) -> dict[str, Size]:
     """The name and size that each input's result must have."""
     sizes: dict[str, Size] = {}
-    for picture in choose("input", folder_pictures(inputs)):
+    for picture in choose("input", list_images(inputs)):
         name = f"{picture.name.stem}.png"
         if name in sizes:
             raise CandleError(
@@ -66,7 +67,11 @@ def name_problems(names: Collection[str], expected: Mapping[str, Size]) -> list[
 
 def size_problems(name: str, size: Size, expected: Mapping[str, Size]) -> list[str]:
     due = expected.get(name, size)
-    return [] if size == due else [f"{name} is {describe(size)}, but its input is {describe(due)}"]
+    return (
+        []
+        if size == due
+        else [f"{name} is {format_size(size)}, but its input is {format_size(due)}"]
+    )
 
 
 def size_warnings(byte_count: int) -> list[str]:

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import run
-from candle_cli.imaging.images import write_image
+from candle_cli.imaging.io import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
-from candle_cli.storage.files import file_hash
+from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.output_folder import OutputFolder
 from candle_cli.storage.records import TrainingRecord
 from tests.support import TINY_REFINER, photo, stir, write_photos

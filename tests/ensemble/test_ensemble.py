@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.ensemble.blend import Blend, blend_images
-from candle_cli.imaging.images import read_image, to_float, write_image
+from candle_cli.imaging.arrays import to_float
+from candle_cli.imaging.io import read_image, write_image
 from candle_cli.inference.loading import Weights
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings

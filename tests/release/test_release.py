@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.imaging.images import read_image, write_image
+from candle_cli.imaging.io import read_image, write_image
 from candle_cli.models.config import ModelConfig
 from candle_cli.release import check, factsheet
-from candle_cli.runtime.code_files import CodeFiles
+from candle_cli.runtime.user_code import CodeFiles
 from candle_cli.storage.records import TrainingRecord
 from tests.support import ROOT, photo, tinted, write_photos
 

@@ -12,14 +12,14 @@ import pytest
 from candle_cli.errors import CandleError
 from candle_cli.storage.files import find_files, write_text
 from candle_cli.storage.folder_record import inspect_folder
-from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.output_folder import lock_folder
 
 OUT = Path("out")
 
 
 def make(planned, settings=0, stop_at=None, command="infer", **options):
     """Write each file's source into it, and return the names that had to be made."""
-    with claim_folder(OUT, command, **options) as folder:
+    with lock_folder(OUT, command, **options) as folder:
         pending = folder.begin({"number": settings}, planned)
         for name in pending:
             with folder.writing(name) as path:

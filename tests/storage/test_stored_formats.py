@@ -9,11 +9,11 @@ import torch
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.layouts import find_data_set
-from candle_cli.imaging.images import read_image
+from candle_cli.imaging.io import read_image
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.synthetic.mark import Mark
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.recipe_io import load_recipe
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.data import pictures
-from candle_cli.imaging.images import convert, encode, write_image
+from candle_cli.imaging.arrays import convert
+from candle_cli.imaging.io import encode, write_image
 from candle_cli.submission import rules
 from candle_cli.submission.readme import Readme, readme_problems
 from tests.support import photo, write_photos

@@ -1,0 +1,127 @@
+"""The one module that knows the old formats of stored files.
+
+Format version 1 is what candle 0.1.0 wrote. The functions here take plain dicts and paths, and
+spell out the old names, so that they keep working when today's classes and constants change.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from candle_cli.storage.files import find_files, real_path
+from candle_cli.storage.hashing import joined_hashes
+
+
+def migrate_folder_record(document: Any) -> Any:
+    """Update a `candle-run.json`. Version 1 wrote one only for results, and stored no hashes."""
+    if not isinstance(document, dict) or "command" in document or "weights" not in document:
+        return document
+    settings, images = document.get("settings"), document.get("images")
+    is_blend = isinstance(settings, dict) and "blend" in settings
+    return document | {
+        "format_version": 1,
+        "command": "ensemble" if is_blend else "infer",
+        "finished": bool(images) or not is_blend,  # An ensemble listed its images at the end.
+        "files": {name: {} for name in images} if isinstance(images, dict) else {},
+    }
+
+
+def migrate_run_state(run: dict[str, Any], training: Mapping[str, Any] | None) -> None:
+    """Update, in place, the `run` table of a version 1 `state.pt`.
+
+    `training` is the training record of the run's `last.safetensors`, if that file exists.
+    """
+    run["seconds"] = None
+    for stage in run["recipe"]["stages"]:
+        # 1 and False were the defaults of version 1. None lets the memory plan choose.
+        stage["accumulate"] = stage["accumulate"] if stage["accumulate"] > 1 else None
+        stage["checkpoint_activations"] = stage["checkpoint_activations"] or None
+    if training:
+        run["data_names"] = list(training["data"])
+        run["provenance"] = {key: training[key] for key in ("extra_data", "used_test_inputs")}
+    if len(run.get("data_names", ())) > 1 and not run.get("starting_scores"):
+        # Version 1 validated on all data sets together. Those scores get other names, so that they
+        # are not compared with later scores, which are for the first data set alone.
+        scores = ("psnr", "ssim", "colour", "count")
+        run["history"] = [
+            {f"pooled/{key}" if key in scores else key: value for key, value in row.items()}
+            for row in run["history"]
+        ]
+
+
+# Version 1 did not record most of the files that it wrote. The functions below recognise them, so
+# that a command may replace them without --overwrite. Names are relative to the output folder.
+
+_TRAINING_FILES = (
+    "state.pt",
+    "best.safetensors",
+    "last.safetensors",
+    "average.safetensors",
+    "recipe.json",
+    "metrics.csv",
+    "curves.png",
+    "samples.png",
+)
+_DEMO_FILES = (
+    ".candle-demo",
+    "photos/train/rocket.png",
+    "photos/train/immunohistochemistry.png",
+    "photos/val/motorcycle.png",
+    "photos/val/chelsea.png",
+    "photos/test/astronaut.png",
+    "photos/test/coffee.png",
+)
+_SYNTHETIC_IMAGE = re.compile(r"(input|gt)/\d{4,}(_\d+)?\.png")
+_SPLITS = ("train", "val", "test")
+
+
+def unrecorded_outputs(command: str, folder: Path, earlier_command: str | None) -> list[str]:
+    """The files that version 1 of `command` left in `folder`, recognised by their names."""
+    match command:
+        case "analyze" if (folder / "analysis.json").is_file():
+            return ["analysis.json", "features.png", "consistency.png"]
+        case "demo" if (folder / ".candle-demo").exists():
+            return list(_DEMO_FILES)
+        case "ensemble" if earlier_command == "ensemble":
+            return ["blend.json"]
+        case "synth" | "render" if (folder / "candle-synth.json").is_file():
+            images = filter(_SYNTHETIC_IMAGE.fullmatch, _names(folder, folder.glob("*/*.png")))
+            return ["candle-synth.json", "contact-sheet.png", *images]
+        case "train" | "finetune" if (folder / "state.pt").exists():
+            others = (*folder.glob("top/step-*.safetensors"), *folder.glob("neighbours*.*"))
+            return [*_TRAINING_FILES, *_names(folder, others)]
+    return []
+
+
+def unrecorded_copies(folder: Path, sources: Iterable[Path]) -> Iterator[str]:
+    """The files that version 1 of `prepare` made from `sources`. The manifest must be valid."""
+    # It gave each copy the modification time of its source, also where its manifest omits the copy.
+    times = {source.stat().st_mtime_ns for source in sources if source.is_file()}
+    for split in filter(Path.is_dir, (folder / name for name in _SPLITS)):
+        for file in find_files(split, {".bmp", ".npy"}):
+            if file.is_file() and not file.is_symlink() and file.stat().st_mtime_ns in times:
+                yield file.relative_to(folder).as_posix()
+    if (manifest := folder / "candle-data.json").is_file():
+        yield manifest.name
+        for entries in json.loads(manifest.read_bytes())["splits"].values():
+            for role in ("input", "truth", "depth", "normal"):
+                names = filter(None, (entry.get(role) for entry in entries))
+                yield from (n for n in names if n.split("/")[0] in _SPLITS and "/../" not in n)
+
+
+def unrecorded_results(
+    folder: Path, record: Mapping[str, Any], inputs: Mapping[str, Path], weights: Path
+) -> list[str]:
+    """The results that an interrupted version 1 of `infer` may have left off its `record`.
+
+    `inputs` maps each result's name to its input. Only a run with the same weights counts.
+    """
+    holds_inputs = any(real_path(p).is_relative_to(real_path(folder)) for p in inputs.values())
+    is_same_model = record.get("weights_sha256") == joined_hashes(weights)
+    return list(inputs) if is_same_model and not holds_inputs else []
+
+
+def _names(folder: Path, paths: Iterable[Path]) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in paths]
