@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from candle_cli.data.dataset import find_data_set
-from candle_cli.data.layouts import NoPairsError
+from candle_cli.data.guess.layout import NoPairsError
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import shrink, to_float
 from candle_cli.imaging.io import find_images, read_header, read_image
