@@ -71,7 +71,7 @@ def evaluate(
 
     say_loading("the models")
     from candle_cli.scoring import evaluate as run
-    from candle_cli.scoring import summary
+    from candle_cli.scoring import ranking_report as summary
 
     chosen = run.EvaluationOptions(
         split=split,
@@ -116,7 +116,7 @@ def _variants(
 
 
 def _print(ranking: "Ranking") -> None:
-    from candle_cli.scoring import summary
+    from candle_cli.scoring import ranking_report as summary
 
     print(summary.heading(ranking))
     print_table(*summary.scores_table(ranking))

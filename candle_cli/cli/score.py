@@ -53,10 +53,10 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Score results against the truth: PSNR, SSIM, LPIPS and FID."""
-    from candle_cli.metrics.leaderboard import describe_placing
     from candle_cli.metrics.protocols import find_protocol
-    from candle_cli.metrics.scorer import Scorer
+    from candle_cli.scoring.leaderboard import describe_placing
     from candle_cli.scoring.score import score_folders
+    from candle_cli.scoring.scorer import Scorer
 
     conventions = find_protocol(protocol, luma=luma, crop_border=crop_border)
     scorer = Scorer(conventions, metric_names(metrics), metric_weights, device)

@@ -12,7 +12,7 @@ from candle_cli.imaging.images import Image
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.protocols import NTIRE, Protocol
-from candle_cli.metrics.statistics import frechet_distance
+from candle_cli.scoring.statistics import frechet_distance
 
 
 class BuiltIn(Metric):

@@ -18,9 +18,9 @@ from candle_cli.data.pictures import Picture, open_pictures
 from candle_cli.imaging.images import IMAGE_SUFFIXES
 from candle_cli.metrics.builtin import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
-from candle_cli.metrics.scorer import Scorer, Scores
-from candle_cli.metrics.statistics import Difference, paired_difference
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.scoring.scorer import Scorer, Scores
+from candle_cli.scoring.statistics import Difference, paired_difference
 from candle_cli.storage.files import find_files
 from candle_cli.storage.folder_record import inspect_folder
 

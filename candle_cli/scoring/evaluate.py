@@ -18,13 +18,13 @@ from candle_cli.inference.flags import as_flags
 from candle_cli.inference.loading import Weights
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.protocols import NTIRE, Protocol
-from candle_cli.metrics.scorer import Scorer
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.devices import choose_device, device_name
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring import recipes
-from candle_cli.scoring.measure import Measurer, Restore, metric_keys
+from candle_cli.scoring.cache import Measurer, Restore, metric_keys
 from candle_cli.scoring.ranking import Candidate, Ranking
+from candle_cli.scoring.scorer import Scorer
 from candle_cli.scoring.split import Split, SplitName, choose_split, count_trained_on
 from candle_cli.storage.files import WriteError
 

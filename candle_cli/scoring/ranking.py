@@ -8,12 +8,12 @@ from typing import Any
 
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.builtin import CHALLENGE_METRICS
-from candle_cli.metrics.leaderboard import rank_sums, ranks
 from candle_cli.metrics.metric import Metric
-from candle_cli.metrics.scorer import Scorer, Scores
-from candle_cli.metrics.statistics import Difference, paired_difference
-from candle_cli.scoring.measure import Measured
+from candle_cli.scoring.cache import Measured
+from candle_cli.scoring.leaderboard import rank_sums, ranks
+from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.scoring.split import Split
+from candle_cli.scoring.statistics import Difference, paired_difference
 
 MIN_SCENES = 6
 """With fewer, a coin toss gives one side every scene more than 5% of the time."""

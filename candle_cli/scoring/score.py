@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import IMAGE_SUFFIXES
 from candle_cli.metrics.evaluation import Evaluation, evaluate
-from candle_cli.metrics.leaderboard import LEADERBOARDS, describe_placing, placing
 from candle_cli.metrics.lookup import MetricLike, split_names
 from candle_cli.metrics.protocols import find_protocol
-from candle_cli.metrics.scorer import Scorer
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.scoring.leaderboard import LEADERBOARDS, describe_placing, placing
+from candle_cli.scoring.scorer import Scorer
 from candle_cli.storage.files import make_output_folder, to_json, write_csv
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -87,7 +87,7 @@ def score_folders(
         if csv:
             write_csv(csv, *evaluation.table())
         if report:
-            from candle_cli.reports.page import write_report
+            from candle_cli.scoring.score_report import write_report
 
             write_report(report, evaluation, describe_placing(place) if place else None)
     for name, reason in scorer.omitted.items():

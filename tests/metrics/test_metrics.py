@@ -11,10 +11,10 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from candle_cli.imaging.images import convert
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.metrics import fidelity
-from candle_cli.metrics.leaderboard import LEADERBOARDS, fidelity_ranks
 from candle_cli.metrics.perceptual import LpipsDistance
-from candle_cli.metrics.statistics import frechet_distance, paired_difference
 from candle_cli.metrics.torch_metrics import ON_DEVICE, tensor_ssim
+from candle_cli.scoring.leaderboard import LEADERBOARDS, fidelity_ranks
+from candle_cli.scoring.statistics import frechet_distance, paired_difference
 from candle_cli.training import losses
 from tests.support import photo, tinted
 

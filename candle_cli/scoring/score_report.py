@@ -11,9 +11,9 @@ from candle_cli.imaging.images import Image, resize, shrink, size_of, to_float
 from candle_cli.imaging.sheets import heat_map
 from candle_cli.metrics.evaluation import Evaluation
 from candle_cli.metrics.metric import Metric
-from candle_cli.metrics.statistics import Difference
 from candle_cli.reports.pages import data_url, jpeg_url, write_page
 from candle_cli.reports.plots import as_png, literal, new_figure
+from candle_cli.scoring.statistics import Difference
 
 WORST_SHOWN = 8
 ERROR_SCALE = 0.25
@@ -30,7 +30,7 @@ def write_report(path: Path, evaluation: Evaluation, placing: str | None = None)
     worst = [index for index in ranked[:WORST_SHOWN] if index not in featured]
     write_page(
         path,
-        "report.html",
+        "score.html",
         evaluation=evaluation,
         names=evaluation.names,
         metrics=evaluation.metrics,

@@ -16,11 +16,11 @@ import numpy as np
 from candle_cli.data.pairs import Pair
 from candle_cli.imaging.images import Image, read_image
 from candle_cli.metrics.networks import find_weights
-from candle_cli.metrics.scorer import Scorer, Scores
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_reference, split_reference
+from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.storage.files import cache_folder, fingerprint, replacing
 from candle_cli.version import __version__
 
