@@ -1,1 +1,1 @@
-"""How steady each encoder's features are under coloured light: Figures 1 and 2."""
+"""`candle analyze`, which compares encoders under coloured light, and `candle info`."""

@@ -1,4 +1,4 @@
-"""`candle analyze`, from folders to figures."""
+"""`candle analyze`: measure how much lighting changes each encoder's features, and plot it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from candle_cli.analysis.consistency import FeatureMaps, measure
+from candle_cli.analysis.consistency import FeatureMaps, measure_consistency
 from candle_cli.analysis.figures import draw_consistency, draw_features
 from candle_cli.data.matching import choose, match_truths, scenes_of
 from candle_cli.data.pictures import folder_pictures
@@ -29,11 +29,11 @@ SHOWN_PAIRS = 3
 OUTPUTS = ("features.png", "consistency.png", "analysis.json")
 
 
-def _evenly(count: int, most: int) -> list[int]:
+def _evenly_spaced(count: int, most: int) -> list[int]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
-def analyze(
+def analyze_encoders(
     inputs: Path,
     gt: Path,
     output: Path,
@@ -45,24 +45,26 @@ def analyze(
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
-    """An encoder is `NAME`, `NAME=FILE` or a folder. A default one that is absent is left out."""
-    pictures = choose("input", folder_pictures(inputs), progress)
-    gts = match_truths(pictures, gt, partial=True, noun="input", progress=progress)
-    all_scenes, chosen = scenes_of(pictures, gts), _evenly(len(pictures), max_pairs)
-    pairs, scenes = [(pictures[i], gts[i]) for i in chosen], [all_scenes[i] for i in chosen]
-    for source, read in ((inputs, pictures), (gt, gts)):
-        inspect_folder(source, [source / picture.name for picture in read], progress)
+    """An encoder is `NAME`, `NAME=FILE` or a folder. Unavailable default encoders are skipped."""
+    images = choose("input", folder_pictures(inputs), progress)
+    gts = match_truths(images, gt, partial=True, noun="input", progress=progress)
+    all_scenes, chosen = scenes_of(images, gts), _evenly_spaced(len(images), max_pairs)
+    pairs, scenes = [(images[i], gts[i]) for i in chosen], [all_scenes[i] for i in chosen]
+    for source, read in ((inputs, images), (gt, gts)):
+        inspect_folder(source, [source / image.name for image in read], progress)
 
     with claim_folder(
         output, "analyze", [inputs, gt], overwrite=overwrite, progress=progress
     ) as folder:
         files, unavailable = _find_encoders(encoders, progress)
-        place, shown = choose_device(device), _evenly(len(pairs), SHOWN_PAIRS)
+        torch_device, shown = choose_device(device), _evenly_spaced(len(pairs), SHOWN_PAIRS)
         if (output / "analysis.json").is_file():  # Version 1 left no record.
             folder.adopt(OUTPUTS)
         folder.begin({"encoders": list(files), "size": side, "max_pairs": max_pairs}, OUTPUTS)
         results = {
-            name: measure(FeatureMaps(name, file, side, place), pairs, scenes, shown, progress)
+            name: measure_consistency(
+                FeatureMaps(name, file, side, torch_device), pairs, scenes, shown, progress
+            )
             for name, file in files.items()
         }
         document = {
@@ -71,7 +73,7 @@ def analyze(
             "unavailable": unavailable,
         }
         with folder.writing("features.png") as path:
-            draw_features(path, [[picture.read() for picture in pairs[i]] for i in shown], results)
+            draw_features(path, [[image.read() for image in pairs[i]] for i in shown], results)
         with folder.writing("consistency.png") as path:
             draw_consistency(path, results)
         with folder.writing("analysis.json") as path:
@@ -83,7 +85,7 @@ def analyze(
 def _find_encoders(
     encoders: Sequence[str], progress: Progress
 ) -> tuple[dict[str, Path], dict[str, str]]:
-    """Each encoder's weights, and why the others cannot be had."""
+    """The weights file of each available encoder, and the error of each unavailable one."""
     files, unavailable = {}, {}
     for given, _, file in (encoder.partition("=") for encoder in encoders or DEFAULT_ENCODERS):
         config = EncoderConfig.parse({"name": given, "file": file or None}, "the encoder")

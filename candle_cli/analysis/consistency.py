@@ -1,4 +1,4 @@
-"""Patch-wise cosine similarity between the features of an input and of its truth."""
+"""Patch-wise cosine similarity between the features of an input and of its ground truth."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,23 +18,23 @@ from candle_cli.imaging.tensors import to_tensor
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 
-WORST_SHARE = 0.1
+WORST_FRACTION = 0.1
 
 
 @dataclass(frozen=True)
-class Example:
-    """The last layer of one pair, for Figure 1."""
+class FeatureImages:
+    """The last layer's features for one pair, as images for features.png."""
 
     input_pca: Image
-    truth_pca: Image
+    gt_pca: Image
     similarity: Image
 
 
 @dataclass(frozen=True)
 class Consistency:
     layers: list[dict[str, float]]
-    """For each layer: its number, `mean`, `worst`, and `unrelated`, which is NaN for one scene."""
-    examples: list[Example]
+    """For each layer: `layer`, `mean`, `worst` and `unrelated` (NaN if there is only one scene)."""
+    examples: list[FeatureImages]
 
     def document(self) -> dict[str, Any]:
         return {key: self.layers[-1][key] for key in ("mean", "worst", "unrelated")} | {
@@ -43,7 +43,7 @@ class Consistency:
 
 
 class FeatureMaps:
-    """Four evenly spaced layers of a transformer, or a convolutional network's last four."""
+    """Extracts four layers: evenly spaced ones of a transformer, or the last four of a CNN."""
 
     def __init__(self, name: str, file: Path | None, side: int, device: torch.device) -> None:
         self.network = pretrained.load_pretrained(name, file).to(device)
@@ -58,7 +58,7 @@ class FeatureMaps:
 
     @torch.inference_mode()
     def __call__(self, image: Image) -> list[Tensor]:
-        """C×h×w maps of unit vectors."""
+        """One C×h×w map of unit vectors for each layer."""
         batch = pretrained.normalise(
             to_tensor(resize(image, (self.side, self.side)), self.device), self.network
         )
@@ -67,12 +67,15 @@ class FeatureMaps:
 
 
 def mean_and_worst(similarity: Tensor) -> tuple[float, float]:
+    """The mean over all patches, and the mean over the least similar 10%."""
     ordered = similarity.flatten().sort().values
-    return float(ordered.mean()), float(ordered[: max(1, round(WORST_SHARE * len(ordered)))].mean())
+    return float(ordered.mean()), float(
+        ordered[: max(1, round(WORST_FRACTION * len(ordered)))].mean()
+    )
 
 
 def shared_pca(first: Tensor, second: Tensor) -> list[Image]:
-    """Two C×h×w maps as colour pictures, on one basis and one scale, so that they compare."""
+    """Two C×h×w maps as RGB images. They share one PCA basis and scale, so colours match."""
     rows = torch.cat([first.flatten(1), second.flatten(1)], 1).T.cpu()
     centred = rows - rows.mean(0)
     projected = (centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:3].T).numpy()
@@ -81,33 +84,36 @@ def shared_pca(first: Tensor, second: Tensor) -> list[Image]:
     return list(colours.reshape(2, *first.shape[1:], 3))
 
 
-def measure(
+def measure_consistency(
     features: FeatureMaps,
     pairs: Sequence[tuple[Picture, Picture]],
     scenes: Sequence[str],
     shown: Sequence[int],
     progress: Progress,
 ) -> Consistency:
-    """The control compares each input with a truth of the scene before its own."""
+    """Compare each input with its ground truth, and keep images of the `shown` pairs.
+
+    As a control, `unrelated` compares each input with the ground truth of the previous scene.
+    """
     order = sorted(range(len(pairs)), key=scenes.__getitem__)
-    decoded = map_ahead(lambda index: [picture.read() for picture in pairs[index]], order, 2)
+    decoded = map_ahead(lambda index: [image.read() for image in pairs[index]], order, 2)
     last_scene = scenes[order[-1]]
     has_control = scenes[order[0]] != last_scene
-    gt = stranger = features(pairs[order[-1]][1].read())
+    gt = unrelated = features(pairs[order[-1]][1].read())
     table, examples = [], {}
     for images, index in zip(progress.track("comparing", decoded, len(order)), order, strict=True):
         if scenes[index] != last_scene:
-            stranger, last_scene = gt, scenes[index]
-        lit, gt = map(features, images)
-        similarities = [(a * b).sum(0) for a, b in zip(lit, gt, strict=True)]
+            unrelated, last_scene = gt, scenes[index]
+        source, gt = map(features, images)
+        similarities = [(a * b).sum(0) for a, b in zip(source, gt, strict=True)]
         controls = [
             float((a * b).sum(0).mean()) if has_control else np.nan
-            for a, b in zip(lit, stranger, strict=True)
+            for a, b in zip(source, unrelated, strict=True)
         ]
         table.append([(*mean_and_worst(s), c) for s, c in zip(similarities, controls, strict=True)])
         if index in shown:
-            input_pca, truth_pca = shared_pca(lit[-1], gt[-1])
-            examples[index] = Example(input_pca, truth_pca, similarities[-1].cpu().numpy())
+            input_pca, gt_pca = shared_pca(source[-1], gt[-1])
+            examples[index] = FeatureImages(input_pca, gt_pca, similarities[-1].cpu().numpy())
     layers = [
         {"layer": number, **dict(zip(("mean", "worst", "unrelated"), row, strict=True))}
         for number, row in zip(features.numbers, np.mean(table, 0).tolist(), strict=True)

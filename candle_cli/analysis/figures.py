@@ -1,4 +1,4 @@
-"""Drawing Figures 1 and 2."""
+"""Draws features.png and consistency.png, after Figures 1 and 2 of the CANDLE paper."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,10 +13,16 @@ from candle_cli.reports.plots import as_png, literal, new_figure
 from candle_cli.storage.files import write_bytes
 
 _SIDE = 224
-_HEADINGS = ("input", "truth", "PCA of the input", "PCA of the truth", "similarity, 0 (dark) to 1")
+_HEADINGS = (
+    "input",
+    "ground truth",
+    "PCA of the input",
+    "PCA of the ground truth",
+    "similarity, 0 (dark) to 1",
+)
 
 
-def _short(name: str) -> str:
+def _short_name(name: str) -> str:
     return name.rpartition("/")[2].partition(".")[0]
 
 
@@ -27,19 +33,20 @@ def draw_features(
     for number, pair in enumerate(pairs):
         for name, result in results.items():
             example = result.examples[number]
-            maps = (example.input_pca, example.truth_pca, heat_map(example.similarity))
+            maps = (example.input_pca, example.gt_pca, heat_map(example.similarity))
             patches = [
-                cv2.resize(picture, (_SIDE, _SIDE), interpolation=cv2.INTER_NEAREST)
-                for picture in maps
+                cv2.resize(image, (_SIDE, _SIDE), interpolation=cv2.INTER_NEAREST) for image in maps
             ]
             rows.append([*(resize(image, (_SIDE, _SIDE)) for image in pair), *patches])
-            captions.append(["", "", _short(name), "", f"mean {example.similarity.mean():.3f}"])
+            captions.append(
+                ["", "", _short_name(name), "", f"mean {example.similarity.mean():.3f}"]
+            )
     write_image(path, contact_sheet(rows, _HEADINGS, captions, _SIDE))
 
 
 def draw_consistency(path: Path, results: Mapping[str, Consistency]) -> None:
     figure, (bars, *lines) = new_figure(3, 3.8)
-    names, places = [literal(_short(name)) for name in results], np.arange(len(results))
+    names, places = [literal(_short_name(name)) for name in results], np.arange(len(results))
     kinds = {
         "mean": ("mean", "0.2"),
         "worst": ("worst 10%", "0.5"),
@@ -64,6 +71,6 @@ def draw_consistency(path: Path, results: Mapping[str, Consistency]) -> None:
                     ":",
                     color=line.get_color(),
                 )
-        axis.set(title=title, xlabel="share of the network's depth", ylim=(0, 1.02))
+        axis.set(title=title, xlabel="fraction of the network's depth", ylim=(0, 1.02))
     lines[1].legend(frameon=False)
     write_bytes(path, as_png(figure))

@@ -9,7 +9,7 @@ from candle_cli.errors import counted
 
 
 def analyze(
-    inputs: Annotated[Path, Argument(help="Photos under coloured light.")],
+    inputs: Annotated[Path, Argument(help="Images under coloured light.")],
     gt: Annotated[Path, Argument(metavar="GT", help="The same scenes under white light.")],
     output: options.OutputFolder,
     encoder: Annotated[
@@ -20,23 +20,23 @@ def analyze(
         ),
     ] = None,
     size: Annotated[
-        int, Option(min=64, max=2048, metavar="N", help="The side that encoders see.")
+        int, Option(min=64, max=2048, metavar="N", help="Resize images to N×N for the encoders.")
     ] = 448,
     max_pairs: Annotated[
-        int, Option(min=1, metavar="N", help="Take at most this many, evenly.")
+        int, Option(min=1, metavar="N", help="Use at most N pairs, evenly spaced.")
     ] = 100,
     device: options.Device = "auto",
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace files that no record accounts for.")
+        bool, Option("--overwrite", help="Replace files that candle did not write.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show how steady each encoder's features are under your lighting."""
+    """Measure how much your lighting changes each encoder's features."""
     say_loading("the encoders")
-    from candle_cli.analysis import analyze as run
+    from candle_cli.analysis.analyze import analyze_encoders
 
     with showing_progress() as progress:
-        result = run.analyze(
+        result = analyze_encoders(
             inputs,
             gt,
             output,

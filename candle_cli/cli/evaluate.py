@@ -20,14 +20,15 @@ def evaluate(
     weights: Annotated[list[str], Argument(help="Checkpoints, or bundled names.")],
     data: Annotated[Path, Option(metavar="DIR", help="A data set, raw or prepared.")],
     split: Annotated[
-        Literal["val", "test", "all"], Option(help="val is what training validates on.")
+        Literal["val", "test", "all"],
+        Option(help="The split to score. val is the one that training uses."),
     ] = "val",
     metrics: Annotated[
         str | None,
-        Option(metavar="LIST", help="What to rank by. By default, psnr,ssim,lpips,fid."),
+        Option(metavar="LIST", help="The metrics to rank by. By default, psnr,ssim,lpips,fid."),
     ] = None,
     protocol: Annotated[
-        Literal["ntire", "candle", "rln2"], Option(help="Whose conventions to follow.")
+        Literal["ntire", "candle", "rln2"], Option(help="The SSIM window and image size to use.")
     ] = "ntire",
     mode: Annotated[
         list[str] | None,
@@ -44,7 +45,7 @@ def evaluate(
     ] = None,
     precision: Annotated[
         Literal["auto", "fp32", "bf16", "fp16"],
-        Option(help="auto is mixed on CUDA, and fp32 elsewhere."),
+        Option(help="auto is mixed precision on CUDA, and fp32 elsewhere."),
     ] = "auto",
     device: options.Device = "auto",
     code: options.Code = None,
@@ -52,10 +53,10 @@ def evaluate(
     depth_model: options.DepthModel = None,
     metric_weights: options.MetricWeights = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Compute again what earlier runs have scored.")
+        bool, Option("--overwrite", help="Ignore the cached scores of earlier runs.")
     ] = False,
     report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write the ranking as a page.")
+        Path | None, Option(metavar="FILE.html", help="Write the ranking as an HTML page.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -70,10 +71,10 @@ def evaluate(
         check_page_path(report)
 
     say_loading("the models")
-    from candle_cli.scoring import evaluate as run
-    from candle_cli.scoring import ranking_report as summary
+    from candle_cli.scoring.evaluate import EvaluationOptions, rank_checkpoints
+    from candle_cli.scoring.ranking_report import write_ranking_report
 
-    chosen = run.EvaluationOptions(
+    chosen = EvaluationOptions(
         split=split,
         metrics=names,
         protocol=find_protocol(protocol),
@@ -85,9 +86,9 @@ def evaluate(
         reuse=not overwrite,
     )
     with showing_progress() as progress:
-        ranking = run.evaluate(weights, data, variants, chosen, progress)
+        ranking = rank_checkpoints(weights, data, variants, chosen, progress)
     if report:
-        summary.write_report(report, ranking)
+        write_ranking_report(report, ranking)
 
     for name, reason in ranking.scorer.omitted.items():
         say(f"note: ranked without {ranking.scorer.metrics[name].title}: {reason}")
@@ -96,7 +97,7 @@ def evaluate(
     if as_json:
         print_json(ranking.document())
     else:
-        _print(ranking)
+        _print_ranking(ranking)
     if ranking.failed:
         raise Exit(1)
 
@@ -104,7 +105,7 @@ def evaluate(
 def _variants(
     lists: dict[str, list[str] | None], fixed: dict[str, object]
 ) -> list["InferenceSettings"]:
-    """Every combination of the repeated flags, once."""
+    """The settings for each distinct combination of the repeated flags."""
     from candle_cli.inference.settings import InferenceSettings
 
     given = {key: values for key, values in lists.items() if values}
@@ -115,12 +116,12 @@ def _variants(
         raise BadParameter(str(error).removeprefix("flags: ")) from error
 
 
-def _print(ranking: "Ranking") -> None:
-    from candle_cli.scoring import ranking_report as summary
+def _print_ranking(ranking: "Ranking") -> None:
+    from candle_cli.scoring import ranking_report as report
 
-    print(summary.heading(ranking))
-    print_table(*summary.scores_table(ranking))
-    header, rows = summary.recipes_table(ranking)
+    print(report.heading(ranking))
+    print_table(*report.scores_table(ranking))
+    header, rows = report.recipes_table(ranking)
     if rows:
         print()
         print_table(header, rows[:_SHOWN_DIFFERENCES])
@@ -128,5 +129,5 @@ def _print(ranking: "Ranking") -> None:
             print(f"and {len(rows) - _SHOWN_DIFFERENCES} more, which --report and --json list")
     if ranking.leads:
         print()
-        print_table(*summary.lead_table(ranking))
-    print("", *summary.verdicts(ranking), "To run the winner:", ranking.winner.command, sep="\n")
+        print_table(*report.lead_table(ranking))
+    print("", *report.verdicts(ranking), "To run the winner:", ranking.winner.command, sep="\n")

@@ -17,22 +17,25 @@ def check_report(report: Path | None) -> None:
         check_page_path(report)
 
 
-def write_report(
+def write_results_page(
     report: Path | None,
     output: Path,
     record: "RunRecord",
     progress: Progress,
     befores: Mapping[str, Path] | None = None,
 ) -> None:
-    """`befores` takes the place of the inputs that the record names."""
+    """If given, `befores` replaces the input paths that the record holds."""
     if not (report and record.images):
         return
-    from candle_cli.reports.gallery import Comparison, write_gallery
+    from candle_cli.reports.gallery import BeforeAfter, write_gallery
 
-    comparisons = [
-        Comparison(
+    items = [
+        BeforeAfter(
             name, befores[name] if befores else Path(image.input), output / name, image.notes
         )
         for name, image in record.images.items()
     ]
-    write_gallery(report, comparisons, record.weights, progress)
+    write_gallery(report, items, record.weights, progress)
+
+
+from candle_cli.cli.results_page import write_results_page as write_report  # noqa: E402, F401  FORWARD

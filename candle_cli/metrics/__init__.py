@@ -1,1 +1,1 @@
-"""Scores, and the conventions behind them."""
+"""Image quality metrics, and the protocols that fix their conventions."""

@@ -1,4 +1,4 @@
-"""PSNR, SSIM and colour error. They work in strips, so a 24 MP pair needs little memory."""
+"""PSNR, SSIM and colour error in NumPy. They work in strips, so a 24 MP pair needs little RAM."""
 
 import math
 from collections.abc import Callable
@@ -17,14 +17,16 @@ Window = Literal["gaussian", "uniform"]
 
 WINDOW_SIDES = {"gaussian": 11, "uniform": 7}
 LIT_LEVEL = 40 / 255
+"""Colour error ignores a pixel if no channel of its ground truth is above this."""
 MAX_PSNR = 60.0
-"""A cap for choosing between models, where one perfect image would make a mean infinite."""
+"""PSNR is clamped to this when models are compared, so one perfect image cannot decide a mean."""
 _STRIP_PIXELS = 400_000
 
 
 def _over_strips(
     measure: Callable[[Image, Image], T], a: Image, b: Image, halo: int = 0
 ) -> list[T]:
+    """Call `measure` on horizontal strips, in threads. The strips overlap by `halo` rows."""
     rows = max(32, _STRIP_PIXELS // a.shape[1])
     strips = [slice(top, top + rows + halo) for top in range(0, a.shape[0] - halo, rows)]
     if len(strips) == 1:
@@ -42,17 +44,17 @@ def _squared_error(a: Image, b: Image) -> float:
     return cv2.norm(_unit_range(a), _unit_range(b), cv2.NORM_L2SQR)
 
 
-def psnr(prediction: Image, gt: Image) -> float:
-    """Over all channels, in dB. Infinite for equal images."""
-    error = sum(_over_strips(_squared_error, prediction, gt)) / gt.size
+def psnr(result: Image, gt: Image) -> float:
+    """PSNR over all channels, in dB. It is infinite for equal images."""
+    error = sum(_over_strips(_squared_error, result, gt)) / gt.size
     return -10 * math.log10(error) if error else math.inf
 
 
-def ssim(prediction: Image, gt: Image, window: Window = "gaussian") -> float:
-    """scikit-image's value: the mean over channels, wherever the window fits."""
+def ssim(result: Image, gt: Image, window: Window = "gaussian") -> float:
+    """SSIM as scikit-image computes it: the mean over all channels, with no padding."""
     halo = WINDOW_SIDES[window] - 1
     height, width = gt.shape[0] - halo, gt.shape[1] - halo
-    return sum(_over_strips(partial(_ssim_sum, window), prediction, gt, halo)) / (
+    return sum(_over_strips(partial(_ssim_sum, window), result, gt, halo)) / (
         gt.shape[2] * height * width
     )
 
@@ -61,7 +63,7 @@ def _ssim_sum(window: Window, a: Image, b: Image) -> float:
     side = WINDOW_SIDES[window]
     is_gaussian = window == "gaussian"
     taps = cv2.getGaussianKernel(side, 1.5) if is_gaussian else np.full(side, 1 / side)
-    # scikit-image's default window takes the sample covariance; the Gaussian, the population's.
+    # The uniform window uses the sample covariance, and the Gaussian the population covariance.
     unbias = 1 if is_gaussian else side**2 / (side**2 - 1)
     inside = slice(side // 2, -(side // 2))
 
@@ -69,30 +71,30 @@ def _ssim_sum(window: Window, a: Image, b: Image) -> float:
         return cv2.sepFilter2D(values, -1, taps, taps)[inside, inside]
 
     total = 0.0
-    # Blocks small enough to stay in the cache.
+    # Work in blocks that are small enough for the CPU cache.
     for left in range(0, a.shape[1] - side + 1, 256):
         x, y = (_unit_range(image[:, left : left + 255 + side]) for image in (a, b))
         mean_x, mean_y = local_mean(x), local_mean(y)
         means, squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
         covariance = unbias * (local_mean(x * y) - means)
         variances = unbias * (local_mean(x * x + y * y) - squares)
-        above = (2 * means + 0.01**2) * (2 * covariance + 0.03**2)
-        total += float((above / ((squares + 0.01**2) * (variances + 0.03**2))).sum())
+        numerator = (2 * means + 0.01**2) * (2 * covariance + 0.03**2)
+        total += float((numerator / ((squares + 0.01**2) * (variances + 0.03**2))).sum())
     return total
 
 
-def colour_error(prediction: Image, gt: Image) -> float:
-    """The mean angle between linear RGB pixels, in degrees, where the truth is not dark.
+def colour_error(result: Image, gt: Image) -> float:
+    """The mean angle between linear RGB pixels, in degrees, where the ground truth is not dark.
 
-    NaN if the truth is dark everywhere. A black pixel has no colour, and counts as 90°.
+    It is NaN if the ground truth is dark everywhere. A black pixel in the result counts as 90°.
     """
-    total, count = np.sum(_over_strips(_angle_sum, prediction, gt), 0)
+    total, count = np.sum(_over_strips(_angle_sum, result, gt), 0)
     return float(total / count) if count else math.nan
 
 
-def _angle_sum(prediction: Image, gt: Image) -> tuple[float, int]:
+def _angle_sum(result: Image, gt: Image) -> tuple[float, int]:
     is_lit = brightest_channel(gt) > round(LIT_LEVEL * full_scale(gt.dtype), 6)
-    a, b = (to_linear(image[is_lit]).astype(np.float64) for image in (prediction, gt))
+    a, b = (to_linear(image[is_lit]).astype(np.float64) for image in (result, gt))
     dot, a_square, b_square = (np.einsum("ij,ij->i", *pair) for pair in ((a, b), (a, a), (b, b)))
     cosines = dot / np.maximum(np.sqrt(a_square * b_square), 1e-30)
     return float(np.degrees(np.arccos(np.clip(cosines, -1, 1))).sum()), len(cosines)

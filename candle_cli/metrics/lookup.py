@@ -1,6 +1,8 @@
-"""Finding a metric by its built-in name, or in the user's code."""
+"""The built-in metrics, and how a name or a user's function becomes a `Metric`."""
 
-from collections.abc import Callable, Iterable
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,29 +10,131 @@ import numpy as np
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import Image, to_float
-from candle_cli.metrics.builtin import BUILT_IN
+from candle_cli.metrics import fidelity
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.user_code import blaming, import_object, is_reference, split_reference
 
 MetricLike: TypeAlias = str | Metric | Callable[[Image, Image], Any]
 
-_TAKEN = {*BUILT_IN, "name", "scene", "protocol", "truth", "count"}
-"""Keys that stand beside a metric's in tables and in JSON."""
+
+class BuiltIn(Metric):
+    def __init__(
+        self, protocol: Protocol = NTIRE, weights: Path | None = None, device: str = "auto"
+    ) -> None:
+        self.protocol, self.weights, self.device = protocol, weights, device
+
+
+class Psnr(BuiltIn):
+    name, title, digits, higher_is_better = "psnr", "PSNR", 3, True
+    ceiling = fidelity.MAX_PSNR
+
+    def measure(self, result: Image, gt: Image) -> float:
+        return fidelity.psnr(self.protocol.channels(result), self.protocol.channels(gt))
+
+
+class Ssim(BuiltIn):
+    name, title, higher_is_better = "ssim", "SSIM", True
+
+    def __init__(self, protocol: Protocol = NTIRE, *options: Any) -> None:
+        super().__init__(protocol, *options)
+        self.min_side = fidelity.WINDOW_SIDES[protocol.ssim_window]
+
+    def measure(self, result: Image, gt: Image) -> float:
+        a, b = self.protocol.channels(result), self.protocol.channels(gt)
+        return fidelity.ssim(a, b, self.protocol.ssim_window)
+
+
+class ColourError(BuiltIn):
+    name, title, digits = "colour", "Colour°", 2
+    undefined_when = "every ground truth image is dark"
+
+    def measure(self, result: Image, gt: Image) -> float:
+        return fidelity.colour_error(result, gt)
+
+    def summarise(self, values: Sequence[float]) -> float:
+        """Pairs whose ground truth is dark everywhere have no value, and are left out."""
+        return super().summarise([value for value in values if not math.isnan(value)])
+
+
+class _NetworkMetric(BuiltIn):
+    """A metric that runs a network. Torch is imported only when the network is loaded."""
+
+    _network: Callable[..., Any] | None = None
+
+    @abstractmethod
+    def _network_class(self) -> Callable[..., Callable[..., Any]]: ...
+
+    def load(self) -> None:
+        self.network()
+
+    def network(self) -> Callable[..., Any]:
+        if self._network is None:
+            import torch
+
+            from candle_cli.runtime.devices import choose_device
+
+            # Building a network draws random numbers. Leave a training run's RNG unchanged.
+            with torch.random.fork_rng(devices=[]):
+                self._network = self._network_class()(self.weights, choose_device(self.device))
+        return self._network
+
+
+class Lpips(_NetworkMetric):
+    name, title, min_side = "lpips", "LPIPS", 31
+
+    def _network_class(self) -> Callable[..., Callable[..., Any]]:
+        from candle_cli.metrics.perceptual import LpipsDistance
+
+        return LpipsDistance
+
+    def measure(self, result: Image, gt: Image) -> float:
+        return float(self.network()(result, gt))
+
+
+class Fid(_NetworkMetric):
+    name, title, digits, per_image, min_images = "fid", "FID", 3, False, 2
+
+    def _network_class(self) -> Callable[..., Callable[..., Any]]:
+        from candle_cli.metrics.perceptual import InceptionFeatures
+
+        return InceptionFeatures
+
+    def measure(self, result: Image, gt: Image) -> Any:
+        """A 2×2048 array: the features of the result, and of the ground truth."""
+        return np.stack([self.network()(image) for image in (result, gt)])
+
+    def summarise(self, values: Sequence[Any]) -> float:
+        if len(values) < self.min_images:
+            return math.nan
+        from candle_cli.metrics.perceptual import frechet_distance
+
+        results, gts = np.stack(values, 1)
+        return frechet_distance(results, gts)
+
+
+BUILT_IN: dict[str, type[BuiltIn]] = {
+    kind.name: kind for kind in (Psnr, Ssim, Lpips, Fid, ColourError)
+}
+CHALLENGE_METRICS = ("psnr", "ssim", "lpips", "fid")
+
+_RESERVED_NAMES = {*BUILT_IN, "name", "scene", "protocol", "truth", "count"}
+"""These are already JSON keys or CSV columns. A user's metric called `psnr` becomes `own_psnr`."""
 
 
 class FunctionMetric(Metric):
-    """A user's function of the result and the truth, as H×W×3 float32 RGB arrays from 0 to 1.
+    """A user's `function(result, gt)`, which takes H×W×3 float32 RGB arrays from 0 to 1.
 
     Lower is better, unless the function has the attribute `higher_is_better = True`.
     """
 
     def __init__(self, function: Callable[[Image, Image], Any], name: str) -> None:
-        self.function, self.name, self.title = function, name, name
+        self.function = function
+        self.name = self.title = f"own_{name}" if name in _RESERVED_NAMES else name
         self.higher_is_better = bool(getattr(function, "higher_is_better", False))
 
     def measure(self, result: Image, gt: Image) -> float:
-        # Copies, so that a function that works in place cannot change the next metric's value.
+        # Pass copies, so that a function that works in place cannot affect the next metric.
         a, b = (x.copy() if x.dtype == np.float32 else to_float(x) for x in (result, gt))
         with blaming(f"the metric {self.name} failed"):
             value = self.function(a, b)
@@ -44,20 +148,20 @@ class FunctionMetric(Metric):
 
 
 def canonical_name(name: str) -> str:
-    """A built-in name in its one spelling, or a reference unchanged. Imports nothing."""
+    """`PSNR` becomes `psnr`, and `color` becomes `colour`. A FILE.py:NAME is returned as it is."""
     if is_reference(name):
         return name
     spelled = name.lower().replace("color", "colour")
     if spelled not in BUILT_IN:
         raise CandleError(
-            f"{name} is no metric; choose from {', '.join(BUILT_IN)}, or name your own function "
-            "as FILE.py:NAME"
+            f"{name} is not a metric; choose from {', '.join(BUILT_IN)}, or name your own "
+            "function as FILE.py:NAME"
         )
     return spelled
 
 
 def split_names(text: str) -> list[str]:
-    """The names of a list such as `psnr,ssim`. Spaces separate too, except in a file's path."""
+    """Split a list such as `psnr,ssim`. Spaces also separate names, except in a file's path."""
     parts = (part.strip() for part in text.split(","))
     names = [name for part in parts for name in ([part] if is_reference(part) else part.split())]
     return [canonical_name(name) for name in names]
@@ -70,23 +174,22 @@ def find_metric(
     weights: Path | None = None,
     device: str = "auto",
 ) -> Metric:
-    """`weights` is the folder that holds LPIPS's and FID's networks, and `device` runs them."""
+    """`weights` is the folder of the LPIPS and FID networks, which run on `device`."""
     if isinstance(wanted, Metric):
         return wanted
     if not isinstance(wanted, str):
-        name = getattr(wanted, "__name__", type(wanted).__name__)
-        return FunctionMetric(wanted, f"own_{name}" if name in _TAKEN else name)
+        return FunctionMetric(wanted, getattr(wanted, "__name__", type(wanted).__name__))
     if not is_reference(wanted):
         return BUILT_IN[canonical_name(wanted)](protocol, weights, device)
     found, name = import_object(wanted), split_reference(wanted)[1]
     if isinstance(found, type):
-        with blaming(f"cannot make {wanted}"):
+        with blaming(f"cannot create {wanted}"):
             found = found()
-    return FunctionMetric(found, f"own_{name}" if name in _TAKEN else name)
+    return FunctionMetric(found, name)
 
 
 def find_metrics(wanted: Iterable[MetricLike], **options: Any) -> dict[str, Metric]:
-    """By name: the built-in ones in their usual order, then the user's."""
+    """The metrics by name: first the built-in ones in their usual order, then the user's."""
     found: dict[str, Metric] = {}
     for item in dict.fromkeys(canonical_name(w) if isinstance(w, str) else w for w in wanted):
         metric = find_metric(item, **options)

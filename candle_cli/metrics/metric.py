@@ -1,4 +1,4 @@
-"""The Metric contract, which scoring, validation and ranking share."""
+"""The base class of all metrics. `score`, `evaluate` and validation in training all use it."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,18 +10,19 @@ from candle_cli.imaging.images import Image
 
 
 class UnavailableError(CandleError):
-    """A metric cannot be computed here, such as when its weights cannot be had."""
+    """A metric cannot be computed, for example because its weights cannot be downloaded."""
 
 
 class Metric(ABC):
-    """A measure of results against their truths.
+    """Compares a result with its ground truth.
 
-    Making a metric is cheap, and imports no torch. Call it on two H×W×3 RGB arrays of one size
-    (uint8, uint16, or float32 from 0 to 1), and give the values of a set to `summarise`.
+    Call a metric on two H×W×3 RGB arrays of the same size (uint8, uint16, or float32 from 0 to 1).
+    `summarise` then turns the values of all pairs into one score. Creating a metric is cheap, and
+    does not import torch.
     """
 
     name: str
-    """Its key in JSON, tables and logs."""
+    """The key in JSON, tables and logs."""
     title: str
     digits = 4
     higher_is_better = False
@@ -30,25 +31,25 @@ class Metric(ABC):
     min_side = 1
     min_images = 1
     ceiling = math.inf
-    """A cap on each value when choosing between models, where one infinity would decide."""
+    """Validation clamps each value to this, so that one infinite value cannot decide the mean."""
     undefined_when = "it gave NaN"
-    """Why a set may have no value."""
+    """The reason that the user is given when the score is NaN."""
 
     def load(self) -> None:  # noqa: B027
-        """Fetch weights now, to fail before any long work. Raises `UnavailableError`."""
+        """Load any weights before long work starts. Raises `UnavailableError`."""
 
     @abstractmethod
     def measure(self, result: Image, gt: Image) -> Any:
-        """One pair's value. Both sides of the images are at least `min_side`."""
+        """The value of one pair, whose height and width are at least `min_side`."""
 
     def __call__(self, result: Image, gt: Image) -> Any:
-        """One pair's value, or NaN if the images are too small."""
+        """The value of one pair, or NaN if the images are too small."""
         if result.shape != gt.shape:
             raise CandleError(f"cannot compare arrays of shapes {result.shape} and {gt.shape}")
         return self.measure(result, gt) if min(gt.shape[:2]) >= self.min_side else math.nan
 
     def summarise(self, values: Sequence[Any]) -> float:
-        """A set's value. No image is dropped from the mean, so one NaN makes it NaN."""
+        """The mean over all pairs. No pair is dropped, so one NaN makes the mean NaN."""
         return sum(values) / len(values) if len(values) else math.nan
 
     def is_better(self, value: float, other: float) -> bool:

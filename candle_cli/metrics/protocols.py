@@ -1,6 +1,7 @@
-"""The conventions under which published scores were made."""
+"""Scoring protocols: the SSIM window, image size and channels that published scores use."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import cv2
 
@@ -16,9 +17,9 @@ class Protocol:
     ssim_window: Window
     size: Size | None = None
     luma: bool = False
-    """PSNR and SSIM see only the Y of YCbCr."""
+    """If True, PSNR and SSIM use only the Y channel of YCbCr."""
     crop_border: int = 0
-    """Pixels that every metric leaves out on each side, after any resizing."""
+    """How many pixels are cropped from each side, after any resizing, for all metrics."""
 
     @property
     def description(self) -> str:
@@ -28,8 +29,11 @@ class Protocol:
         border = f", {self.crop_border} px cropped from each border" if self.crop_border else ""
         return f"{channels}, {window} SSIM, {size}{border}"
 
+    def document(self) -> dict[str, Any]:
+        return asdict(self) | {"description": self.description}
+
     def scored_size(self, size: Size) -> Size:
-        """The size that `conform` gives to an image."""
+        """The size of an image after `resize_and_crop`."""
         width, height = self.size or size
         if 2 * self.crop_border >= min(width, height):
             raise CandleError(
@@ -37,7 +41,7 @@ class Protocol:
             )
         return width - 2 * self.crop_border, height - 2 * self.crop_border
 
-    def conform(self, image: Image) -> Image:
+    def resize_and_crop(self, image: Image) -> Image:
         width, height = self.scored_size((image.shape[1], image.shape[0]))
         if self.size:
             image = cv2.resize(image, self.size, interpolation=cv2.INTER_LANCZOS4)
@@ -60,7 +64,7 @@ PROTOCOLS = {
 
 def find_protocol(name: str = "ntire", *, luma: bool = False, crop_border: int = 0) -> Protocol:
     if name not in PROTOCOLS:
-        raise CandleError(f"{name} is no protocol; choose from {', '.join(PROTOCOLS)}")
+        raise CandleError(f"{name} is not a protocol; choose from {', '.join(PROTOCOLS)}")
     if crop_border < 0:
         raise CandleError(f"a border cannot be {crop_border} px wide")
     return replace(PROTOCOLS[name], luma=luma, crop_border=crop_border)

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from candle_cli.metrics.builtin import ColourError, Psnr, Ssim
 from candle_cli.metrics.fidelity import LIT_LEVEL
+from candle_cli.metrics.lookup import ColourError, Psnr, Ssim
 from candle_cli.metrics.metric import Metric
 
 

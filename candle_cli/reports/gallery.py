@@ -1,4 +1,4 @@
-"""The before-and-after page, for results that have no truth."""
+"""The before-and-after page of `infer` and `ensemble`. It needs no ground truth."""
 
 import math
 import os
@@ -22,7 +22,7 @@ _SIDES = (192, 960)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BeforeAfter:
     name: str
     before: Path | None
     """None when the input is not known."""
@@ -31,38 +31,38 @@ class Comparison:
 
 
 def write_gallery(
-    path: Path, comparisons: Sequence[Comparison], title: str, progress: Progress = SILENT
+    path: Path, items: Sequence[BeforeAfter], title: str, progress: Progress = SILENT
 ) -> None:
-    """The page holds thumbnails, and links to the files for a look at native size."""
-    side = int(np.clip(_SIDE_OF_ONE / math.sqrt(max(1, len(comparisons))), *_SIDES))
-    made = map_ahead(lambda each: _card(each, side, path.parent), comparisons)
-    cards = list(progress.track("drawing the page", made, len(comparisons)))
-    write_page(path, "gallery.html", title=title, cards=cards)
+    """The page holds thumbnails, and links to the files for viewing at native size."""
+    side = int(np.clip(_SIDE_OF_ONE / math.sqrt(max(1, len(items))), *_SIDES))
+    made = map_ahead(lambda each: _gallery_entry(each, side, path.parent), items)
+    entries = list(progress.track("drawing the page", made, len(items)))
+    write_page(path, "gallery.html", title=title, cards=entries)
 
 
-def _card(comparison: Comparison, side: int, folder: Path) -> dict[str, Any]:
-    after = read_image(comparison.after)
+def _gallery_entry(item: BeforeAfter, side: int, folder: Path) -> dict[str, Any]:
+    after = read_image(item.after)
     size, after = size_of(after), to_float(shrink(after, side))
-    before, notes = None, list(comparison.notes)
+    before, notes = None, list(item.notes)
     try:
-        if comparison.before:
-            before = to_float(resize(read_image(comparison.before), size_of(after)))
+        if item.before:
+            before = to_float(resize(read_image(item.before), size_of(after)))
     except CandleError as error:
         notes.append(str(error))
     return {
-        "name": comparison.name,
+        "name": item.name,
         "notes": notes,
         "size": size,
         "before": None if before is None else jpeg_url(before, 75),
         "after": jpeg_url(after, 75),
-        "files": [_link(file, folder) for file in (comparison.before, comparison.after)],
+        "files": [_link(file, folder) for file in (item.before, item.after)],
         "change": None if before is None else 100 * float(np.abs(after - before).mean()),
-        "cast": _cast(after),
+        "cast": _colour_cast(after),
         "clipped": 100 * float(((after.min(2) > 0.99) | (after.max(2) < 0.01)).mean()),
     }
 
 
-def _cast(image: Image) -> float:
+def _colour_cast(image: Image) -> float:
     """How far the mean colour is from grey: its saturation, in per cent."""
     mean = image.mean((0, 1), dtype=np.float64)
     return 100 * float(np.ptp(mean) / max(mean.max(), 1e-6))

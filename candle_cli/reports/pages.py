@@ -1,4 +1,4 @@
-"""What the HTML pages share. Each is one file, with its pictures inside."""
+"""Writing HTML pages from the templates in this folder. Each page embeds its images."""
 
 import base64
 from pathlib import Path
@@ -12,9 +12,9 @@ from candle_cli.storage.files import make_output_folder, write_text
 
 
 def check_page_path(path: Path) -> None:
-    """Refuse, before any work, a page that would replace something else or cannot be written."""
+    """Check the path before any long work, so that a page never replaces another kind of file."""
     if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
-        raise CandleError(f"will not write a page as {path}; name a .html file")
+        raise CandleError(f"cannot write the report to {path}; name a .html file")
     make_output_folder(path.parent)
 
 

@@ -1,4 +1,4 @@
-"""Charts. They use matplotlib's figures alone, so they need no display."""
+"""Helpers for charts. They do not use pyplot, so they need no display."""
 
 import io
 from collections.abc import Sequence
@@ -22,5 +22,5 @@ def as_png(figure: Any) -> bytes:
 
 
 def literal(text: str) -> str:
-    """A user's text as a label, where dollar signs would start a formula."""
+    """Escape a user's text for a label. Matplotlib reads `$` as the start of a formula."""
     return text.replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Scoring one way of restoring on every pair. Each pair's values are kept for the next run."""
+"""Runs a model on every pair for `candle evaluate`, and caches each pair's values on disk."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ import numpy as np
 
 from candle_cli.data.pairs import Pair
 from candle_cli.imaging.images import Image, read_image
-from candle_cli.metrics.networks import find_weights
+from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
@@ -24,23 +24,25 @@ from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.storage.files import cache_folder, fingerprint, replacing
 from candle_cli.version import __version__
 
-Restore = Callable[[Pair, Image], tuple[Image, float]]
-"""From a pair and its input to the result, and the seconds that it took."""
+RestorePair = Callable[[Pair, Image], tuple[Image, float]]
+"""Takes a pair and its decoded input. Returns the result, and the seconds that it took."""
 
 _NETWORKS = {"lpips": "alexnet", "fid": "inception"}
 _SECONDS = "seconds per image"
 
 
 @dataclass(frozen=True)
-class Measured:
+class TimedScores:
     scores: Scores
     seconds_per_image: float
-    """The median, so that the candidate that runs first does not pay for the device's start."""
+    """The median, so that the GPU's warm-up does not count against the first candidate."""
     reused: int
-    """How many pairs' values came from the cache."""
+    """The number of pairs whose values came from the cache."""
 
 
-class Measurer:
+class CachingScorer:
+    """`metric_keys` comes from `metric_cache_keys`. Without `reuse`, the cache is only written."""
+
     def __init__(
         self,
         pairs: Sequence[Pair],
@@ -52,17 +54,23 @@ class Measurer:
     ) -> None:
         self._pairs, self._scorer, self._metric_keys = pairs, scorer, metric_keys
         self._reuse, self._progress = reuse, progress
-        of_file = cache(fingerprint)  # Many inputs share a truth.
+        of_file = cache(fingerprint)  # Many inputs share one ground truth image.
         contents = map_ahead(
             lambda pair: [*map(of_file, (pair.input, pair.gt, pair.depth, pair.normal))], pairs
         )
-        self._pair_keys = [_key(each) for each in progress.track("hashing", contents, len(pairs))]
+        self._pair_keys = [
+            _cache_key(each) for each in progress.track("hashing", contents, len(pairs))
+        ]
 
-    def measure(self, title: str, identity: object, load: Callable[[], Restore]) -> Measured:
-        """`identity` is all that decides the results. `load` runs only if some pair is new."""
-        folder = cache_folder() / "evaluations" / _key([__version__, identity])
+    def score(self, title: str, identity: object, load: Callable[[], RestorePair]) -> TimedScores:
+        """Score one model with one choice of settings.
+
+        `identity` is the cache key, and must hold everything that affects the results. `load`
+        builds the model, and is called only if some pair is not in the cache.
+        """
+        folder = cache_folder() / "evaluations" / _cache_key([__version__, identity])
         paths = [folder / f"{key}.npz" for key in self._pair_keys]
-        rows = [_read(path) if self._reuse else {} for path in paths]
+        rows = [_read_cached(path) if self._reuse else {} for path in paths]
         wanted = {_SECONDS, *self._metric_keys.values()}
         new = [index for index, row in enumerate(rows) if not wanted <= row.keys()]
         if new:
@@ -77,23 +85,23 @@ class Measurer:
                         np.savez(file, **rows[index])
         by_name = [{name: row[key] for name, key in self._metric_keys.items()} for row in rows]
         seconds = statistics.median(row[_SECONDS] for row in rows)
-        return Measured(self._scorer.summarise(by_name), seconds, len(rows) - len(new))
+        return TimedScores(self._scorer.summarise(by_name), seconds, len(rows) - len(new))
 
 
-def metric_keys(scorer: Scorer, names: Sequence[str], weights: Path | None) -> dict[str, str]:
-    """For each metric of a loaded scorer, a key of all that decides its values."""
-    own = [name for name in names if is_reference(name)]
-    code = CodeFiles.of(split_reference(name)[0] for name in own).hashes()
+def metric_cache_keys(scorer: Scorer, names: Sequence[str], weights: Path | None) -> dict[str, str]:
+    """For each metric, a hash of its protocol, weights and code. Call `scorer.load` first."""
+    references = [name for name in names if is_reference(name)]
+    code = CodeFiles.of(split_reference(name)[0] for name in references).hashes()
     keys = {}
     for name in scorer.metrics.keys() - scorer.omitted.keys():
-        network = find_weights(_NETWORKS[name], weights) if name in _NETWORKS else None
-        its_own = [each for each in own if name.endswith(split_reference(each)[1])]
-        parts = [name, repr(scorer.protocol), fingerprint(network), its_own, its_own and code]
-        keys[name] = _key(parts)
+        network = find_metric_weights(_NETWORKS[name], weights) if name in _NETWORKS else None
+        defined_by = [each for each in references if name.endswith(split_reference(each)[1])]
+        parts = [name, repr(scorer.protocol), fingerprint(network), defined_by, defined_by and code]
+        keys[name] = _cache_key(parts)
     return keys
 
 
-def _key(value: object) -> str:
+def _cache_key(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -101,8 +109,8 @@ def _decode(pair: Pair) -> tuple[Image, Image]:
     return read_image(pair.input), read_image(pair.gt)
 
 
-def _read(path: Path) -> dict[str, Any]:
-    """Nothing, if the file is absent or damaged."""
+def _read_cached(path: Path) -> dict[str, Any]:
+    """The values of one pair. A missing or damaged file gives an empty dict."""
     try:
         with path.open("rb") as file, np.load(file) as stored:
             return {key: value if value.ndim else float(value) for key, value in stored.items()}

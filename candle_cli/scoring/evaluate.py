@@ -1,18 +1,24 @@
-"""`candle evaluate`: every checkpoint with every choice of settings, on one split."""
+"""`candle evaluate`: run each checkpoint with each choice of settings on one split, and rank."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
+from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.checkpoints.local_files import without_paths
 from candle_cli.data.checking import check_same_size
+from candle_cli.data.layouts import VALIDATION_SHARE, find_data_set
+from candle_cli.data.manifest import MANIFEST
+from candle_cli.data.names import split_of
+from candle_cli.data.origins import native_pairs, origin_of
 from candle_cli.data.pairs import Pair
-from candle_cli.errors import CandleError, name_some
+from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.images import Image, read_header
 from candle_cli.inference.flags import as_flags
 from candle_cli.inference.loading import Weights
@@ -21,12 +27,13 @@ from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.devices import choose_device, device_name
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.scoring import recipes
-from candle_cli.scoring.cache import Measurer, Restore, metric_keys
-from candle_cli.scoring.ranking import Candidate, Ranking
+from candle_cli.scoring.cache import CachingScorer, RestorePair, metric_cache_keys
+from candle_cli.scoring.ranking import Candidate, Ranking, ScoredSplit, recipe_differences
 from candle_cli.scoring.scorer import Scorer
-from candle_cli.scoring.split import Split, SplitName, choose_split, count_trained_on
 from candle_cli.storage.files import WriteError
+from candle_cli.storage.records import TrainingRecord
+
+SplitName = Literal["val", "test", "all"]
 
 
 @dataclass(frozen=True)
@@ -40,37 +47,35 @@ class EvaluationOptions:
     depth_model: str | None = None
     code: Sequence[str] = ()
     reuse: bool = True
-    """Whether the scores of earlier runs are used."""
+    """Whether to use the scores that earlier runs left in the cache."""
 
     def open(self, name: str, progress: Progress = SILENT) -> Weights:
         return Weights.open(name, self.encoder_weights, self.depth_model, self.code, progress)
 
 
-def evaluate(
+def rank_checkpoints(
     names: Sequence[str],
     data: Path,
     variants: Sequence[InferenceSettings],
     options: EvaluationOptions,
     progress: Progress = SILENT,
 ) -> Ranking:
-    """A checkpoint that cannot be opened is an error; one that cannot run is listed as failed."""
+    """A checkpoint that cannot be opened is an error. One that cannot run is listed as failed."""
     device = choose_device(options.device)
     scorer = Scorer(options.protocol, options.metrics, options.metric_weights, options.device)
-    trainings, described = {}, {}
-    for name in dict.fromkeys(names):  # Each is opened again below, to hold one at a time.
+    trainings, recipes = {}, {}
+    # Each checkpoint is opened again below, so that only one is in memory at a time.
+    for name in dict.fromkeys(names):
         checkpoint = options.open(name, progress).checkpoint
-        trainings[name], described[name] = (
-            checkpoint.training,
-            recipes.describe_training(checkpoint),
-        )
-    split = choose_split(data, options.split, trainings, progress)
+        trainings[name], recipes[name] = checkpoint.training, _recipe_as_trained(checkpoint)
+    split = _choose_split(data, options.split, trainings, progress)
     check_same_size([(pair.input, pair.gt) for pair in split.pairs], progress)
     scorer.check_sizes({pair.name: read_header(pair.gt).size for pair in split.pairs})
     scorer.load()
-    keys = metric_keys(scorer, options.metrics or (), options.metric_weights)
-    measurer = Measurer(split.pairs, scorer, keys, reuse=options.reuse, progress=progress)
-    # This reads every file, so that a damaged one is not blamed on a model.
-    inputs = measurer.measure("inputs", None, lambda: lambda _, image: (image, 0.0)).scores
+    keys = metric_cache_keys(scorer, options.metrics or (), options.metric_weights)
+    caching = CachingScorer(split.pairs, scorer, keys, reuse=options.reuse, progress=progress)
+    # Scoring the inputs first reads every file, so a damaged one is not blamed on a model.
+    inputs = caching.score("inputs", None, lambda: lambda _, image: (image, 0.0)).scores
 
     candidates, failed = [], {}
     for name in trainings:
@@ -78,12 +83,12 @@ def evaluate(
         maps = _maps(split, weights.geometry)
         code = CodeFiles.of(weights.code).hashes()
         identity = [weights.sha256, weights.sources, code, bool(maps), device_name(device)]
-        trained_on = count_trained_on(split, trainings[name])
+        trained_on = _count_trained_on(split, trainings[name])
         for settings, label in zip(variants, _labels(variants), strict=True):
             title = f"{name} {label}".rstrip()
-            load = partial(_load, weights, settings, device, maps, progress)
+            load = partial(_load_model, weights, settings, device, maps, progress)
             try:
-                measured = measurer.measure(title, [*identity, settings.document()], load)
+                measured = caching.score(title, [*identity, settings.document()], load)
             except WriteError:
                 raise
             except CandleError as error:
@@ -95,12 +100,62 @@ def evaluate(
         raise CandleError(name_some((f"{title}: {why}" for title, why in failed.items()), 2))
     if reused := sum(candidate.measured.reused for candidate in candidates):
         total = len(candidates) * len(split.pairs)
-        progress.notice(f"an earlier run had scored {reused} of the {total} results")
-    ran = {candidate.weights: described[candidate.weights] for candidate in candidates}
-    return Ranking(split, scorer, inputs, candidates, recipes.differences(ran), failed)
+        progress.notice(f"reused the cached scores of {reused} of the {total} results")
+    ran = {candidate.weights: recipes[candidate.weights] for candidate in candidates}
+    return Ranking(split, scorer, inputs, candidates, recipe_differences(ran), failed)
 
 
-def _maps(split: Split, geometry: str) -> dict[Pair, Path]:
+def _choose_split(
+    data: Path, name: SplitName, trainings: Mapping[str, TrainingRecord], progress: Progress
+) -> ScoredSplit:
+    """The pairs to score. `val` means the pairs that training validates on."""
+    root, part = data, None
+    if (data.resolve().parent / MANIFEST).is_file():  # One split, such as ready/val.
+        root, part = data.resolve().parent, data.resolve().name
+    data_set = find_data_set(root, progress=progress)
+    splits = data_set.splits
+    own_name = split_of(data.resolve().name)
+    if part in splits:
+        pairs = splits[str(part)]
+    elif name == "all" or (own_name in ("val", "test") and len(splits) == 1):
+        pairs = [pair for each in splits.values() for pair in each]
+    elif splits.get(name):
+        pairs = splits[name]
+    elif name == "val" and splits.get("train"):
+        training, pairs = data_set.for_training(_validation_fraction(list(trainings.values())))
+        if not pairs:
+            raise CandleError(f"{data} holds one scene, so none is held out; add --split all")
+        progress.notice(
+            f"{data} has no validation split, so the {counted(len(pairs), 'pair')} that training "
+            f"holds out are scored; --split all scores all {len(training) + len(pairs)}"
+        )
+    else:
+        raise CandleError(f"{data} has no {name} split, only {' and '.join(splits)}; see --split")
+    return ScoredSplit(data, native_pairs(pairs, progress))
+
+
+def _validation_fraction(trainings: Sequence[TrainingRecord]) -> float:
+    """The smallest fraction that any candidate held out. The others held out those scenes too."""
+    fractions = (each.recipe.get("data", {}).get("validation_share") for each in trainings)
+    return min(filter(None, fractions), default=VALIDATION_SHARE)
+
+
+def _count_trained_on(split: ScoredSplit, training: TrainingRecord) -> int:
+    """The number of pairs whose ground truth the checkpoint lists as training data."""
+    seen = tuple(training.trained_on)
+    return sum(origin_of(pair).startswith(seen) for pair in split.pairs) if seen else 0
+
+
+def _recipe_as_trained(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The recipe, with the model as it was saved, and the training data and step count."""
+    training = checkpoint.training
+    return training.recipe | {
+        "model": without_paths(checkpoint.config.document()),
+        "trained": {"data": list(training.data), "steps": training.steps},
+    }
+
+
+def _maps(split: ScoredSplit, geometry: str) -> dict[Pair, Path]:
     """The data set's depth or normal maps, if the model takes them and every pair has one."""
     maps = {
         pair: {"depth": pair.depth, "normals": pair.normal}.get(geometry) for pair in split.pairs
@@ -111,19 +166,19 @@ def _maps(split: Split, geometry: str) -> dict[Pair, Path]:
 
 
 def _labels(variants: Sequence[InferenceSettings]) -> list[str]:
-    """Each variant's flags, of those that are not the same for all."""
+    """A label for each variant: the flags that differ between the variants."""
     documents = [variant.model_dump() for variant in variants]
     varied = [key for key in documents[0] if len({each[key] for each in documents}) > 1]
     return [" ".join(as_flags({key: each[key] for key in varied})) for each in documents]
 
 
-def _load(
+def _load_model(
     weights: Weights,
     settings: InferenceSettings,
     device: torch.device,
     maps: dict[Pair, Path],
     progress: Progress,
-) -> Restore:
+) -> RestorePair:
     pipeline = weights.pipeline(settings, device, has_maps=bool(maps))
 
     def restore(pair: Pair, image: Image) -> tuple[Image, float]:

@@ -1,11 +1,12 @@
-"""The NTIRE 2026 leaderboards, from Tables 7 and 8 of the CANDLE paper. None is our score."""
+"""The NTIRE 2026 leaderboards, from Tables 7 and 8 of the CANDLE paper. No score here is ours."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from candle_cli.metrics.builtin import BUILT_IN, CHALLENGE_METRICS
-from candle_cli.metrics.metric import Metric
+from candle_cli.errors import CandleError
+from candle_cli.metrics.lookup import BUILT_IN, CHALLENGE_METRICS
+from candle_cli.scoring.statistics import rank_sums, ranks
 
 _METRICS = {name: BUILT_IN[name]() for name in CHALLENGE_METRICS}
 
@@ -44,47 +45,33 @@ LEADERBOARDS = {
 }
 
 
-def ranks(values: Sequence[float], *, higher_is_better: bool = False) -> list[int]:
-    """From 1. Ties share the better rank, and NaN comes last."""
-    sign = -1 if higher_is_better else 1
-    keys = [(True, 0.0) if math.isnan(value) else (False, sign * value) for value in values]
-    return [1 + sum(other < key for other in keys) for key in keys]
-
-
-def rank_sums(rows: Sequence[Mapping[str, float]], metrics: Iterable[Metric]) -> list[int]:
-    """Each row's sum of its ranks by each metric. Lower is better."""
-    columns = [
-        ranks([row[metric.name] for row in rows], higher_is_better=metric.higher_is_better)
-        for metric in metrics
-    ]
-    return [sum(column[index] for column in columns) for index in range(len(rows))]
+def canonical_track(name: str) -> str:
+    """The key in `LEADERBOARDS`. Both `color` and `colour` are accepted."""
+    track = "color" if name == "colour" else name
+    if track not in LEADERBOARDS:
+        raise CandleError(f"{name} is not a track; choose from {', '.join(LEADERBOARDS)}")
+    return track
 
 
 def fidelity_ranks(rows: Sequence[Sequence[float]]) -> list[int]:
-    """By the sum of the four metrics' ranks. The rule is inferred from the published tables."""
+    """Rank entries by the sum of their four ranks. This rule is inferred from the tables."""
     named = [dict(zip(CHALLENGE_METRICS, row, strict=True)) for row in rows]
     return ranks(rank_sums(named, _METRICS.values()))
 
 
 def placing(track: str, mean: Mapping[str, float]) -> dict[str, Any]:
-    """Where these scores would fall as one more entry. The fidelity rank needs all four."""
+    """The ranks of these scores as one more entry. The fidelity rank needs all four metrics."""
     ours = [mean.get(name, math.nan) for name in CHALLENGE_METRICS]
-    known = [
-        name for name, value in zip(CHALLENGE_METRICS, ours, strict=True) if not math.isnan(value)
-    ]
     rows = [*LEADERBOARDS[track].values(), ours]
+    our_ranks = {}
+    for (name, metric), column in zip(_METRICS.items(), zip(*rows, strict=True), strict=True):
+        rank = ranks(column, higher_is_better=metric.higher_is_better)[-1]
+        our_ranks[name] = None if math.isnan(column[-1]) else rank
     return {
         "name": track,
         "entries": len(rows),
-        "ranks": {
-            name: ranks(column, higher_is_better=metric.higher_is_better)[-1]
-            if name in known
-            else None
-            for (name, metric), column in zip(
-                _METRICS.items(), zip(*rows, strict=True), strict=True
-            )
-        },
-        "fidelity": fidelity_ranks(rows)[-1] if len(known) == len(ours) else None,
+        "ranks": our_ranks,
+        "fidelity": fidelity_ranks(rows)[-1] if all(our_ranks.values()) else None,
         "warning": WARNING,
     }
 
@@ -95,6 +82,6 @@ def describe_placing(place: Mapping[str, Any]) -> str:
         f"fidelity {place['fidelity']}" if place["fidelity"] else "fidelity needs all four metrics"
     )
     return (
-        f"Rank of {place['entries']} on the 2026 {place['name']} track: "
+        f"Rank among {place['entries']} entries on the 2026 {place['name']} track: "
         f"{', '.join([*each, overall])}. {WARNING}"
     )

@@ -1,22 +1,39 @@
-"""Candidates in the leaderboard's order, and whether the winner's lead is more than noise."""
+"""The outcome of `candle evaluate`: the candidates in order, and how clear the winner's lead is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from candle_cli.data.pairs import Pair
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.metrics.builtin import CHALLENGE_METRICS
+from candle_cli.metrics.lookup import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
-from candle_cli.scoring.cache import Measured
-from candle_cli.scoring.leaderboard import rank_sums, ranks
+from candle_cli.scoring.cache import TimedScores
 from candle_cli.scoring.scorer import Scorer, Scores
-from candle_cli.scoring.split import Split
-from candle_cli.scoring.statistics import Difference, paired_difference
+from candle_cli.scoring.statistics import PairedDifference, paired_difference, rank_sums, ranks
 
 MIN_SCENES = 6
-"""With fewer, a coin toss gives one side every scene more than 5% of the time."""
+"""With fewer scenes, one of two equal models wins them all more than 5% of the time."""
+
+
+@dataclass(frozen=True)
+class ScoredSplit:
+    """The pairs that all candidates are scored on."""
+
+    data: Path
+    pairs: list[Pair]
+
+    @property
+    def is_native(self) -> bool:
+        """False if the original images of a prepared data set are gone, and copies are scored."""
+        return not any(pair.is_copy for pair in self.pairs)
+
+    @property
+    def scenes(self) -> list[str]:
+        return [pair.scene for pair in self.pairs]
 
 
 @dataclass(frozen=True)
@@ -28,9 +45,10 @@ class Candidate:
     """The weights, and the settings that vary between candidates."""
     settings: InferenceSettings
     command: str
-    measured: Measured
+    """The `candle infer` command that runs it."""
+    measured: TimedScores
     trained_on: int
-    """How many of the scored pairs it has trained on."""
+    """The number of scored pairs ownerse ground truth was in its training data."""
 
     @property
     def mean(self) -> dict[str, float]:
@@ -38,7 +56,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Row:
+class RankedCandidate:
     candidate: Candidate
     rank: int
     rank_sum: int
@@ -49,33 +67,34 @@ class Lead:
     """The winner minus the runner-up, in one metric."""
 
     metric: Metric
-    gap: Difference
+    gap: PairedDifference
     verdict: str
-    """better, worse, within noise, or unknown."""
+    """One of `better`, `worse`, `within noise` and `unknown`."""
 
 
 @dataclass(frozen=True)
 class Ranking:
-    split: Split
+    split: ScoredSplit
     scorer: Scorer
     inputs: Scores
-    """The scores of doing nothing."""
+    """The scores of the unchanged inputs."""
     candidates: Sequence[Candidate]
     recipes: dict[str, dict[str, Any]]
-    """Each setting that differs, with each checkpoint's value."""
+    """Each recipe key that differs between the checkpoints, with each checkpoint's value."""
     failed: dict[str, str]
+    """The error of each candidate that could not run, by its title."""
 
     @property
     def metrics(self) -> list[Metric]:
-        """Those that could be computed."""
+        """The metrics that could be computed."""
         return [m for name, m in self.scorer.metrics.items() if name not in self.scorer.omitted]
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """Best first. Equal sums share a rank, and are listed by the first metric."""
+    def rows(self) -> list[RankedCandidate]:
+        """Best first, by rank sum. Ties share a rank, and are ordered by the first metric."""
         means = [candidate.mean for candidate in self.candidates]
         sums, first = rank_sums(means, self.metrics), rank_sums(means, self.metrics[:1])
-        rows = list(map(Row, self.candidates, ranks(sums), sums))
+        rows = list(map(RankedCandidate, self.candidates, ranks(sums), sums))
         return [rows[i] for i in sorted(range(len(rows)), key=lambda i: (sums[i], first[i]))]
 
     @property
@@ -92,7 +111,7 @@ class Ranking:
             gap = paired_difference(ours[metric.name], theirs[metric.name], scenes)
             if len(set(scenes)) < MIN_SCENES or math.isnan(gap.low):
                 verdict = "unknown"
-            elif gap.low <= 0 <= gap.high:
+            elif gap.is_within_noise:
                 verdict = "within noise"
             else:
                 verdict = "better" if metric.is_better(gap.mean, 0) else "worse"
@@ -101,7 +120,7 @@ class Ranking:
 
     @property
     def lead_is_clear(self) -> bool | None:
-        """Better in some metric and worse in none. None if that cannot be told."""
+        """Whether the winner is better in some metric and worse in none. None if unknown."""
         verdicts = {lead.verdict for lead in self.leads} - {"unknown"}
         return "better" in verdicts and "worse" not in verdicts if verdicts else None
 
@@ -111,7 +130,7 @@ class Ranking:
         return winner < inputs
 
     def document(self) -> dict[str, Any]:
-        protocol = self.scorer.protocol
+        """The output of `--json`."""
         lead = self.leads and {
             "clear": self.lead_is_clear,
             "difference": {
@@ -120,7 +139,7 @@ class Ranking:
             },
         }
         return {
-            "protocol": asdict(protocol) | {"description": protocol.description},
+            "protocol": self.scorer.protocol.document(),
             "count": len(self.split.pairs),
             "scenes": len(set(self.split.scenes)),
             "native": self.split.is_native,
@@ -132,7 +151,7 @@ class Ranking:
             "failed": [{"weights": name, "error": why} for name, why in self.failed.items()],
         }
 
-    def _row_document(self, row: Row) -> dict[str, Any]:
+    def _row_document(self, row: RankedCandidate) -> dict[str, Any]:
         candidate = row.candidate
         return {
             "weights": candidate.weights,
@@ -144,3 +163,35 @@ class Ranking:
             "recipe": {key: each.get(candidate.weights) for key, each in self.recipes.items()},
             "trained_on": candidate.trained_on,
         }
+
+
+def recipe_differences(recipes: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Each key that differs, as `--set` spells it, with its value in each recipe that has it."""
+    return dict(_differing_keys("", recipes))
+
+
+def _differing_keys(key: str, values: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    if key == "stages":  # Match stages by name, not by position.
+        values = {
+            owner: {stage["name"]: stage for stage in stages}
+            for owner, stages in values.items()
+            if stages
+        }
+        yield from _if_different(key, {owner: list(stages) for owner, stages in values.items()})
+    tables = {owner: value for owner, value in values.items() if isinstance(value, Mapping)}
+    if len(tables) < len(values):
+        yield from _if_different(
+            key, {owner: "yes" if owner in tables else v for owner, v in values.items()}
+        )
+    for name in dict.fromkeys(name for table in tables.values() for name in table):
+        # A key that only some recipes have is a difference in `loss` and `args`. Elsewhere it
+        # belongs to another architecture, and is not listed.
+        absent = dict.fromkeys(tables) if key.endswith(("loss", "args")) else {}
+        below = absent | {owner: table[name] for owner, table in tables.items() if name in table}
+        yield from _differing_keys(f"{key}.{name}".lstrip("."), below)
+
+
+def _if_different(key: str, values: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    listed = list(values.values())
+    if any(value != listed[0] for value in listed):
+        yield key, values

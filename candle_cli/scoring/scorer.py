@@ -1,4 +1,4 @@
-"""Scoring a set of results with several metrics, under one protocol."""
+"""Applies several metrics to a set of results, under one protocol. Both commands use it."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.data.checking import describe, profile_note
-from candle_cli.data.pictures import Picture
+from candle_cli.data.results import Picture
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.images import Image, Size
-from candle_cli.metrics.builtin import CHALLENGE_METRICS
-from candle_cli.metrics.lookup import MetricLike, find_metrics
+from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, find_metrics
 from candle_cli.metrics.metric import UnavailableError
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.parallel import map_ahead
@@ -20,16 +19,18 @@ from candle_cli.runtime.progress import SILENT, Progress
 
 @dataclass(frozen=True)
 class Scores:
-    """A value that could not be computed is NaN."""
+    """Scores by metric name. A value that could not be computed is NaN."""
 
     mean: dict[str, float]
     images: dict[str, list[float]]
-    """For each metric that has them, a value for each image."""
+    """One value for each image. FID has no such values, and is absent."""
 
 
 class Scorer:
-    """A metric that was asked for by name and cannot be computed is an error. One that came by
-    default is left out, with its reason in `omitted`.
+    """Holds the metrics, and tracks which of them cannot be computed.
+
+    If the user named the metrics, one that cannot be computed is an error. With the default
+    metrics it is left out, and `omitted` holds the reason.
     """
 
     def __init__(
@@ -44,33 +45,36 @@ class Scorer:
             metrics or CHALLENGE_METRICS, protocol=protocol, weights=weights, device=device
         )
         self.omitted: dict[str, str] = {}
-        self._skipped: set[str] = set()
+        self._skipped: set[str] = set()  # The omitted metrics that are not run on any image.
 
-    def check(
-        self, pictures: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
+    def check_headers(
+        self, results: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
     ) -> None:
-        """Find what would fail or mislead, from the headers alone."""
+        """Check sizes and colour profiles before any image is decoded."""
         headers = [
-            (picture, picture.header(), gt.header())
-            for picture, gt in zip(pictures, gts, strict=True)
+            (result.path, result.header(), gt.header())
+            for result, gt in zip(results, gts, strict=True)
         ]
-        if note := profile_note([(picture.path, own, due) for picture, own, due in headers]):
+        if note := profile_note(headers):
             progress.notice(note)
-        sizes = [(picture, own.size, due.size) for picture, own, due in headers]
-        odd = [
-            f"{picture.path} is {describe(own)}, not {describe(due)}"
-            for picture, own, due in sizes
-            if own != due
+        mismatches = [
+            f"{path} is {describe(header.size)}, not {describe(gt_header.size)}"
+            for path, header, gt_header in headers
+            if header.size != gt_header.size
         ]
-        if odd and not self.protocol.size:
+        if mismatches and not self.protocol.size:
             raise CandleError(
-                f"the size differs from the truth's in {counted(len(odd), 'image')}: "
-                f"{name_some(odd, 3)}. Only the protocol rln2 resizes"
+                f"the size differs from the ground truth's in {counted(len(mismatches), 'image')}: "
+                f"{name_some(mismatches, 3)}. Only the protocol rln2 resizes"
             )
-        self.check_sizes({picture.name.as_posix(): size for picture, size, _ in sizes})
+        sizes = {
+            result.name.as_posix(): header.size
+            for result, (_, header, _) in zip(results, headers, strict=True)
+        }
+        self.check_sizes(sizes)
 
     def check_sizes(self, sizes: Mapping[str, Size]) -> None:
-        """Find the metrics for which these named images are too few or too small."""
+        """Omit the metrics for which these images are too few or too small."""
         sides = {name: min(self.protocol.scored_size(size)) for name, size in sizes.items()}
         for name, metric in self.metrics.items():
             if len(sides) < metric.min_images:
@@ -79,12 +83,11 @@ class Scorer:
             elif small := [image for image, side in sides.items() if side < metric.min_side]:
                 self._omit(
                     name,
-                    f"it needs {metric.min_side} px a side, which is more than "
-                    f"{name_some(small, 3)} has",
+                    f"it needs {metric.min_side} px a side; too small: {name_some(small, 3)}",
                 )
 
     def load(self) -> None:
-        """Fetch the metrics' networks."""
+        """Load the metrics' networks, and omit the metrics whose weights are unavailable."""
         for name, metric in self.metrics.items():
             try:
                 if name not in self._skipped:
@@ -99,8 +102,8 @@ class Scorer:
         self.omitted[name] = reason
 
     def measure(self, result: Image, gt: Image) -> dict[str, Any]:
-        """One pair's values, for `summarise`. A metric that cannot run has none."""
-        result, gt = self.protocol.conform(result), self.protocol.conform(gt)
+        """The values of one pair, for `summarise`. Skipped metrics are absent."""
+        result, gt = self.protocol.resize_and_crop(result), self.protocol.resize_and_crop(gt)
         return {
             name: metric(result, gt)
             for name, metric in self.metrics.items()
@@ -119,12 +122,12 @@ class Scorer:
         return Scores(mean, images)
 
     def score(
-        self, pictures: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
+        self, results: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
     ) -> Scores:
         def decode(pair: tuple[Picture, Picture]) -> list[Image]:
             return list(map_ahead(Picture.read, pair, 2))
 
-        decoded = map_ahead(decode, zip(pictures, gts, strict=True), workers=1)
+        decoded = map_ahead(decode, zip(results, gts, strict=True), workers=1)
         return self.summarise(
             [self.measure(*pair) for pair in progress.track("scoring", decoded, len(gts))]
         )

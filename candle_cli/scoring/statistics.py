@@ -1,49 +1,58 @@
-"""Figures of a whole set: FID, and the interval of a paired difference."""
+"""Comparing runs: their ranks, and a confidence interval for the difference between two."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+
+from candle_cli.metrics.metric import Metric
 
 RESAMPLES = 10_000
 
 
-def frechet_distance(first: ArrayLike, second: ArrayLike) -> float:
-    """Between two sets of at least two feature rows.
-
-    The trace of √(Σ₁Σ₂) is the sum of the singular values of a·bᵀ, for centred and scaled a and b.
-    That needs no matrix square root, which is slow and turns complex on small sets.
-    """
-    x, y = (np.asarray(features, np.float64) for features in (first, second))
-    a, b = _covariance_root(x), _covariance_root(y)
-    scale = np.square(x.mean(0) - y.mean(0)).sum() + np.square(a).sum() + np.square(b).sum()
-    distance = float(scale - 2 * np.linalg.svd(a @ b.T, compute_uv=False).sum())
-    return distance if distance > 1e-12 * scale else 0.0
+def ranks(values: Sequence[float], *, higher_is_better: bool = False) -> list[int]:
+    """The rank of each value, starting at 1. Ties share the better rank, and NaN comes last."""
+    sign = -1 if higher_is_better else 1
+    keys = [(True, 0.0) if math.isnan(value) else (False, sign * value) for value in values]
+    return [1 + sum(other < key for other in keys) for key in keys]
 
 
-def _covariance_root(rows: NDArray[np.float64]) -> NDArray[np.float64]:
-    """R of a QR has the same covariance as the rows, and never more rows than columns."""
-    return np.asarray(np.linalg.qr((rows - rows.mean(0)) / np.sqrt(len(rows) - 1), mode="r"))
+def rank_sums(rows: Sequence[Mapping[str, float]], metrics: Iterable[Metric]) -> list[int]:
+    """Rank the rows by each metric, and add up each row's ranks. Lower is better."""
+    columns = [
+        ranks([row[metric.name] for row in rows], higher_is_better=metric.higher_is_better)
+        for metric in metrics
+    ]
+    return [sum(column[index] for column in columns) for index in range(len(rows))]
 
 
 @dataclass(frozen=True)
-class Difference:
-    """One run minus another. The 95% interval is NaN when there is only one scene."""
+class PairedDifference:
+    """One run minus another, in one metric."""
 
     mean: float
     low: float
     high: float
+    """`low` and `high` bound the 95% interval. They are NaN when there is only one scene."""
     higher: int
     lower: int
-    """In how many images the first run's value is higher, and lower."""
+    """The number of images in which the first run's value is higher, and lower."""
+
+    @property
+    def is_within_noise(self) -> bool:
+        return self.low <= 0 <= self.high
+
+    def wins_and_losses(self, metric: Metric) -> tuple[int, int]:
+        """The number of images in which the first run is better, and worse."""
+        return (self.higher, self.lower) if metric.higher_is_better else (self.lower, self.higher)
 
 
 def paired_difference(
     first: Sequence[float], second: Sequence[float], scenes: Sequence[str]
-) -> Difference:
-    """A bootstrap that draws whole scenes, since the images of one scene rise and fall together."""
-    # Two infinite PSNRs are equal, and a value that one image lacks says nothing either way.
+) -> PairedDifference:
+    """A paired bootstrap. It resamples whole scenes, because a scene's images are correlated."""
+    # Two infinite PSNRs count as equal. An image with a NaN value is left out.
     gaps = np.array([0.0 if a == b else a - b for a, b in zip(first, second, strict=True)])
     known = ~np.isnan(gaps)
     gaps, members = gaps[known], np.unique(np.array(scenes)[known], return_inverse=True)[1]
@@ -56,4 +65,6 @@ def paired_difference(
             [sums[draw].sum() / sizes[draw].sum() for draw in draws], [0.025, 0.975]
         )
     mean = sum(gaps.tolist()) / len(gaps) if len(gaps) else np.nan
-    return Difference(mean, float(low), float(high), int((gaps > 0).sum()), int((gaps < 0).sum()))
+    return PairedDifference(
+        mean, float(low), float(high), int((gaps > 0).sum()), int((gaps < 0).sum())
+    )

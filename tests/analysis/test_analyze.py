@@ -6,7 +6,7 @@ import torch
 
 from candle_cli.analysis import analyze as run
 from candle_cli.analysis.consistency import mean_and_worst, shared_pca
-from candle_cli.imaging.images import read_image
+from candle_cli.imaging.images import read_image, write_image
 from tests.support import TINY_ENCODER, write_photos
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -16,7 +16,7 @@ def test_worst_is_the_mean_of_the_lowest_tenth():
     assert mean_and_worst(torch.arange(20.0)) == (9.5, 0.5)
 
 
-def test_equal_features_get_equal_colours_in_both_pictures():
+def test_equal_features_get_equal_colours_in_both_images():
     first = torch.randn(8, 4, 4)
     second = torch.cat([first[:, :2], torch.randn(8, 2, 4)], 1)
     a, b = shared_pca(first, second)
@@ -24,7 +24,7 @@ def test_equal_features_get_equal_colours_in_both_pictures():
     assert np.abs(a[2:] - b[2:]).max() > 0.1
 
 
-def test_a_truth_is_like_itself_and_unlike_other_scenes(candle):
+def test_a_ground_truth_image_is_like_itself_and_unlike_other_scenes(candle):
     result = candle(
         f"analyze data/gt data/gt -o out --encoder {TINY_ENCODER} --size 64 --json"
     ).json
@@ -33,7 +33,25 @@ def test_a_truth_is_like_itself_and_unlike_other_scenes(candle):
     assert found["unrelated"] < 0.99
     assert found["layers"][-1]["mean"] == found["mean"]
     assert len(found["layers"]) == 4
-    assert all(read_image(Path("out", name)).std() for name in ("features.png", "consistency.png"))
+
+
+def test_the_figures_show_the_measured_values_and_the_pair(candle, figures):
+    write_image(Path("red/0.png"), np.full((64, 64, 3), (200, 0, 0), np.uint8))
+    write_image(Path("blue/0.png"), np.full((64, 64, 3), (0, 0, 200), np.uint8))
+    candle(f"analyze red blue -o one --encoder {TINY_ENCODER} --size 64")
+    sheet = read_image(Path("one/features.png"))
+    red, blue = (np.argwhere((sheet == c).all(2)) for c in ((200, 0, 0), (0, 0, 200)))
+    assert len(red) == len(blue) > 200 * 200
+    assert red[:, 1].max() < blue[:, 1].min()
+
+    ran = candle(f"analyze data/input data/gt -o out --encoder {TINY_ENCODER} --size 64 --json")
+    found = ran.json["encoders"][TINY_ENCODER]
+    keys = ("mean", "worst", "unrelated")
+    bars, means, worsts = figures[-1].axes
+    assert [bar.get_height() for bar in bars.patches] == pytest.approx([found[k] for k in keys])
+    for line, key in zip([*means.lines, *worsts.lines], ("mean", "unrelated", "worst"), strict=True):
+        assert list(line.get_ydata()) == pytest.approx([layer[key] for layer in found["layers"]])
+    assert read_image(Path("out/consistency.png")).shape[:2] == (380, 1320)
 
 
 @pytest.mark.usefixtures("offline")
@@ -46,7 +64,7 @@ def test_encoders_that_cannot_be_loaded_are_named(candle, monkeypatch):
     candle("analyze data/input data/gt -o out --encoder resnet50.a1_in1k", code=1)
 
 
-def test_a_picture_of_the_users_is_not_replaced_unasked(candle):
+def test_an_image_of_the_users_is_not_replaced_unasked(candle):
     write_photos("out", ["features.png"])
     line = f"analyze data/input data/gt -o out --encoder {TINY_ENCODER} --size 64 --max-pairs 2"
     assert "features.png" in candle(line, code=1).err

@@ -11,10 +11,9 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from candle_cli.imaging.images import convert
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.metrics import fidelity
-from candle_cli.metrics.perceptual import LpipsDistance
+from candle_cli.metrics.lookup import canonical_name
+from candle_cli.metrics.perceptual import LpipsDistance, frechet_distance
 from candle_cli.metrics.torch_metrics import ON_DEVICE, tensor_ssim
-from candle_cli.scoring.leaderboard import LEADERBOARDS, fidelity_ranks
-from candle_cli.scoring.statistics import frechet_distance, paired_difference
 from candle_cli.training import losses
 from tests.support import photo, tinted
 
@@ -41,10 +40,15 @@ def test_eight_and_sixteen_bits_share_one_scale(metric):
     assert metric(a, convert(b, np.uint16)) == pytest.approx(metric(a, b), abs=1e-5)
 
 
-def test_colour_error_is_an_angle_that_ignores_dark_truth():
+def test_colour_error_is_an_angle_that_ignores_dark_ground_truth():
     gt = np.uint8([[[255, 0, 0], [40, 40, 40]]])
     assert fidelity.colour_error(np.uint8([[[9, 9, 0], [0, 0, 9]]]), gt) == pytest.approx(45)
     assert math.isnan(fidelity.colour_error(gt, np.zeros_like(gt)))
+
+
+@pytest.mark.parametrize("spelling", ["color", "colour", "Color"])
+def test_both_spellings_name_the_colour_metric(spelling):
+    assert canonical_name(spelling) == "colour"
 
 
 def test_the_ssim_loss_is_scikit_images():
@@ -74,37 +78,12 @@ def test_fid_of_five_images_is_finite_and_of_the_same_set_zero():
     assert frechet_distance(x, x) == 0
 
 
-def test_the_bootstrap_draws_scenes_and_not_images():
-    gains = [1.0] * 20 + [1.2] * 20 + [-1.0] * 20
-    by_scene = paired_difference(gains, [0] * 60, [str(n // 20) for n in range(60)])
-    by_image = paired_difference(gains, [0] * 60, [str(n) for n in range(60)])
-    assert (by_scene.mean, by_scene.higher, by_scene.lower) == (pytest.approx(0.4), 40, 20)
-    assert by_scene.low < 0 < by_image.low
-
-
 @torch.no_grad()
 def test_lpips_in_blocks_equals_the_whole_images(metric_weights):
     a, b = photo(1, (401, 275)), photo(2, (401, 275))
     lpips = LpipsDistance(metric_weights, CPU, block=128)
     whole = lpips.network(to_tensor(a), to_tensor(b), normalize=True)
     assert lpips(a, b) == pytest.approx(float(whole), abs=1e-6)
-
-
-PUBLISHED_FIDELITY = {
-    "color": {"SNU-ISPL-B": 1, "SNU-ISPL-A": 2, "ACVLAB": 3, "MiPorAlgo": 4, "OUT_OF_MEMORY": 5}
-    | {"Amber": 6, "IllumiBlend": 7, "MMAINAF": 8, "miketjc": 9, "KLETech-CEVI": 10},
-    "white": {"MILab_ALN": 1, "ACVLAB": 2, "OUT_OF_MEMORY": 3, "USTC-Seer": 4, "SNU-ISPL-B": 5}
-    | {"SNU-ISPL-A": 6, "UniBlendNet": 7, "GeoNorm": 8, "KLETech-CEVI": 9, "Light Tamers": 10}
-    | {"MiPorAlgo": 11, "IllumiBlend": 12, "NTR": 13, "IVPPROJECT": 14},
-}
-
-
-@pytest.mark.parametrize("track", LEADERBOARDS)
-def test_the_rank_rule_gives_the_published_column(track):
-    ranks = fidelity_ranks(list(LEADERBOARDS[track].values()))
-    assert len(ranks) - len(set(ranks)) <= 2
-    for team, rank in zip(LEADERBOARDS[track], ranks, strict=True):
-        assert rank <= PUBLISHED_FIDELITY[track][team] < rank + ranks.count(rank)
 
 
 CALIBRATION = {
@@ -134,7 +113,7 @@ def test_published_colour_errors_of_doing_nothing(candle, reference):
 
 
 @given(st.integers(11, 60), st.integers(11, 60), st.integers(0, 255), st.integers(0, 2**16))
-def test_the_forms_for_a_gpu_equal_those_of_score(height, width, brightest, seed):
+def test_the_torch_metrics_equal_the_numpy_ones(height, width, brightest, seed):
     rng = np.random.default_rng(seed)
     gt = rng.integers(brightest + 1, size=(height, width, 3), dtype=np.uint8)
     result = gt * rng.integers(2, size=(height, width, 1), dtype=np.uint8)

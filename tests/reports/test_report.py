@@ -13,7 +13,7 @@ import pytest
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.images import write_image
-from candle_cli.reports.gallery import Comparison, write_gallery
+from candle_cli.reports.gallery import BeforeAfter, write_gallery
 from candle_cli.reports.pages import check_page_path
 from tests.support import photo, tinted, write_photos
 
@@ -51,7 +51,7 @@ def in_browser(name, script):
 
 
 @pytest.mark.usefixtures("offline")
-def test_the_report_opens_with_pictures_and_judges_each_other_run(candle):
+def test_the_report_opens_with_images_and_judges_each_other_run(candle):
     names = ["1.png", "2.png", "3.png", "4.png", MARKUP]
     write_photos("gt", names)
     for seed, (name, offset) in enumerate(zip(names, [3, 1, 9, 2, 5], strict=True)):
@@ -68,7 +68,7 @@ def test_the_report_opens_with_pictures_and_judges_each_other_run(candle):
         all("#images th")[1].click(); found.falling = column(2);
         set(".compare input", 20, "input");
         found.clip = getComputedStyle(one(".before")).clipPath;
-        found.pictures = all("img").map(i => i.src.startsWith("data:") && i.naturalWidth > 0);
+        found.images = all("img").map(i => i.src.startsWith("data:") && i.naturalWidth > 0);
         found.featured = texts("#featured h3");
         found.seen = one("#featured").getBoundingClientRect().bottom < innerHeight;
         found.sides = texts("#featured .case:first-child figcaption");
@@ -82,11 +82,11 @@ def test_the_report_opens_with_pictures_and_judges_each_other_run(candle):
     assert found["names"] == names
     assert found["rising"] == sorted(found["falling"], key=float) == found["falling"][::-1]
     assert "80%" in found["clip"]
-    assert len(found["pictures"]) > 20
-    assert all(found["pictures"])
+    assert len(found["images"]) > 20
+    assert all(found["images"])
     assert found["featured"] == ["Best: 2.png", "Typical: 1.png", "Worst: 3.png"]
     assert found["seen"]
-    assert found["sides"] == ["Result", "Other run 1", "Other run 2", "Truth", "Error"]
+    assert found["sides"] == ["Result", "Other run 1", "Other run 2", "Ground truth", "Error"]
     assert found["verdicts"][0] == ["PSNR", "better", "5", "0"]
     assert found["verdicts"][-1] == ["SSIM", "worse", "0", "5"]
     assert "No LPIPS" not in found["shown"]
@@ -102,15 +102,30 @@ def test_a_lower_error_is_called_better(candle):
     assert re.search(r'class="better">better</td>.*?<td>3</td><td>0</td>', page, re.S)
 
 
+def test_the_histogram_counts_every_image_of_every_run(candle, figures):
+    names = ["1.png", "2.png", "3.png"]
+    write_photos("gt", names)
+    write_photos("pred", names, change=tinted)
+    write_photos("in", names, change=lambda image: image // 9)
+    scores = candle("score pred gt --metrics psnr --inputs in --report report.html --json").json
+    (axis,) = figures[0].axes
+    assert axis.get_xlabel() == "PSNR"
+    for bars, run in zip(axis.containers, (scores["inputs"], scores), strict=True):
+        counts = [bar.get_height() for bar in bars]
+        assert sum(counts) == 3
+        mean = np.average([bar.get_center()[0] for bar in bars], weights=counts)
+        assert mean == pytest.approx(run["mean"]["psnr"], abs=bars[0].get_width() / 2 + 1e-5)
+
+
 def test_the_gallery_of_750_finds_sorts_and_opens_the_files():
     write_photos("in", ["a.png", MARKUP], (600, 400))
     write_photos("out", ["a.png"], (600, 400), tinted)
     write_image(Path("out", MARKUP), np.zeros((400, 600, 3), np.uint8))
     small = write_photos("small", ["a.png"]) / "a.png"
-    comparisons = [Comparison(f"{n}.png", small, small) for n in range(747)]
-    comparisons += [Comparison(n, Path("in", n), Path("out", n)) for n in ("a.png", MARKUP)]
-    comparisons += [Comparison("lost.png", Path("gone.png"), small, ["<b>a note"])]
-    write_gallery(Path("pages/look.html"), comparisons, "<i>out")
+    items = [BeforeAfter(f"{n}.png", small, small) for n in range(747)]
+    items += [BeforeAfter(n, Path("in", n), Path("out", n)) for n in ("a.png", MARKUP)]
+    items += [BeforeAfter("lost.png", Path("gone.png"), small, ["<b>a note"])]
+    write_gallery(Path("pages/look.html"), items, "<i>out")
     Path("out/a.png").unlink()
     found = in_browser(
         "pages/look.html",
@@ -144,6 +159,6 @@ def test_the_gallery_of_750_finds_sorts_and_opens_the_files():
     assert "gone.png" in found["notes"][1]
 
 
-def test_a_page_never_replaces_a_photo():
+def test_a_page_never_replaces_an_image():
     with pytest.raises(CandleError, match=r"\.html"):
         check_page_path(Path("a.png"))

@@ -13,7 +13,7 @@ from candle_cli.data.pairs import file_fingerprint
 from candle_cli.imaging.images import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
-from candle_cli.scoring.recipes import differences
+from candle_cli.scoring.ranking import recipe_differences
 from candle_cli.storage.records import TrainingRecord
 from tests.support import photo, tinted
 
@@ -121,6 +121,8 @@ def test_a_lead_is_not_claimed_from_equals_or_from_few_scenes(candle):
         candle(f"evaluate good fair --data raw/train --split all {QUICK}").json["lead"]["clear"]
         is None
     )
+    out = candle("evaluate good fair --data raw/train --split all --metrics psnr --code gain.py").out
+    assert "Too few scenes (3 of the 6 needed)" in out
 
 
 @pytest.mark.usefixtures("raw")
@@ -204,7 +206,7 @@ def test_recipes_differ_by_stage_name_and_not_by_another_architectures_sizes():
     second = {"stages": [{"name": "b", "rate": 2}], "loss": {"l1": 1, "my.py:edges": 3}}
     first["model"] = {"network": {"kind": "candle", "heads": [1]}, "refiner": {"width": 4}}
     second["model"] = {"network": {"kind": "densesr", "window": 8}, "refiner": None}
-    assert differences({"x": first, "y": second}) == {
+    assert recipe_differences({"x": first, "y": second}) == {
         "stages": {"x": ["a", "b"], "y": ["b"]},
         "stages.b.rate": {"x": 1, "y": 2},
         "loss.my.py:edges": {"x": None, "y": 3},
@@ -217,4 +219,4 @@ def test_recipes_differ_by_stage_name_and_not_by_another_architectures_sizes():
 def test_only_the_changed_key_of_a_recipe_differs(table):
     key = next(iter(table))
     recipes = {"x": {"t": table}, "y": {"t": table | {key: "other"}}, "z": {"t": table}}
-    assert list(differences(recipes)) == [f"t.{key}"]
+    assert list(recipe_differences(recipes)) == [f"t.{key}"]

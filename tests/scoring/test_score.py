@@ -9,7 +9,7 @@ from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from candle_cli.imaging.images import write_image
-from candle_cli.scoring.score import score
+from candle_cli import score
 from tests.imaging.test_images import PROFILE, WIDE_PROFILE
 from tests.support import photo, tinted, write_photos
 
@@ -76,7 +76,7 @@ def test_unequal_sizes_are_an_error_unless_the_protocol_resizes(candle):
         ("10-3.png", "10-3.png"),
     ],
 )
-def test_every_naming_finds_its_truth(candle, prediction, gt):
+def test_every_naming_finds_its_ground_truth(candle, prediction, gt):
     write_photos("a", [prediction, prediction.replace("10", "1")])
     write_photos("b", [gt, gt.replace("10", "1")])
     assert candle("score a b --metrics ssim --json").json["mean"]["ssim"] == pytest.approx(1)
@@ -99,6 +99,16 @@ def test_inputs_against_and_track(candle):
     assert gap["low"] < gap["mean"] < gap["high"] < 0
     assert scores["track"]["ranks"]["ssim"] == 1
     assert "other images" in candle(f"{SCORE} {flags}").out
+
+
+def test_color_and_colour_give_the_same_document(candle):
+    american, british = (
+        candle(f"score pred gt --metrics psnr,{word} --track {word} --json").json
+        for word in ("color", "colour")
+    )
+    assert american == british == score("pred", "gt", metrics="psnr,color", track="colour")
+    assert british["track"]["name"] == "color"
+    assert british["mean"]["colour"] > 5
 
 
 def test_a_file_name_stays_text_in_the_csv(candle):
@@ -136,19 +146,19 @@ def test_another_network_is_never_taken_for_alexnet(candle, weights):
 OWN_METRICS = """
 import numpy as np
 
-def mae(result, truth):
-    result -= truth
+def mae(result, gt):
+    result -= gt
     return np.abs(result).mean()
 
-def closeness(result, truth):
-    return 1 - np.abs(result - truth).mean()
+def closeness(result, gt):
+    return 1 - np.abs(result - gt).mean()
 
 closeness.higher_is_better = True
 
-def psnr(result, truth):
-    return result - truth
+def psnr(result, gt):
+    return result - gt
 
-def broken(result, truth):
+def broken(result, gt):
     return 1 / 0
 """
 
@@ -169,7 +179,7 @@ def test_the_users_functions_are_metrics(candle):
         ("m.py:psnr", 1, "own_psnr must return one number, not ndarray of shape (32, 48, 3)"),
         ("m.py:broken", 1, "m.py, line 17"),
         ("m.py:absent", 1, "no class or function called absent"),
-        ("mae", 2, "mae is no metric"),
+        ("mae", 2, "mae is not a metric"),
     ],
 )
 def test_a_faulty_metric_is_named(candle, name, code, words):
@@ -209,7 +219,7 @@ def test_luma_and_a_cropped_border_are_scikit_images(candle):
     assert "leaves nothing" in candle(f"{SCORE} --crop-border 16", code=1).err
 
 
-def test_results_beside_their_inputs_and_truths_are_the_ones_scored(candle):
+def test_results_beside_their_inputs_and_ground_truth_are_the_ones_scored(candle):
     for ending, change in (("in", np.zeros_like), ("out", tinted), ("gt", np.copy)):
         write_photos("saved", [f"{n}_{ending}.png" for n in range(3)], change=change)
     for gt in ("gt", "saved"):
@@ -234,15 +244,15 @@ def test_a_tag_after_the_name_pairs_for_every_flag(candle):
         assert "either may be the result" in candle(f"score {folder} gt", code=1).err
 
 
-def test_a_missing_truth_is_not_taken_from_another_scene_folder(candle):
+def test_a_missing_ground_truth_is_not_taken_from_another_scene_folder(candle):
     for side in ("a", "b"):
         write_photos(side, [f"{room}/{name}" for room in ("hall", "kitchen") for name in NAMES])
     Path("b/hall/2.png").unlink()
     assert str(Path("hall/2.png")) in candle("score a b", code=1).err
 
 
-def test_another_colour_profile_than_the_truths_is_said(candle):
+def test_another_colour_profile_than_the_ground_truth_is_said(candle):
     write_image(Path("pred/0.png"), photo(), PROFILE)
     assert candle(SCORE).err == ""
     write_image(Path("pred/1.png"), photo(1), WIDE_PROFILE)
-    assert "profile differs from the truth's in 1 image" in candle(SCORE).err
+    assert "profile differs from the ground truth's in 1 image" in candle(SCORE).err
