@@ -6,7 +6,8 @@ import numpy as np
 from harness import best_time, parser, report, run_candle, scratch
 from skimage.metrics import structural_similarity
 
-from candle_cli.imaging.images import read_image, resize, write_image
+from candle_cli.imaging.arrays import resize
+from candle_cli.imaging.io import read_image, write_image
 
 
 def darken(gt):

@@ -9,10 +9,10 @@ import numpy as np
 from candle_cli.analysis.consistency import FeatureMaps, measure_consistency
 from candle_cli.analysis.figures import draw_consistency, draw_features
 from candle_cli.data.matching import choose, match_truths, scenes_of
-from candle_cli.data.pictures import folder_pictures
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, first_line
+from candle_cli.imaging.files import list_images
 from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import to_json, write_text
@@ -46,7 +46,7 @@ def analyze_encoders(
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """An encoder is `NAME`, `NAME=FILE` or a folder. Unavailable default encoders are skipped."""
-    images = choose("input", folder_pictures(inputs), progress)
+    images = choose("input", list_images(inputs), progress)
     gts = match_truths(images, gt, partial=True, noun="input", progress=progress)
     all_scenes, chosen = scenes_of(images, gts), _evenly_spaced(len(images), max_pairs)
     pairs, scenes = [(images[i], gts[i]) for i in chosen], [all_scenes[i] for i in chosen]

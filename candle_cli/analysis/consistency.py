@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from candle_cli.data.pictures import Picture
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.layers import Layers
-from candle_cli.imaging.images import Image, resize
+from candle_cli.imaging.arrays import Image, resize
+from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
@@ -86,7 +86,7 @@ def shared_pca(first: Tensor, second: Tensor) -> list[Image]:
 
 def measure_consistency(
     features: FeatureMaps,
-    pairs: Sequence[tuple[Picture, Picture]],
+    pairs: Sequence[tuple[ImageFile, ImageFile]],
     scenes: Sequence[str],
     shown: Sequence[int],
     progress: Progress,

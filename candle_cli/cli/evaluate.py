@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from typer import Argument, BadParameter, Exit, Option
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say, say_loading, showing_progress
 from candle_cli.cli.score import metric_names
@@ -80,9 +81,7 @@ def evaluate(
         protocol=find_protocol(protocol),
         device=device,
         metric_weights=metric_weights,
-        encoder_weights=encoder_weights,
-        depth_model=depth_model,
-        code=code or (),
+        assets=Assets(encoder_weights, depth_model, code or ()),
         reuse=not overwrite,
     )
     with showing_progress() as progress:

@@ -8,8 +8,8 @@ from typing import Literal, TypeVar
 import cv2
 import numpy as np
 
-from candle_cli.imaging.colour import brightest_channel, to_linear
-from candle_cli.imaging.images import Image, full_scale
+from candle_cli.imaging.arrays import Image, full_scale
+from candle_cli.imaging.color import brightest_channel, to_linear
 from candle_cli.runtime.parallel import map_ahead
 
 T = TypeVar("T")

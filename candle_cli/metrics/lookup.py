@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, to_float
+from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.protocols import NTIRE, Protocol

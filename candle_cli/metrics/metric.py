@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image
+from candle_cli.imaging.arrays import Image
 
 
 class UnavailableError(CandleError):

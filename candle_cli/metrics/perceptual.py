@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image
+from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import strips
 from candle_cli.metrics.metric import UnavailableError

@@ -6,8 +6,9 @@ from typing import Any
 import cv2
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.colour import luma
-from candle_cli.imaging.images import Image, Size
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.color import luma
+from candle_cli.imaging.sizes import Size
 from candle_cli.metrics.fidelity import Window
 
 

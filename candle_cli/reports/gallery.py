@@ -11,7 +11,8 @@ from urllib.parse import quote
 import numpy as np
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, read_image, resize, shrink, size_of, to_float
+from candle_cli.imaging.arrays import Image, resize, shrink, size_of, to_float
+from candle_cli.imaging.io import read_image
 from candle_cli.reports.pages import jpeg_url, write_page
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress

@@ -7,7 +7,8 @@ from typing import Any
 import jinja2
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, encode, to_float
+from candle_cli.imaging.arrays import Image, to_float
+from candle_cli.imaging.io import encode
 from candle_cli.storage.files import make_output_folder, write_text
 
 

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from candle_cli.data.pairs import Pair
-from candle_cli.imaging.images import Image, read_image
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.io import read_image
 from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.parallel import map_ahead

@@ -10,18 +10,20 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets
+from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import without_paths
-from candle_cli.data.checking import check_same_size
 from candle_cli.data.layouts import VALIDATION_SHARE, find_data_set
 from candle_cli.data.manifest import MANIFEST
 from candle_cli.data.names import split_of
 from candle_cli.data.origins import native_pairs, origin_of
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.images import Image, read_header
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.files import check_same_size
+from candle_cli.imaging.io import read_header
 from candle_cli.inference.flags import as_flags
-from candle_cli.inference.loading import Weights
+from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.code_files import CodeFiles
@@ -43,14 +45,9 @@ class EvaluationOptions:
     protocol: Protocol = NTIRE
     device: str = "auto"
     metric_weights: Path | None = None
-    encoder_weights: Path | None = None
-    depth_model: str | None = None
-    code: Sequence[str] = ()
+    assets: Assets = NO_ASSETS
     reuse: bool = True
     """Whether to use the scores that earlier runs left in the cache."""
-
-    def open(self, name: str, progress: Progress = SILENT) -> Weights:
-        return Weights.open(name, self.encoder_weights, self.depth_model, self.code, progress)
 
 
 def rank_checkpoints(
@@ -66,7 +63,7 @@ def rank_checkpoints(
     trainings, recipes = {}, {}
     # Each checkpoint is opened again below, so that only one is in memory at a time.
     for name in dict.fromkeys(names):
-        checkpoint = options.open(name, progress).checkpoint
+        checkpoint = open_checkpoint(name, options.assets, progress)
         trainings[name], recipes[name] = checkpoint.training, _recipe_as_trained(checkpoint)
     split = _choose_split(data, options.split, trainings, progress)
     check_same_size([(pair.input, pair.gt) for pair in split.pairs], progress)
@@ -79,14 +76,14 @@ def rank_checkpoints(
 
     candidates, failed = [], {}
     for name in trainings:
-        weights = options.open(name)
-        maps = _maps(split, weights.geometry)
-        code = CodeFiles.of(weights.code).hashes()
-        identity = [weights.sha256, weights.sources, code, bool(maps), device_name(device)]
+        checkpoint = open_checkpoint(name, options.assets)
+        maps = _maps(split, checkpoint.geometry)
+        code = CodeFiles.of(checkpoint.code).hashes()
+        identity = [checkpoint.sha256, checkpoint.sources, code, bool(maps), device_name(device)]
         trained_on = _count_trained_on(split, trainings[name])
         for settings, label in zip(variants, _labels(variants), strict=True):
             title = f"{name} {label}".rstrip()
-            load = partial(_load_model, weights, settings, device, maps, progress)
+            load = partial(_load_model, checkpoint, settings, device, maps, progress)
             try:
                 measured = caching.score(title, [*identity, settings.document()], load)
             except WriteError:
@@ -94,7 +91,9 @@ def rank_checkpoints(
             except CandleError as error:
                 failed[title] = str(error)
                 continue
-            command = _infer_command(name, weights, settings, options, has_maps=bool(maps))
+            command = _infer_command(
+                name, checkpoint, settings, options.assets, has_maps=bool(maps)
+            )
             candidates.append(Candidate(name, title, settings, command, measured, trained_on))
     if not candidates:
         raise CandleError(name_some((f"{title}: {why}" for title, why in failed.items()), 2))
@@ -173,13 +172,13 @@ def _labels(variants: Sequence[InferenceSettings]) -> list[str]:
 
 
 def _load_model(
-    weights: Weights,
+    checkpoint: Checkpoint,
     settings: InferenceSettings,
     device: torch.device,
     maps: dict[Pair, Path],
     progress: Progress,
 ) -> RestorePair:
-    pipeline = weights.pipeline(settings, device, has_maps=bool(maps))
+    pipeline = Pipeline(checkpoint.build(device, has_maps=bool(maps)), settings)
 
     def restore(pair: Pair, image: Image) -> tuple[Image, float]:
         result, record = pipeline.run(image, np.uint8, maps.get(pair))
@@ -192,19 +191,19 @@ def _load_model(
 
 def _infer_command(
     name: str,
-    weights: Weights,
+    checkpoint: Checkpoint,
     settings: InferenceSettings,
-    options: EvaluationOptions,
+    assets: Assets,
     *,
     has_maps: bool,
 ) -> str:
-    config = weights.checkpoint.config
+    config = checkpoint.config
     flags: dict[str, Any] = {
         "weights": name,
         **settings.model_dump(exclude_defaults=True),
-        "code": list(weights.code),
-        "encoder_weights": options.encoder_weights if config.uses_encoder else None,
-        "depth_model": options.depth_model if config.used_depth and not has_maps else None,
+        "code": list(checkpoint.code),
+        "encoder_weights": assets.encoder_weights if config.uses_encoder else None,
+        "depth_model": assets.depth_model if config.used_depth and not has_maps else None,
         "maps": "MAPS" if has_maps else None,
     }
     return shlex.join(["candle", "infer", "INPUTS", "-o", "results", *as_flags(flags)])

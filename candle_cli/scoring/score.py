@@ -17,9 +17,9 @@ from candle_cli.data.matching import (
     match_truths,
     scenes_of,
 )
-from candle_cli.data.pictures import Picture, open_pictures
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import IMAGE_SUFFIXES
+from candle_cli.imaging.files import ImageFile, open_images
+from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, split_names
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.protocols import find_protocol
@@ -38,7 +38,7 @@ class ScoredRun:
     """One folder or zip of images. They are in the same order as the ground truth."""
 
     location: Path
-    images: list[Picture]
+    images: list[ImageFile]
     scores: Scores
 
 
@@ -47,7 +47,7 @@ class ScoreSheet:
     """Everything that `candle score` measured."""
 
     scorer: Scorer
-    gts: list[Picture]
+    gts: list[ImageFile]
     scenes: list[str]
     """The scene of each image."""
     runs: dict[str, ScoredRun]
@@ -175,15 +175,15 @@ def score_folders(
 
 def _pair_images(
     locations: dict[str, Path], gt: Path, open_zips: ExitStack, *, partial: bool, progress: Progress
-) -> tuple[dict[str, list[Picture]], list[Picture]]:
+) -> tuple[dict[str, list[ImageFile]], list[ImageFile]]:
     """The images of each run, and the ground truth, all in the same order."""
 
-    def list_images(role: str) -> list[Picture]:
-        found = open_zips.enter_context(open_pictures(locations[role]))
+    def open_run(role: str) -> list[ImageFile]:
+        found = open_zips.enter_context(open_images(locations[role]))
         return choose("input" if role == "inputs" else "result", found, progress)
 
     has_record = _check_record(locations["prediction"], progress)
-    results = list_images("prediction")
+    results = open_run("prediction")
     check_distinct(results)
     _check_record(gt, progress)
     gts = match_truths(results, gt, partial=partial, progress=progress)
@@ -193,7 +193,7 @@ def _pair_images(
     for role, location in locations.items():
         if role != "prediction":
             _check_record(location, progress)
-            others = list_images(role)
+            others = open_run(role)
             images[role] = match_alike(
                 results, others, location, partial=partial, progress=progress
             )

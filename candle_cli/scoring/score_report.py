@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from candle_cli.imaging.colour import brightness
-from candle_cli.imaging.images import Image, resize, shrink, size_of, to_float
+from candle_cli.imaging.arrays import Image, resize, shrink, size_of, to_float
+from candle_cli.imaging.color import brightness
 from candle_cli.imaging.sheets import heat_map
 from candle_cli.metrics.metric import Metric
 from candle_cli.reports.pages import data_url, jpeg_url, write_page

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from candle_cli.data.checking import describe, profile_note
 from candle_cli.data.results import Picture
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.images import Image, Size
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.files import profile_note
+from candle_cli.imaging.sizes import Size
 from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, find_metrics
 from candle_cli.metrics.metric import UnavailableError
 from candle_cli.metrics.protocols import NTIRE, Protocol
@@ -51,27 +52,13 @@ class Scorer:
         self, results: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
     ) -> None:
         """Check sizes and colour profiles before any image is decoded."""
-        headers = [
-            (result.path, result.header(), gt.header())
-            for result, gt in zip(results, gts, strict=True)
-        ]
+        pairs = list(zip(results, gts, strict=True))
+        if not self.protocol.size:
+            check_same_size(pairs, progress)
+        headers = [(result.path, result.header(), gt.header()) for result, gt in pairs]
         if note := profile_note(headers):
             progress.notice(note)
-        mismatches = [
-            f"{path} is {describe(header.size)}, not {describe(gt_header.size)}"
-            for path, header, gt_header in headers
-            if header.size != gt_header.size
-        ]
-        if mismatches and not self.protocol.size:
-            raise CandleError(
-                f"the size differs from the ground truth's in {counted(len(mismatches), 'image')}: "
-                f"{name_some(mismatches, 3)}. Only the protocol rln2 resizes"
-            )
-        sizes = {
-            result.name.as_posix(): header.size
-            for result, (_, header, _) in zip(results, headers, strict=True)
-        }
-        self.check_sizes(sizes)
+        self.check_sizes({str(path): header.size for path, header, _ in headers})
 
     def check_sizes(self, sizes: Mapping[str, Size]) -> None:
         """Omit the metrics for which these images are too few or too small."""

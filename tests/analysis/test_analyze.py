@@ -6,7 +6,8 @@ import torch
 
 from candle_cli.analysis import analyze as run
 from candle_cli.analysis.consistency import mean_and_worst, shared_pca
-from candle_cli.imaging.images import read_image, write_image
+from candle_cli.imaging.io import read_image, write_image
+from tests.reports.figures import record_figures
 from tests.support import TINY_ENCODER, write_photos
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -35,7 +36,8 @@ def test_a_ground_truth_image_is_like_itself_and_unlike_other_scenes(candle):
     assert len(found["layers"]) == 4
 
 
-def test_the_figures_show_the_measured_values_and_the_pair(candle, figures):
+def test_the_figures_show_the_measured_values_and_the_pair(candle, monkeypatch):
+    figures = record_figures(monkeypatch)
     write_image(Path("red/0.png"), np.full((64, 64, 3), (200, 0, 0), np.uint8))
     write_image(Path("blue/0.png"), np.full((64, 64, 3), (0, 0, 200), np.uint8))
     candle(f"analyze red blue -o one --encoder {TINY_ENCODER} --size 64")
@@ -49,7 +51,9 @@ def test_the_figures_show_the_measured_values_and_the_pair(candle, figures):
     keys = ("mean", "worst", "unrelated")
     bars, means, worsts = figures[-1].axes
     assert [bar.get_height() for bar in bars.patches] == pytest.approx([found[k] for k in keys])
-    for line, key in zip([*means.lines, *worsts.lines], ("mean", "unrelated", "worst"), strict=True):
+    for line, key in zip(
+        [*means.lines, *worsts.lines], ("mean", "unrelated", "worst"), strict=True
+    ):
         assert list(line.get_ydata()) == pytest.approx([layer[key] for layer in found["layers"]])
     assert read_image(Path("out/consistency.png")).shape[:2] == (380, 1320)
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from candle_cli.imaging.images import convert
+from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.lookup import canonical_name

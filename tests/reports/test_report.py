@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import write_image
+from candle_cli.imaging.io import write_image
 from candle_cli.reports.gallery import BeforeAfter, write_gallery
 from candle_cli.reports.pages import check_page_path
+from tests.reports.figures import record_figures
 from tests.support import photo, tinted, write_photos
 
 MARKUP = "<img src=x onerror=document.title='run'>&amp;#%41.png"
@@ -102,7 +103,8 @@ def test_a_lower_error_is_called_better(candle):
     assert re.search(r'class="better">better</td>.*?<td>3</td><td>0</td>', page, re.S)
 
 
-def test_the_histogram_counts_every_image_of_every_run(candle, figures):
+def test_the_histogram_counts_every_image_of_every_run(candle, monkeypatch):
+    figures = record_figures(monkeypatch)
     names = ["1.png", "2.png", "3.png"]
     write_photos("gt", names)
     write_photos("pred", names, change=tinted)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.pairs import file_fingerprint
-from candle_cli.imaging.images import write_image
+from candle_cli.imaging.io import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
 from candle_cli.scoring.ranking import recipe_differences
@@ -121,7 +121,9 @@ def test_a_lead_is_not_claimed_from_equals_or_from_few_scenes(candle):
         candle(f"evaluate good fair --data raw/train --split all {QUICK}").json["lead"]["clear"]
         is None
     )
-    out = candle("evaluate good fair --data raw/train --split all --metrics psnr --code gain.py").out
+    out = candle(
+        "evaluate good fair --data raw/train --split all --metrics psnr --code gain.py"
+    ).out
     assert "Too few scenes (3 of the 6 needed)" in out
 
 

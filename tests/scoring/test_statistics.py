@@ -27,5 +27,3 @@ def test_the_rank_rule_gives_the_published_column(track):
     assert len(ranks) - len(set(ranks)) <= 2
     for team, rank in zip(LEADERBOARDS[track], ranks, strict=True):
         assert rank <= PUBLISHED_FIDELITY[track][team] < rank + ranks.count(rank)
-
-
