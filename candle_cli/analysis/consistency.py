@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from candle_cli.encoders import pretrained
-from candle_cli.encoders.layers import Layers
+from candle_cli.encoders.dino import Layers
 from candle_cli.imaging.arrays import Image, resize
 from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.tensors import to_tensor

@@ -20,7 +20,7 @@ from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import strips
 from candle_cli.metrics.metric import UnavailableError
 from candle_cli.storage.files import cache_folder
-from candle_cli.storage.weight_files import load_strictly, read_weights
+from candle_cli.storage.torch_files import load_strictly, read_weights
 
 _URLS = {
     "alexnet": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",

@@ -22,9 +22,8 @@ from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import check_same_size
 from candle_cli.imaging.io import read_header
-from candle_cli.inference.flags import as_flags
 from candle_cli.inference.pipeline import Pipeline
-from candle_cli.inference.settings import InferenceSettings
+from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.devices import choose_device, device_name

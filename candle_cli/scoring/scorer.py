@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from candle_cli.data.results import Picture
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.files import profile_note
+from candle_cli.imaging.files import ImageFile, check_same_size, profile_note
 from candle_cli.imaging.sizes import Size
 from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, find_metrics
 from candle_cli.metrics.metric import UnavailableError
@@ -49,7 +48,7 @@ class Scorer:
         self._skipped: set[str] = set()  # The omitted metrics that are not run on any image.
 
     def check_headers(
-        self, results: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
+        self, results: Sequence[ImageFile], gts: Sequence[ImageFile], progress: Progress = SILENT
     ) -> None:
         """Check sizes and colour profiles before any image is decoded."""
         pairs = list(zip(results, gts, strict=True))
@@ -109,10 +108,10 @@ class Scorer:
         return Scores(mean, images)
 
     def score(
-        self, results: Sequence[Picture], gts: Sequence[Picture], progress: Progress = SILENT
+        self, results: Sequence[ImageFile], gts: Sequence[ImageFile], progress: Progress = SILENT
     ) -> Scores:
-        def decode(pair: tuple[Picture, Picture]) -> list[Image]:
-            return list(map_ahead(Picture.read, pair, 2))
+        def decode(pair: tuple[ImageFile, ImageFile]) -> list[Image]:
+            return list(map_ahead(ImageFile.read, pair, 2))
 
         decoded = map_ahead(decode, zip(results, gts, strict=True), workers=1)
         return self.summarise(
