@@ -8,7 +8,7 @@ import numpy as np
 
 from candle_cli.analysis.consistency import FeatureMaps, measure_consistency
 from candle_cli.analysis.figures import draw_consistency, draw_features
-from candle_cli.data.matching import choose, match_truths, scenes_of
+from candle_cli.data.results import match_ground_truth, scenes_of, select_role
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, first_line
@@ -17,7 +17,7 @@ from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import to_json, write_text
 from candle_cli.storage.folder_record import inspect_folder
-from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.output_folder import lock_folder
 
 DEFAULT_ENCODERS = (
     pretrained.DINOV3_LARGE,
@@ -46,20 +46,18 @@ def analyze_encoders(
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """An encoder is `NAME`, `NAME=FILE` or a folder. Unavailable default encoders are skipped."""
-    images = choose("input", list_images(inputs), progress)
-    gts = match_truths(images, gt, partial=True, noun="input", progress=progress)
+    images = select_role("input", list_images(inputs), progress)
+    gts = match_ground_truth(images, gt, partial=True, noun="input", progress=progress)
     all_scenes, chosen = scenes_of(images, gts), _evenly_spaced(len(images), max_pairs)
     pairs, scenes = [(images[i], gts[i]) for i in chosen], [all_scenes[i] for i in chosen]
     for source, read in ((inputs, images), (gt, gts)):
         inspect_folder(source, [source / image.name for image in read], progress)
 
-    with claim_folder(
+    with lock_folder(
         output, "analyze", [inputs, gt], overwrite=overwrite, progress=progress
     ) as folder:
         files, unavailable = _find_encoders(encoders, progress)
         torch_device, shown = choose_device(device), _evenly_spaced(len(pairs), SHOWN_PAIRS)
-        if (output / "analysis.json").is_file():  # Version 1 left no record.
-            folder.adopt(OUTPUTS)
         folder.begin({"encoders": list(files), "size": side, "max_pairs": max_pairs}, OUTPUTS)
         results = {
             name: measure_consistency(

@@ -13,7 +13,12 @@ from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.metrics import fidelity
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.protocols import NTIRE, Protocol
-from candle_cli.runtime.user_code import blaming, import_object, is_reference, split_reference
+from candle_cli.runtime.user_code import (
+    import_object,
+    is_reference,
+    split_reference,
+    user_code_errors,
+)
 
 MetricLike: TypeAlias = str | Metric | Callable[[Image, Image], Any]
 
@@ -136,7 +141,7 @@ class FunctionMetric(Metric):
     def measure(self, result: Image, gt: Image) -> float:
         # Pass copies, so that a function that works in place cannot affect the next metric.
         a, b = (x.copy() if x.dtype == np.float32 else to_float(x) for x in (result, gt))
-        with blaming(f"the metric {self.name} failed"):
+        with user_code_errors(f"the metric {self.name} failed"):
             value = self.function(a, b)
         try:
             return float(value.item() if hasattr(value, "item") else value)
@@ -183,7 +188,7 @@ def find_metric(
         return BUILT_IN[canonical_name(wanted)](protocol, weights, device)
     found, name = import_object(wanted), split_reference(wanted)[1]
     if isinstance(found, type):
-        with blaming(f"cannot create {wanted}"):
+        with user_code_errors(f"cannot create {wanted}"):
             found = found()
     return FunctionMetric(found, name)
 

@@ -1,6 +1,5 @@
 """The networks behind LPIPS and FID, with their official weights, for images of any size."""
 
-import hashlib
 import warnings
 from contextlib import AbstractContextManager
 from itertools import product
@@ -20,6 +19,7 @@ from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import strips
 from candle_cli.metrics.metric import UnavailableError
 from candle_cli.storage.files import cache_folder
+from candle_cli.storage.hashing import text_hash
 from candle_cli.storage.torch_files import load_strictly, read_weights
 
 _URLS = {
@@ -149,7 +149,7 @@ class InceptionFeatures:
 
     def __init__(self, weights: Path | None, device: torch.device) -> None:
         self.network, self.device = load_inception(weights).to(device), device
-        self._cache: dict[bytes, NDArray[np.float32]] = {}
+        self._cache: dict[str, NDArray[np.float32]] = {}
 
     @torch.inference_mode()
     def __call__(self, image: Image) -> NDArray[np.float32]:
@@ -162,7 +162,7 @@ class InceptionFeatures:
         ]
         small = torch.cat(planes, 1)
         # Cache the features, because many results share one ground truth image.
-        key = hashlib.sha256(small.cpu().numpy().tobytes()).digest()
+        key = text_hash(small.cpu().numpy().tobytes())
         if key not in self._cache:
             with _in_full_precision():
                 self._cache[key] = self.network(small)[0].flatten().cpu().numpy().copy()

@@ -1,7 +1,5 @@
 """Runs a model on every pair for `candle evaluate`, and caches each pair's values on disk."""
 
-import hashlib
-import json
 import statistics
 import zipfile
 from collections.abc import Callable, Sequence
@@ -17,12 +15,12 @@ from candle_cli.data.pairs import Pair
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.io import read_image
 from candle_cli.metrics.perceptual import find_metric_weights
-from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.user_code import is_reference, split_reference
+from candle_cli.runtime.user_code import CodeFiles, is_reference, split_reference
 from candle_cli.scoring.scorer import Scorer, Scores
-from candle_cli.storage.files import cache_folder, fingerprint, replacing
+from candle_cli.storage.files import cache_folder, replacing
+from candle_cli.storage.hashing import joined_hashes, json_hash
 from candle_cli.version import __version__
 
 RestorePair = Callable[[Pair, Image], tuple[Image, float]]
@@ -55,7 +53,7 @@ class CachingScorer:
     ) -> None:
         self._pairs, self._scorer, self._metric_keys = pairs, scorer, metric_keys
         self._reuse, self._progress = reuse, progress
-        of_file = cache(fingerprint)  # Many inputs share one ground truth image.
+        of_file = cache(joined_hashes)  # Many inputs share one ground truth image.
         contents = map_ahead(
             lambda pair: [*map(of_file, (pair.input, pair.gt, pair.depth, pair.normal))], pairs
         )
@@ -97,13 +95,19 @@ def metric_cache_keys(scorer: Scorer, names: Sequence[str], weights: Path | None
     for name in scorer.metrics.keys() - scorer.omitted.keys():
         network = find_metric_weights(_NETWORKS[name], weights) if name in _NETWORKS else None
         defined_by = [each for each in references if name.endswith(split_reference(each)[1])]
-        parts = [name, repr(scorer.protocol), fingerprint(network), defined_by, defined_by and code]
+        parts = [
+            name,
+            repr(scorer.protocol),
+            joined_hashes(network),
+            defined_by,
+            defined_by and code,
+        ]
         keys[name] = _cache_key(parts)
     return keys
 
 
 def _cache_key(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return json_hash(value)[:32]
 
 
 def _decode(pair: Pair) -> tuple[Image, Image]:

@@ -13,11 +13,10 @@ import torch
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import without_paths
-from candle_cli.data.layouts import VALIDATION_SHARE, find_data_set
+from candle_cli.data.dataset import VALIDATION_SHARE, find_data_set
+from candle_cli.data.guess.names import split_of
 from candle_cli.data.manifest import MANIFEST
-from candle_cli.data.names import split_of
-from candle_cli.data.origins import native_pairs, origin_of
-from candle_cli.data.pairs import Pair
+from candle_cli.data.pairs import Pair, native_pairs, origin_of
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import check_same_size
@@ -25,9 +24,9 @@ from candle_cli.imaging.io import read_header
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.protocols import NTIRE, Protocol
-from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.devices import choose_device, device_name
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.user_code import CodeFiles
 from candle_cli.scoring.cache import CachingScorer, RestorePair, metric_cache_keys
 from candle_cli.scoring.ranking import Candidate, Ranking, ScoredSplit, recipe_differences
 from candle_cli.scoring.scorer import Scorer

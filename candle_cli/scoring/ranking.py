@@ -1,7 +1,7 @@
 """The outcome of `candle evaluate`: the candidates in order, and how clear the winner's lead is."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ from candle_cli.data.pairs import Pair
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.lookup import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
+from candle_cli.runtime.settings import differences
 from candle_cli.scoring.cache import TimedScores
 from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.scoring.statistics import PairedDifference, paired_difference, rank_sums, ranks
@@ -165,33 +166,20 @@ class Ranking:
         }
 
 
-def recipe_differences(recipes: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Each key that differs, as `--set` spells it, with its value in each recipe that has it."""
-    return dict(_differing_keys("", recipes))
+def recipe_differences(values: Mapping[str, Any], key: str = "") -> dict[str, dict[str, Any]]:
+    """Each recipe key that differs, as `--set` spells it, with its value in each checkpoint.
 
-
-def _differing_keys(key: str, values: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    A key is compared only between the recipes that have it, so the sizes of one architecture are
+    not listed against another. In `loss` and `args`, a missing key does count as a difference.
+    """
+    found: dict[str, dict[str, Any]] = {}
     if key == "stages":  # Match stages by name, not by position.
-        values = {
-            owner: {stage["name"]: stage for stage in stages}
-            for owner, stages in values.items()
-            if stages
-        }
-        yield from _if_different(key, {owner: list(stages) for owner, stages in values.items()})
-    tables = {owner: value for owner, value in values.items() if isinstance(value, Mapping)}
-    if len(tables) < len(values):
-        yield from _if_different(
-            key, {owner: "yes" if owner in tables else v for owner, v in values.items()}
-        )
-    for name in dict.fromkeys(name for table in tables.values() for name in table):
-        # A key that only some recipes have is a difference in `loss` and `args`. Elsewhere it
-        # belongs to another architecture, and is not listed.
-        absent = dict.fromkeys(tables) if key.endswith(("loss", "args")) else {}
-        below = absent | {owner: table[name] for owner, table in tables.items() if name in table}
-        yield from _differing_keys(f"{key}.{name}".lstrip("."), below)
-
-
-def _if_different(key: str, values: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    listed = list(values.values())
-    if any(value != listed[0] for value in listed):
-        yield key, values
+        values = {name: {s["name"]: s for s in stages} for name, stages in values.items() if stages}
+        found |= differences({name: list(stages) for name, stages in values.items()}, key)
+    tables = {name: value for name, value in values.items() if isinstance(value, Mapping)}
+    found |= differences({name: "yes" if name in tables else values[name] for name in values}, key)
+    missing = dict.fromkeys(tables) if key.endswith(("loss", "args")) else {}
+    for child in dict.fromkeys(child for table in tables.values() for child in table):
+        present = {name: table[child] for name, table in tables.items() if child in table}
+        found |= recipe_differences(missing | present, f"{key}.{child}".lstrip("."))
+    return found

@@ -9,13 +9,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from candle_cli.data.matching import (
+from candle_cli.data.results import (
     check_distinct,
     check_one_version,
-    choose,
-    match_alike,
-    match_truths,
+    match_ground_truth,
+    match_versions,
     scenes_of,
+    select_role,
 )
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import ImageFile, open_images
@@ -180,13 +180,13 @@ def _pair_images(
 
     def open_run(role: str) -> list[ImageFile]:
         found = open_zips.enter_context(open_images(locations[role]))
-        return choose("input" if role == "inputs" else "result", found, progress)
+        return select_role("input" if role == "inputs" else "result", found, progress)
 
     has_record = _check_record(locations["prediction"], progress)
     results = open_run("prediction")
     check_distinct(results)
     _check_record(gt, progress)
-    gts = match_truths(results, gt, partial=partial, progress=progress)
+    gts = match_ground_truth(results, gt, partial=partial, progress=progress)
     if "inputs" not in locations and not has_record:
         check_one_version(results, gts)
     images = {"prediction": results}
@@ -194,7 +194,7 @@ def _pair_images(
         if role != "prediction":
             _check_record(location, progress)
             others = open_run(role)
-            images[role] = match_alike(
+            images[role] = match_versions(
                 results, others, location, partial=partial, progress=progress
             )
     return images, gts
