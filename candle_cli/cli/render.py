@@ -32,7 +32,7 @@ def render(
 ) -> None:
     """Render cluttered table-tops with hard shadows, and their shadowless truths."""
     from candle_cli.data.manifest import SYNTHETIC_SHEET
-    from candle_cli.synthetic.render import render_tabletops
+    from candle_cli.synthetic.render.renderer import render_tabletops
     from candle_cli.synthetic.render.tabletop import LAMPS
 
     with showing_progress() as progress:
