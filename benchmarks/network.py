@@ -15,6 +15,7 @@ def build(form):
 
     from candle_cli.models.priors import Priors
     from candle_cli.models.restormer.reference import in_reference_form
+    from candle_cli.models.restormer.strips import convert_to_strips
     from candle_cli.training.recipe_io import load_recipe
 
     config, image = load_recipe("color").model.network, torch.rand(1, 3, SIDE, SIDE)
@@ -28,7 +29,7 @@ def build(form):
     if form == "textbook":
         network = in_reference_form(network)
     else:
-        network.to(memory_format=torch.channels_last)
+        convert_to_strips(network.to(memory_format=torch.channels_last))
         image = image.contiguous(memory_format=torch.channels_last)
     return lambda: network(image, priors)
 

@@ -1,4 +1,4 @@
-"""`candle infer` with the bundled model on a folder of 24 MP photos, beside their file I/O."""
+"""`candle infer` with the bundled model on a folder of 24 MP images, compared with file I/O."""
 
 import json
 from pathlib import Path

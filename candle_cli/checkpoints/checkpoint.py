@@ -28,6 +28,7 @@ from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.external import CustomConfig
 from candle_cli.models.inference_model import GeometrySource, InferenceModel
+from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Stored
 from candle_cli.storage.files import file_hash, to_json, write_bytes
@@ -107,6 +108,8 @@ class Checkpoint:
         network.eval()
         if compiled:
             network.compile()
+        elif device.type == "cpu":
+            convert_to_strips(network)
         return InferenceModel(self.config, network, encoder, device, geometry)
 
     @property

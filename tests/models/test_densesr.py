@@ -65,7 +65,7 @@ def test_upstream_weights_of_window_16_run_with_corners_aligned(reference, monke
     model.load_state_dict(checkpoint.weights)
     maps = []
     monkeypatch.setattr(
-        "candle_cli.models.densesr.network.Affinities",
+        "candle_cli.models.densesr.Affinities",
         lambda tokens, geometry: maps.append(tokens) or Affinities(tokens, geometry),
     )
     ramp = torch.linspace(1, 2, 16).expand(1, 1024, 16, 16)

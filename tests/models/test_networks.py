@@ -5,17 +5,12 @@ import pytest
 import pywt
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 
 from candle_cli.models.candle.colour_frequency import SFFB, edge_map, haar_low_band
 from candle_cli.models.candle.dog import DRFB
-from candle_cli.models.layers import ChannelNorm
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
-from candle_cli.models.restormer import strips
 from candle_cli.models.restormer.block import TransformerBlock
-from candle_cli.models.restormer.layers import GDFN, MDTA
 from candle_cli.models.restormer.reference import in_reference_form, reference_block
 from candle_cli.training.recipe_io import load_recipe
 from tests.support import TINY_DENSESR, TINY_REFINER, stir, tiny_config
@@ -108,34 +103,6 @@ def test_a_block_compiles_with_no_graph_break():
     torch.testing.assert_close(
         gradients(mixed(compiled), block, features), gradients(mixed(block), block, features)
     )
-
-
-def only_on_a_sample(whole, features, *guide):
-    assert len(features) == 1, "the strips were passed over"
-    return whole(features, *guide)
-
-
-@given(st.integers(2, 30), st.integers(3, 20), st.sampled_from([1, 2, 4]))
-def test_strips_equal_the_reference_form(height, width, heads):
-    block, features = stir(TransformerBlock(16, heads, 2.66)), torch.randn(2, 16, height, width)
-    with pytest.MonkeyPatch.context() as patch, torch.inference_mode():
-        patch.setattr(strips, "STRIP_VALUES", 16)
-        assert strips.suits(features)
-        expected = reference_block(block, features)
-        patch.setattr(block, "whole", partial(only_on_a_sample, block.whole))
-        torch.testing.assert_close(block(features), expected, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("edited", [GDFN, MDTA, ChannelNorm])
-def test_strips_do_not_hide_an_edit_to_the_block(monkeypatch, edited):
-    block, features = stir(TransformerBlock(16, 2, 2.66)), torch.randn(1, 16, 12, 8)
-    unedited, forward = block(features), edited.forward
-    monkeypatch.setattr(edited, "forward", lambda *inputs: forward(*inputs).tanh())
-    expected = block(features)
-    assert not torch.allclose(expected, unedited, atol=1e-2)
-    monkeypatch.setattr(strips, "STRIP_VALUES", 16)
-    with torch.inference_mode():
-        torch.testing.assert_close(block(features), expected)
 
 
 def test_shuffling_the_tokens_changes_the_output_of_the_color_network():

@@ -1,7 +1,7 @@
-"""A Restormer block over a few rows at a time, for inference on a CPU.
+"""A faster form of the Restormer block for inference on a CPU, which works on a few rows at a time.
 
-Run whole, a block spends most of its time moving maps several times its input's size to and from
-memory. A strip's intermediates stay in the cache. The result is the same.
+On a whole image, a block spends most of its time moving large feature maps to and from memory. The
+feature maps of a strip stay in the CPU's cache. The result is the same.
 """
 
 import torch
@@ -10,13 +10,65 @@ from torch import Tensor, nn
 
 from candle_cli.imaging.tiling import strips
 from candle_cli.models.layers import as_rows
+from candle_cli.models.restormer.block import TransformerBlock
 from candle_cli.models.restormer.layers import GDFN, MDTA, cosines
 
 STRIP_VALUES = 400_000
-"""Pixels × channels of a strip's input."""
+"""The size of a strip's input, in pixels × channels."""
 
 
-def suits(features: Tensor) -> bool:
+def convert_to_strips(network: nn.Module) -> None:
+    """Replace the transformer blocks of a network on the CPU with `StripBlock`s, in place.
+
+    The strip form reads the layers' weights and never calls their `forward`. So a block is left as
+    it is if it has hooks, or if someone has edited it and the two forms no longer agree.
+    """
+    for parent in list(network.modules()):
+        for name, block in list(parent.named_children()):
+            if type(block) is TransformerBlock and not _has_hooks(block) and _forms_agree(block):
+                parent.add_module(name, StripBlock(block))
+
+
+class StripBlock(TransformerBlock):
+    """Shares the layers of a `TransformerBlock`, and runs them in strips where that is faster."""
+
+    def __init__(self, block: TransformerBlock) -> None:
+        nn.Module.__init__(self)
+        self.training = block.training
+        for name, layer in block.named_children():
+            self.add_module(name, layer)
+        self._converted_layers = list(self.modules())[1:]
+
+    def compute(self, features: Tensor, guide: Tensor | None = None) -> Tensor:
+        if guide is None and _suits_strips(features) and self._is_unchanged():
+            return _run_in_strips(self, features)
+        return super().compute(features, guide)
+
+    def _is_unchanged(self) -> bool:
+        """False once a hook has been added, or a layer replaced, after the conversion."""
+        return list(self.modules())[1:] == self._converted_layers and not _has_hooks(self)
+
+
+def _has_hooks(block: nn.Module) -> bool:
+    shared = torch.nn.modules.module  # It holds the hooks that apply to every module.
+    if shared._global_forward_hooks or shared._global_forward_pre_hooks:
+        return True
+    return any(layer._forward_hooks or layer._forward_pre_hooks for layer in block.modules())
+
+
+@torch.no_grad()
+def _forms_agree(block: TransformerBlock) -> bool:
+    """Compare the strip form with the block's own `forward`, on a few random pixels."""
+    try:
+        weight = block.attention_norm.weight
+        generator = torch.Generator().manual_seed(0)
+        sample = torch.randn(1, len(weight), 4, 4, generator=generator, dtype=weight.dtype)
+        return torch.allclose(_run_in_strips(block, sample), block(sample), 1e-4, 1e-4)
+    except (AttributeError, RuntimeError, TypeError):  # A layer has been replaced by another kind.
+        return False
+
+
+def _suits_strips(features: Tensor) -> bool:
     return (
         features.is_cpu
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
@@ -26,24 +78,18 @@ def suits(features: Tensor) -> bool:
     )
 
 
-def run_in_strips(
-    features: Tensor,
-    attention_norm: nn.LayerNorm,
-    attention: MDTA,
-    feed_forward_norm: nn.LayerNorm,
-    feed_forward: GDFN,
-) -> Tensor:
+def _run_in_strips(block: TransformerBlock, features: Tensor) -> Tensor:
     pixels = features.permute(0, 2, 3, 1).contiguous()
     result = torch.empty_like(pixels)
     for image, out in zip(pixels, result, strict=True):
         spans = strips(len(image), max(4, STRIP_VALUES // image[0].numel()))
-        attended = _attend(attention_norm, attention, image, spans)
-        _feed_forward(feed_forward_norm, feed_forward, attended, spans, out)
+        attended = _attend(block.attention_norm, block.attention, image, spans)
+        _feed_forward(block.feed_forward_norm, block.feed_forward, attended, spans, out)
     return result.permute(0, 3, 1, 2)
 
 
 def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slice]) -> Tensor:
-    """H×W×C plus its attention. The attention matrix is a sum over pixels, so strips add up."""
+    """Add attention to an H×W×C image. The attention matrix is summed strip by strip."""
     channels = image.shape[-1]
     *projections, close = attention.weights(image.dtype)
     values = torch.empty_like(image)
@@ -72,12 +118,12 @@ def _feed_forward(
 
 
 def _project(norm: nn.LayerNorm, weights: list[Tensor], image: Tensor, span: slice) -> list[Tensor]:
-    """A norm, then several local projections of it, as pixels × channels matrices."""
-    # One more row on each side, where there is one, for the 3×3.
+    """Normalise a strip and apply each 1×1 and 3×3 pair. The results are pixels × channels."""
+    # The 3×3 convolution needs one more row on each side, except at the edge of the image.
     rows = image[max(span.start - 1, 0) : span.stop + 1]
     normed = F.layer_norm(rows, rows.shape[-1:], norm.weight, norm.bias, norm.eps)
-    if any(lacking := (span.start == 0, span.stop >= len(image))):
-        normed = F.pad(normed, (0, 0, 0, 0, *map(int, lacking)))  # No bias follows, so 0 stays 0.
+    if any(at_edge := (span.start == 0, span.stop >= len(image))):
+        normed = F.pad(normed, (0, 0, 0, 0, *map(int, at_edge)))  # No bias follows, so 0 stays 0.
     results = []
     for matrix, filters in zip(weights[::2], weights[1::2], strict=True):
         mixed = F.linear(normed, matrix)[None].permute(0, 3, 1, 2)
