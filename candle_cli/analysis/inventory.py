@@ -1,4 +1,4 @@
-"""What `candle info` tells: about a model, or about this installation."""
+"""`candle info`: describing a model, or this installation."""
 
 import os
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Weights on disk."""
+"""Reading, writing and describing checkpoints. Start at `checkpoint.open_checkpoint`."""

@@ -12,7 +12,7 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import make_output_folder
 from candle_cli.storage.records import Provenance
 
-_FREE_TO_DIFFER = ("tile", "working_size")
+_MAY_DIFFER = ("tile", "working_size")
 
 
 def average_files(
@@ -36,7 +36,7 @@ def average_files(
         progress.notice(f"the tiles or working sizes differ; the mean has those of {names[0]}")
     if len({each.local_files for each in checkpoints}) > 1:
         progress.notice(
-            "they were trained with different encoder or depth files, so the mean is sound only "
+            "they were trained with different encoder or depth files, so the mean is valid only "
             "if those hold the same weights"
         )
 
@@ -46,7 +46,7 @@ def average_files(
             **Provenance.of(records).document(),
             "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
             "trained_on": tuple(sorted({gt for each in records for gt in each.trained_on})),
-            "validation": {},  # The members' scores are not the mean's.
+            "validation": {},  # The mean has not been validated.
         }
     )
     mean = Checkpoint(first.config, mean_weights(checkpoints), record, first.local_files)
@@ -56,12 +56,12 @@ def average_files(
 
 
 def _architecture(checkpoint: Checkpoint) -> dict[str, Any]:
-    """All that must agree for the mean to be a model."""
+    """The settings and tensor shapes that must be equal in all checkpoints."""
     config = checkpoint.config
     model = without_paths(config.document())
     unused = {"encoder": not config.uses_encoder, "depth": not config.used_depth}
     return {
-        "model": {k: v for k, v in model.items() if k not in _FREE_TO_DIFFER and not unused.get(k)},
+        "model": {k: v for k, v in model.items() if k not in _MAY_DIFFER and not unused.get(k)},
         "shape": {key: tuple(value.shape) for key, value in checkpoint.weights.items()},
     }
 

@@ -10,12 +10,17 @@ from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, name_some
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.densesr import DenseSRConfig
-from candle_cli.models.external import SpandrelConfig, SpandrelNetwork, detect, load_descriptor
+from candle_cli.models.external import (
+    SpandrelConfig,
+    SpandrelNetwork,
+    detect_architecture,
+    load_descriptor,
+)
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.torch_files import StateDict, by_prefix, read_weights, state_dicts
 
-# Where training scripts keep the network to use, in order of preference.
-_USUAL_PLACES = (
+# The keys under which training scripts save a state dict, in order of preference.
+_USUAL_KEYS = (
     "model_state_dict",
     "state_dict",
     "params_ema",
@@ -27,9 +32,9 @@ _USUAL_PLACES = (
 
 _STEM = "input_proj.proj.0.weight"
 _BIAS_TABLE = "conv.blocks.0.attn.relative_position_bias_table"
-# DenseSR grew out of Uformer, which has the first two as well.
+# Uformer, on which DenseSR is based, also has the first two of these keys.
 _ONLY_DENSESR = (_STEM, _BIAS_TABLE, "Conv.weight", "densefusion1.content_encoder2.weight")
-_RECOMPUTED = ("relative_position_index", "hamming_lowpass", "hamming_highpass")
+_COMPUTED_BUFFERS = ("relative_position_index", "hamming_lowpass", "hamming_highpass")
 _RENAMES = {
     r"^input_proj\.proj": "stem",
     r"^output_proj\.proj\.0": "head",
@@ -53,7 +58,7 @@ _RENAMES = {
     "content_encoder2": "high",
     "content_encoder": "low",
 }
-# The file cannot say which DINO it was trained with; upstream's test script uses this one.
+# The file cannot say which DINO it was trained with; DenseSR's test script uses this one.
 _ENCODER = EncoderConfig(
     name="vit_large_patch14_dinov2.lvd142m",
     layers="last",
@@ -85,7 +90,7 @@ def _convert(
         )
     convert, found = from_densesr, _networks(tables, is_densesr)
     if not found:
-        convert, found = from_spandrel, _networks(tables, detect)
+        convert, found = from_spandrel, _networks(tables, detect_architecture)
     if not found:
         largest = max(tables.values(), key=len)
         keys = name_some(largest, 2)
@@ -94,18 +99,18 @@ def _convert(
             "For your own, load the weights into the module, and call candle_cli.load(module)"
         )
     place, prefix = chosen = _choose(list(found))
-    # A network with a known one inside must not silently run as that part alone.
-    left = [_label(other) for other in found if other != chosen]
-    left += [_label((place, key)) for key in tables[place] if not key.startswith(prefix)]
-    if left:
-        progress.notice(f"{path}: took {_label(chosen)}, and left out {name_some(left, 3)}")
+    # The file may hold a larger network of which only this part is known, so name the rest.
+    left_out = [_label(other) for other in found if other != chosen]
+    left_out += [_label((place, key)) for key in tables[place] if not key.startswith(prefix)]
+    if left_out:
+        progress.notice(f"{path}: took {_label(chosen)}, and left out {name_some(left_out, 3)}")
     return convert(found[chosen])
 
 
 def _networks(
     tables: dict[str, StateDict], is_known: Callable[[StateDict], object]
 ) -> dict[tuple[str, str], StateDict]:
-    """Each known network, by its table's place in the file and the prefix of its keys."""
+    """Find each known network. The key is (its state dict's place in the file, its key prefix)."""
     found: dict[tuple[str, str], StateDict] = {}
     for place, table in tables.items():
         for prefix, weights in by_prefix(table):
@@ -116,16 +121,16 @@ def _networks(
 
 
 def _choose(networks: list[tuple[str, str]]) -> tuple[str, str]:
-    """The one in the usual place, and of several there, the moving average."""
-    usual = ([each for each in networks if each[0] == place] for place in _USUAL_PLACES)
+    """Prefer a network under one of the usual keys. Among several there, prefer the EMA."""
+    usual = ([each for each in networks if each[0] == place] for place in _USUAL_KEYS)
     networks = next(filter(None, usual), networks)
-    averaged = [each for each in networks if "ema" in _label(each).lower()]
-    if len(averaged or networks) > 1:
+    emas = [each for each in networks if "ema" in _label(each).lower()]
+    if len(emas or networks) > 1:
         raise CandleError(
             f"it holds several networks ({name_some(map(_label, networks))}); "
             "save the one that you want in a file of its own"
         )
-    return (averaged or networks)[0]
+    return (emas or networks)[0]
 
 
 def _label(parts: Iterable[str]) -> str:
@@ -146,14 +151,14 @@ def from_densesr(saved: StateDict) -> tuple[ModelConfig, StateDict]:
     weights = {
         _rename(key): value.float().flatten(1) if value.shape[2:] == (1, 1) else value.float()
         for key, value in saved.items()
-        if not key.endswith(_RECOMPUTED)
+        if not key.endswith(_COMPUTED_BUFFERS)
     }
     window = (round(len(saved[_BIAS_TABLE]) ** 0.5) + 1) // 2
     network = {
         "kind": "densesr",
         "width": len(saved[_STEM]),
         "window": window,
-        # As in the commit that published the weights. Upstream changed to nearest later.
+        # As in the commit that published the weights. Later commits use nearest.
         "token_resize": "bilinear",
     }
     config = ModelConfig(
@@ -166,7 +171,7 @@ def from_densesr(saved: StateDict) -> tuple[ModelConfig, StateDict]:
 
 
 def from_spandrel(saved: StateDict) -> tuple[ModelConfig, StateDict]:
-    """Such a file does not say what it was trained on, so it gets the paper's sizes."""
+    """The file does not give a working size or a tile, so the defaults are used."""
     descriptor = load_descriptor(saved)
     weights = SpandrelNetwork(descriptor).state_dict(prefix="backbone.")
     config = ModelConfig(network=SpandrelConfig(architecture=descriptor.architecture.id))

@@ -19,10 +19,10 @@ _NESTED_PARTS = ("bfacg", "sffb", "prompt")
 def summarise(
     config: ModelConfig, weights: Mapping[str, Tensor] | None = None, side: int = 128
 ) -> dict[str, Any]:
-    """Counts for a side×side input. The encoder's weights are not needed."""
+    """Count parameters and GMACs for a side×side input. The encoder's weights are not needed."""
     encoder = config.meta_encoder()
     tokens = encoder(torch.empty(1, 3, side, side, device="meta")) if encoder else ()
-    # Our networks are counted without computing. Other code may not run on the meta device.
+    # The meta device computes nothing, but a network that is not candle's may not run on it.
     with torch.device("cpu" if config.is_foreign else "meta"), torch.no_grad():
         model = in_reference_form(config.build(encoder, weights)).eval()
         image = torch.rand(1, 3, side, side)
@@ -48,19 +48,19 @@ def _by_part(network: nn.Module, run: Any) -> dict[str, dict[str, float]]:
     for name, parameter in network.named_parameters():
         parameters[_part_of(name)] += parameter.numel()
 
-    # Charge the operations between two module boundaries to the innermost open module.
+    # Each operation counts towards the innermost module that is running.
     counter, operations, open_parts = FlopCounterMode(display=False), Counter[str](), ["other"]
 
-    def settle() -> None:
+    def count_so_far() -> None:
         operations[open_parts[-1]] += counter.get_total_flops() - operations.total()
 
     def watch(module: nn.Module, part: str) -> None:
         def enter(*_: object) -> None:
-            settle()
+            count_so_far()
             open_parts.append(part)
 
         def leave(*_: object) -> None:
-            settle()
+            count_so_far()
             open_parts.pop()
 
         module.register_forward_pre_hook(enter)

@@ -10,15 +10,17 @@ from candle_cli.errors import counted
 
 
 def infer(
-    inputs: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
+    inputs: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     output: options.OutputFolder,
     weights: options.Weights = None,
     mode: options.Mode = "auto",
     tile: Annotated[
-        int | None, Option(min=16, metavar="N", help="Tile side. By default, the checkpoint's.")
+        int | None,
+        Option(min=16, metavar="N", help="Tile side in pixels. By default, the checkpoint's."),
     ] = None,
     overlap: Annotated[
-        int | None, Option(min=0, metavar="N", help="By default, an eighth of the tile.")
+        int | None,
+        Option(min=0, metavar="N", help="Tile overlap. By default, an eighth of the tile."),
     ] = None,
     working_size: options.WorkingSize = None,
     tta: options.Tta = "none",
@@ -26,7 +28,7 @@ def infer(
     devices: options.Devices = 1,
     precision: Annotated[
         Literal["auto", "fp32", "bf16", "fp16"],
-        Option(help="auto is mixed on CUDA, and fp32 elsewhere."),
+        Option(help="auto is mixed precision on CUDA, and fp32 elsewhere."),
     ] = "auto",
     file_format: Annotated[
         Literal["png", "jpg", "tiff"], Option("--format", help="The results' file type.")
@@ -46,7 +48,7 @@ def infer(
     report: options.Report = None,
     as_json: options.Json = False,
 ) -> None:
-    """Normalise the light in photos of any size."""
+    """Normalise the light in images of any size."""
     if file_format == "jpg" and bit_depth == "16":
         raise BadParameter("JPEG holds 8 bits; use png or tiff", param_hint="--bit-depth")
     if tile and overlap and 2 * overlap > tile:

@@ -1,1 +1,1 @@
-"""What guides a network: frozen encoders and geometry."""
+"""The frozen networks that guide a model: image encoders and the depth model."""

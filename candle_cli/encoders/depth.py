@@ -37,7 +37,7 @@ def _unit(vectors: Image) -> Image:
 
 
 def geometry_from_depth(depth: Image, *, upstream_quirks: bool = False) -> Image:
-    """H×W×6: unit normals, then points. Always of a whole image, before cropping or tiling."""
+    """Return H×W×6 unit normals and points. `depth` must cover a whole image, and not a crop."""
     depth = (depth - depth.min()) / max(float(np.ptp(depth)), 1e-12) * 255
     if upstream_quirks:
         depth = np.floor(depth)
@@ -54,7 +54,7 @@ def geometry_from_depth(depth: Image, *, upstream_quirks: bool = False) -> Image
 
 
 def read_geometry(path: Path, size: Size, depth: DepthConfig | None) -> Image:
-    """Geometry at `size` from a depth map or, when the model takes no depth, a normal map."""
+    """Read a depth map, or a normal map if `depth` is None, and return geometry at `size`."""
     if depth is None:
         return _unit(resize(read_normals(path), size))
     return geometry_from_depth(
@@ -66,14 +66,14 @@ class DepthEstimator:
     """Depth Anything V2, or any depth model that transformers can load."""
 
     def __init__(self, name: str, device: torch.device = CPU) -> None:
-        remedy = "or give precomputed depth maps (--maps, or depth/ in a data set)"
+        advice = "or give precomputed depth maps (--maps, or depth/ in a data set)"
         try:
             import transformers
         except ImportError as error:
-            raise CandleError(f'depth estimation needs pip install ".[depth]", {remedy}') from error
+            raise CandleError(f'depth estimation needs pip install ".[depth]", {advice}') from error
         transformers.logging.disable_progress_bar()
         try:
-            # A checkpoint may name the repository, so none of its code is run, or offered.
+            # A checkpoint may name the repository, so its remote code must never run.
             with redirect_stdout(sys.stderr):
                 self.processor, self.network = (
                     kind.from_pretrained(name, trust_remote_code=False)
@@ -85,7 +85,7 @@ class DepthEstimator:
         except Exception as error:  # Hub and folder failures share no exception type.
             raise CandleError(
                 f"cannot load the depth model {name} ({type(error).__name__}); "
-                f"name a local folder that holds it (--depth-model), {remedy}"
+                f"name a local folder that holds it (--depth-model), {advice}"
             ) from error
         self.network.to(device).eval()
 
@@ -102,7 +102,7 @@ class DepthEstimator:
 def cached_depth_maps(
     images: Sequence[Path], model: str, size: Size, device: torch.device, progress: Progress
 ) -> dict[Path, Path]:
-    """Each image's depth map, kept by content. The model is loaded only if a map is missing."""
+    """The cached depth map of each training image. The model is loaded only if a map is missing."""
     source = content_hash(Path(model)) if Path(model).is_dir() else model
     maps = {}
     for image in images:

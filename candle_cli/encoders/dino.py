@@ -15,7 +15,7 @@ from candle_cli.errors import CandleError
 from candle_cli.runtime.settings import Settings
 
 _PYRAMID_STRIDE = 16
-_REMEDY = (
+_DOWNLOAD_ADVICE = (
     ", or name a local file (--encoder-weights FILE; in a recipe, model.encoder.file). "
     "A new model can use DINOv2 instead: --set model.encoder.name=vit_large_patch14_dinov2.lvd142m"
 )
@@ -46,7 +46,7 @@ class EncoderConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_a_download(cls, settings: Any) -> Any:
+    def _accept_local_repository(cls, settings: Any) -> Any:
         """`name` may be a downloaded repository, as in transformers' `from_pretrained`."""
         if isinstance(settings, dict) and isinstance(settings.get("name"), str):
             name, file = pretrained.split_download(settings["name"])
@@ -56,7 +56,7 @@ class EncoderConfig(Settings):
 
 
 class Encoder(nn.Module):
-    """B×3×H×W in [0, 1] to four B×`width`×h×w maps of tokens.
+    """Maps B×3×H×W in [0, 1] to four B×`width`×h×w maps of tokens.
 
     A pyramid's stages are resampled to one grid, and padded with zeros to the widest one's width.
     """
@@ -65,7 +65,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.config = config
         self.network = network
-        self._maps = Layers(network, config.name)
+        self._maps = FeatureMaps(network, config.name)
         self.layers = self._choose_layers()
         self.width = max(self._maps.widths[layer - 1] for layer in self.layers)
         self.patch = _PYRAMID_STRIDE if self._maps.is_pyramid else self._maps.strides[0]
@@ -78,25 +78,27 @@ class Encoder(nn.Module):
         if isinstance(chosen, str):  # With fewer than four, the first is repeated.
             return [max(1, layer) for layer in range(depth - 3, depth + 1)]
         if list(chosen) != sorted(set(chosen)) or chosen[-1] > depth:
-            raise CandleError(f"model.encoder.layers must rise, and lie between 1 and {depth}")
+            raise CandleError(
+                f"model.encoder.layers must be ascending, and lie between 1 and {depth}"
+            )
         return list(chosen)
 
     def train(self, mode: bool = True) -> Self:
-        """It stays frozen, with its batch statistics, whatever holds it."""
+        """Stay in eval mode, even inside a model that is being trained."""
         return super().train(False)
 
     @classmethod
     def load(cls, config: EncoderConfig) -> "Encoder":
-        return cls(config, pretrained.load_pretrained(config.name, config.file, _REMEDY))
+        return cls(config, pretrained.load_pretrained(config.name, config.file, _DOWNLOAD_ADVICE))
 
     @classmethod
     def untrained(cls, config: EncoderConfig) -> "Encoder":
-        """The architecture alone, for counting and timing."""
+        """The architecture with random weights, to measure its cost."""
         return cls(config, pretrained.build_untrained(config.name))
 
     @torch.no_grad()
     def forward(self, image: Tensor, side: int | None = None) -> list[Tensor]:
-        """`side` takes the place of the configured `grid`."""
+        """If `side` is given, it overrides the configured `grid`."""
         kind = "cpu" if image.is_meta else image.device.type
         grid, layers = self._grid(image, side or self.config.grid), sorted(set(self.layers))
         norm = self.config.tokens == "normed" and not self._maps.is_pyramid
@@ -117,7 +119,7 @@ class Encoder(nn.Module):
 
     def _prepare(self, image: Tensor, grid: list[int]) -> Tensor:
         stride = max(self._maps.strides)
-        size = self._maps.fixed_size or [
+        size = self._maps.fixed_input_size or [
             max(1, round(cells * self.patch / stride)) * stride for cells in grid
         ]
         shrinks = size[0] < image.shape[2]
@@ -135,34 +137,37 @@ class Encoder(nn.Module):
             features = F.normalize(features)
         elif self._maps.is_pyramid:  # It has no final LayerNorm that fits every stage.
             features = F.layer_norm(features.movedim(1, -1), features.shape[1:2]).movedim(-1, 1)
-        if lacking := self.width - features.shape[1]:
-            features = F.pad(features, (0, 0, 0, 0, 0, lacking))
+        if missing := self.width - features.shape[1]:
+            features = F.pad(features, (0, 0, 0, 0, 0, missing))
         return features
 
 
-def fixed_size(network: Any) -> tuple[int, ...] | None:
+def fixed_input_size(network: Any) -> tuple[int, ...] | None:
     """The only height and width that the network takes, as with Swin or BEiT."""
     published = network.pretrained_cfg
     is_fixed = published.get("fixed_input_size") and not getattr(network, "dynamic_img_size", False)
     return tuple(published["input_size"][1:]) if is_fixed else None
 
 
-def _fitted(image: Tensor, network: Any) -> Tensor:
-    size = fixed_size(network)
+def _resize_if_fixed(image: Tensor, network: Any) -> Tensor:
+    size = fixed_input_size(network)
     if size is None or image.shape[2:] == size:
         return image
     return F.interpolate(image, size, mode="bilinear", antialias=True)
 
 
-def pooled(network: Any, image: Tensor) -> Tensor:
+def pooled_features(network: Any, image: Tensor) -> Tensor:
     """One vector for each normalised image: CLIP's embedding, or the input of any other head."""
-    features = network.forward_features(_fitted(image, network))
+    features = network.forward_features(_resize_if_fixed(image, network))
     is_clip = "clip" in network.pretrained_cfg["architecture"]
     return network.forward_head(features, pre_logits=not is_clip)
 
 
-class Layers:
-    """Layers are counted from 0, as in timm. It holds the network, and does not own it."""
+class FeatureMaps:
+    """The feature maps of any timm network: a transformer's blocks, or a pyramid's stages.
+
+    Layers are counted from 0, as in timm. This is not an `nn.Module`, so it has no parameters.
+    """
 
     def __init__(self, network: Any, name: str) -> None:
         described = getattr(network, "feature_info", None)
@@ -173,14 +178,14 @@ class Layers:
         self.widths: list[int] = [layer["num_chs"] for layer in self._layers]
         self.strides: list[int] = [int(layer["reduction"]) for layer in self._layers]
         self.is_pyramid = len(set(self.strides)) > 1
-        self.fixed_size = fixed_size(network)
+        self.fixed_input_size = fixed_input_size(network)
 
     def __len__(self) -> int:
         return len(self._layers)
 
     def __call__(self, image: Tensor, indices: Sequence[int], norm: bool = False) -> list[Tensor]:
-        """B×C×h×w maps at rising `indices`. `norm` applies a transformer's final LayerNorm."""
-        image = _fitted(image, self._network)
+        """B×C×h×w maps at ascending `indices`. `norm` applies a transformer's final LayerNorm."""
+        image = _resize_if_fixed(image, self._network)
         if not hasattr(self._network, "forward_intermediates"):
             return self._through_hooks(image, indices)
         return list(
@@ -204,3 +209,7 @@ class Layers:
             for hook in hooks:
                 hook.remove()
         return maps
+
+
+from candle_cli.encoders.dino import FeatureMaps as Layers  # noqa: E402, F401  FORWARD
+from candle_cli.encoders.dino import pooled_features as pooled  # noqa: E402, F401  FORWARD

@@ -1,5 +1,4 @@
 from candle_cli.encoders.dino import (
     Layers,  # noqa: F401  FORWARD
-    fixed_size,  # noqa: F401  FORWARD
     pooled,  # noqa: F401  FORWARD
 )

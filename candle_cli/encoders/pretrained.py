@@ -1,4 +1,4 @@
-"""Frozen pretrained networks, through timm. An encoder is never swapped for another."""
+"""Finding, downloading and loading frozen timm networks. A missing one is always an error."""
 
 import logging
 import os
@@ -37,7 +37,7 @@ _ANY_SIZE = ("vision_transformer", "vision_transformer_hybrid", "deit", "eva")
 
 
 def split_download(name: str) -> tuple[str, Path | None]:
-    """A name that is the path of a downloaded repository, as its encoder's name and that path."""
+    """If `name` is the path of a downloaded repository, return its encoder's name and that path."""
     path = Path(os.path.expanduser(name))
     is_path = os.path.isfile(path / "config.json") or os.path.isfile(path)
     if name in transformers_format.ARCHITECTURES or not is_path:
@@ -46,7 +46,7 @@ def split_download(name: str) -> tuple[str, Path | None]:
 
 
 def _architecture(name: str) -> str:
-    import timm  # Takes seconds, and networks without an encoder never need it.
+    import timm  # Importing timm takes seconds, and networks without an encoder never need it.
 
     architecture = transformers_format.ARCHITECTURES.get(name, name.removeprefix("timm/"))
     if not timm.is_model(architecture):
@@ -76,7 +76,7 @@ def offline_path(name: str) -> Path:
     return cache_folder() / "encoders" / f"{name.rpartition('/')[2]}.safetensors"
 
 
-def _on_the_hub(name: str) -> tuple[str, tuple[str, ...]]:
+def _hub_files(name: str) -> tuple[str, tuple[str, ...]]:
     """The repository, which for CLIP is not the model's name, and the files to look for."""
     if name in transformers_format.ARCHITECTURES:
         return name, _FILE_NAMES[:1]
@@ -98,16 +98,16 @@ def local_weights(name: str) -> Path | None:
 
     if offline_path(name).is_file():
         return offline_path(name)
-    repository, files = _on_the_hub(name)
+    repository, files = _hub_files(name)
     cached = (try_to_load_from_cache(repository, file) for file in files)
     return next((Path(file) for file in cached if isinstance(file, str)), None)
 
 
-def _download(name: str, remedy: str) -> Path:
+def _download(name: str, advice: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It logs every retry.
-    repository, files = _on_the_hub(name)
+    repository, files = _hub_files(name)
     for file in files:
         try:
             return Path(hf_hub_download(repository, file))
@@ -121,17 +121,17 @@ def _download(name: str, remedy: str) -> Path:
         reason = "it is gated: ask for access there, and run hf auth login"
     raise CandleError(
         f"cannot download {repository} from huggingface.co ({reason}).\n"
-        f"Save its .safetensors file as {offline_path(name)}{remedy}"
+        f"Save its .safetensors file as {offline_path(name)}{advice}"
     ) from failure
 
 
-def find_weights(name: str, file: Path | None = None, remedy: str = "") -> Path:
-    """`file`, which may be a folder, or else the published weights.
+def find_encoder_weights(name: str, file: Path | None = None, advice: str = "") -> Path:
+    """The weights at `file`, which may be a folder, or else the published weights.
 
-    `remedy` ends a failed download's message.
+    `advice` is added to the error message if the download fails.
     """
     if file is None:
-        return local_weights(name) or _download(name, remedy)
+        return local_weights(name) or _download(name, advice)
     if file.is_dir():
         file = next((file / each for each in _FILE_NAMES if (file / each).is_file()), file)
     if not file.is_file() and not _shards(file):
@@ -143,12 +143,12 @@ def _shards(folder: Path) -> list[Path]:
     return sorted(folder.glob("model-*-of-*.safetensors"))
 
 
-def load_pretrained(name: str, file: Path | None = None, remedy: str = "") -> Any:
-    """The named network, frozen, from timm's file, transformers', or its makers' own."""
+def load_pretrained(name: str, file: Path | None = None, advice: str = "") -> Any:
+    """Load and freeze a network. The format may be timm's, transformers' or the original."""
     architecture = _architecture(name)
-    file = find_weights(name, file, remedy)
+    file = find_encoder_weights(name, file, advice)
     weights = transformers_format.as_meta(_read(file))
-    # timm's plain DINOv3 has no attention biases, and would drop those of the file unseen.
+    # timm's plain DINOv3 has no attention biases, and would silently drop those in the file.
     has_biases = "dinov3" in architecture and any(
         key.endswith((".qkv.bias", ".q_bias")) for key in weights
     )
@@ -163,13 +163,13 @@ def _read(file: Path) -> StateDict:
         return {key: value for shard in _shards(file) for key, value in read_weights(shard).items()}
     tables = dict(state_dicts(read_weights(file)))
     largest = max(tables.values(), key=len, default={})
-    # In timm's own order.
+    # timm looks for the state dict under these keys, in this order.
     usual = (tables.get(place) for place in ("model_ema", "model", "module", "state_dict"))
     return without_common_prefix(next(filter(None, usual), largest), "module.")
 
 
 def _as_timm(weights: StateDict, network: nn.Module, mismatch: str) -> StateDict:
-    """Each of timm's families converts the original releases of its models."""
+    """Convert an original release to timm's keys, with the converter of the network's family."""
     families = (sys.modules[kind.__module__] for kind in type(network).__mro__)
     convert = next(filter(None, (getattr(f, "checkpoint_filter_fn", None) for f in families)), None)
     if convert is None or weights.keys() == network.state_dict().keys():
@@ -182,8 +182,11 @@ def _as_timm(weights: StateDict, network: nn.Module, mismatch: str) -> StateDict
 
 
 def normalise(image: Tensor, network: Any) -> Tensor:
-    """Apply the mean and deviation that the network was trained with."""
+    """Apply the mean and standard deviation that the network was trained with."""
     mean, deviation = (
         image.new_tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std")
     )
     return (image - mean) / deviation
+
+
+find_weights = find_encoder_weights  # TEMPORARY: use find_encoder_weights

@@ -77,7 +77,7 @@ def name_of(path: Path) -> str:
         kind, width = config["model_type"], config["hidden_size"]
         if kind == "dinov3_vit":
             size, _ = _DINOV3_SIZES[width, config.get("use_gated_mlp", False)]
-            # The satellite models differ in their normalisation, which only the name tells.
+            # The satellite models differ in their normalisation, and only the name shows that.
             data = "sat493m" if "sat493m" in str(path) else "lvd1689m"
             return f"facebook/dinov3-{size}-pretrain-{data}"
         family = {"dinov2": "dinov2", "dinov2_with_registers": "dinov2-with-registers"}[kind]
@@ -90,7 +90,7 @@ def name_of(path: Path) -> str:
 
 
 def as_meta(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """transformers' weights with the keys of Meta's release, which timm converts. Others pass."""
+    """Rename transformers' keys to Meta's, which timm can convert. Other weights are unchanged."""
     if any(key.endswith("stages.0.layers.0.depthwise_conv.weight") for key in weights):
         return _renamed(weights, _CONVNEXT_TO_META)
     if "embeddings.cls_token" not in weights:
@@ -99,7 +99,7 @@ def as_meta(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     renames = _TO_META | (_GATED_MLP if is_gated else _PLAIN_MLP)
     if "embeddings.position_embeddings" not in weights:  # DINOv3.
         renames |= {"register_tokens": "storage_tokens"}
-    # timm knows DINOv2 by its mask token, and then drops it.
+    # timm recognises DINOv2 by its mask token, and then drops it.
     renamed = _renamed(weights, renames) | {"mask_token": torch.zeros(1)}
     for key in [key for key in renamed if ".attn.q." in key]:
         zero = torch.zeros_like(renamed[key])  # DINOv3's keys have no bias.

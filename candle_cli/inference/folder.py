@@ -74,13 +74,13 @@ def infer_folder(
     options: FolderOptions,
     progress: Progress = SILENT,
 ) -> FolderResult:
-    """Restore photos, or folders of them. Single photos join the same model's earlier results."""
+    """Restore images, or folders of them. Single images are added to the same model's results."""
     jobs = plan_jobs(inputs, output, f".{options.format}", progress)
     with claim_folder(
         output, "infer", inputs, overwrite=options.overwrite, inside_inputs=True, progress=progress
     ) as folder:
-        adds = not any(path.is_dir() for path in inputs)
-        return run_jobs(jobs, folder, weights, options, progress, adds=adds)
+        keep_earlier = not any(path.is_dir() for path in inputs)
+        return run_jobs(jobs, folder, weights, options, progress, keep_earlier=keep_earlier)
 
 
 def run_jobs(
@@ -90,8 +90,12 @@ def run_jobs(
     options: FolderOptions,
     progress: Progress = SILENT,
     *,
-    adds: bool = False,
+    keep_earlier: bool = False,
 ) -> FolderResult:
+    """Restore each job that has no up-to-date result in `folder`.
+
+    With `keep_earlier`, the same model's results for other inputs stay in the folder.
+    """
     names = [job.name for job in jobs]
     protected = _protected_files(jobs, folder)
     _adopt_version_1(jobs, folder, weights)
@@ -105,12 +109,13 @@ def run_jobs(
         jobs = with_maps(jobs, options.maps)
     elif options.maps:
         progress.notice(f"{checkpoint.path.name} takes no maps, so {options.maps} is not used")
-    pipelines, record = _start(checkpoint, options, jobs, has_maps=has_maps)
+    pipelines, record = _build_pipelines(checkpoint, options, jobs, has_maps=has_maps)
 
+    # A result is up to date if the model, the input and its map all have the same hashes.
     def hash_files(job: Job) -> tuple[str, str]:
         return fingerprint(job.source), fingerprint(job.map_file)
 
-    model = _model_fingerprint(record)
+    model = _model_hash(record)
     found = progress.track("reading", map_ahead(hash_files, jobs), len(jobs))
     hashes = dict(zip(jobs, found, strict=True))
     sources = {job.name: " ".join(filter(None, (model, *hashes[job]))) for job in jobs}
@@ -120,8 +125,8 @@ def run_jobs(
         if (folder.earlier.model_extra or {}).get("candle_version") != __version__:
             cause = "another version of candle"
         progress.notice(f"{folder.path} was made with {cause}; redoing its images")
-    keep = _still_valid(folder, model) - sources.keys() if adds else set()
-    lacking = list(folder.earlier.missing) if folder.earlier and adds and is_same else []
+    keep = _reusable_results(folder, model) - sources.keys() if keep_earlier else set()
+    missing = list(folder.earlier.missing) if folder.earlier and keep_earlier and is_same else []
     todo = set(
         folder.begin(
             record.settings,
@@ -135,13 +140,13 @@ def run_jobs(
     pending = [job for job in jobs if job.name in todo]
     written, failed = [], {}
     input_hashes = {job: hashes[job][0] for job in pending}
-    workers = Workers(pipelines, folder, options.bit_depth, input_hashes, progress)
+    workers = _Workers(pipelines, folder, options.bit_depth, input_hashes, progress)
     with closing(workers.run(pending)) as outcomes:
         tracked = progress.track("restoring", outcomes, len(pending))
         for outcome, job in zip(tracked, pending, strict=True):
             if isinstance(outcome, CandleError):
                 failed[str(job.source)] = str(outcome)
-                lacking.append(job.name)
+                missing.append(job.name)
                 continue
             written.append(job.name)
             for note in outcome.notes:
@@ -149,7 +154,7 @@ def run_jobs(
 
     images = {n: ImageRecord(**file.details) for n, file in folder.files.items() if file.details}
     record = record.with_images(images)
-    finished = folder.finish(record.details(), failed=set(lacking))
+    finished = folder.finish(record.details(), failed=set(missing))
     record = record.model_copy(update={"finished": True, "inputs": finished.inputs})
     return FolderResult(record, written, sorted(sources.keys() - todo), failed)
 
@@ -164,7 +169,7 @@ def _adopt_version_1(jobs: Sequence[Job], folder: OutputFolder, weights: str | P
 
 
 def _protected_files(jobs: Sequence[Job], folder: OutputFolder) -> list[Path]:
-    """The inputs, and others' files in the way that look like part of a data set."""
+    """Files that must never be overwritten: the inputs, and any that look like a data set's."""
     others = ((folder.path / job.name, job.source) for job in jobs if job.name not in folder.files)
     return [
         *(job.source for job in jobs),
@@ -172,7 +177,7 @@ def _protected_files(jobs: Sequence[Job], folder: OutputFolder) -> list[Path]:
     ]
 
 
-def _start(
+def _build_pipelines(
     checkpoint: "Checkpoint", options: FolderOptions, jobs: Sequence[Job], *, has_maps: bool
 ) -> tuple[list["Pipeline"], RunRecord]:
     """A pipeline for each device, and the record of what they will do."""
@@ -195,10 +200,10 @@ def _start(
         weights=checkpoint.path.name,
         weights_sha256=checkpoint.sha256,
         weights_path=os.path.abspath(checkpoint.path),
-        code=tuple(_located(name) or name for name in checkpoint.code),
-        encoder_weights=_located(options.assets.encoder_weights),
-        depth_model=_located(options.assets.depth_model),
-        maps=_located(options.maps) if has_maps else None,
+        code=tuple(_absolute(name) or name for name in checkpoint.code),
+        encoder_weights=_absolute(options.assets.encoder_weights),
+        depth_model=_absolute(options.assets.depth_model),
+        maps=_absolute(options.maps) if has_maps else None,
         sources=checkpoint.sources,
         compiled=options.compiled,
         candle_version=__version__,
@@ -207,15 +212,15 @@ def _start(
     )
 
 
-def _located(name: str | Path | None) -> str | None:
-    """A path made absolute. A module's or a hub model's name stays as it is."""
+def _absolute(name: str | Path | None) -> str | None:
+    """Make a path absolute. A module's or a hub model's name stays as it is."""
     if name is None:
         return None
     return os.path.abspath(name) if os.path.exists(name) else str(name)
 
 
-def _model_fingerprint(record: RunRecord) -> str:
-    """All that affects a result or its declaration, apart from the input. No paths count."""
+def _model_hash(record: RunRecord) -> str:
+    """A hash of everything that affects a result or its provenance, except the input and paths."""
     keys = {"weights_sha256", "sources", "settings", "compiled", "device", "candle_version"}
     parts: dict[str, Any] = record.model_dump(include=keys | set(Provenance.model_fields))
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
@@ -223,10 +228,10 @@ def _model_fingerprint(record: RunRecord) -> str:
 
 def _is_same_model(folder: OutputFolder, model: str) -> bool:
     earlier = RunRecord.of_folder(folder.earlier, folder.path) if folder.earlier else None
-    return bool(earlier and _model_fingerprint(earlier) == model)
+    return bool(earlier and _model_hash(earlier) == model)
 
 
-def _still_valid(folder: OutputFolder, model: str) -> set[str]:
+def _reusable_results(folder: OutputFolder, model: str) -> set[str]:
     """The results of this model whose inputs are still there."""
     return {
         name
@@ -235,8 +240,8 @@ def _still_valid(folder: OutputFolder, model: str) -> set[str]:
     }
 
 
-class Workers:
-    """Each thread takes one image from file to file, and borrows a device for the middle part."""
+class _Workers:
+    """Threads that each read, restore and write an image, so that file I/O overlaps the model."""
 
     def __init__(
         self,

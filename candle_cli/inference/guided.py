@@ -19,8 +19,8 @@ from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import Region, strips
 from candle_cli.models.candle.heads import BLACK_LEVEL
 
-STIFFNESS = 0.015**2
-"""Colour variance below which the map falls back to a plain gain, which keeps all detail."""
+RIDGE = 0.015**2
+"""The ridge penalty. Below this colour variance the map becomes a gain, which keeps detail."""
 
 
 def _local_mean(maps: Tensor) -> Tensor:
@@ -28,41 +28,41 @@ def _local_mean(maps: Tensor) -> Tensor:
     return F.avg_pool2d(flat, 3, 1, 1, count_include_pad=False).view(maps.shape)
 
 
-def _times(matrices: Tensor, colours: Tensor) -> Tensor:
-    return (matrices * colours[:, None]).sum(2)
+def _apply_matrices(matrices: Tensor, colors: Tensor) -> Tensor:
+    return (matrices * colors[:, None]).sum(2)
 
 
 @dataclass(frozen=True)
-class ColourMap:
+class ColorMap:
     coefficients: Tensor
     """N×3×4×h×w: for each output channel, three weights and an offset."""
 
     @classmethod
     def fit(cls, before: Tensor, after: Tensor) -> "ColourMap":
-        """From N×3×h×w pictures."""
+        """Fit the map that turns `before` into `after`. Both are N×3×h×w images."""
         mean_before, mean_after = _local_mean(before), _local_mean(after)
-        spread = (
+        covariance = (
             _local_mean(before[:, :, None] * before[:, None])
             - mean_before[:, :, None] * mean_before[:, None]
         )
-        joint = (
+        cross_covariance = (
             _local_mean(after[:, :, None] * before[:, None])
             - mean_after[:, :, None] * mean_before[:, None]
         )
         identity = torch.eye(3, device=before.device)[..., None, None]
         gain = identity * ((mean_after + BLACK_LEVEL) / (mean_before + BLACK_LEVEL))[:, None]
         # Ridge regression towards the gain, not towards zero, which would blur.
-        inverse = _invert(spread + STIFFNESS * identity)
-        weights = ((joint + STIFFNESS * gain)[:, :, :, None] * inverse[:, None]).sum(2)
+        inverse = _invert(covariance + RIDGE * identity)
+        weights = ((cross_covariance + RIDGE * gain)[:, :, :, None] * inverse[:, None]).sum(2)
         weights = _local_mean(weights)
-        offset = after - _times(weights, before)
+        offset = after - _apply_matrices(weights, before)
         return cls(torch.cat([weights, offset[:, :, None]], 2))
 
     def apply(self, pixels: Tensor, region: Region, size: Size) -> Tensor:
-        """Map N×3×H×W `pixels`, which are `region` of a picture of `size`."""
+        """Map N×3×H×W `pixels`, which are the `region` of an image of `size`."""
         height = self.coefficients.shape[-2]
         down = _positions(region.rows, size[1], height)
-        # Bilinear enlargement, one axis at a time and of the rows in use alone.
+        # Bilinear upsampling, one axis at a time, of only the rows that `region` needs.
         near = torch.arange(int(down[0]), min(int(down[-1]) + 2, height))
         rows = self.coefficients[..., int(near[0]) : int(near[-1]) + 1, :]
         wide = F.interpolate(rows.flatten(1, 3), size[0], mode="linear")
@@ -83,7 +83,7 @@ def _positions(span: slice, length: int, cells: int) -> Tensor:
 
 
 def _invert(matrices: Tensor) -> Tensor:
-    """Symmetric N×3×3×h×w matrices, by cofactors: a batched solver is far slower."""
+    """Invert symmetric N×3×3×h×w matrices by cofactors. A batched solver is far slower."""
     a, b, c = matrices.unbind(1)
     cofactors = torch.stack([torch.cross(*pair, dim=1) for pair in ((b, c), (c, a), (a, b))], 1)
     return cofactors / (a * cofactors[:, 0]).sum(1)[:, None, None]
@@ -93,8 +93,8 @@ _CPU_STRIP_PIXELS = 100_000  # Twelve maps of this size stay in the cache.
 _DEVICE_STRIP_PIXELS = 6_000_000
 
 
-def store(pixels: Tensor, out: Image) -> None:
-    """Round 1×3×H×W `pixels` into `out`, on their own device. They are used up."""
+def write_pixels(pixels: Tensor, out: Image) -> None:
+    """Round 1×3×H×W `pixels` on their device, and copy them into `out`. This modifies `pixels`."""
     white = full_scale(out.dtype)
     pixels = pixels[0].clamp_(0, 1)
     if white > 1:
@@ -102,18 +102,18 @@ def store(pixels: Tensor, out: Image) -> None:
     target = torch.from_numpy(out)
     if not pixels.is_cpu and out.dtype == np.uint8:
         pixels = pixels.permute(1, 2, 0).to(torch.uint8, memory_format=torch.contiguous_format)
-        target.copy_(pixels)  # A quarter of the bytes cross the bus.
+        target.copy_(pixels)  # uint8 is a quarter of the bytes to copy from the GPU.
     else:
         for channel, plane in enumerate(pixels.cpu()):
             target[..., channel] = plane
 
 
-def apply_in_strips(image: Image, colour_map: ColourMap, dtype: DTypeLike) -> Image:
-    device = colour_map.coefficients.device
+def apply_in_strips(image: Image, color_map: ColorMap, dtype: DTypeLike) -> Image:
+    device = color_map.coefficients.device
     width, height = size = size_of(image)
     result = np.empty(image.shape, dtype)
     area = _CPU_STRIP_PIXELS if device.type == "cpu" else _DEVICE_STRIP_PIXELS
     for rows in strips(height, max(1, area // width)):
         pixels = to_tensor(image[rows], device)
-        store(colour_map.apply(pixels, Region(rows, slice(0, width)), size), result[rows])
+        write_pixels(color_map.apply(pixels, Region(rows, slice(0, width)), size), result[rows])
     return result

@@ -1,4 +1,4 @@
-"""Which input becomes which output, settled before any work."""
+"""Deciding which input becomes which output file, before any image is restored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,9 +23,9 @@ class Job:
     """The output's path in the output folder."""
     map_file: Path | None = None
     earlier_seconds: float = 0
-    """What the source took to make, if it is itself a result."""
+    """The time that an earlier model spent on `source`, if that is itself a result."""
     provenance: Provenance | None = None
-    """The source's, if it is itself a result."""
+    """The provenance of `source`, if that is itself a result."""
 
 
 def plan_jobs(
@@ -45,7 +45,7 @@ def plan_jobs(
 
 
 def jobs_for(given: Path, sources: Sequence[tuple[Path, PurePath]], suffix: str) -> list[Job]:
-    """A job for each file of `given` and its name there. An unfinished folder is refused."""
+    """Make a job for each (file, relative name) in `given`. An unfinished folder is refused."""
     results = read_results(given, [source for source, _ in sources])
     provenance = results.provenance if results.runs else None
     return [
@@ -64,25 +64,25 @@ def _sources(given: Path, output: Path, progress: Progress) -> list[tuple[Path, 
         return [(given, Path(given.name))]
     if not given.is_dir():
         if given.is_symlink():
-            given.stat()  # Tells a dangling link from a loop of links.
+            given.stat()  # This raises an error that says whether the link is broken or a loop.
         raise CandleError(f"{given} does not exist")
     found = [(path, path.relative_to(given)) for path in find_images(given)]
     if not real_path(output).is_relative_to(real_path(given)):
         return found
     inner = real_path(output).relative_to(real_path(given))
-    holds_photos = (
+    holds_images = (
         output.is_dir()
         and find_files(output, IMAGE_SUFFIXES)
         and not (output / RUN_RECORD).is_file()
     )
-    if not inner.parts or holds_photos:
+    if not inner.parts or holds_images:
         raise CandleError(f"the output folder {output} holds inputs; choose another folder")
     progress.notice(f"the output folder {output} lies in {given}, and is not searched for inputs")
     return [(path, relative) for path, relative in found if not relative.is_relative_to(inner)]
 
 
 def is_part_of_data_set(path: Path, source: Path) -> bool:
-    """Whether the names that `path` does not share with `source` call it a truth or an input."""
+    """Whether `path` is named like ground truth or an input, where it differs from `source`."""
     parts, other = real_path(path).parts, real_path(source).parts
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(parts[:-2], other, strict=False))
     own = PurePath(*parts[len(list(shared)) :])
@@ -95,6 +95,6 @@ def with_maps(jobs: Sequence[Job], folder: Path) -> list[Job]:
     maps = find_files(folder, MAP_SUFFIXES)
     found = pair_names([PurePath(job.name) for job in jobs], [m.relative_to(folder) for m in maps])
     pairs = list(zip(jobs, found, strict=True))
-    if lacking := [job.source for job, number in pairs if number is None]:
-        raise CandleError(f"no map in {folder} for {name_some(lacking)}")
+    if missing := [job.source for job, number in pairs if number is None]:
+        raise CandleError(f"no map in {folder} for {name_some(missing)}")
     return [replace(job, map_file=maps[number]) for job, number in pairs if number is not None]

@@ -28,15 +28,15 @@ from candle_cli.imaging.headers import MAX_PIXELS
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
-from candle_cli.inference.guided import ColourMap, apply_in_strips
-from candle_cli.inference.restorer import TTA, AtPrecision, NotFiniteError, Restorer
+from candle_cli.inference.guided import ColorMap, apply_in_strips
+from candle_cli.inference.restorer import TTA, AutocastRestorer, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
 from candle_cli.models.inference_model import InferenceModel
 from candle_cli.runtime import devices
 from candle_cli.storage.records import ImageRecord
 
-FEATURELESS = 3 / 255
+_FLAT_RANGE = 3 / 255
 _BYTES_PER_TILE_PIXEL = 4096
 _MAX_BATCH = 16
 
@@ -46,11 +46,11 @@ class _Attempt:
     precision: str
     tiling: Tiling
     limit: int | None = None
-    """After running out of memory: the longest side that the network may be shown."""
+    """The longest side of the network's input. It is set after running out of memory."""
 
 
 class Pipeline:
-    """Turns a photo under coloured light into the same scene under white light.
+    """Runs a model on images of any size.
 
     Call it with an H×W×3 RGB array: uint8, uint16, or floats from 0 to 1. The result has the same
     shape and type.
@@ -58,10 +58,10 @@ class Pipeline:
 
     def __init__(self, model: InferenceModel, settings: InferenceSettings) -> None:
         self.model, self._device = model, model.device
-        symmetries = {"flips": FLIPS, "d4": D4}.get(settings.tta)
-        self._restorer: Restorer = TTA(model, symmetries) if symmetries else model
+        transforms = {"flips": FLIPS, "d4": D4}.get(settings.tta)
+        self._restorer: Restorer = TTA(model, transforms) if transforms else model
         self._working_size = settings.working_size or model.working_size
-        self._tile_is_chosen = settings.tile is not None
+        self._user_chose_tile = settings.tile is not None
         tile = settings.tile or max(model.tile, MIN_TILE)
         resolved = {
             "tile": tile,
@@ -72,7 +72,7 @@ class Pipeline:
 
     def __call__(self, image: Image, map_file: Path | None = None) -> Image:
         image = np.asarray(image)
-        _check(image)
+        _check_image(image)
         pixels = image.astype(np.float32, copy=False) if image.dtype.kind == "f" else image
         return self.run(pixels, pixels.dtype, map_file)[0].astype(image.dtype, copy=False)
 
@@ -84,17 +84,17 @@ class Pipeline:
         map_file: Path | None = None,
         on_tile: OnTile = lambda *_: None,
     ) -> tuple[Image, ImageRecord]:
-        """The result as `dtype`, and how it was made."""
+        """Return the result as `dtype`, and a record of how it was made."""
         started = time.perf_counter()
-        shrunk = to_working_size if self.settings.mode == "resize" else downscale_to_area
-        overview = to_float(shrunk(image, self._working_size))
-        maps = self.model.geometry(overview, map_file) if self.model.geometry else None
+        downscale = to_working_size if self.settings.mode == "resize" else downscale_to_area
+        downscaled = to_float(downscale(image, self._working_size))
+        maps = self.model.geometry(downscaled, map_file) if self.model.geometry else None
         geometry = None if maps is None else to_tensor(maps, self._device)
-        mode = self._choose_mode(image, overview)
+        mode = self._choose_mode(image, downscaled)
         attempt, notes = _Attempt(self.settings.precision, self._first_tiling()), []
         while True:
             try:
-                result = self._restore(image, overview, geometry, mode, attempt, dtype, on_tile)
+                result = self._restore(image, downscaled, geometry, mode, attempt, dtype, on_tile)
                 break
             except NotFiniteError:
                 if attempt.precision == "fp32":
@@ -106,7 +106,7 @@ class Pipeline:
             except (RuntimeError, MemoryError) as error:
                 if not devices.is_out_of_memory(error):
                     raise
-                attempt = _smaller(attempt, max(overview.shape))
+                attempt = _with_less_memory(attempt, max(downscaled.shape))
                 side, batch = attempt.tiling.tile, attempt.tiling.batch
                 notes.append(f"out of memory; restarted with tiles of {side}, {batch} at a time")
         devices.synchronise(self._device)
@@ -115,11 +115,12 @@ class Pipeline:
             seconds=time.perf_counter() - started, mode=mode, tile=tile, notes=tuple(notes)
         )
 
-    def _choose_mode(self, image: Image, overview: Image) -> str:
-        # Padding and learned maps make a network draw patterns on a picture that has none.
-        if all(np.ptp(overview[..., channel]) < FEATURELESS for channel in range(3)):
+    def _choose_mode(self, image: Image, downscaled: Image) -> str:
+        # Padding and learned maps make a network draw patterns on a featureless image.
+        if all(np.ptp(downscaled[..., channel]) < _FLAT_RANGE for channel in range(3)):
             return "flat"
-        if image.shape == overview.shape and self.settings.mode != "tiled-plain":
+        # An image no larger than the working size is processed in one pass.
+        if image.shape == downscaled.shape and self.settings.mode != "tiled-plain":
             return "whole"
         return "guided" if self.settings.mode == "auto" else self.settings.mode
 
@@ -129,72 +130,75 @@ class Pipeline:
         if free is None:
             return Tiling(tile, overlap)
         pixels = free // _BYTES_PER_TILE_PIXEL
-        while not self._tile_is_chosen and tile**2 > pixels and tile >= 2 * MIN_TILE:
+        while not self._user_chose_tile and tile**2 > pixels and tile >= 2 * MIN_TILE:
             tile, overlap = tile // 2, overlap // 2
         return Tiling(tile, overlap, min(max(1, pixels // tile**2), _MAX_BATCH))
 
     def _restore(
         self,
         image: Image,
-        overview: Image,
+        downscaled: Image,
         geometry: torch.Tensor | None,
         mode: str,
         attempt: _Attempt,
         dtype: DTypeLike,
         on_tile: OnTile,
     ) -> Image:
-        restorer = AtPrecision(self._restorer, attempt.precision)
-        seen = shrink(overview, attempt.limit) if attempt.limit else overview
-        before = to_tensor(seen, self._device)
+        restorer = AutocastRestorer(self._restorer, attempt.precision)
+        network_input = shrink(downscaled, attempt.limit) if attempt.limit else downscaled
+        before = to_tensor(network_input, self._device)
         context: Any = restorer.prepare(before, geometry)
 
-        def tiled(pixels: Image, colour_map: ColourMap | None, dtype: DTypeLike) -> Image:
+        def tiled(pixels: Image, color_map: ColorMap | None, dtype: DTypeLike) -> Image:
             return restore_tiled(
-                pixels, restorer, context, colour_map, attempt.tiling, self._device, dtype, on_tile
+                pixels, restorer, context, color_map, attempt.tiling, self._device, dtype, on_tile
             )
 
         if mode == "tiled-plain":
             return tiled(image, None, dtype)
         after = restorer.restore(before, None, context)
-        if mode == "flat":
+        if mode == "flat":  # Apply only the change in the mean colour.
             before, after = (pixels.mean((2, 3), keepdim=True) for pixels in (before, after))
-        elif seen is not overview:
-            restored = tiled(overview, ColourMap.fit(before, after), np.float32)
-            before, after = (to_tensor(pixels, self._device) for pixels in (overview, restored))
+        elif network_input is not downscaled:  # Memory was short: use tiles at the working size.
+            restored = tiled(downscaled, ColorMap.fit(before, after), np.float32)
+            before, after = (to_tensor(pixels, self._device) for pixels in (downscaled, restored))
         if mode == "whole":
             return convert(to_image(after), dtype)
         if mode == "resize":
             return _enlarge(to_image(after), size_of(image), dtype)
-        colour_map = ColourMap.fit(before, after)
+        color_map = ColorMap.fit(before, after)
         if mode == "tiled":
-            return tiled(image, colour_map, dtype)
-        return apply_in_strips(image, colour_map, dtype)
+            return tiled(image, color_map, dtype)
+        return apply_in_strips(image, color_map, dtype)
 
 
 def _enlarge(image: Image, size: Size, dtype: DTypeLike) -> Image:
-    if size[0] < image.shape[1]:  # A photo smaller than the working size.
+    if size[0] < image.shape[1]:  # The image is smaller than the working size.
         return convert(resize(image, size), dtype)
     large = cv2.resize(image, size, interpolation=cv2.INTER_CUBIC)
     return convert(np.clip(large, 0, 1, out=large), dtype)
 
 
-def _smaller(attempt: _Attempt, overview_side: int) -> _Attempt:
-    """Fewer tiles at a time; then no overview larger than a tile; then smaller tiles."""
+def _with_less_memory(attempt: _Attempt, downscaled_side: int) -> _Attempt:
+    """The next attempt after running out of memory.
+
+    First run fewer tiles at a time, then shrink the downscaled image to one tile, then halve that.
+    """
     tiling = attempt.tiling
     if tiling.batch > 1:
         return replace(attempt, tiling=replace(tiling, batch=tiling.batch // 2))
-    if attempt.limit is None and overview_side > tiling.tile:
+    if attempt.limit is None and downscaled_side > tiling.tile:
         return replace(attempt, limit=tiling.tile)
     if tiling.tile < 2 * MIN_TILE:
         raise CandleError(
-            f"out of memory even with tiles of {tiling.tile}; free the device, or run on the CPU"
+            f"out of memory even with tiles of {tiling.tile}; free GPU memory, or run on the CPU"
         )
     return replace(
         attempt, tiling=Tiling(tiling.tile // 2, tiling.overlap // 2), limit=tiling.tile // 2
     )
 
 
-def _check(image: Image) -> None:
+def _check_image(image: Image) -> None:
     if image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise CandleError(f"expected an H×W×3 RGB array, and got the shape {image.shape}")
     if image.size > 3 * MAX_PIXELS:
@@ -209,11 +213,11 @@ _File = str | os.PathLike[str]
 
 
 class LoadedModel:
-    """Turns a photo under coloured light into the same scene under white light."""
+    """What `candle_cli.load` returns. Call it to restore an image to white light."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        # The first release returned the pipeline itself, which has these two.
+        # These two attributes are part of the released API.
         self.settings, self.run = pipeline.settings, pipeline.run
 
     @overload

@@ -13,27 +13,27 @@ from candle_cli.runtime.devices import autocast
 class Restorer(Protocol):
     """Images are N×3×H×W float32 in [0, 1], of any size. Results have the same shape."""
 
-    def prepare(self, overview: Tensor, geometry: Tensor | None) -> Any:
-        """What all regions share, from the whole image at working size."""
+    def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> Any:
+        """Compute the context that all regions share, from the image at the working size."""
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Any) -> Tensor:
-        """`windows` places the regions, as in `Priors`. None means the overview itself."""
+        """Restore regions at `windows` (see `Priors`). None means the whole downscaled image."""
 
 
 class NotFiniteError(ArithmeticError):
-    """A network returned NaN or infinity, which would be saved as a black picture."""
+    """A network returned NaN or infinity, which would be saved as a black image."""
 
 
 @dataclass(frozen=True)
-class AtPrecision:
+class AutocastRestorer:
     """Runs a restorer under autocast. Its results are float32, finite, and within [0, 1]."""
 
     restorer: Restorer
     precision: str
 
-    def prepare(self, overview: Tensor, geometry: Tensor | None) -> Any:
-        with autocast(overview.device, self.precision):
-            return self.restorer.prepare(overview, geometry)
+    def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> Any:
+        with autocast(downscaled.device, self.precision):
+            return self.restorer.prepare(downscaled, geometry)
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Any) -> Tensor:
         with autocast(regions.device, self.precision):
@@ -45,23 +45,23 @@ class AtPrecision:
 
 @dataclass(frozen=True)
 class TTA:
-    """Test-time augmentation: the mean over flipped and turned copies, each with its context."""
+    """Test-time augmentation: the mean result over flipped and rotated copies."""
 
     restorer: Restorer
-    symmetries: tuple[FlipRotation, ...]
+    transforms: tuple[FlipRotation, ...]
 
-    def prepare(self, overview: Tensor, geometry: Tensor | None) -> list[Any]:
+    def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> list[Any]:
         return [
             self.restorer.prepare(
-                symmetry.apply(overview),
-                None if geometry is None else symmetry.apply_to_vectors(geometry),
+                transform.apply(downscaled),
+                None if geometry is None else transform.apply_to_vectors(geometry),
             )
-            for symmetry in self.symmetries
+            for transform in self.transforms
         ]
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: list[Any]) -> Tensor:
         total = torch.zeros_like(regions)
-        for symmetry, shared in zip(self.symmetries, context, strict=True):
-            moved = None if windows is None else symmetry.apply_to_windows(windows)
-            total += symmetry.undo(self.restorer.restore(symmetry.apply(regions), moved, shared))
-        return total / len(self.symmetries)
+        for transform, shared in zip(self.transforms, context, strict=True):
+            moved = None if windows is None else transform.apply_to_windows(windows)
+            total += transform.undo(self.restorer.restore(transform.apply(regions), moved, shared))
+        return total / len(self.transforms)

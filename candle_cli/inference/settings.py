@@ -1,11 +1,11 @@
 """What a user may choose about inference. Each field is the `infer` flag of the same name."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
+from candle_cli.imaging.sizes import parse_size
 from candle_cli.runtime.settings import Settings
 
 MIN_TILE = 16
@@ -30,7 +30,7 @@ class InferenceSettings(Settings):
     @field_validator("working_size", mode="before")
     @classmethod
     def _parse_size(cls, size: Any) -> Any:
-        return re.split("[xX×]", size) if isinstance(size, str) else size
+        return parse_size(size, MIN_TILE, MAX_WORKING_SIDE) if isinstance(size, str) else size
 
     @model_validator(mode="after")
     def _check_overlap(self) -> Self:
@@ -41,12 +41,12 @@ class InferenceSettings(Settings):
         return self
 
     def document(self) -> dict[str, Any]:
-        # Version 1 records have no working size, and must still match a run without one.
+        # Run records store this dict, and have `working_size` only if the user chose one.
         return self.model_dump(mode="json", exclude=None if self.working_size else {"working_size"})
 
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:
-    """A setting that is None is left out, and a list repeats its flag."""
+    """Spell settings as flags of `candle infer`. None is left out, and a list repeats its flag."""
     words = []
     for key, value in settings.items():
         if key == "working_size" and value:

@@ -1,7 +1,7 @@
-"""Tiled mode: the network sees every native pixel.
+"""Tiled mode: the network sees every pixel of the full-size image.
 
-Left alone, each tile would choose its own white balance. So tiles share the overview's context,
-and take their low frequencies from the overview's result, unless they are given no colour map.
+On its own, each tile would choose a different white balance. So all tiles share the context of the
+downscaled image. Given a colour map, they also take their low frequencies from its result.
 """
 
 from collections.abc import Callable
@@ -18,11 +18,11 @@ from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import Region, blend_weights, spread, strips
-from candle_cli.inference.guided import ColourMap, store
+from candle_cli.inference.guided import ColorMap, write_pixels
 from candle_cli.inference.restorer import Restorer
 
 OnTile = Callable[[int, int], None]
-"""Told how many tiles are done, and how many there are."""
+"""A callback that takes the number of finished tiles, and the total."""
 
 _MIN_CELL = 8
 
@@ -38,13 +38,13 @@ def restore_tiled(
     image: Image,
     restorer: Restorer,
     context: Any,
-    colour_map: ColourMap | None,
+    color_map: ColorMap | None,
     tiling: Tiling,
     device: torch.device,
     dtype: DTypeLike,
     on_tile: OnTile,
 ) -> Image:
-    """One row of tiles at a time, so that working memory does not grow with the height."""
+    """Restore one row of tiles at a time, so that memory use does not grow with the height."""
     width, height = size = size_of(image)
     columns, rows = (spread(length, tiling.tile, tiling.overlap) for length in size)
     across, down = (
@@ -62,34 +62,34 @@ def restore_tiled(
             tiles = torch.cat([pixels[..., region.columns] for region in regions])
             windows = tiles.new_tensor([region.window(size) for region in regions])
             restored = restorer.restore(tiles, windows, context)
-            if colour_map:
-                restored = _anchor(restored, tiles, regions, size, colour_map)
+            if color_map:
+                restored = _match_colors(restored, tiles, regions, size, color_map)
             for tile, region, weights in zip(restored, regions, across[group], strict=True):
                 band[..., region.columns] += tile * (down[row][:, None] * weights)
             on_tile(row * len(columns) + group.stop, len(rows) * len(columns))
         finished = next_top - span.start
-        store(band[:, :, :finished], result[span.start : next_top])
+        write_pixels(band[:, :, :finished], result[span.start : next_top])
         band = F.pad(band[:, :, finished:], (0, 0, 0, finished))
     return result
 
 
-def _anchor(
-    restored: Tensor, tiles: Tensor, regions: list[Region], size: Size, colour_map: ColourMap
+def _match_colors(
+    restored: Tensor, tiles: Tensor, regions: list[Region], size: Size, color_map: ColorMap
 ) -> Tensor:
     """Give restored tiles the colours of the guided result, and leave them their own detail."""
     guided = torch.cat(
         [
-            colour_map.apply(tile[None], region, size)
+            color_map.apply(tile[None], region, size)
             for tile, region in zip(tiles, regions, strict=True)
         ]
     )
     height, width = tiles.shape[2:]
-    cell = max(_MIN_CELL, size[0] / colour_map.coefficients.shape[-1])
+    cell = max(_MIN_CELL, size[0] / color_map.coefficients.shape[-1])
     cells = (max(1, round(height / cell)), max(1, round(width / cell)))
     before, after = (
         F.interpolate(x, cells, mode="bilinear", antialias=True)
         for x in (restored, guided.clamp(0, 1))
     )
-    return ColourMap.fit(before, after).apply(
+    return ColorMap.fit(before, after).apply(
         restored, Region(slice(0, height), slice(0, width)), (width, height)
     )

@@ -47,7 +47,7 @@ class ModelConfig(Settings):
     encoder: EncoderConfig = EncoderConfig()
     depth: DepthConfig = DepthConfig()
     working_size: tuple[PositiveInt, PositiveInt] = (1024, 768)
-    """Training resizes images to this. Inference keeps their shape, and matches its area."""
+    """Training resizes images to this size. Inference scales them to the same area."""
     tile: PositiveInt = 512
     """The default tile: the crop size that the model was trained on."""
 
@@ -63,7 +63,7 @@ class ModelConfig(Settings):
 
     @property
     def is_foreign(self) -> bool:
-        """Whether the network is someone else's code, of which nothing can be assumed."""
+        """Whether the network is the user's or spandrel's, so that candle can assume nothing."""
         return isinstance(self.network, CustomConfig | SpandrelConfig)
 
     @property
@@ -74,7 +74,7 @@ class ModelConfig(Settings):
         return Encoder.load(self.encoder) if self.uses_encoder else None
 
     def meta_encoder(self) -> Encoder | None:
-        """The encoder's architecture on the meta device, for counting."""
+        """The encoder's architecture on the meta device, to count its cost without weights."""
         with torch.device("meta"):
             # Some timm releases make DINOv3's position periods on the CPU, whatever the default.
             return Encoder.untrained(self.encoder).to("meta") if self.uses_encoder else None
@@ -86,5 +86,5 @@ class ModelConfig(Settings):
         return self.model_copy(update={"network": self.network.with_code(code)})
 
     def build(self, encoder: Encoder | None, weights: Mapping[str, Tensor] | None = None) -> Model:
-        """`weights` are not loaded. A spandrel network reads its sizes from them."""
+        """Build the model. `weights` are not loaded: a spandrel network only reads its sizes."""
         return Model(self.network, self.refiner, encoder.width if encoder else 0, weights)

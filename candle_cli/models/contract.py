@@ -1,7 +1,7 @@
 """The network contract, which the built-in networks and users' own both follow.
 
-A network is an `nn.Module` from B×3×H×W in [0, 1] to the same shape, whose `forward` takes `image`,
-or `image, priors`. All else is optional; docs/extending.md describes it.
+A network is an `nn.Module` that maps B×3×H×W in [0, 1] to the same shape. Its `forward` takes
+`image`, or `image, priors`. Everything else is optional, and docs/extending.md describes it.
 """
 
 import inspect
@@ -23,7 +23,7 @@ class NetworkSpec(Protocol):
         """What `priors.geometry` must be made from: depth, normals or none."""
 
     def build(self, token_width: int, weights: Mapping[str, Tensor] | None) -> nn.Module:
-        """`weights` are for a network whose sizes only they can tell. The caller loads them."""
+        """Build the network. It may read its sizes from `weights`, but the caller loads them."""
 
 
 def takes_priors(network: nn.Module | type[nn.Module]) -> bool:

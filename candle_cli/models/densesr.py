@@ -48,6 +48,8 @@ def _from_windows(windows: Tensor, height: int, side: int, shift: int) -> Tensor
 
 
 class WindowAttention(nn.Module):
+    """Attention within square windows, weighted by semantic and planar affinity."""
+
     def __init__(self, channels: int, side: int, *, shifted: bool) -> None:
         super().__init__()
         self.side = side
@@ -55,7 +57,7 @@ class WindowAttention(nn.Module):
         self.heads = max(1, channels // HEAD_WIDTH)
         self.query = nn.Linear(channels, channels)
         self.key_value = nn.Linear(channels, 2 * channels)
-        self.close = nn.Linear(channels, channels)
+        self.close = nn.Linear(channels, channels)  # The output projection.
         table = torch.empty((2 * side - 1) ** 2, self.heads)
         self.relative_bias = nn.Parameter(nn.init.trunc_normal_(table, std=0.02))
 
@@ -93,7 +95,7 @@ class WindowAttention(nn.Module):
         return self.relative_bias[rows * (2 * self.side - 1) + columns].permute(2, 0, 1)
 
     def _wrap_mask(self, features: Tensor) -> Tensor:
-        """Keep apart the pixels that only the shift has brought together."""
+        """Mask pairs of pixels that share a window only because the shift wraps around."""
         rows, columns = (
             torch.arange(length, device=features.device) < self.shift
             for length in features.shape[2:]
@@ -102,7 +104,7 @@ class WindowAttention(nn.Module):
         return -100.0 * (region != region.mT)[:, :, None]
 
 
-def kernels(logits: Tensor) -> Tensor:
+def softmax_kernels(logits: Tensor) -> Tensor:
     """Softmax over a pixel's taps, tapered by a Hamming window."""
     side = round(logits.shape[1] ** 0.5)
     window = torch.hamming_window(side, periodic=False, device=logits.device)
@@ -113,7 +115,7 @@ def filter_with(features: Tensor, taps: Tensor) -> Tensor:
     """Filter each pixel with its own 3×3 kernel."""
     height, width = taps.shape[2:]
     padded = F.pad(features, (1, 1, 1, 1), mode="reflect")
-    # Tap by tap: unfolding would hold nine copies of wide features.
+    # Add one tap at a time, because unfolding would hold nine copies of the features.
     total = padded.new_zeros(())
     for tap, (row, column) in zip(taps.split(1, 1), product(range(3), repeat=2), strict=True):
         total = torch.addcmul(total, padded[..., row : row + height, column : column + width], tap)
@@ -130,7 +132,7 @@ def enlarge_with(coarse: Tensor, taps: Tensor) -> Tensor:
 
 
 class DenseFusion(nn.Module):
-    """Sharpen the fine features, with kernels that the coarse features help to choose."""
+    """An unsharp mask on the fine features, with per-pixel kernels predicted from both inputs."""
 
     def __init__(self, fine_channels: int, coarse_channels: int, hidden: int) -> None:
         super().__init__()
@@ -150,13 +152,13 @@ class DenseFusion(nn.Module):
         near, far = self.compress_fine(fine), self.compress_coarse(coarse)
         high = self.high(near)
         low = self.low(_sharpen(near, high))
-        low = low + enlarge_with(self.low(far), kernels(low))
-        high = high + enlarge_with(self.high(far), kernels(low))
+        low = low + enlarge_with(self.low(far), softmax_kernels(low))
+        high = high + enlarge_with(self.high(far), softmax_kernels(low))
         return _sharpen(fine, high)
 
 
 def _sharpen(features: Tensor, logits: Tensor) -> Tensor:
-    return 2 * features - filter_with(features, kernels(logits))
+    return 2 * features - filter_with(features, softmax_kernels(logits))
 
 
 class DenseSRConfig(Settings):
@@ -169,7 +171,7 @@ class DenseSRConfig(Settings):
     drop_path: float = Field(default=0.1, ge=0, lt=1)
     geometry: Literal["depth", "none"] = "depth"
     token_resize: Literal["nearest", "bilinear"] = "nearest"
-    """How the DINO map is doubled. The published weights learned with bilinear, corners aligned."""
+    """How the DINO tokens are upsampled by 2. The published weights were trained with bilinear."""
 
     dino: ClassVar[bool] = True
 
@@ -226,7 +228,7 @@ class DenseBlock(CheckpointedBlock):
 
 
 class Stage(nn.ModuleList):
-    """Convolution blocks or, given a window, attention blocks of which every second is shifted."""
+    """Convolution blocks, or attention blocks if `window` is set. Odd blocks shift the window."""
 
     def __init__(self, channels: int, drops: Sequence[float], window: int = 0) -> None:
         super().__init__(
@@ -245,7 +247,7 @@ class Stage(nn.ModuleList):
 
 
 class DenseSR(nn.Module):
-    """B×3×H×W in [0, 1] to the same shape, unclamped."""
+    """Maps B×3×H×W in [0, 1] to the same shape. The result is not clamped."""
 
     channels_last = True
 
@@ -300,7 +302,7 @@ class DenseSR(nn.Module):
 
 
 def _sample(geometry: Tensor | None, factor: int) -> Tensor | None:
-    """Reduce as upstream does. Its last row and column fall outside the map, and are zero."""
+    """Downsample as the authors' code does, which makes the last row and column zero."""
     if geometry is None:
         return None
     rows, columns = (

@@ -26,14 +26,14 @@ from candle_cli.runtime.user_code import (
 
 
 class CustomConfig(Settings):
-    """It imports nothing until `with_code` has said which code the user trusts."""
+    """The user's own network. Nothing is imported until `with_code` names the trusted code."""
 
     kind: str
     """FILE.py:NAME or package.module:NAME: an `nn.Module` class, or a function that returns one."""
     args: dict[str, JsonValue] = Field(default_factory=dict)
     dino: bool = False
     geometry: Literal["depth", "normals", "none"] = "none"
-    """These two are the class's `uses_dino` and `uses_geometry`, unless the recipe gives them."""
+    """By default, `dino` and `geometry` come from the class's `uses_dino` and `uses_geometry`."""
 
     _code: tuple[str, ...] = PrivateAttr(())
 
@@ -44,7 +44,8 @@ class CustomConfig(Settings):
     def _factory(self, code: Sequence[str]) -> Any:
         reference = locate(self.kind, code)
         factory = import_object(reference)
-        # A checkpoint chooses the name and the arguments, so not just any function will do.
+        # The checkpoint chooses the name and the arguments. So that it cannot call an imported
+        # function such as `os.system`, a function must be defined in the user's own code.
         home = import_source(split_reference(reference)[0]).__name__
         is_own = f"{getattr(factory, '__module__', '')}.".startswith(f"{home}.")
         if not is_own and not (isinstance(factory, type) and issubclass(factory, nn.Module)):
@@ -88,7 +89,8 @@ class BuiltNetwork:
         return self.module
 
 
-# One telling key of each restorer in spandrel's extra package, to name it when that is absent.
+# One characteristic key of each network in spandrel-extra-arches. With these, an error message can
+# name the network when that package is not installed.
 _EXTRA_ARCHITECTURES = {
     "Restormer": "encoder_level1.0.attn.qkv_dwconv.weight",
     "MPRNet": "stage1_encoder.encoder_level1.0.CA.conv_du.0.weight",
@@ -97,7 +99,7 @@ _EXTRA_ARCHITECTURES = {
 
 
 class SpandrelConfig(Settings):
-    """spandrel reads the sizes from the weights, so the network can only start from some."""
+    """A network from spandrel. It needs weights to start from, which give its sizes."""
 
     kind: Literal["spandrel"] = "spandrel"
     architecture: str = ""
@@ -129,7 +131,7 @@ def _spandrel() -> Any:
             "a network other than candle's own or DenseSR needs spandrel; "
             'pip install ".[third-party]"'
         ) from error
-    # Never a dependency, because of its licences. It is used when the user has installed it.
+    # This package is not a dependency because of its licences, but it is used if it is installed.
     with suppress(ImportError):
         import spandrel_extra_arches
 
@@ -137,7 +139,7 @@ def _spandrel() -> Any:
     return spandrel
 
 
-def detect(weights: Mapping[str, Tensor]) -> str | None:
+def detect_architecture(weights: Mapping[str, Tensor]) -> str | None:
     """The name of the architecture that has these keys."""
     for support in _spandrel().MAIN_REGISTRY.architectures("detection"):
         if support.detect(weights):
@@ -147,7 +149,7 @@ def detect(weights: Mapping[str, Tensor]) -> str | None:
 
 def load_descriptor(weights: Mapping[str, Tensor]) -> Any:
     """spandrel's `ImageModelDescriptor` of a network from RGB to RGB, with `weights` loaded."""
-    spandrel, name = _spandrel(), detect(weights)
+    spandrel, name = _spandrel(), detect_architecture(weights)
     if name is None:
         raise CandleError("spandrel knows no network with these weights")
     if name not in spandrel.MAIN_REGISTRY:
@@ -180,8 +182,8 @@ class SpandrelNetwork(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[2:]
-        beside, below = self._sizes.get_padding(width, height)
-        right, down = min(beside, width - 1), min(below, height - 1)  # As far as a mirror reaches.
+        pad_x, pad_y = self._sizes.get_padding(width, height)
+        right, down = min(pad_x, width - 1), min(pad_y, height - 1)  # The limit of reflection.
         padded = F.pad(image, (0, right, 0, down), mode="reflect")
-        padded = F.pad(padded, (0, beside - right, 0, below - down), mode="replicate")
+        padded = F.pad(padded, (0, pad_x - right, 0, pad_y - down), mode="replicate")
         return self._call(self.network, padded)[..., :height, :width]

@@ -10,12 +10,12 @@ from torch.utils.checkpoint import checkpoint
 
 
 def _device_type(tensor: Tensor) -> str:
-    """The meta device, on which memory is counted, has no autocast, and borrows the CPU's."""
+    """The meta device, on which memory is estimated, has no autocast and uses the CPU's."""
     return "cpu" if tensor.is_meta else tensor.device.type
 
 
-def product_type(features: Tensor) -> torch.dtype:
-    """The type in which a matrix product with the features is computed."""
+def autocast_dtype(features: Tensor) -> torch.dtype:
+    """The dtype in which a matrix product with `features` will be computed."""
     kind = _device_type(features)
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else features.dtype
 
@@ -25,7 +25,7 @@ def without_autocast(features: Tensor) -> torch.autocast:
 
 
 def cast_together(dtype: torch.dtype, *weights: Tensor) -> list[Tensor]:
-    """One cast for all the weights, where autocast would launch one for each."""
+    """Cast all the weights in one GPU kernel. Autocast would launch one kernel for each."""
     if all(weight.dtype == dtype for weight in weights):
         return list(weights)
     flat = torch.cat([weight.flatten() for weight in weights]).to(dtype)
@@ -36,10 +36,10 @@ def cast_together(dtype: torch.dtype, *weights: Tensor) -> list[Tensor]:
 Result = TypeVar("Result")
 
 
-def recomputed(function: Callable[..., Result], *inputs: Any) -> Result:
-    """Call it, and keep only its inputs for the backward pass, which runs it again.
+def checkpointed(function: Callable[..., Result], *inputs: Any) -> Result:
+    """Call `function` with activation checkpointing: the backward pass runs it a second time.
 
-    That run stops before the last operation that needs its operands, so a closing product is free.
+    The second run stops once it has the saved tensors, so a final matrix product is not repeated.
     """
     if not torch.is_grad_enabled():
         return function(*inputs)
@@ -47,7 +47,7 @@ def recomputed(function: Callable[..., Result], *inputs: Any) -> Result:
 
 
 class CheckpointedBlock(nn.Module):
-    """A block with activation checkpointing. Subclasses give `compute`."""
+    """A block with optional activation checkpointing. Subclasses define `compute`."""
 
     grad_checkpointing = False
 
@@ -59,7 +59,7 @@ class CheckpointedBlock(nn.Module):
 
     def forward(self, *inputs: Any) -> Tensor:
         if self.grad_checkpointing:
-            return recomputed(self.compute, *inputs)
+            return checkpointed(self.compute, *inputs)
         return self.compute(*inputs)
 
 
@@ -90,14 +90,14 @@ def depthwise3x3(channels: int, *, bias: bool = False) -> nn.Conv2d:
 
 
 def zeroed(layer: nn.Module) -> nn.Module:
-    """The layer with all-zero weights, so that the residual it feeds starts as the identity."""
+    """Set the layer's weights to zero, so that a residual block starts as the identity."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
 
 
 def as_rows(features: Tensor) -> Tensor:
-    """B×C×H×W as B×HW×C. Free when the layout is channels-last."""
+    """Reshape B×C×H×W to B×HW×C. This copies nothing if the layout is channels-last."""
     return features.permute(0, 2, 3, 1).flatten(1, 2)
 
 

@@ -14,7 +14,7 @@ from candle_cli.models.priors import Priors
 
 
 class Model(nn.Module):
-    """B×3×H×W in [0, 1] to the same shape, at any size. The result is float32 and unclamped."""
+    """Maps B×3×H×W in [0, 1] to the same shape, at any size. The result is float32, unclamped."""
 
     def __init__(
         self,
@@ -24,12 +24,12 @@ class Model(nn.Module):
         weights: Mapping[str, Tensor] | None = None,
     ) -> None:
         super().__init__()
-        own = {
+        backbone_weights = {
             key.removeprefix("backbone."): value
             for key, value in (weights or {}).items()
             if key.startswith("backbone.")
         }
-        self.backbone = network.build(token_width, own)
+        self.backbone = network.build(token_width, backbone_weights)
         self.refiner = refiner.build() if refiner else None
         self._takes_priors = takes_priors(self.backbone)
         self._checkpointing = False
@@ -40,7 +40,7 @@ class Model(nn.Module):
     def forward(self, image: Tensor, priors: Priors, refine: bool = True) -> Tensor:
         restored = run_padded(self.backbone, image, priors if self._takes_priors else None)
         if self.refiner is not None and refine:
-            # Eq. 10. Its outer clip is left to the caller, where it cannot stop a gradient.
+            # Eq. 10. The caller clamps the result, because a clamp here would stop gradients.
             restored = run_padded(self.refiner, restored, None)
         return restored
 
@@ -51,7 +51,7 @@ class Model(nn.Module):
             self._checkpointing = enable
 
     def output_parameters(self) -> set[Tensor]:
-        """Those of the layers that the networks declare as their outputs."""
+        """The parameters of the layers that the networks declare as `output_layers`."""
         return {
             parameter
             for module in declaring(self, "output_layers")
@@ -69,10 +69,10 @@ def _layout(network: nn.Module) -> torch.memory_format:
 def run_padded(network: nn.Module, image: Tensor, priors: Priors | None) -> Tensor:
     """Pad the bottom and right edges to the network's multiple, and keep the priors aligned."""
     height, width = image.shape[2:]
-    below, beside = (-side % size_multiple(network) for side in (height, width))
-    if below or beside:
-        priors = priors and _padded(priors, image, beside / width, below / height)
-        image = F.pad(image, (0, beside, 0, below), mode="replicate")
+    pad_y, pad_x = (-side % size_multiple(network) for side in (height, width))
+    if pad_y or pad_x:
+        priors = priors and _padded(priors, image, pad_x / width, pad_y / height)
+        image = F.pad(image, (0, pad_x, 0, pad_y), mode="replicate")
     image = image.contiguous(memory_format=_layout(network))
     restored = network(image) if priors is None else network(image, priors)
     if not isinstance(restored, Tensor) or restored.shape != image.shape:

@@ -20,7 +20,7 @@ MAX_WIDTH = 8192
 
 
 class NafNetConfig(Settings):
-    """The defaults are the authors' refiner."""
+    """The defaults give the refiner that the CANDLE authors used."""
 
     kind: Literal["nafnet"] = "nafnet"
     width: int = Field(default=48, gt=0, multiple_of=2)
@@ -59,7 +59,7 @@ class NafBlock(CheckpointedBlock):
             SimpleGate(),
         )
         self.attend = Pointwise(channels, channels, bias=True)
-        self.close = Pointwise(channels, channels, bias=True)
+        self.close = Pointwise(channels, channels, bias=True)  # The output projection.
         self.feed_forward = nn.Sequential(
             ChannelNorm(channels, eps=1e-6),
             Pointwise(channels, 2 * channels, bias=True),
@@ -81,7 +81,7 @@ def _blocks(depth: int, channels: int) -> nn.Sequential:
 
 
 class NafNet(nn.Module):
-    """B×3×H×W to the same shape. It starts as the identity, so a new refiner does no harm."""
+    """Maps B×3×H×W to the same shape. It starts as the identity, so a new refiner does no harm."""
 
     channels_last = True
 

@@ -20,7 +20,7 @@ class Priors:
     geometry: Tensor | None = None
     """B×3×H×W unit normals, or B×6×H×W normals and points. x is right, and y is down."""
     overview: Tensor | None = None
-    """The whole image at working size, when the network sees only a part of it."""
+    """The whole image, downscaled to the working size, when the network sees only a part of it."""
     windows: Tensor | None = None
     """N×4: each part's centre x, centre y, half width and half height. The image spans -1 to 1."""
 
@@ -30,7 +30,7 @@ class Priors:
             if whole.shape[-2:] == tuple(size):
                 return whole
             return F.interpolate(whole, tuple(size), mode="bilinear")
-        # Not `affine_grid`: autocast would round the coordinates of a large photo by many pixels.
+        # Not `affine_grid`: autocast would round the coordinates of a large image by many pixels.
         x, y, half_width, half_height = self.windows[:, :, None, None].unbind(1)
         rows, columns = ((torch.arange(n, device=whole.device) * 2 + 1) / n - 1 for n in size)
         across, down = x + half_width * columns, y + half_height * rows[:, None]

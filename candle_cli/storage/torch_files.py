@@ -17,35 +17,37 @@ from torch import Tensor
 from candle_cli.errors import CandleError
 
 
-def _start(path: Path) -> bytes:
+def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(40)
 
 
 def is_safetensors(path: Path) -> bool:
-    """Such a file starts with its header's length, in eight bytes, and then the JSON header."""
-    return _start(path)[4:9] == b"\0\0\0\0{"
+    """A safetensors file starts with its header's length, in eight bytes, and then the JSON header."""
+    return _first_bytes(path)[4:9] == b"\0\0\0\0{"
 
 
 def read_weights(path: Path) -> dict[str, Any]:
-    """A safetensors or PyTorch file, whatever its name. No code in it is ever run."""
+    """Read a safetensors or PyTorch file, whatever its suffix. No code in it is ever run."""
     if not path.is_file():
         raise CandleError(f"no weights file at {path}")
-    start, safe = _start(path), is_safetensors(path)
-    if not safe and not start.startswith((ZIP_MAGIC, PICKLE_MAGIC)):
-        # A download page or a Git LFS pointer shows itself in its first bytes.
+    start, is_safe_format = _first_bytes(path), is_safetensors(path)
+    if not is_safe_format and not start.startswith((ZIP_MAGIC, PICKLE_MAGIC)):
+        # The first bytes let the user recognise a download page or a Git LFS pointer.
         found = f"starts with {str(start)[1:]}" if start else "is empty"
         raise CandleError(f"{path} is not a safetensors or PyTorch file: it {found}")
     try:
-        content = load_file(path) if safe else unpickle_tensors(path)
+        content = load_file(path) if is_safe_format else unpickle_tensors(path)
     except (CandleError, MemoryError):
         raise
     except Exception as error:  # Damaged files raise almost anything.
-        raise CandleError(f"cannot read weights from {path}: {_fault(path, start)}") from error
+        raise CandleError(
+            f"cannot read weights from {path}: {_why_unreadable(path, start)}"
+        ) from error
     return content if isinstance(content, dict) else {"": content}
 
 
-def _fault(path: Path, start: bytes) -> str:
+def _why_unreadable(path: Path, start: bytes) -> str:
     if start.startswith(ZIP_MAGIC) and zipfile.is_zipfile(path):
         return "it is a zip archive that torch.save did not write, or is damaged; try unpacking it"
     if start.startswith(PICKLE_MAGIC) and not is_safetensors(path):
@@ -54,7 +56,7 @@ def _fault(path: Path, start: bytes) -> str:
 
 
 def load_strictly(module: torch.nn.Module, weights: Mapping[str, Tensor], mismatch: str) -> None:
-    """Load every tensor, or fail with `mismatch` and the first key at fault."""
+    """Load every tensor, or fail with `mismatch` and the first key that does not fit."""
     expected = {key: value.shape for key, value in module.state_dict().items()}
     for key in (*expected, *weights):
         if key not in weights or key not in expected:
@@ -79,7 +81,7 @@ _ALLOWED = {
 
 
 class Placeholder(dict[Any, Any]):
-    """Stands for any other class or function that a file names, which is never imported.
+    """Replaces every class or function in a pickle that is not allowed, so none is imported.
 
     It keeps the object's items and attributes as its own items, and does nothing else.
     """
@@ -119,7 +121,7 @@ _PICKLE_MODULE = SimpleNamespace(
 
 
 def unpickle_tensors(path: Path) -> Any:
-    """Tensors and plain containers, with a `Placeholder` for every other object.
+    """Load tensors and plain containers, with a `Placeholder` for every other object.
 
     torch's own `weights_only` would refuse a whole file for the options saved beside its weights,
     and newer releases refuse the format from before torch 1.6, which LPIPS and FID use.
@@ -148,7 +150,7 @@ _MAX_PREFIXES = 4
 
 
 def state_dicts(saved: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[str, StateDict]]:
-    """Each table of tensors in `saved`, and the keys that lead to it, joined by slashes."""
+    """Yield (place, state dict) for each in `saved`. A place is a path of keys: `ema/model`."""
     if isinstance(saved, list | tuple):
         saved = dict(enumerate(saved))
     if not isinstance(saved, dict) or len(place) > _MAX_NESTING:
@@ -177,7 +179,7 @@ def _module_state(module: dict[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def by_prefix(weights: StateDict, prefix: str = "") -> Iterator[tuple[str, StateDict]]:
-    """`weights`, then the tensors under each prefix, such as `module.` or `net.`, without it."""
+    """Yield `weights`, then the tensors under each prefix such as `module.`, with it removed."""
     yield prefix, weights
     if prefix.count(".") < _MAX_PREFIXES:
         groups: dict[str, StateDict] = defaultdict(dict)

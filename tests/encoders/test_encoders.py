@@ -141,7 +141,7 @@ def test_clip_is_asked_of_timms_repository(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert pretrained.find_weights(pretrained.CLIP) == Path("open_clip_model.safetensors")
+    assert pretrained.find_encoder_weights(pretrained.CLIP) == Path("open_clip_model.safetensors")
     assert asked[-1][0] == "timm/vit_base_patch16_clip_224.openai"
 
 

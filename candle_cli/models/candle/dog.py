@@ -28,13 +28,13 @@ class PSF(nn.Module):
         )
 
     def forward(self, features: Tensor, semantic: Sequence[Tensor]) -> Tensor:
-        shares = self.gate(features.mean((2, 3))).softmax(-1).T[..., None, None, None]
+        weights = self.gate(features.mean((2, 3))).softmax(-1).T[..., None, None, None]
         maps = [phi(semantic[layer]) for phi, layer in zip(self.project, self.layers, strict=True)]
-        return (shares * torch.stack(maps)).sum(0)
+        return (weights * torch.stack(maps)).sum(0)
 
 
 class DRFB(nn.Module):
-    """DRFB (Eqs. 2-3): the features query the semantic tokens, wherever those lie."""
+    """DRFB (Eqs. 2-3): cross-attention from the features to all the semantic tokens."""
 
     def __init__(self, channels: int, pooling: int) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class DRFB(nn.Module):
 class OmniLayerGuidance(Guidance):
     """PSF, then DRFB, after every encoder level.
 
-    `aligned` is our addition: Eq. 3 knows no positions, so also add each token where it lies.
+    `aligned` is our addition. Eq. 3 ignores positions, so each token is also added at its position.
     """
 
     def __init__(self, token_width: int, widths: Sequence[int], *, aligned: bool) -> None:

@@ -11,12 +11,12 @@ from candle_cli.models.restormer.layers import Steered
 
 
 class Guidance(nn.Module):
-    """No guidance. Each kind overrides the one place where it acts."""
+    """The base class, which gives no guidance. Each subclass overrides the method where it acts."""
 
     input_channels = 0
     """How many channels `at_input` adds."""
     steers: Steered | None = None
-    """What the maps of `guides` steer in the encoder's blocks."""
+    """The part of the encoder's attention that the maps of `guides` enter."""
 
     def at_input(self, pixels: Tensor, priors: Priors) -> Tensor:
         return pixels
@@ -53,7 +53,7 @@ class TokenProjection(nn.Module):
     def __init__(self, token_width: int, channels: int) -> None:
         super().__init__()
         self.project = Pointwise(token_width, channels)
-        # Unit length leaves each component near 1/√width, too faint for the usual initialisation.
+        # Each component of a unit vector is near 1/√width: too small for the usual initialisation.
         self.gain = token_width**0.5
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What the backbone is shown, and how its last features become a picture."""
+"""The heads, which prepare the backbone's input and turn its last features into an image."""
 
 import math
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from candle_cli.models.layers import Pointwise, conv3x3, zeroed
 
 BLACK_LEVEL = 0.04
-"""Added before taking ratios or logarithms, so that noise in the blacks does not rule them."""
+"""Added before taking ratios or logarithms, so that noise in dark pixels does not dominate."""
 
 
 class ResidualHead(nn.Module):
@@ -21,11 +21,11 @@ class ResidualHead(nn.Module):
         super().__init__()
         self.change = nn.Sequential(conv3x3(channels, 3 * stride**2), nn.PixelShuffle(stride))
 
-    def describe(self, image: Tensor, whole: Tensor) -> Tensor:
+    def input_features(self, image: Tensor, whole: Tensor) -> Tensor:
         return image
 
-    def summarise(self, latent: Tensor, whole: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The latent to decode, and the scene-wide term that `forward` takes."""
+    def global_gain(self, latent: Tensor, whole: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the latent to decode, and the image-wide log gain that `forward` takes."""
         return latent, None
 
     def forward(self, image: Tensor, features: Tensor, overall: Tensor | None) -> Tensor:
@@ -35,8 +35,8 @@ class ResidualHead(nn.Module):
 class GainHead(nn.Module):
     """Our head for small networks. Light multiplies, so predict a gain for each channel.
 
-    A second term borrows from the pixel's brightness, since no gain restores a channel that a pure
-    lamp has crushed. Classical white-balance estimates are given, so they need not be learned.
+    A second term adds a fraction of the pixel's brightness, because no gain can restore a channel
+    that is zero. The head is given classical white-balance estimates, so it need not learn them.
     """
 
     input_channels = 9
@@ -60,20 +60,20 @@ class GainHead(nn.Module):
     def output_layers(self) -> list[nn.Module]:
         return [self.local, self.to_gain]
 
-    def describe(self, image: Tensor, whole: Tensor) -> Tensor:
-        """The image, and two copies that are blind to an overall tint."""
+    def input_features(self, image: Tensor, whole: Tensor) -> Tensor:
+        """The backbone's input: the image, and two white-balanced copies of it."""
         grey_world, _, bright, _ = light_estimates(whole)[..., None, None].unbind(1)
         level = (image + BLACK_LEVEL).log()
         balanced = (level - bright).exp()
         return torch.cat([4 * image - 2, 2 * (level - grey_world), 3 * balanced - 2], 1)
 
-    def summarise(self, latent: Tensor, whole: Tensor) -> tuple[Tensor, Tensor | None]:
+    def global_gain(self, latent: Tensor, whole: Tensor) -> tuple[Tensor, Tensor | None]:
         estimates = light_estimates(whole).expand(len(latent), -1, -1)
         tints = estimates - estimates.mean(2, keepdim=True)
         weights = self.confidence(latent).flatten(2).softmax(-1)
         pooled = (latent.mean((2, 3)), (latent.flatten(2) * weights).sum(-1))
-        clues = [*map(self.norm, pooled), (estimates + 4 * tints).flatten(1)]
-        scene = self.scene(torch.cat(clues, 1))
+        evidence = [*map(self.norm, pooled), (estimates + 4 * tints).flatten(1)]
+        scene = self.scene(torch.cat(evidence, 1))
         bias, trust = self.to_gain(scene).split([3, 12], 1)
         trust = trust.unflatten(1, (4, 3))
         exposure = estimates - tints
@@ -90,7 +90,7 @@ class GainHead(nn.Module):
 
 
 def light_estimates(image: Tensor) -> Tensor:
-    """B×4×3 logarithms of the light's colour, by power means from grey world to white patch."""
+    """Four estimates of the light's log colour, as B×4×3, from grey world to white patch."""
     pixels = F.avg_pool2d(image.float(), 2, ceil_mode=True).flatten(2).clamp(0, 1) + BLACK_LEVEL
     level = pixels.log()
     count = math.log(level.shape[-1])

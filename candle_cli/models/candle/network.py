@@ -37,7 +37,7 @@ class CandleConfig(Settings):
     refinement_blocks: int = Field(default=4, ge=0, le=256)
     expansion: float = Field(default=2.66, ge=0.25, le=16)
     prompt_channels: tuple[Width, ...] = (64, 128, 320)
-    """From the top down to the latent; empty for no prompt blocks."""
+    """One width for each decoder level, from the top level down. Empty means no prompt blocks."""
     guidance: Literal["dog", "query", "value", "concat", "normals", "none"] = "dog"
     bfacg: bool = True
     sffb: bool = True
@@ -83,7 +83,7 @@ def build_guidance(config: CandleConfig, token_width: int) -> Guidance:
 
 
 class DecoderLevel(nn.Module):
-    """Prompt the level below, enlarge it, join the filtered skip, and decode."""
+    """Add a prompt to the level below, upsample it, concatenate the filtered skip, and decode."""
 
     def __init__(self, config: CandleConfig, level: int) -> None:
         super().__init__()
@@ -108,7 +108,7 @@ class DecoderLevel(nn.Module):
 
 
 class Candle(nn.Module):
-    """B×3×H×W in [0, 1] to the same shape, unclamped."""
+    """Maps B×3×H×W in [0, 1] to the same shape. The result is not clamped."""
 
     channels_last = True
 
@@ -137,7 +137,7 @@ class Candle(nn.Module):
 
     def forward(self, image: Tensor, priors: Priors) -> Tensor:
         whole = image if priors.overview is None else priors.overview
-        pixels = self.fold(self.head.describe(image, whole))
+        pixels = self.fold(self.head.input_features(image, whole))
         features = self.stem(self.guidance.at_input(pixels, priors))
 
         height, width = features.shape[2:]
@@ -148,7 +148,7 @@ class Candle(nn.Module):
             features = self.guidance.after_level(level, features, priors)
             skips.append(features)
 
-        features, overall = self.head.summarise(skips.pop(), whole)
+        features, overall = self.head.global_gain(skips.pop(), whole)
         for decode in self.decoder:
             features = decode(features, skips.pop())
         return self.head(image, self.refinement(features), overall)

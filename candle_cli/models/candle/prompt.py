@@ -11,7 +11,7 @@ PROMPT_COUNT = 5
 
 
 class PromptBlock(nn.Module):
-    """Mix learned maps by the pooled features, and merge the mixture into the features."""
+    """Mix learned maps with weights from the pooled features, and merge them into the features."""
 
     def __init__(
         self, channels: int, prompt_channels: int, side: int, heads: int, expansion: float
@@ -24,8 +24,8 @@ class PromptBlock(nn.Module):
         self.reduce = Pointwise(channels + prompt_channels, channels)
 
     def forward(self, features: Tensor) -> Tensor:
-        shares = self.choose(features.mean((2, 3))).softmax(-1)
-        prompt = torch.einsum("bp,pchw->bchw", shares, self.maps)
+        weights = self.choose(features.mean((2, 3))).softmax(-1)
+        prompt = torch.einsum("bp,pchw->bchw", weights, self.maps)
         prompt = prompt.contiguous(memory_format=torch.channels_last)
         prompt = self.smooth(F.interpolate(prompt, features.shape[2:], mode="bilinear"))
         return self.reduce(self.merge(torch.cat([features, prompt], 1)))

@@ -1,7 +1,7 @@
 """MDTA and GDFN, arranged for channels-last tensors. `reference.py` has their published form.
 
-The backward pass keeps the results of the 1×1 convolutions, and recomputes the cheap steps after
-them. Checkpoints store each layer's output projection under the name `close`.
+Training keeps the results of the 1×1 convolutions, and checkpoints the cheap steps after them. Each
+layer's output projection is the attribute `close`, because stored state dicts have that key.
 """
 
 from typing import Literal
@@ -18,11 +18,12 @@ from candle_cli.models.layers import (
     depthwise,
     depthwise3x3,
     pointwise,
-    product_type,
-    recomputed,
+    autocast_dtype,
+    checkpointed,
 )
 
 Steered = Literal["query", "value"]
+"""The part of the attention that a guidance map enters."""
 
 
 class LocalProjection(nn.Module):
@@ -44,7 +45,7 @@ def _padded(weight: Tensor, axis: int, zeros: int) -> Tensor:
 
 
 class MDTA(nn.Module):
-    """Multi-Dconv head transposed attention: across channels, not pixels.
+    """Multi-Dconv head transposed attention, which attends across channels and not pixels.
 
     A guidance map may supply its queries, or be added to its values.
     """
@@ -60,36 +61,38 @@ class MDTA(nn.Module):
         self.close = Pointwise(channels, channels)
 
     def weights(self, dtype: torch.dtype) -> list[Tensor]:
-        """The matrix and the filters of the query, key and value; then the output projection."""
+        """The 1×1 and 3×3 weights of the query, key and value, then the output projection."""
         local = (*self.query.weights(), *self.key.weights(), *self.value.weights())
         return cast_together(dtype, *local, self.close.weight)
 
     def sources(self, features: Tensor, guide: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """What the queries, the keys and the values are made from."""
+        """The inputs of the query, key and value projections."""
         if guide is None:
             return features, features, features
         if self.steered == "query":
             return guide.expand_as(features), features, features
         return features, features, features + guide
 
-    def mixer(self, similarity: Tensor, close: Tensor) -> Tensor:
+    def mixer(self, similarity: Tensor, out_proj: Tensor) -> Tensor:
         """The attention matrix times the output projection, from B×C×C query-key cosines."""
         by_head = similarity.unflatten(2, (self.heads, -1)).unflatten(1, (self.heads, -1))
         within_heads = by_head.diagonal(dim1=1, dim2=3).permute(0, 3, 1, 2)
         attention = (within_heads * self.temperature).softmax(-1)
-        return (attention.mT @ close.T.unflatten(0, (self.heads, -1))).flatten(1, 2)
+        return (attention.mT @ out_proj.T.unflatten(0, (self.heads, -1))).flatten(1, 2)
 
     def forward(self, features: Tensor, guide: Tensor | None) -> Tensor:
-        features = features.to(product_type(features))
-        *local, close = self.weights(features.dtype)
+        features = features.to(autocast_dtype(features))
+        *local, out_proj = self.weights(features.dtype)
         query, key, value = map(pointwise, self.sources(features, guide), local[::2])
         query_filters, key_filters, value_filters = local[1::2]
-        sums = recomputed(_filter_and_sum, query, query_filters, key, key_filters)
-        return recomputed(_filter_and_mix, value, value_filters, self.mixer(cosines(*sums), close))
+        sums = checkpointed(_filter_and_sum, query, query_filters, key, key_filters)
+        return checkpointed(
+            _filter_and_mix, value, value_filters, self.mixer(cosines(*sums), out_proj)
+        )
 
 
 def cosines(products: Tensor, query_squares: Tensor, key_squares: Tensor) -> Tensor:
-    """Between each query channel and each key channel, from their sums over pixels."""
+    """The cosine similarity of each query channel with each key channel, from sums over pixels."""
     query_scale, key_scale = ((sums + 1e-24).rsqrt() for sums in (query_squares, key_squares))
     return products * query_scale[:, :, None] * key_scale[:, None]
 
@@ -97,7 +100,7 @@ def cosines(products: Tensor, query_squares: Tensor, key_squares: Tensor) -> Ten
 def _filter_and_sum(
     query: Tensor, query_filters: Tensor, key: Tensor, key_filters: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The arguments of `cosines`."""
+    """Apply the depthwise filters, and return the sums over pixels that `cosines` takes."""
     query, key = as_rows(depthwise(query, query_filters)), as_rows(depthwise(key, key_filters))
     if query.dtype == torch.float16:
         query, key = _unit_columns(query), _unit_columns(key)
@@ -109,7 +112,7 @@ def _filter_and_sum(
 
 
 def _unit_columns(rows: Tensor) -> Tensor:
-    """In fp16, a sum over pixels would overflow unless its terms are scaled first."""
+    """Scale each column to unit length. Without this, a sum over pixels overflows in fp16."""
     wide = rows.float()
     return (wide * (wide.square().sum(1, keepdim=True) + 1e-24).rsqrt()).to(rows.dtype)
 
@@ -129,23 +132,25 @@ class GDFN(nn.Module):
         self.close = Pointwise(hidden, channels)
 
     def weights(self, dtype: torch.dtype) -> list[Tensor]:
-        """The matrix and the filters of the gate and the content; then the output projection.
+        """The 1×1 and 3×3 weights of the gate and the content, then the output projection.
 
-        Tensor cores and vector registers want multiples of 8, so zeros fill a width such as 85.
+        The hidden width is padded with zeros to a multiple of 8 (85 becomes 88), which is faster.
         """
         extra = -self.close.in_features % 8
         local = (*self.gate.weights(extra), *self.content.weights(extra))
         return cast_together(dtype, *local, _padded(self.close.weight, 1, extra))
 
     def forward(self, features: Tensor) -> Tensor:
-        features = features.to(product_type(features))
-        to_gate, gate_filters, to_content, content_filters, close = self.weights(features.dtype)
+        features = features.to(autocast_dtype(features))
+        to_gate, gate_filters, to_content, content_filters, out_proj = self.weights(features.dtype)
         gate, content = pointwise(features, to_gate), pointwise(features, to_content)
-        return recomputed(_filter_and_gate, gate, gate_filters, content, content_filters, close)
+        return checkpointed(
+            _filter_and_gate, gate, gate_filters, content, content_filters, out_proj
+        )
 
 
 def _filter_and_gate(
-    gate: Tensor, gate_filters: Tensor, content: Tensor, content_filters: Tensor, close: Tensor
+    gate: Tensor, gate_filters: Tensor, content: Tensor, content_filters: Tensor, out_proj: Tensor
 ) -> Tensor:
     hidden = F.gelu(depthwise(gate, gate_filters)) * depthwise(content, content_filters)
-    return pointwise(hidden, close)
+    return pointwise(hidden, out_proj)

@@ -1,6 +1,6 @@
-"""The Restormer block exactly as it is published: slow, and plainly right.
+"""The Restormer block exactly as it is published. It is slow, and easy to check.
 
-It is the oracle for the fast forms, and what multiply-adds are counted on.
+Tests compare the fast forms with it, and `candle info` counts multiply-adds on it.
 """
 
 import copy
@@ -41,9 +41,8 @@ def reference_block(block: TransformerBlock, x: Tensor, guide: Tensor | None = N
             (attention.query, attention.key, attention.value), inputs, strict=True
         )
     )
-    weights = (F.normalize(q, dim=-1) @ F.normalize(k, dim=-1).mT * attention.temperature).softmax(
-        -1
-    )
+    similarity = F.normalize(q, dim=-1) @ F.normalize(k, dim=-1).mT
+    weights = (similarity * attention.temperature).softmax(-1)
     x = x + _pointwise(attention.close, (weights @ v).reshape(x.shape))
 
     normed = _norm(block.feed_forward_norm, x)
@@ -52,7 +51,7 @@ def reference_block(block: TransformerBlock, x: Tensor, guide: Tensor | None = N
 
 
 class ReferenceBlock(TransformerBlock):
-    """A block's own layers, in the published form and memory layout."""
+    """Shares the layers of a block, and runs them in the published form and memory layout."""
 
     def __init__(self, block: TransformerBlock) -> None:
         nn.Module.__init__(self)
@@ -67,9 +66,9 @@ class ReferenceBlock(TransformerBlock):
 
 def in_reference_form(network: Network) -> Network:
     """A copy of the network, with a `ReferenceBlock` for each transformer block."""
-    twin = copy.deepcopy(network)
-    for parent in list(twin.modules()):
+    copied = copy.deepcopy(network)
+    for parent in list(copied.modules()):
         for name, child in list(parent.named_children()):
             if type(child) is TransformerBlock:
                 parent.add_module(name, ReferenceBlock(child))
-    return twin
+    return copied

@@ -91,7 +91,7 @@ def _run_in_strips(block: TransformerBlock, features: Tensor) -> Tensor:
 def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slice]) -> Tensor:
     """Add attention to an H×W×C image. The attention matrix is summed strip by strip."""
     channels = image.shape[-1]
-    *projections, close = attention.weights(image.dtype)
+    *projections, out_proj = attention.weights(image.dtype)
     values = torch.empty_like(image)
     products, squares = image.new_zeros(channels, channels), image.new_zeros(2, channels)
     for span in spans:
@@ -100,7 +100,7 @@ def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slic
         values[span].view_as(value).copy_(value)
         squares[0] += query.square_().sum(0)
         squares[1] += key.square_().sum(0)
-    mixer = attention.mixer(cosines(products[None], *squares[:, None]), close)[0]
+    mixer = attention.mixer(cosines(products[None], *squares[:, None]), out_proj)[0]
     for span in spans:
         rows = values[span].flatten(0, 1)
         torch.add(image[span].flatten(0, 1), rows @ mixer, out=rows)
@@ -110,11 +110,11 @@ def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slic
 def _feed_forward(
     norm: nn.LayerNorm, layer: GDFN, image: Tensor, spans: list[slice], out: Tensor
 ) -> None:
-    *projections, close = layer.weights(image.dtype)
+    *projections, out_proj = layer.weights(image.dtype)
     for span in spans:
         gate, content = _project(norm, projections, image, span)
         hidden = F.gelu(gate).mul_(content)
-        torch.addmm(image[span].flatten(0, 1), hidden, close.T, out=out[span].flatten(0, 1))
+        torch.addmm(image[span].flatten(0, 1), hidden, out_proj.T, out=out[span].flatten(0, 1))
 
 
 def _project(norm: nn.LayerNorm, weights: list[Tensor], image: Tensor, span: slice) -> list[Tensor]:
