@@ -9,6 +9,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint, mean_weights, open_che
 from candle_cli.checkpoints.local_files import without_paths
 from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.settings import differences
 from candle_cli.storage.files import make_output_folder
 from candle_cli.storage.records import Provenance
 
@@ -30,7 +31,7 @@ def average_files(
     checkpoints = [open_checkpoint(path, require_code=False) for path in paths]
     first = checkpoints[0]
     for name, other in zip(names[1:], checkpoints[1:], strict=True):
-        if difference := _difference(_architecture(first), _architecture(other)):
+        if difference := _first_difference(first, other):
             raise CandleError(f"{names[0]} and {name} cannot be averaged: {difference}")
     if len({(each.config.tile, each.config.working_size) for each in checkpoints}) > 1:
         progress.notice(f"the tiles or working sizes differ; the mean has those of {names[0]}")
@@ -66,17 +67,12 @@ def _architecture(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def _difference(first: Any, second: Any, key: str = "") -> str | None:
-    if first == second:
-        return None
-    if isinstance(first, Mapping) and isinstance(second, Mapping):
-        inner = (
-            _difference(first.get(name), second.get(name), f"{key}.{name}".lstrip("."))
-            for name in (*first, *second)
+def _first_difference(first: Checkpoint, second: Checkpoint) -> str | None:
+    found = differences({"one": _architecture(first), "other": _architecture(second)})
+    for key, values in found.items():
+        one, other = (
+            "set" if isinstance(value, Mapping) else "absent" if value is None else value
+            for value in values.values()
         )
-        return next(filter(None, inner), None)
-    first, second = (
-        "set" if isinstance(value, Mapping) else "absent" if value is None else value
-        for value in (first, second)
-    )
-    return f"{key} is {first} in one and {second} in the other"
+        return f"{key} is {one} in one and {other} in the other"
+    return None

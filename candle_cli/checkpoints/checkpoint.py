@@ -31,7 +31,8 @@ from candle_cli.models.inference_model import GeometrySource, InferenceModel
 from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Stored
-from candle_cli.storage.files import file_hash, to_json, write_bytes
+from candle_cli.storage.files import to_json, write_bytes
+from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.records import Provenance, TrainingRecord
 from candle_cli.storage.torch_files import is_safetensors, load_strictly
 

@@ -1,20 +1,27 @@
-"""The local encoder or depth model of a checkpoint: stored by hash, and found again on opening."""
+"""Finding the local encoder or depth model that a checkpoint was trained with.
 
+A checkpoint names such a file by the hash of its content, and never by its path. The cache on each
+machine maps that hash to the place where the file was last used.
+"""
+
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import StringConstraints
 
 from candle_cli.checkpoints.assets import Assets
-from candle_cli.encoders import locations, pretrained
+from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import DepthConfig
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.code_files import CodeFiles
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import Settings
-from candle_cli.runtime.user_code import is_file_source, split_reference
+from candle_cli.runtime.user_code import CodeFiles, is_file_source, split_reference
+from candle_cli.storage.files import WriteError, cache_folder, write_bytes
+from candle_cli.storage.hashing import content_hash
 
 _Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 _PUBLISHED_DEPTH = DepthConfig().model
@@ -27,12 +34,12 @@ class LocalFiles(Settings):
     depth_model: _Sha256 | None = None
 
     def updated(self, config: ModelConfig) -> "LocalFiles":
-        """With the files that `config` names, whose places this machine then remembers."""
+        """Add the hashes of the files that `config` names, and remember where those files are."""
         paths = {
             "encoder": config.encoder.file if config.uses_encoder else None,
             "depth_model": depth_folder(config.depth.model) if config.used_depth else None,
         }
-        hashes = {key: locations.remember(p) for key, p in paths.items() if p and p.exists()}
+        hashes = {key: _remember_location(p) for key, p in paths.items() if p and p.exists()}
         return self.model_copy(update=hashes)
 
 
@@ -43,7 +50,7 @@ def depth_folder(name: str) -> Path | None:
 
 
 def without_paths(model: dict[str, Any]) -> dict[str, Any]:
-    """The `model` table of a recipe or a checkpoint, with nothing of this machine's in it."""
+    """Remove local paths from the `model` table of a recipe or a checkpoint."""
     model = dict(model)
     source, name = split_reference(model.get("network", {}).get("kind", ""))
     if is_file_source(source) and Path(source).is_absolute():
@@ -87,7 +94,7 @@ def identify_assets(config: ModelConfig, code: Sequence[str]) -> dict[str, str]:
     """The hash or name of each asset that is not the default."""
 
     def identify(path: Path) -> str:
-        return locations.content_hash(path) if path.exists() else "absent"
+        return content_hash(path) if path.exists() else "absent"
 
     found = {}
     if config.uses_encoder and config.encoder.file:
@@ -100,19 +107,36 @@ def identify_assets(config: ModelConfig, code: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _find_again(stored_path: Path | None, digest: str | None) -> Path | None:
-    """Version 1 stored a path; later versions store a hash."""
+def _remember_location(path: Path) -> str:
+    """Note in the cache where a file or folder is, and return its hash."""
+    digest = content_hash(path)
+    with suppress(WriteError):  # With a read-only cache, the user names the file each time.
+        write_bytes(cache_folder() / "locations" / digest, os.fsencode(path.absolute()))
+    return digest
+
+
+def recall_location(digest: str) -> Path | None:
+    """The file or folder with this hash, if it is still where it was last used."""
     try:
-        if stored_path and stored_path.exists():
-            return stored_path
-    except OSError:  # Another user's home folder.
+        path = Path(os.fsdecode((cache_folder() / "locations" / digest).read_bytes()))
+        return path if content_hash(path) == digest else None
+    except OSError:
+        return None
+
+
+def _find_again(path: Path | None, digest: str | None) -> Path | None:
+    """Use the config's path if it has one that exists. Otherwise, look the hash up."""
+    try:
+        if path and path.exists():
+            return path
+    except OSError:  # The path may be in another user's home folder.
         pass
-    return locations.recall(digest) if digest else None
+    return recall_location(digest) if digest else None
 
 
 def _is_cached(name: str, digest: str | None) -> bool:
     cached = pretrained.local_weights(name) if digest else None
-    return cached is not None and locations.content_hash(cached) == digest
+    return cached is not None and content_hash(cached) == digest
 
 
 def _not_here(part: str, published: str, flag: str) -> str:

@@ -1,6 +1,5 @@
 """Surface normals and 3D points, from a depth model or from maps on disk."""
 
-import hashlib
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -11,8 +10,6 @@ import numpy as np
 import torch
 
 from candle_cli.data.maps import read_depth, read_normals
-from candle_cli.data.pairs import file_fingerprint
-from candle_cli.encoders.locations import content_hash
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, resize, size_of, to_working_size
 from candle_cli.imaging.io import read_image
@@ -21,6 +18,7 @@ from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import Settings
 from candle_cli.storage.files import cache_folder, write_array
+from candle_cli.storage.hashing import content_hash, sampled_hash, text_hash
 
 FIELD_OF_VIEW = np.radians(60)
 
@@ -106,8 +104,8 @@ def cached_depth_maps(
     source = content_hash(Path(model)) if Path(model).is_dir() else model
     maps = {}
     for image in images:
-        key = hashlib.sha256(repr((file_fingerprint(image), source, size)).encode())
-        maps[image] = cache_folder() / "depth" / f"{key.hexdigest()}.npy"
+        key = text_hash(repr((sampled_hash(image), source, size)))
+        maps[image] = cache_folder() / "depth" / f"{key}.npy"
     if missing := [image for image in images if not maps[image].is_file()]:
         estimate = DepthEstimator(model, device)
         for image in progress.track("estimating depth", missing, len(missing)):

@@ -1,7 +1,5 @@
 """`candle infer`: restoring many images into a folder of results, which a second run resumes."""
 
-import hashlib
-import json
 import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
@@ -21,8 +19,10 @@ from candle_cli.inference.jobs import Job, is_part_of_data_set, plan_jobs, with_
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import WriteError, fingerprint, real_path
-from candle_cli.storage.output_folder import OutputFolder, claim_folder
+from candle_cli.storage.files import WriteError
+from candle_cli.storage.hashing import joined_hashes, json_hash
+from candle_cli.storage.migrations import unrecorded_results
+from candle_cli.storage.output_folder import OutputFolder, lock_folder
 from candle_cli.storage.records import ImageRecord, Provenance, RunRecord
 from candle_cli.version import __version__
 
@@ -76,7 +76,7 @@ def infer_folder(
 ) -> FolderResult:
     """Restore images, or folders of them. Single images are added to the same model's results."""
     jobs = plan_jobs(inputs, output, f".{options.format}", progress)
-    with claim_folder(
+    with lock_folder(
         output, "infer", inputs, overwrite=options.overwrite, inside_inputs=True, progress=progress
     ) as folder:
         keep_earlier = not any(path.is_dir() for path in inputs)
@@ -98,7 +98,10 @@ def run_jobs(
     """
     names = [job.name for job in jobs]
     protected = _protected_files(jobs, folder)
-    _adopt_version_1(jobs, folder, weights)
+    if earlier := folder.earlier:
+        inputs = {job.name: job.source for job in jobs}
+        file = find_checkpoint(weights)
+        folder.migrate(lambda: unrecorded_results(folder.path, earlier.model_dump(), inputs, file))
     folder.check(names, keep=folder.files, protected=protected)
 
     from candle_cli.checkpoints.checkpoint import open_checkpoint
@@ -113,7 +116,7 @@ def run_jobs(
 
     # A result is up to date if the model, the input and its map all have the same hashes.
     def hash_files(job: Job) -> tuple[str, str]:
-        return fingerprint(job.source), fingerprint(job.map_file)
+        return joined_hashes(job.source), joined_hashes(job.map_file)
 
     model = _model_hash(record)
     found = progress.track("reading", map_ahead(hash_files, jobs), len(jobs))
@@ -157,15 +160,6 @@ def run_jobs(
     finished = folder.finish(record.details(), failed=set(missing))
     record = record.model_copy(update={"finished": True, "inputs": finished.inputs})
     return FolderResult(record, written, sorted(sources.keys() - todo), failed)
-
-
-def _adopt_version_1(jobs: Sequence[Job], folder: OutputFolder, weights: str | Path | None) -> None:
-    """An interrupted run of version 1 left images off its record. Repeating it replaces them."""
-    if folder.earlier and folder.earlier.format_version == 1:
-        earlier = RunRecord.of_folder(folder.earlier, folder.path)
-        has_inputs = any(real_path(j.source).is_relative_to(real_path(folder.path)) for j in jobs)
-        if earlier and earlier.weights_sha256 == fingerprint(find_checkpoint(weights)):
-            folder.adopt(() if has_inputs else (job.name for job in jobs))
 
 
 def _protected_files(jobs: Sequence[Job], folder: OutputFolder) -> list[Path]:
@@ -223,7 +217,7 @@ def _model_hash(record: RunRecord) -> str:
     """A hash of everything that affects a result or its provenance, except the input and paths."""
     keys = {"weights_sha256", "sources", "settings", "compiled", "device", "candle_version"}
     parts: dict[str, Any] = record.model_dump(include=keys | set(Provenance.model_fields))
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return json_hash(parts)[:16]
 
 
 def _is_same_model(folder: OutputFolder, model: str) -> bool:

@@ -38,7 +38,7 @@ class ColorMap:
     """N×3×4×h×w: for each output channel, three weights and an offset."""
 
     @classmethod
-    def fit(cls, before: Tensor, after: Tensor) -> "ColourMap":
+    def fit(cls, before: Tensor, after: Tensor) -> "ColorMap":
         """Fit the map that turns `before` into `after`. Both are N×3×h×w images."""
         mean_before, mean_after = _local_mean(before), _local_mean(after)
         covariance = (

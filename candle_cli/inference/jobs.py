@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path, PurePath
 
+from candle_cli.data.guess.names import fold_case, role_of
+from candle_cli.data.guess.partners import pair_names
 from candle_cli.data.maps import MAP_SUFFIXES
-from candle_cli.data.names import plain, role_of
-from candle_cli.data.pairing import pair_names
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images
 from candle_cli.runtime.progress import SILENT, Progress
@@ -35,7 +35,7 @@ def plan_jobs(
     for given in inputs:
         for job in jobs_for(given, _sources(given, output, progress), suffix):
             # Names that differ only in case are one file on macOS and Windows.
-            other = jobs.setdefault(plain(job.name), job)
+            other = jobs.setdefault(fold_case(job.name), job)
             if other is not job and real_path(other.source) != real_path(job.source):
                 raise CandleError(
                     f"{other.source} and {job.source} would both be written as "

@@ -17,11 +17,11 @@ from candle_cli.errors import CandleError, first_line
 from candle_cli.models.contract import declared_needs
 from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import (
-    blaming,
     import_object,
     import_source,
     locate,
     split_reference,
+    user_code_errors,
 )
 
 
@@ -64,7 +64,7 @@ class CustomConfig(Settings):
         arguments: dict[str, Any] = dict(self.args)
         if self.dino and "token_width" in inspect.signature(factory).parameters:
             arguments["token_width"] = token_width
-        with blaming(f"cannot build {self.kind} from model.network.args"):
+        with user_code_errors(f"cannot build {self.kind} from model.network.args"):
             network = factory(**arguments)
         if not isinstance(network, nn.Module):
             raise CandleError(f"{self.kind} gave a {type(network).__name__}, not an nn.Module")

@@ -23,7 +23,7 @@ def _first_bytes(path: Path) -> bytes:
 
 
 def is_safetensors(path: Path) -> bool:
-    """A safetensors file starts with its header's length, in eight bytes, and then the JSON header."""
+    """A safetensors file starts with its header's length in 8 bytes, and then the JSON header."""
     return _first_bytes(path)[4:9] == b"\0\0\0\0{"
 
 

@@ -7,7 +7,7 @@ from huggingface_hub import errors
 from safetensors.torch import save_file
 
 from candle_cli.encoders import pretrained
-from candle_cli.encoders.dino import Encoder, EncoderConfig, pooled
+from candle_cli.encoders.dino import Encoder, EncoderConfig, pooled_features
 from candle_cli.errors import CandleError
 from tests.support import TINY_ENCODER, stir
 
@@ -168,7 +168,7 @@ def test_any_timm_encoder_gives_four_maps_of_one_shape(name, width):
         assert [tokens.shape for tokens in encoder(torch.empty(2, 3, 48, 80))] == [
             (2, width, 3, 5)
         ] * 4
-        assert pooled(encoder.network, torch.empty(2, 3, 64, 64)).shape == (2, width)
+        assert pooled_features(encoder.network, torch.empty(2, 3, 64, 64)).shape == (2, width)
 
 
 @pytest.mark.parametrize("name", ["test_convnext", "test_resnet"])

@@ -15,8 +15,8 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders import pretrained
 from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.inference.pipeline import Pipeline
-from candle_cli.storage.files import file_hash
-from candle_cli.storage.output_folder import claim_folder
+from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import TrainingRecord
 from tests.support import TINY_ENCODER, photo, start, wait_for, write_photos
 
@@ -237,7 +237,7 @@ def test_other_encoder_weights_redo_the_images(candle):
 
 def test_a_folder_in_use_is_refused(candle):
     write_photos("in", ["a.png"])
-    with claim_folder(Path("out"), "infer"):
+    with lock_folder(Path("out"), "infer"):
         for line in (INFER, "ensemble in in -o out"):
             assert "in use" in candle(line, code=1).err
 

@@ -14,12 +14,12 @@ from candle_cli.models.layers import (
     Pointwise,
     as_map,
     as_rows,
+    autocast_dtype,
     cast_together,
+    checkpointed,
     depthwise,
     depthwise3x3,
     pointwise,
-    autocast_dtype,
-    checkpointed,
 )
 
 Steered = Literal["query", "value"]
