@@ -79,7 +79,7 @@ def score(
     if as_json:
         print_json(sheet.document())
         return
-    _print_scores(sheet)
+    _print_sheet(sheet)
     if sheet.placing:
         print(f"\n{describe_placing(sheet.placing)}")
 
@@ -99,7 +99,7 @@ def metric_names(text: str | None) -> list[str] | None:
     return names
 
 
-def _print_scores(sheet: "ScoreSheet") -> None:
+def _print_sheet(sheet: "ScoreSheet") -> None:
     protocol, metrics = sheet.scorer.protocol, sheet.metrics
     count = counted(len(sheet.gts), "image")
     print(f"{count}, protocol {protocol.name} ({protocol.description})")

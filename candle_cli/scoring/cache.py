@@ -53,9 +53,9 @@ class CachingScorer:
     ) -> None:
         self._pairs, self._scorer, self._metric_keys = pairs, scorer, metric_keys
         self._reuse, self._progress = reuse, progress
-        of_file = cache(joined_hashes)  # Many inputs share one ground truth image.
+        hash_of = cache(joined_hashes)  # Many inputs share one ground truth image.
         contents = map_ahead(
-            lambda pair: [*map(of_file, (pair.input, pair.gt, pair.depth, pair.normal))], pairs
+            lambda pair: [*map(hash_of, (pair.input, pair.gt, pair.depth, pair.normal))], pairs
         )
         self._pair_keys = [
             _cache_key(each) for each in progress.track("hashing", contents, len(pairs))
@@ -95,14 +95,8 @@ def metric_cache_keys(scorer: Scorer, names: Sequence[str], weights: Path | None
     for name in scorer.metrics.keys() - scorer.omitted.keys():
         network = find_metric_weights(_NETWORKS[name], weights) if name in _NETWORKS else None
         defined_by = [each for each in references if name.endswith(split_reference(each)[1])]
-        parts = [
-            name,
-            repr(scorer.protocol),
-            joined_hashes(network),
-            defined_by,
-            defined_by and code,
-        ]
-        keys[name] = _cache_key(parts)
+        definition = [joined_hashes(network), defined_by, defined_by and code]
+        keys[name] = _cache_key([name, repr(scorer.protocol), *definition])
     return keys
 
 

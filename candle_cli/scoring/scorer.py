@@ -1,4 +1,4 @@
-"""Applies several metrics to a set of results, under one protocol. Both commands use it."""
+"""Applies several metrics to a set of results under one protocol, for `score` and `evaluate`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -57,7 +57,8 @@ class Scorer:
         headers = [(result.path, result.header(), gt.header()) for result, gt in pairs]
         if note := profile_note(headers):
             progress.notice(note)
-        self.check_sizes({str(path): header.size for path, header, _ in headers})
+        names = (result.name.as_posix() for result in results)
+        self.check_sizes({name: own.size for name, (_, own, _) in zip(names, headers, strict=True)})
 
     def check_sizes(self, sizes: Mapping[str, Size]) -> None:
         """Omit the metrics for which these images are too few or too small."""
