@@ -5,7 +5,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, say_loading, showing_progress
-from candle_cli.cli.results_page import check_report, write_report
+from candle_cli.cli.results_page import check_report, write_results_page
 from candle_cli.errors import counted
 
 
@@ -73,7 +73,7 @@ def infer(
     say_loading("the model")
     with showing_progress() as progress:
         result = infer_folder(inputs, output, weights, chosen, progress)
-        write_report(report, output, result.record, progress)
+        write_results_page(report, output, result.record, progress)
 
     for problem in result.failed.values():
         say(f"error: {problem}")
