@@ -17,7 +17,7 @@ def write_encoder(name):
 
 
 def write_metric_networks(folder):
-    """Their scores mean nothing, but depend on the pictures as real ones do."""
+    """Their scores mean nothing, but depend on the images as real ones do."""
     from pytorch_fid import inception
     from torchvision.models import alexnet
 

@@ -100,10 +100,12 @@ def _convert(
         )
     place, prefix = chosen = _choose(list(found))
     # The file may hold a larger network of which only this part is known, so name the rest.
-    left_out = [_label(other) for other in found if other != chosen]
-    left_out += [_label((place, key)) for key in tables[place] if not key.startswith(prefix)]
+    left_out = [_place_name(other) for other in found if other != chosen]
+    left_out += [_place_name((place, key)) for key in tables[place] if not key.startswith(prefix)]
     if left_out:
-        progress.notice(f"{path}: took {_label(chosen)}, and left out {name_some(left_out, 3)}")
+        progress.notice(
+            f"{path}: took {_place_name(chosen)}, and left out {name_some(left_out, 3)}"
+        )
     return convert(found[chosen])
 
 
@@ -124,16 +126,16 @@ def _choose(networks: list[tuple[str, str]]) -> tuple[str, str]:
     """Prefer a network under one of the usual keys. Among several there, prefer the EMA."""
     usual = ([each for each in networks if each[0] == place] for place in _USUAL_KEYS)
     networks = next(filter(None, usual), networks)
-    emas = [each for each in networks if "ema" in _label(each).lower()]
+    emas = [each for each in networks if "ema" in _place_name(each).lower()]
     if len(emas or networks) > 1:
         raise CandleError(
-            f"it holds several networks ({name_some(map(_label, networks))}); "
+            f"it holds several networks ({name_some(map(_place_name, networks))}); "
             "save the one that you want in a file of its own"
         )
     return (emas or networks)[0]
 
 
-def _label(parts: Iterable[str]) -> str:
+def _place_name(parts: Iterable[str]) -> str:
     return "/".join(filter(None, parts)).rstrip(".") or "the top level"
 
 

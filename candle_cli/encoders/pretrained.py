@@ -45,7 +45,7 @@ def split_download(name: str) -> tuple[str, Path | None]:
     return transformers_format.name_of(path), path
 
 
-def _architecture(name: str) -> str:
+def _timm_architecture(name: str) -> str:
     import timm  # Importing timm takes seconds, and networks without an encoder never need it.
 
     architecture = transformers_format.ARCHITECTURES.get(name, name.removeprefix("timm/"))
@@ -60,7 +60,7 @@ def _architecture(name: str) -> str:
 def build_untrained(name: str, **options: Any) -> Any:
     import timm
 
-    architecture = _architecture(name)
+    architecture = _timm_architecture(name)
     if timm.models.is_model_in_modules(architecture, _ANY_SIZE):
         options |= {"dynamic_img_size": True, "dynamic_img_pad": True}
         if "dinov3" in architecture:  # timm would pool by average; retrieval wants the class token.
@@ -83,7 +83,7 @@ def _hub_files(name: str) -> tuple[str, tuple[str, ...]]:
     import timm
 
     try:
-        published = timm.models.get_pretrained_cfg(_architecture(name))
+        published = timm.models.get_pretrained_cfg(_timm_architecture(name))
     except RuntimeError as error:
         raise CandleError(f"unknown encoder {name}: {first_line(error)}") from error
     if not published or not published.hf_hub_id:
@@ -145,7 +145,7 @@ def _shards(folder: Path) -> list[Path]:
 
 def load_pretrained(name: str, file: Path | None = None, advice: str = "") -> Any:
     """Load and freeze a network. The format may be timm's, transformers' or the original."""
-    architecture = _architecture(name)
+    architecture = _timm_architecture(name)
     file = find_encoder_weights(name, file, advice)
     weights = transformers_format.as_meta(_read(file))
     # timm's plain DINOv3 has no attention biases, and would silently drop those in the file.

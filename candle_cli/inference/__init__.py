@@ -1,1 +1,1 @@
-"""Running a model on photos of any size."""
+"""Running a model on images of any size."""

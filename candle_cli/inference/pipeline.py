@@ -72,7 +72,7 @@ class Pipeline:
 
     def __call__(self, image: Image, map_file: Path | None = None) -> Image:
         image = np.asarray(image)
-        _check_image(image)
+        _check_array(image)
         pixels = image.astype(np.float32, copy=False) if image.dtype.kind == "f" else image
         return self.run(pixels, pixels.dtype, map_file)[0].astype(image.dtype, copy=False)
 
@@ -198,7 +198,7 @@ def _with_less_memory(attempt: _Attempt, downscaled_side: int) -> _Attempt:
     )
 
 
-def _check_image(image: Image) -> None:
+def _check_array(image: Image) -> None:
     if image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise CandleError(f"expected an H×W×3 RGB array, and got the shape {image.shape}")
     if image.size > 3 * MAX_PIXELS:

@@ -227,7 +227,7 @@ class DenseBlock(CheckpointedBlock):
         return branch * F.dropout(branch.new_ones(len(branch), 1, 1, 1), self.drop, self.training)
 
 
-class Stage(nn.ModuleList):
+class DenseBlocks(nn.ModuleList):
     """Convolution blocks, or attention blocks if `window` is set. Odd blocks shift the window."""
 
     def __init__(self, channels: int, drops: Sequence[float], window: int = 0) -> None:
@@ -262,17 +262,18 @@ class DenseSR(nn.Module):
 
         self.stem = nn.Sequential(conv3x3(3 + self.has_depth, width, bias=True), nn.LeakyReLU())
         self.encoder = nn.ModuleList(
-            Stage(width << level, drops[level], window if level == 2 else 0) for level in range(3)
+            DenseBlocks(width << level, drops[level], window if level == 2 else 0)
+            for level in range(3)
         )
         self.down = nn.ModuleList(nn.Conv2d(width << n, 2 * width << n, 4, 2, 1) for n in range(3))
         self.inject = Pointwise(4 * token_width, 8 * width, bias=True)
-        self.bottleneck = Stage(16 * width, [config.drop_path] * depth, window)
+        self.bottleneck = DenseBlocks(16 * width, [config.drop_path] * depth, window)
         levels = (2, 1, 0)
         self.up = nn.ModuleList(
             nn.ConvTranspose2d(4 * width << n, width << n, 2, 2) for n in levels
         )
         self.decoder = nn.ModuleList(
-            Stage(2 * width << n, drops[n][::-1], window if n == 2 else 0) for n in levels
+            DenseBlocks(2 * width << n, drops[n][::-1], window if n == 2 else 0) for n in levels
         )
         self.fusion = nn.ModuleList(
             DenseFusion(2 * width << n, 4 * width << n, 2 * width) for n in levels

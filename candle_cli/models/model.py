@@ -71,7 +71,7 @@ def run_padded(network: nn.Module, image: Tensor, priors: Priors | None) -> Tens
     height, width = image.shape[2:]
     pad_y, pad_x = (-side % size_multiple(network) for side in (height, width))
     if pad_y or pad_x:
-        priors = priors and _padded(priors, image, pad_x / width, pad_y / height)
+        priors = priors and _priors_after_padding(priors, image, pad_x / width, pad_y / height)
         image = F.pad(image, (0, pad_x, 0, pad_y), mode="replicate")
     image = image.contiguous(memory_format=_layout(network))
     restored = network(image) if priors is None else network(image, priors)
@@ -84,7 +84,7 @@ def run_padded(network: nn.Module, image: Tensor, priors: Priors | None) -> Tens
     return restored[..., :height, :width].float()
 
 
-def _padded(priors: Priors, image: Tensor, wider: float, taller: float) -> Priors:
+def _priors_after_padding(priors: Priors, image: Tensor, wider: float, taller: float) -> Priors:
     whole = image.new_tensor([[0, 0, 1, 1]])
     centres, halves = (whole if priors.windows is None else priors.windows).chunk(2, 1)
     growth = halves * image.new_tensor([wider, taller])

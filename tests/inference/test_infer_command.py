@@ -214,7 +214,7 @@ def test_an_input_is_known_by_its_content(candle):
     assert sorted(os.listdir("out")) == ["a.png", "c.png", "candle-run.json"]
 
 
-def test_single_photos_join_the_same_models_results(candle):
+def test_single_images_join_the_same_models_results(candle):
     write_photos("in", ["a.png", "b.png", "c.png"])
     for name in "ab":
         candle(f"infer in/{name}.png -o out --weights tiny.safetensors")

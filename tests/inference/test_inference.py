@@ -21,7 +21,7 @@ from tests.support import photo
 MODES = ("guided", "tiled", "tiled-plain")
 
 
-class Standing:
+class FakeModel:
     """A model made of a function, which remembers the sizes that it was shown."""
 
     working_size, tile, device, geometry = (48, 32), 32, torch.device("cpu"), None
@@ -29,7 +29,7 @@ class Standing:
     def __init__(self, function=lambda pixels: pixels):
         self.function, self.sizes = function, []
 
-    def prepare(self, overview, geometry):
+    def prepare(self, downscaled, geometry):
         return None
 
     def restore(self, regions, windows, context):
@@ -46,13 +46,13 @@ def pipeline(restorer, working_size=(48, 32), **settings):
 @pytest.mark.parametrize("mode", MODES)
 def test_an_identity_model_changes_no_pixel(mode, tta):
     image = photo(size=(97, 131))
-    np.testing.assert_array_equal(pipeline(Standing(), mode=mode, tta=tta)(image), image)
+    np.testing.assert_array_equal(pipeline(FakeModel(), mode=mode, tta=tta)(image), image)
 
 
 @given(st.integers(1, 120), st.integers(1, 120), st.sampled_from(MODES))
 def test_every_size_survives(width, height, mode):
     image = photo(size=(width, height))
-    np.testing.assert_array_equal(pipeline(Standing(), mode=mode)(image), image)
+    np.testing.assert_array_equal(pipeline(FakeModel(), mode=mode)(image), image)
 
 
 @given(st.integers(1, 3000), st.integers(16, 800), st.floats(0, 0.5))
@@ -68,7 +68,7 @@ def test_tile_weights_are_positive_and_sum_to_one(length, tile, share):
 def test_tiles_that_disagree_leave_no_step(overlap):
     ramp = np.linspace(60, 180, 131)[None, :, None].repeat(97, 0).repeat(3, 2).round()
     offsets = np.random.default_rng(0).uniform(-0.1, 0.1, 1000).tolist()
-    wayward = Standing(lambda pixels: pixels + offsets.pop())
+    wayward = FakeModel(lambda pixels: pixels + offsets.pop())
     result = pipeline(wayward, mode="tiled", overlap=overlap)(ramp.astype(np.uint8))
     assert len(wayward.sizes) > 10
     for axis in (0, 1):
@@ -77,14 +77,14 @@ def test_tiles_that_disagree_leave_no_step(overlap):
 
 @pytest.mark.parametrize("mode", ["auto", *MODES])
 def test_the_network_never_sees_more_than_a_tile_or_the_working_size(mode):
-    restorer = Standing()
+    restorer = FakeModel()
     pipeline(restorer, mode=mode)(photo(size=(300, 200)))
     assert max(height * width for height, width in restorer.sizes) <= 48 * 32
 
 
 def test_guided_mode_keeps_native_detail_under_a_gain():
     image, gain = photo(size=(480, 320)), np.float32([0.6, 1.0, 1.1])
-    restorer = Standing(lambda pixels: pixels * torch.from_numpy(gain)[:, None, None])
+    restorer = FakeModel(lambda pixels: pixels * torch.from_numpy(gain)[:, None, None])
     expected = convert(to_float(image) * gain, np.uint8)
     assert psnr(pipeline(restorer, mode="guided")(image), expected) > 48
 
@@ -92,7 +92,7 @@ def test_guided_mode_keeps_native_detail_under_a_gain():
 def test_guided_mode_leaves_no_halo_at_a_shadows_edge():
     lit = np.full((320, 480, 3), 0.7, np.float32)
     cv2.circle(lit, (233, 151), 97, (0.2, 0.3, 0.6), -1)
-    restorer = Standing(lambda pixels: torch.full_like(pixels, 0.7))
+    restorer = FakeModel(lambda pixels: torch.full_like(pixels, 0.7))
     assert np.abs(pipeline(restorer, mode="guided")(lit) - 0.7).max() < 0.1  # Of a step of 0.5.
 
 
@@ -104,7 +104,7 @@ def test_running_out_of_memory_restarts_with_smaller_tiles(mode):
         return pixels
 
     image = photo(size=(300, 200))
-    run = pipeline(Standing(frugal), (150, 100), mode=mode, tile=256).run
+    run = pipeline(FakeModel(frugal), (150, 100), mode=mode, tile=256).run
     result, record = run(image, np.uint8)
     np.testing.assert_array_equal(result, image)
     assert record.tile == 64
@@ -116,11 +116,11 @@ def test_other_errors_are_not_taken_for_memory():
         raise RuntimeError("CUDA error: device-side assert")
 
     with pytest.raises(RuntimeError, match="device-side"):
-        pipeline(Standing(broken))(photo())
+        pipeline(FakeModel(broken))(photo())
 
 
 def test_nan_in_half_precision_is_retried_in_fp32():
-    fragile = Standing(lambda pixels: pixels * (np.nan if torch.is_autocast_enabled("cpu") else 1))
+    fragile = FakeModel(lambda pixels: pixels * (np.nan if torch.is_autocast_enabled("cpu") else 1))
     result, record = pipeline(fragile, precision="fp16").run(photo(), np.uint8)
     np.testing.assert_array_equal(result, photo())
     assert "fp32" in record.notes[0]
@@ -128,14 +128,14 @@ def test_nan_in_half_precision_is_retried_in_fp32():
 
 def test_nan_in_fp32_is_an_error():
     with pytest.raises(CandleError, match="NaN"):
-        pipeline(Standing(lambda pixels: pixels * np.nan))(photo())
+        pipeline(FakeModel(lambda pixels: pixels * np.nan))(photo())
 
 
 @pytest.mark.parametrize("size", [(48, 32), (101, 67)])
 @pytest.mark.parametrize("mode", MODES)
 def test_values_are_rounded_and_not_truncated(mode, size):
     image = photo(size=size)
-    result = pipeline(Standing(lambda pixels: pixels - 0.3 / 255), mode=mode)(image)
+    result = pipeline(FakeModel(lambda pixels: pixels - 0.3 / 255), mode=mode)(image)
     np.testing.assert_array_equal(result, image)
 
 
@@ -146,7 +146,7 @@ def test_a_flat_image_stays_flat(weights, mode):
 
 
 @pytest.mark.parametrize("symmetry", D4)
-def test_eight_way_augmentation_commutes_with_every_symmetry(weights, symmetry):
+def test_eight_way_augmentation_commutes_with_every_flip_and_rotation(weights, symmetry):
     def turn(image):
         return symmetry.apply(torch.from_numpy(image).permute(2, 0, 1)).permute(1, 2, 0).numpy()
 
@@ -155,7 +155,7 @@ def test_eight_way_augmentation_commutes_with_every_symmetry(weights, symmetry):
 
 
 @pytest.mark.parametrize("symmetry", D4)
-def test_a_turned_window_sees_the_turned_priors(symmetry):
+def test_a_rotated_window_sees_the_rotated_priors(symmetry):
     whole, window = torch.rand(1, 1, 8, 8), torch.tensor([[0.5, -0.25, 0.5, 0.5]])
     turned = Priors(windows=symmetry.apply_to_windows(window))
     expected = symmetry.apply(Priors(windows=window).aligned(whole, (4, 4)))
@@ -190,11 +190,11 @@ def test_bf16_stays_close_to_fp32(weights, mode):
 )
 def test_the_python_call_names_a_wrong_array(image, message):
     with pytest.raises(CandleError, match=message):
-        pipeline(Standing())(image)
+        pipeline(FakeModel())(image)
 
 
 def test_resize_mode_is_the_plain_enlargement_of_the_working_size():
-    image, restorer = photo(size=(150, 70)), Standing(lambda pixels: pixels / 2)
+    image, restorer = photo(size=(150, 70)), FakeModel(lambda pixels: pixels / 2)
     result = pipeline(restorer, mode="resize")(image)
     small = cv2.resize(image, (48, 32), interpolation=cv2.INTER_AREA) / 2
     expected = cv2.resize(small, (150, 70), interpolation=cv2.INTER_CUBIC)
@@ -203,14 +203,14 @@ def test_resize_mode_is_the_plain_enlargement_of_the_working_size():
 
 
 @given(st.integers(1, 120), st.integers(1, 120))
-def test_resize_mode_returns_the_photos_size(width, height):
+def test_resize_mode_returns_the_images_size(width, height):
     image = photo(size=(width, height))
-    assert pipeline(Standing(), mode="resize")(image).shape == image.shape
+    assert pipeline(FakeModel(), mode="resize")(image).shape == image.shape
 
 
 def test_plain_tiles_keep_their_own_colours():
     def run(mode):
-        darkens_tiles = Standing(lambda pixels: pixels / (2 if pixels.shape[-1] == 32 else 1))
+        darkens_tiles = FakeModel(lambda pixels: pixels / (2 if pixels.shape[-1] == 32 else 1))
         return pipeline(darkens_tiles, mode=mode)(image)
 
     image = to_float(photo(size=(150, 100)))
@@ -220,7 +220,7 @@ def test_plain_tiles_keep_their_own_colours():
 
 @pytest.mark.parametrize(("mode", "seen"), [("guided", (48, 96)), ("resize", (64, 72))])
 def test_another_working_size_is_what_the_network_sees(mode, seen):
-    restorer = Standing()
+    restorer = FakeModel()
     settings = InferenceSettings(mode=mode, working_size="72x64")
     Pipeline(restorer, settings)(photo(size=(200, 100)))
     assert restorer.sizes == [seen]

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from candle_cli.models.densesr.network import Affinities
 
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.foreign import is_densesr
 from candle_cli.encoders.depth import geometry_from_depth
 from candle_cli.imaging.io import read_image
+from candle_cli.models.densesr import Affinities
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from tests.random_networks import write_depth_model

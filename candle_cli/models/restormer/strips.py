@@ -95,7 +95,7 @@ def _attend(norm: nn.LayerNorm, attention: MDTA, image: Tensor, spans: list[slic
     values = torch.empty_like(image)
     products, squares = image.new_zeros(channels, channels), image.new_zeros(2, channels)
     for span in spans:
-        query, key, value = _project(norm, projections, image, span)
+        query, key, value = _project_strip(norm, projections, image, span)
         products.addmm_(query.T, key)
         values[span].view_as(value).copy_(value)
         squares[0] += query.square_().sum(0)
@@ -112,12 +112,14 @@ def _feed_forward(
 ) -> None:
     *projections, out_proj = layer.weights(image.dtype)
     for span in spans:
-        gate, content = _project(norm, projections, image, span)
+        gate, content = _project_strip(norm, projections, image, span)
         hidden = F.gelu(gate).mul_(content)
         torch.addmm(image[span].flatten(0, 1), hidden, out_proj.T, out=out[span].flatten(0, 1))
 
 
-def _project(norm: nn.LayerNorm, weights: list[Tensor], image: Tensor, span: slice) -> list[Tensor]:
+def _project_strip(
+    norm: nn.LayerNorm, weights: list[Tensor], image: Tensor, span: slice
+) -> list[Tensor]:
     """Normalise a strip and apply each 1×1 and 3×3 pair. The results are pixels × channels."""
     # The 3×3 convolution needs one more row on each side, except at the edge of the image.
     rows = image[max(span.start - 1, 0) : span.stop + 1]
