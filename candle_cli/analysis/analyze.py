@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from candle_cli.analysis.consistency import FeatureMaps, measure_consistency
+from candle_cli.analysis.consistency import SampledLayers, measure_consistency
 from candle_cli.analysis.figures import draw_consistency, draw_features
 from candle_cli.data.results import match_ground_truth, scenes_of, select_role
 from candle_cli.encoders import pretrained
@@ -61,7 +61,7 @@ def analyze_encoders(
         folder.begin({"encoders": list(files), "size": side, "max_pairs": max_pairs}, OUTPUTS)
         results = {
             name: measure_consistency(
-                FeatureMaps(name, file, side, torch_device), pairs, scenes, shown, progress
+                SampledLayers(name, file, side, torch_device), pairs, scenes, shown, progress
             )
             for name, file in files.items()
         }
@@ -90,7 +90,7 @@ def _find_encoders(
         if config.name in files:
             raise CandleError(f"{config.name} is named twice; analyze each in a folder of its own")
         try:
-            files[config.name] = pretrained.find_weights(config.name, config.file)
+            files[config.name] = pretrained.find_encoder_weights(config.name, config.file)
         except CandleError as error:
             if encoders:
                 raise

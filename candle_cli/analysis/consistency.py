@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from candle_cli.encoders import pretrained
-from candle_cli.encoders.dino import Layers
+from candle_cli.encoders.dino import FeatureMaps
 from candle_cli.imaging.arrays import Image, resize
 from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.tensors import to_tensor
@@ -42,12 +42,12 @@ class Consistency:
         }
 
 
-class FeatureMaps:
+class SampledLayers:
     """Extracts four layers: evenly spaced ones of a transformer, or the last four of a CNN."""
 
     def __init__(self, name: str, file: Path | None, side: int, device: torch.device) -> None:
         self.network = pretrained.load_pretrained(name, file).to(device)
-        self.layers = Layers(self.network, name)
+        self.layers = FeatureMaps(self.network, name)
         self.side, self.device = side, device
         depth = len(self.layers)
         if not self.layers.is_pyramid:
@@ -85,7 +85,7 @@ def shared_pca(first: Tensor, second: Tensor) -> list[Image]:
 
 
 def measure_consistency(
-    features: FeatureMaps,
+    features: SampledLayers,
     pairs: Sequence[tuple[ImageFile, ImageFile]],
     scenes: Sequence[str],
     shown: Sequence[int],
