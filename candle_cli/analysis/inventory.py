@@ -12,7 +12,7 @@ from candle_cli.checkpoints.checkpoint import open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError
-from candle_cli.metrics import networks
+from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.runtime.devices import available_devices
 from candle_cli.training.recipe_io import bundled_recipes, load_recipe
 from candle_cli.version import __version__
@@ -53,7 +53,7 @@ def describe_installation() -> dict[str, Any]:
         **bundled_models(),
         **{name: pretrained.local_weights(name) for name in encoders},
         **{
-            name: networks.find_weights(name, Path(folder) if folder else None)
+            name: find_metric_weights(name, Path(folder) if folder else None)
             for name in ("alexnet", "inception")
         },
     }
