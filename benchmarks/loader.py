@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from harness import best_time, parser, report, run_candle, run_python, scratch
 
-from candle_cli.imaging.images import write_image
+from candle_cli.imaging.io import write_image
 from candle_cli.imaging.tensors import CPU
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.samples import Crops, Request
 from candle_cli.training.training_data import gather
 

@@ -12,7 +12,7 @@ from candle_cli.runtime.progress import Progress
 if TYPE_CHECKING:
     from torch import nn
 
-    from candle_cli.inference.loaded_model import LoadedModel
+    from candle_cli.inference.pipeline import LoadedModel
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -47,8 +47,8 @@ def load(
     # Imported here, so that importing the package does not import torch.
     from torch import nn
 
-    from candle_cli.inference.loaded_model import LoadedModel
     from candle_cli.inference.loading import Weights, module_pipeline
+    from candle_cli.inference.pipeline import LoadedModel
     from candle_cli.inference.settings import InferenceSettings
     from candle_cli.models.config import ModelConfig
     from candle_cli.runtime.devices import choose_device

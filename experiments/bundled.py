@@ -17,7 +17,7 @@ import candle_cli
 from candle_cli.ensemble.blend import blend_images
 from candle_cli.ensemble.ensemble import ensemble
 from candle_cli.ensemble.members import ModelOptions
-from candle_cli.imaging.images import convert, size_of
+from candle_cli.imaging.arrays import convert, size_of
 from candle_cli.metrics.fidelity import colour_error
 
 MEMBERS = ("densesr-small", "candle-small")

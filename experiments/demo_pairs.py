@@ -12,14 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.manifest import SYNTHETIC_MARK
-from candle_cli.imaging.colour import to_srgb
-from candle_cli.imaging.images import convert, encode, resize
+from candle_cli.data.manifest import SYNTHETIC_MARKER, Marker
+from candle_cli.imaging.arrays import convert, resize
+from candle_cli.imaging.color import to_srgb
+from candle_cli.imaging.io import encode
 from candle_cli.storage.files import write_bytes
 from candle_cli.synthetic import camera
-from candle_cli.synthetic.mark import Mark
 from candle_cli.synthetic.painting import paint
-from candle_cli.synthetic.renderer import Renderer
+from candle_cli.synthetic.render.renderer import Renderer
 
 SEED, SIDE, SAMPLES, SIZE = 7, 384, 4, (256, 192)
 LAMPS = (0, 2, 3)
@@ -53,8 +53,8 @@ def main(objects, output):
             for lamp in LAMPS:
                 shot = scene.under_lamps([lamp], np.ones((1, 3), np.float32), 0, rng)
                 save(output / split / f"input/{number:02d}_{lamp}.jpg", shot, 0.7)
-        mark = Mark(command="render", settings={"seed": SEED, "side": SIDE, "samples": SAMPLES})
-        mark.write(output / split / SYNTHETIC_MARK)
+        mark = Marker(command="render", settings={"seed": SEED, "side": SIDE, "samples": SAMPLES})
+        mark.write(output / split / SYNTHETIC_MARKER)
 
 
 if __name__ == "__main__":

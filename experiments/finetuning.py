@@ -17,17 +17,18 @@ from scoring import print_table, spread
 from training_runs import RECIPE, SEEDS
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.data.layouts import find_data_set
-from candle_cli.data.pictures import folder_pictures
-from candle_cli.imaging.images import find_images, read_image, resize, write_image
+from candle_cli.data.dataset import find_data_set
+from candle_cli.imaging.arrays import resize
+from candle_cli.imaging.files import list_images
+from candle_cli.imaging.io import find_images, read_image, write_image
 from candle_cli.imaging.tensors import CPU
 from candle_cli.retrieval.finetune import RETRIEVED_SHARE, finetuning_recipe
 from candle_cli.retrieval.search import SearchOptions, search
 from candle_cli.runtime.progress import SILENT
 from candle_cli.storage.records import Provenance
-from candle_cli.synthetic.pairs import synthesise
+from candle_cli.synthetic.synth import synthesise
 from candle_cli.training.launch import RunOptions, opening_run
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.training_data import TrainingData, pair_source
 
 POOL_PHOTOS, TARGET_PHOTOS, STEPS = 300, 24, 100
@@ -66,7 +67,7 @@ def main(miniature, photos, runs, domains):
     pool = relit + [replace(pair, scene=f"table-top {pair.scene}") for pair in table_tops]
     extra = lit_pairs(others[POOL_PHOTOS : 2 * POOL_PHOTOS], runs / "extra", POOL_PHOTOS, 3)
 
-    pictures = folder_pictures(runs / "targets/pairs/input")
+    pictures = list_images(runs / "targets/pairs/input")
     searching = SearchOptions(top_k=3, clip="none")
     encoder = load_recipe(RECIPE).model.encoder
     retrieved = search(pictures, pool, encoder, searching, CPU, SILENT).retrieved

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scoring import print_table, read_pairs
 
-from candle_cli.imaging.images import to_float
+from candle_cli.imaging.arrays import to_float
 
 
 def describe(image, gt):

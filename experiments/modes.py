@@ -13,7 +13,8 @@ import numpy as np
 from scoring import lit, print_table, scores
 
 import candle_cli
-from candle_cli.imaging.images import find_images, read_image, resize, shrink
+from candle_cli.imaging.arrays import resize, shrink
+from candle_cli.imaging.io import find_images, read_image
 from candle_cli.metrics.fidelity import psnr
 
 LIGHTINGS = {192: 8, 384: 8, 1024: 4, 6000: 1}

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 import candle_cli
-from candle_cli.imaging.images import write_image
+from candle_cli.imaging.io import write_image
 from candle_cli.synthetic.captures import find_captures
-from candle_cli.synthetic.demo_folder import PAIRS
-from candle_cli.synthetic.pairs import LIGHTS, light_capture
+from candle_cli.synthetic.folders import PAIRS
+from candle_cli.synthetic.synth import LIGHTS, light_capture
 
 LAMPS = ("coloured", "coloured", "coloured", "white")
 

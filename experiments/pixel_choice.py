@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.recipe_io import load_recipe
 
 
 class PixelChoice(nn.Module):

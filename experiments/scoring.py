@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from candle_cli.data.layouts import find_data_set
-from candle_cli.imaging.colour import to_linear
-from candle_cli.imaging.images import read_image
+from candle_cli.data.dataset import find_data_set
+from candle_cli.imaging.color import to_linear
+from candle_cli.imaging.io import read_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr, ssim
-from candle_cli.synthetic.pairs import LIGHTS
 from candle_cli.synthetic.scenes import photograph, scene_from
+from candle_cli.synthetic.synth import LIGHTS
 
 
 def lit(photo, seed):

@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 import torch
 
-from candle_cli.imaging.images import convert, to_float, write_image
+from candle_cli.imaging.arrays import convert, to_float
+from candle_cli.imaging.io import write_image
 from candle_cli.models.config import ModelConfig
 
 ROOT = Path(__file__).parent.parent

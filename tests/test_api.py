@@ -10,7 +10,7 @@ from torch import nn
 import candle_cli
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import convert, to_float
+from candle_cli.imaging.arrays import convert, to_float
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.config import ModelConfig
 from candle_cli.storage.records import TrainingRecord

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from candle_cli.imaging.images import Image, to_float
-from candle_cli.imaging.symmetry import D4, Symmetry
+from candle_cli.imaging.arrays import Image, to_float
+from candle_cli.imaging.flips import D4, FlipRotation
 from candle_cli.models.priors import Priors
 from candle_cli.training.sources import Sample
 
@@ -27,7 +27,7 @@ class HostBatch:
     arrays: dict[str, Any]
 
     @classmethod
-    def of(cls, samples: Sequence[tuple[Sample, Symmetry]]) -> "HostBatch":
+    def of(cls, samples: Sequence[tuple[Sample, FlipRotation]]) -> "HostBatch":
         turned = [_turned(*sample) for sample in samples]
         return cls({key: _stack([sample[key] for sample in turned]) for key in turned[0]})
 
@@ -41,7 +41,7 @@ class HostBatch:
         return {k: v if v.is_floating_point() else v.float().div_(255) for k, v in moved.items()}
 
 
-def _turned(example: Sample, symmetry: Symmetry) -> dict[str, Image]:
+def _turned(example: Sample, symmetry: FlipRotation) -> dict[str, Image]:
     def planes(image: Image) -> Tensor:
         pixels = image if image.dtype == np.uint8 else to_float(image)
         return torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C"))

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from candle_cli.data.layouts import VALIDATION_SHARE
+from candle_cli.data.dataset import VALIDATION_SHARE
 from candle_cli.errors import CandleError
 from candle_cli.metrics.lookup import canonical_name
 from candle_cli.models.config import ModelConfig

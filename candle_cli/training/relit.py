@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.colour import mean_saturation, to_linear, to_srgb
-from candle_cli.imaging.images import Image, Size, convert, read_image, resize, shrink, size_of
+from candle_cli.imaging.arrays import Image, convert, resize, shrink, size_of
+from candle_cli.imaging.color import mean_saturation, to_linear, to_srgb
+from candle_cli.imaging.io import read_image
+from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import camera, staging
 from candle_cli.synthetic.captures import Capture
 from candle_cli.synthetic.lamps import LightMix

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from candle_cli.imaging.symmetry import D4, FLIPS, Symmetry
+from candle_cli.imaging.flips import D4, FLIPS, FlipRotation
 from candle_cli.training.batches import HostBatch
 from candle_cli.training.sources import Sample, Source
 
@@ -55,7 +55,7 @@ class Crops:
             for offset in range(passes)
         ]
 
-    def sample(self, number: int, step: int) -> tuple[Sample, Symmetry]:
+    def sample(self, number: int, step: int) -> tuple[Sample, FlipRotation]:
         rng = np.random.default_rng([self.seed, 0, number])
         source, index = self._pick(number, rng)
         sample, symmetries = source.crop(index, self.side, rng), AUGMENTATIONS[self.augment]

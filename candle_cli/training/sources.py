@@ -7,9 +7,10 @@ from typing import NamedTuple, Protocol
 from numpy.random import Generator
 
 from candle_cli.data.pairs import Pair
-from candle_cli.encoders.geometry import DepthConfig, read_geometry
-from candle_cli.imaging.images import Image, Size, read_image, size_of
-from candle_cli.imaging.resizing import to_working_size
+from candle_cli.encoders.depth import DepthConfig, read_geometry
+from candle_cli.imaging.arrays import Image, size_of, to_working_size
+from candle_cli.imaging.io import read_image
+from candle_cli.imaging.sizes import Size
 
 
 class Context(NamedTuple):

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import torch
 
-from candle_cli.data.checking import check_same_size
-from candle_cli.data.layouts import find_data_set
-from candle_cli.data.origins import fingerprint, origin_of, without_held_out
-from candle_cli.data.pairs import Pair, split_by_scene
-from candle_cli.encoders.depth_cache import cached_depth_maps
+from candle_cli.data.dataset import find_data_set
+from candle_cli.data.pairs import Pair, fingerprint, origin_of, split_by_scene, without_held_out
+from candle_cli.encoders.depth import cached_depth_maps
 from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.imaging.files import check_same_size
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.records import Provenance

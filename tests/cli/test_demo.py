@@ -8,14 +8,14 @@ import pytest
 import typer.main
 
 import candle_cli
-from candle_cli.checkpoints.bundled import find_weights
+from candle_cli.checkpoints.assets import find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import app
-from candle_cli.imaging.images import find_images, read_image
+from candle_cli.imaging.io import find_images, read_image
 from candle_cli.metrics.fidelity import colour_error, psnr
 from candle_cli.metrics.protocols import PROTOCOLS
-from candle_cli.synthetic.demo_folder import demo_folder
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.synthetic.folders import demo_folder
+from candle_cli.training.recipe_io import load_recipe
 from tests.support import ROOT, write_photos
 
 
@@ -57,7 +57,7 @@ def test_the_demo_takes_over_a_folder_of_version_1():
 @pytest.mark.parametrize("name", ["candle-small", "densesr-small"])
 def test_one_recipe_describes_a_bundled_models_whole_training(name):
     recipe = load_recipe(str(ROOT / f"weights/{name}.toml"))
-    shipped = Checkpoint.read(find_weights(name))
+    shipped = Checkpoint.read(find_checkpoint(name))
     assert recipe.model == shipped.config
     samples = sum(stage.steps * stage.batch for stage in recipe.stages)
     assert samples == shipped.training.samples + shipped.training.earlier_samples

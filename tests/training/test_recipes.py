@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from candle_cli.errors import CandleError
-from candle_cli.training.recipe_documents import bundled_recipes
-from candle_cli.training.recipe_files import load_recipe
+from candle_cli.training.recipe_io import bundled_recipes, load_recipe
 from candle_cli.training.schedule import schedule_stages
 from tests.support import ROOT, TINY_RECIPE
 

@@ -4,7 +4,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from candle_cli.data.layouts import find_data_set
+from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.tensors import CPU
 from candle_cli.training.batches import priors_of
 from candle_cli.training.dataset import PairedDataset
