@@ -20,18 +20,18 @@ def prepare(
             min=0.001,
             max=0.9,
             metavar="SHARE",
-            help="Scenes to hold out, if there is no validation split.",
+            help="The fraction of scenes to hold out, if there is no validation split.",
         ),
     ] = 0.1,
     input_pattern: Annotated[
         str | None, Option(metavar="PATTERN", help="Inputs' paths below DATA, with {scene} and *.")
     ] = None,
     truth_pattern: Annotated[
-        str | None, Option(metavar="PATTERN", help="Truths' paths, likewise.")
+        str | None, Option(metavar="PATTERN", help="Ground truth paths, likewise.")
     ] = None,
     pairs: Annotated[
         Path | None,
-        Option(metavar="FILE.csv", help="Columns input and gt, and perhaps scene and split."),
+        Option(metavar="FILE.csv", help="Columns: input, gt; optional: scene, split."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -11,18 +11,18 @@ from candle_cli.errors import counted
 
 def render(
     source: Annotated[
-        Path, Argument(help="A folder of meshes. Given photos instead, it paints plain shapes.")
+        Path, Argument(help="A folder of meshes. Given images instead, it renders simple shapes.")
     ],
     output: options.OutputFolder,
     textures: Annotated[
-        Path | None, Option(metavar="DIR", help="Photos to paint the things and the table with.")
+        Path | None, Option(metavar="DIR", help="Images to use as textures for objects and table.")
     ] = None,
     count: Annotated[
         int, Option(min=1, max=MAX_COUNT, metavar="N", help="Scenes to render.")
     ] = 100,
     seed: Seed = 0,
     size: Annotated[
-        int, Option(min=16, max=8192, metavar="N", help="The side of the pictures.")
+        int, Option(min=16, max=8192, metavar="N", help="The side of the square images.")
     ] = 256,
     samples: Annotated[int, Option(min=1, max=4096, metavar="N", help="Rays for each pixel.")] = 4,
     miniature: Annotated[
@@ -30,7 +30,7 @@ def render(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Render cluttered table-tops with hard shadows, and their shadowless truths."""
+    """Render table-top scenes with hard shadows, and their shadow-free ground truth."""
     from candle_cli.data.manifest import SYNTHETIC_SHEET
     from candle_cli.synthetic.render.renderer import render_tabletops
     from candle_cli.synthetic.render.tabletop import LAMPS

@@ -10,7 +10,7 @@ from candle_cli.errors import counted
 
 MAX_COUNT = 1_000_000
 Seed = Annotated[
-    int, Option(min=0, max=2**64 - 1, metavar="N", help="The same seed gives the same pictures.")
+    int, Option(min=0, max=2**64 - 1, metavar="N", help="The same seed gives the same images.")
 ]
 
 
@@ -36,7 +36,8 @@ def synth(
         Literal["auto", "photos", "pairs", "shots"], Option(help="What DATA holds.")
     ] = "auto",
     light: Annotated[
-        Literal["coloured", "white", "mixed"], Option(help="mixed is what training draws.")
+        Literal["coloured", "colored", "colour", "color", "white", "mixed"],
+        Option(metavar="coloured|white|mixed", help="The lamps. mixed is what training uses."),
     ] = "coloured",
     as_json: options.Json = False,
 ) -> None:
@@ -44,9 +45,10 @@ def synth(
     from candle_cli.data.manifest import SYNTHETIC_SHEET
     from candle_cli.synthetic.synth import synthesise
 
+    lamps = light if light in ("white", "mixed") else "coloured"
     with showing_progress() as progress:
         result = synthesise(
-            data, output, count=count, seed=seed, material=material, light=light, progress=progress
+            data, output, count=count, seed=seed, material=material, light=lamps, progress=progress
         )
     for problem in result.failed:
         say(f"error: {problem}")

@@ -1,4 +1,4 @@
-"""Recognising a paired data set, whichever way its folders are laid out."""
+"""Opening a folder as a `DataSet`: its pairs, grouped into splits and scenes."""
 
 import json
 from collections import defaultdict
@@ -34,22 +34,26 @@ from candle_cli.storage.folder_record import inspect_folder, require_finished
 VALIDATION_SHARE = 0.1
 
 Finder: TypeAlias = Callable[[Path, Sequence[ParsedName]], FoundPairs]
-"""A way to find the pairs among a folder's files: `Patterns`, or a `PairList`."""
+"""A function that finds the pairs among a folder's files: `guess_pairs`, `Patterns` or `PairList`.
+"""
 
 
 @dataclass(frozen=True)
 class DataSet:
     root: Path
     splits: dict[str, list[Pair]]
-    """Any of train, val and test."""
+    """The keys are any of "train", "val" and "test"."""
     orphans: list[Path] = field(default_factory=list)
     """Images that belong to no pair."""
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
-    """What was left out, and why."""
+    """Messages for the user about what was left out, and why."""
 
     def for_training(self, share: float = VALIDATION_SHARE) -> tuple[list[Pair], list[Pair]]:
-        """Pairs to train on and to validate on. The test split is in neither."""
+        """Return the training pairs and the validation pairs. The test split is in neither.
+
+        Without a validation split, `share` is the fraction of the training scenes to hold out.
+        """
         if not self.splits.get("train"):
             held = " and ".join(self.splits) or "splits of unknown role"
             raise CandleError(
@@ -62,9 +66,10 @@ class DataSet:
 
 
 def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None = None) -> DataSet:
-    """The pairs below `root`. A folder that a command left unfinished is refused.
+    """Find the pairs below `root`. Without a manifest or a `finder`, they are guessed from names.
 
-    `progress` is told the notes, and which files have changed since a command wrote them.
+    A folder that a command left unfinished is refused. `progress` receives the data set's notes,
+    and a notice about any file that changed after a command wrote it.
     """
     if (root / MANIFEST).is_file() and not finder:
         require_finished(root)
@@ -75,7 +80,7 @@ def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None
         return data_set
 
     files = find_files(root, MAP_SUFFIXES)
-    # With nobody to tell of changes, a file of each folder is enough to find every record.
+    # If changes are not reported, one file per folder is enough to find unfinished records.
     samples = {file.parent: file for file in files}.values()
     inspect_folder(root, samples if progress is SILENT else files, progress)
     names = parse_names([PurePath(*file.parts[len(root.parts) :]) for file in files])
@@ -103,14 +108,14 @@ def _assemble(root: Path, found: FoundPairs) -> DataSet:
     if unnamed := unnamed_folders(by_split.get("train", ())):
         notes.append(f"taken as training data, though not named so: {name_some(unnamed, 8)}")
 
-    lineage = Provenance(root)
+    provenance = Provenance(root)
     splits = {
-        split: lineage.inherit(_pairs(root, matches))
+        split: provenance.annotate(_pairs(root, matches))
         for split, matches in by_split.items()
         if split
     }
     files = (path for pairs in splits.values() for pair in pairs for path in (pair.input, pair.gt))
-    return DataSet(root, splits, orphans, lineage.is_synthetic(files), notes)
+    return DataSet(root, splits, orphans, provenance.is_synthetic(files), notes)
 
 
 def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
@@ -134,55 +139,58 @@ def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
 
 @dataclass(frozen=True)
 class _FolderIndex:
-    """What one folder's manifest or mark says."""
+    """What one folder's manifest or marker file says."""
 
     synthetic: bool = False
     copies: dict[Path, Pair] = field(default_factory=dict)
-    """By input."""
+    """The key is the input's path."""
     origins: dict[str, SourceScene] = field(default_factory=dict)
 
 
 class Provenance:
-    """Reads each manifest and mark once. Links are followed, so a subset of links is known too."""
+    """Looks up where images came from, in the manifests and marker files above them.
+
+    Symbolic links are followed, so this also works for a subset that is made of links.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = real_path(root)
-        self._homes: dict[Path, _FolderIndex | None] = {}
+        self._indexes: dict[Path, _FolderIndex | None] = {}
         self._above: dict[Path, list[_FolderIndex]] = {}
 
     def is_synthetic(self, files: Iterable[Path]) -> bool:
         return (self._root / SYNTHETIC_MARKER).is_file() or any(
-            home.synthetic for file in files for home in self._homes_of(real_path(file))
+            index.synthetic for file in files for index in self._indexes_of(real_path(file))
         )
 
-    def inherit(self, pairs: list[Pair]) -> list[Pair]:
-        """The pairs with their origins and native files. Those of one real scene are joined."""
-        heirs, sources = [], []
+    def annotate(self, pairs: list[Pair]) -> list[Pair]:
+        """Fill in each pair's `origin` and `native`, and merge scenes with the same source."""
+        updated, sources = [], []
         for pair in pairs:
             path, source = real_path(pair.input), f"own {pair.scene}"
-            for home in self._homes_of(path):
-                if copy := home.copies.get(path):
+            for index in self._indexes_of(path):
+                if copy := index.copies.get(path):
                     pair = replace(pair, origin=copy.origin, is_copy=True, native=copy.native)
-                    source = f"{id(home)} {copy.scene}"
-                elif origin := home.origins.get(scene_of(path.stem)):
-                    pair, source = replace(pair, origin=origin.truth), f"{id(home)} {origin.scene}"
-            heirs.append(pair)
+                    source = f"{id(index)} {copy.scene}"
+                elif origin := index.origins.get(scene_of(path.stem)):
+                    pair, source = replace(pair, origin=origin.truth), f"{id(index)} {origin.scene}"
+            updated.append(pair)
             sources.append(source)
-        scenes = merge_scenes([pair.scene for pair in heirs], sources)
-        return [replace(pair, scene=scene) for pair, scene in zip(heirs, scenes, strict=True)]
+        scenes = merge_scenes([pair.scene for pair in updated], sources)
+        return [replace(pair, scene=scene) for pair, scene in zip(updated, scenes, strict=True)]
 
-    def _homes_of(self, file: Path) -> list[_FolderIndex]:
-        """A record speaks only for its own split and role folders, not for all that lies below."""
+    def _indexes_of(self, file: Path) -> list[_FolderIndex]:
+        """The indexes that cover a file. Each covers only its own split and role folders."""
         if file.parent not in self._above:
             steps = zip(file.parents, file.parents[1:], strict=False)
-            homes = (self._home(top) for step, top in steps if not is_distinguishing(step.name))
-            self._above[file.parent] = list(filter(None, homes))
+            indexes = (self._index(top) for step, top in steps if not is_distinguishing(step.name))
+            self._above[file.parent] = list(filter(None, indexes))
         return self._above[file.parent]
 
-    def _home(self, folder: Path) -> _FolderIndex | None:
-        if folder not in self._homes:
-            self._homes[folder] = _read_index(folder)
-        return self._homes[folder]
+    def _index(self, folder: Path) -> _FolderIndex | None:
+        if folder not in self._indexes:
+            self._indexes[folder] = _read_index(folder)
+        return self._indexes[folder]
 
 
 def _read_index(folder: Path) -> _FolderIndex | None:
@@ -190,16 +198,16 @@ def _read_index(folder: Path) -> _FolderIndex | None:
         manifest = Manifest.read(folder / MANIFEST)
         copies = {pair.input: pair for pairs in manifest.pairs(folder).values() for pair in pairs}
         return _FolderIndex(manifest.synthetic, copies)
-    if (mark := folder / SYNTHETIC_MARKER).is_file():
+    if (marker := folder / SYNTHETIC_MARKER).is_file():
         try:
-            document = json.loads(read_text(mark))
+            document = json.loads(read_text(marker))
         except json.JSONDecodeError as error:
-            raise CandleError(f"{mark} is not valid JSON: {error}") from error
-        return _FolderIndex(True, origins=MarkerOrigins.parse(document, mark).origins)
+            raise CandleError(f"{marker} is not valid JSON: {error}") from error
+        return _FolderIndex(True, origins=MarkerOrigins.parse(document, marker).origins)
     return None
 
 
 def is_synthetic(folder: Path) -> bool:
-    """Whether `synth` or `render` made any image in a folder, or what it was prepared from."""
+    """Whether `synth` or `render` made any image in a folder, or the source of a prepared one."""
     files = find_files(folder, IMAGE_SUFFIXES) if folder.is_dir() else [folder]
     return Provenance(folder).is_synthetic(files)

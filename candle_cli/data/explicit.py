@@ -1,4 +1,4 @@
-"""Pairs by the user's name patterns, such as `p{scene}_1.jpg` and `p{scene}_n.jpg`."""
+"""Pairs that the user states, with two name patterns or in a CSV file."""
 
 import csv
 import io
@@ -38,7 +38,7 @@ class _PatternMatch(NamedTuple):
     name: ParsedName
     scene: str
     stars: tuple[str, ...]
-    """What each `*` stands for, but for one in the extension."""
+    """The text that each `*` matched. A `*` for the file extension is not included."""
 
 
 class _Pattern:
@@ -69,7 +69,10 @@ class _Pattern:
         return re.compile(expression)
 
     def read(self, name: ParsedName) -> list[_PatternMatch]:
-        """With the longest scene, then the shortest: `{scene}_*` can read `a_b_1` in two ways."""
+        """Match a path twice: with the longest possible `{scene}`, then with the shortest.
+
+        For example, `{scene}_*` matches `a_b_1` with the scene `a_b` or `a`. No match gives [].
+        """
         readings = []
         for expression in self._expressions:
             if match := expression.fullmatch(fold_case(name.path.as_posix())):
@@ -81,30 +84,35 @@ class _Pattern:
 
 @dataclass(frozen=True)
 class Patterns:
-    """Paths below the data set, in any letter case. Partners agree on `{scene}` and on each `*`
-    of the truth's pattern; a `*` that only the input's has tells a scene's inputs apart.
+    """Pairs by two path patterns, such as `p{scene}_*.jpg` and `p{scene}_n.jpg`.
+
+    Patterns are relative to the data set, and ignore letter case. An input and its ground truth
+    must agree on `{scene}` and on each `*` of the ground truth's pattern. A `*` that only the
+    input's pattern has lets a scene have several inputs.
     """
 
     input: str
     gt: str
 
     def __call__(self, root: Path, names: Sequence[ParsedName]) -> FoundPairs:
-        lit, clean = _Pattern(self.input), _Pattern(self.gt)
-        if lit.has_scene != clean.has_scene:
-            raise CandleError("{scene} must stand in both patterns, or in neither")
-        if lit.parts == clean.parts:
-            raise CandleError(f"inputs and truths cannot both be {self.input}")
+        input_pattern, gt_pattern = _Pattern(self.input), _Pattern(self.gt)
+        if input_pattern.has_scene != gt_pattern.has_scene:
+            raise CandleError("{scene} must be in both patterns, or in neither")
+        if input_pattern.parts == gt_pattern.parts:
+            raise CandleError(f"the input and ground truth patterns are both {self.input}")
         names = [name for name in names if name.path.suffix.lower() != ".npy"]
         inputs: list[list[_PatternMatch]] = []
         gts: list[_PatternMatch] = []
         for name in names:
-            as_input, as_truth = lit.read(name), clean.read(name)
+            as_input, as_gt = input_pattern.read(name), gt_pattern.read(name)
             # A file that fits both belongs to the more specific pattern.
-            if as_truth and not (as_input and lit.literal_length > clean.literal_length):
-                gts.append(as_truth[0])
+            if as_gt and not (
+                as_input and input_pattern.literal_length > gt_pattern.literal_length
+            ):
+                gts.append(as_gt[0])
             elif as_input:
                 inputs.append(as_input)
-        for pattern, found in ((lit, inputs), (clean, gts)):
+        for pattern, found in ((input_pattern, inputs), (gt_pattern, gts)):
             if not found:
                 raise NoPairsError(
                     f"no image in {root} fits the pattern {pattern.text}, which is a path below "
@@ -114,7 +122,7 @@ class Patterns:
         if not matches:
             raise NoPairsError(
                 f"no pairs in {root}: {inputs[0][0].name.path} and {gts[0].name.path} fit the "
-                "patterns, but no input and truth agree on {scene} and *"
+                "patterns, but no input and ground truth agree on {scene} and *"
             )
         used = {name.path for match in matches for name in (match.input, match.gt)}
         return FoundPairs(matches, [name for name in names if name.path not in used])
@@ -138,11 +146,11 @@ def _pair_pattern_matches(
     def same_scene(reading: _PatternMatch) -> list[_PatternMatch]:
         return by_scene.get(reading.scene, [])
 
-    # If no `*` ever agrees, the truths' stand for something else, such as a time stamp.
+    # If no `*` ever agrees, it is something like a time stamp, and `{scene}` alone decides.
     for find in (agreeing, same_scene) if gts[0].scene else (agreeing,):
         matches: list[Match] = []
         for longest, shortest in inputs:
-            # If truths have scene names of this length, this one's truth is missing.
+            # If other scene names have as many words, the ground truth is missing: do not shorten.
             found = find(longest) or ([] if longest.scene.count("_") in lengths else find(shortest))
             split = longest.name.place.split
             found = [gt for gt in found if gt.name.place.split in (split, None) or not split]
@@ -159,7 +167,11 @@ def _pair_pattern_matches(
 
 @dataclass(frozen=True)
 class PairList:
-    """Its paths lie below the data set, or are absolute."""
+    """Pairs from a CSV file with the columns `input` and `gt`.
+
+    `scene`, `split`, `depth` and `normal` are optional columns. Paths are relative to the data set,
+    or absolute.
+    """
 
     path: Path
 
@@ -171,22 +183,22 @@ class PairList:
         listed = set()
         for line, row in rows.items():
             where = f"{self.path}, line {line}"
-            lit, gt, depth, normal = (
+            image, gt, depth, normal = (
                 files.find(row[column], where) if row.get(column) else None
                 for column in _FILE_COLUMNS
             )
-            if not lit or not gt:
-                raise CandleError(f"{where} has no {'gt' if lit else 'input'}")
-            listed |= {lit.path, gt.path}
+            if not image or not gt:
+                raise CandleError(f"{where} has no {'gt' if image else 'input'}")
+            listed |= {image.path, gt.path}
             split = split_of(row["split"]) if "split" in row else None
             if "split" in row and not split:
                 unknown.setdefault(row["split"], line)
                 continue
             scene = fold_case(row["scene"]) if "scene" in row else None
-            match = Match(lit, gt, depth, normal, scene, split)
-            earlier, other = matches.setdefault(lit.path, (line, match))
+            match = Match(image, gt, depth, normal, scene, split)
+            earlier, other = matches.setdefault(image.path, (line, match))
             if other != match:
-                raise CandleError(f"{where} and line {earlier} disagree about {lit.path}")
+                raise CandleError(f"{where} and line {earlier} disagree about {image.path}")
         notes = [
             f"{self.path}, line {line}: left out the split {split}; known are train, val and test"
             for split, line in unknown.items()
@@ -200,6 +212,7 @@ class PairList:
 
 
 def _drop_leaking_rows(matches: list[Match], notes: list[str]) -> list[Match]:
+    """Drop the training pairs whose scene is also in the validation or test split."""
     held_out = {match.scene for match in matches if match.scene and match.split in ("val", "test")}
     leaks = [match for match in matches if match.split == "train" and match.scene in held_out]
     if leaks:
@@ -211,7 +224,7 @@ def _drop_leaking_rows(matches: list[Match], notes: list[str]) -> list[Match]:
 
 
 class _FileLookup:
-    """Finds a file as a person typed it: with backslashes, or in another letter case."""
+    """Finds a file by a path that a person typed, perhaps with backslashes or in another case."""
 
     def __init__(self, root: Path, names: Sequence[ParsedName]) -> None:
         self._root, self._names = root, names
@@ -241,7 +254,7 @@ def _column_of(title: str) -> str | None:
 
 
 def _read_rows(path: Path) -> dict[int, _Row]:
-    """The filled rows below the header, by line. A column that is empty throughout is left out."""
+    """The non-empty rows below the header, by line number. Empty cells are left out."""
     if not path.is_file():
         raise CandleError(f"no list of pairs at {path}")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
@@ -266,7 +279,7 @@ def _read_rows(path: Path) -> dict[int, _Row]:
 
 
 def _columns(header: Sequence[str], path: Path) -> dict[str, int]:
-    """A column's own name outranks another word for it, such as `source` for `input`."""
+    """The index of each known column. The exact title `input` wins over a synonym like `source`."""
     places: dict[str, list[int]] = defaultdict(list)
     for place, title in enumerate(header):
         if column := _column_of(title):

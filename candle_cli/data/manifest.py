@@ -1,4 +1,4 @@
-"""The index of a prepared data set, and the mark of a synthetic one."""
+"""The JSON files that describe a data set: `prepare`'s manifest, and the synthetic marker file."""
 
 import os
 from pathlib import Path
@@ -11,12 +11,13 @@ from candle_cli.runtime.settings import Settings, Stored
 
 MANIFEST = "candle-data.json"
 SYNTHETIC_MARKER = "candle-synth.json"
-"""Left by `candle synth` and `candle render`: training on their output uses extra data."""
+"""The marker file that `synth` and `render` write. Training on their output counts as extra data.
+"""
 SYNTHETIC_SHEET = "contact-sheet.png"
 
 
 class PairFiles(Settings):
-    """A pair's files, as paths relative to a folder."""
+    """A pair's files, as paths relative to a folder. `truth` is the ground truth."""
 
     input: str
     truth: str
@@ -29,7 +30,7 @@ class PairFiles(Settings):
 
 
 class ManifestEntry(PairFiles):
-    """A pair of copies. Version 1 has no `origin` and no `native`."""
+    """One prepared pair. `origin` and `native` are missing in format version 1."""
 
     name: str
     scene: str
@@ -37,15 +38,17 @@ class ManifestEntry(PairFiles):
     native: PairFiles | None = None
     """The files that were copied, relative to the manifest's `source`."""
     is_derived: bool = False
-    """Whether those were themselves made from the origin, as synthetic pairs are."""
+    """Whether the native files were themselves made from `origin`, as synthetic pairs are."""
 
 
 class Manifest(Stored):
+    """The list of a prepared folder's pairs, by split."""
+
     format_version: int = 2
     size: tuple[int, int]
     synthetic: bool = False
     source: tuple[str, ...] = ()
-    """The original folder: as an absolute path, and from here, in case both have moved."""
+    """The original folder as an absolute path, and as a relative one in case both were moved."""
     splits: dict[str, list[ManifestEntry]]
 
     def document(self) -> dict[str, object]:
@@ -66,29 +69,32 @@ class Manifest(Stored):
 
 
 class SourceScene(Settings):
-    """The real scene, and the fingerprint of the real truth, that a synthetic scene came from."""
+    """The real scene that a synthetic scene was made from."""
 
     model_config = ConfigDict(extra="ignore")
 
     scene: str
     truth: str | None = None
+    """The `sampled_hash` of its ground truth, by which training recognises it in another set."""
 
 
 class MarkerOrigins(Settings):
-    """The part of a synthetic set's mark that pairing needs."""
+    """The only part of a `Marker` that finding pairs needs. Other keys are ignored."""
 
     model_config = ConfigDict(extra="ignore")
 
     origins: dict[str, SourceScene] = Field(default_factory=dict)
-    """By the number that leads each pair's name."""
+    """The key is the scene number at the start of each pair's name."""
 
 
 class Marker(Stored):
+    """The marker file of a synthetic folder, which says how the folder was made."""
+
     format_version: int = 2
     command: str
     settings: dict[str, Any]
     origins: dict[str, SourceScene] = Field(default_factory=dict)
-    """By the scene number that leads each pair's name."""
+    """The key is the scene number at the start of each pair's name."""
 
 
 from candle_cli.data.manifest import SYNTHETIC_MARKER as SYNTHETIC_MARK  # noqa: E402, F401  FORWARD

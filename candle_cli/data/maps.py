@@ -1,4 +1,4 @@
-"""Depth and normal maps on disk."""
+"""Reading depth and normal maps."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ def _read_array(path: Path) -> Image:
 
 
 def read_depth(path: Path) -> Image:
-    """H×W, in any unit."""
+    """Read an H×W depth map, in any unit."""
     if path.suffix.lower() != ".npy":
         return to_float(read_image(path)[..., 0])
     depth = _read_array(path)
@@ -34,7 +34,7 @@ def read_depth(path: Path) -> Image:
 
 
 def read_normals(path: Path) -> Image:
-    """H×W×3. Pictures, and arrays with no negative value, hold (n + 1) / 2."""
+    """Read H×W×3 normals. Images, and arrays with no negative value, store (n + 1) / 2."""
     normals = _read_array(path) if path.suffix.lower() == ".npy" else to_float(read_image(path))
     if normals.ndim == 3 and normals.shape[0] == 3 and normals.shape[2] != 3:
         normals = np.ascontiguousarray(normals.transpose(1, 2, 0))

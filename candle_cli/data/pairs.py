@@ -1,6 +1,5 @@
-"""Pairs of files, and splitting them by scene."""
+"""The `Pair` type, and operations on lists of pairs: splitting, hashing and leakage checks."""
 
-import hashlib
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -11,25 +10,27 @@ from typing import Protocol, TypeVar
 
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.progress import SILENT, Progress
-
-_SAMPLE_BYTES = 2**14
+from candle_cli.storage.hashing import sampled_hash, text_hash
 
 
 @dataclass(frozen=True, slots=True)
 class Pair:
+    """The files of one input and its ground truth, with optional depth and normal maps."""
+
     name: str
-    """Unique in its data set: the input's path in it."""
+    """The input's path in its data set, which is unique there."""
     scene: str
+    """Pairs of one scene always stay in the same split."""
     input: Path
     gt: Path
     depth: Path | None = None
     normal: Path | None = None
     origin: str | None = None
-    """If the truth was resized or relit from another file, that file's fingerprint."""
+    """If the ground truth was resized or relit from another file, that file's `sampled_hash`."""
     is_copy: bool = False
-    """Whether `prepare` resized it."""
+    """Whether this is a resized copy that `prepare` wrote."""
     native: "Pair | None" = None
-    """For a prepared copy, the files that it was made from. They may be gone."""
+    """For a copy, the full-size files that it was made from. They may no longer exist."""
 
     @property
     def truth(self) -> Path:
@@ -45,23 +46,8 @@ class InScene(Protocol):
 T = TypeVar("T", bound=InScene)
 
 
-def file_fingerprint(path: Path) -> str:
-    """A hash of a file's size and of three samples of it. It is equal for copies."""
-    try:
-        with path.open("rb") as file:
-            size = file.seek(0, 2)
-            digest = hashlib.sha256(str(size).encode())
-            is_small = size <= 4 * _SAMPLE_BYTES
-            for start in (0,) if is_small else (size // 4, size // 2, 3 * size // 4):
-                file.seek(start)
-                digest.update(file.read(size if is_small else _SAMPLE_BYTES))
-    except OSError as error:
-        raise CandleError(f"cannot read {path}: {error.strerror}") from error
-    return digest.hexdigest()[:24]
-
-
 def connected_components(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, Hashable]:
-    """For each node of a graph, the first-seen node of its connected component."""
+    """Map each node of a graph to the first-seen node of its connected component."""
     parent: dict[Hashable, Hashable] = {}
     order: dict[Hashable, int] = {}
 
@@ -77,13 +63,14 @@ def connected_components(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Has
     return {node: root(node) for node in list(parent)}
 
 
-def split_by_scene(items: Sequence[T], share: float) -> tuple[list[T], list[T]]:
-    """The items to train on, and those of held-out scenes. Given two scenes, each side has one.
+def split_by_scene(items: Sequence[T], fraction: float) -> tuple[list[T], list[T]]:
+    """Return the training items and the validation items, which are `fraction` of the scenes.
 
-    Scenes are ranked by a hash of their names, so the split ignores the seed and the file order.
+    With two or more scenes, each side gets at least one. Scenes are ranked by a hash of their
+    names, so the split depends neither on the seed nor on the order of the files.
     """
     scenes = sorted({item.scene for item in items}, key=_rank)
-    count = min(max(1, round(len(scenes) * share)), len(scenes) - 1)
+    count = min(max(1, round(len(scenes) * fraction)), len(scenes) - 1)
     held_out = set(scenes[:count])
     return (
         [item for item in items if item.scene not in held_out],
@@ -96,16 +83,19 @@ def _rank(scene: str) -> tuple[int, str]:
 
 
 def content_keys(files: Sequence[Path]) -> list[str]:
-    """Equal for copies. A file that cannot be read equals no other, and fails where it is used."""
+    """A key for each file, which is equal for identical files.
+
+    An unreadable file gets a key of its own. Its error is raised later, when it is used.
+    """
     contents = {file: str(file) for file in files}
     for file in contents:
         with suppress(CandleError):
-            contents[file] = file_fingerprint(file)
+            contents[file] = sampled_hash(file)
     return [contents[file] for file in files]
 
 
 def merge_scenes(scenes: Sequence[str], contents: Sequence[str]) -> list[str]:
-    """Join the scenes that share a content, under the first one's name."""
+    """Merge the scenes that have a content key in common. The first one gives the name."""
     first = connected_components(
         (scene, (content,)) for scene, content in zip(scenes, contents, strict=True)
     )
@@ -113,29 +103,27 @@ def merge_scenes(scenes: Sequence[str], contents: Sequence[str]) -> list[str]:
 
 
 def origin_of(pair: Pair) -> str:
-    """The fingerprint of the file that the pair's truth is, or was made from."""
-    return pair.origin or file_fingerprint(pair.gt)
+    """The hash of the original ground truth file, before any resizing or relighting."""
+    return pair.origin or sampled_hash(pair.gt)
 
 
-def fingerprint(pairs: Iterable[Pair]) -> str:
-    """The same for the same files in the same order, wherever their folder lies."""
-    of_file = cache(file_fingerprint)
-    digest = hashlib.sha256()
-    for pair in pairs:
-        files: tuple[Path | None, ...] = (pair.input, pair.gt, pair.depth, pair.normal)
-        digest.update(" ".join(of_file(path) if path else "-" for path in files).encode())
-    return digest.hexdigest()[:32]
+def pairs_hash(pairs: Iterable[Pair]) -> str:
+    """A hash of the pairs' contents and order, to detect changed data on resume."""
+    of_file = cache(sampled_hash)
+    files = ((pair.input, pair.gt, pair.depth, pair.normal) for pair in pairs)
+    hashes = (" ".join(of_file(path) if path else "-" for path in paths) for paths in files)
+    return text_hash("".join(hashes))[:32]
 
 
 def without_held_out(
     data_sets: Sequence[tuple[Sequence[Pair], Sequence[Pair]]], progress: Progress = SILENT
 ) -> list[list[Pair]]:
-    """Each set's training pairs, without the scenes that any of the sets holds out.
+    """Prevent leakage: drop the training pairs of scenes that any data set validates on.
 
-    A set is given as its training pairs and its held-out pairs. Scenes are the same if they share
-    a truth's origin, since their names mean nothing in another folder.
+    Each data set is given as (training pairs, held-out pairs). Scenes are compared by `origin_of`,
+    because a scene's name means nothing in another data set.
     """
-    of_file = cache(file_fingerprint)
+    of_file = cache(sampled_hash)
     links: list[tuple[Hashable, Hashable]] = []
     for number, (training, held_out) in enumerate(data_sets):
         links += (((number, pair.scene), pair.origin or of_file(pair.gt)) for pair in training)
@@ -156,7 +144,10 @@ def without_held_out(
 
 
 def native_pairs(pairs: Sequence[Pair], progress: Progress = SILENT) -> list[Pair]:
-    """The pairs at their native size, or the prepared copies, with a notice, if that cannot be."""
+    """Replace prepared copies with their full-size originals.
+
+    If an original is unknown, missing or changed, report that and return the copies.
+    """
     natives = [pair.native or pair for pair in pairs]
     unknown = [pair.input for pair in pairs if pair.is_copy and not pair.native]
     gone = [
@@ -184,3 +175,6 @@ def native_pairs(pairs: Sequence[Pair], progress: Progress = SILENT) -> list[Pai
         "prepare it again"
     )
     return list(pairs)
+
+
+from candle_cli.storage.hashing import sampled_hash as file_fingerprint  # noqa: E402, F401  FORWARD

@@ -1,4 +1,4 @@
-"""A resized copy of a data set, split by scene, that is quick to crop from."""
+"""`candle prepare`: write a resized copy of a data set, split by scene, that is quick to read."""
 
 import os
 from collections import defaultdict
@@ -16,7 +16,7 @@ from candle_cli.data.guess.partners import pair_with_gt
 from candle_cli.data.guess.vocabulary import SPLITS
 from candle_cli.data.manifest import MANIFEST, SYNTHETIC_MARKER, Manifest, ManifestEntry, PairFiles
 from candle_cli.data.maps import read_depth, read_normals
-from candle_cli.data.pairs import Pair, file_fingerprint, origin_of
+from candle_cli.data.pairs import Pair, origin_of
 from candle_cli.data.review import review_pairs
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import convert, to_working_size
@@ -24,20 +24,16 @@ from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import (
-    file_stamp,
-    find_files,
-    to_json,
-    write_array,
-    write_csv,
-    write_text,
-)
-from candle_cli.storage.output_folder import OutputFolder, claim_folder
+from candle_cli.storage.files import to_json, write_array, write_csv, write_text
+from candle_cli.storage.hashing import file_stamp, sampled_hash
+from candle_cli.storage.migrations import unrecorded_copies
+from candle_cli.storage.output_folder import OutputFolder, lock_folder
 
 PAIR_LIST = "pairs.csv"
 MIN_SIDE, MAX_SIDE = 10, 9999
 
 ROLE_FOLDERS = {"input": "input", "truth": "gt", "depth": "depth", "normal": "normal"}
+"""The folder for each of a pair's files. The keys are attributes of `Pair` and `PairFiles`."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Prepared:
     orphans: Sequence[Path]
     broken: Sequence[str]
     reused: int
-    """Files that an earlier run had already written."""
+    """The number of files that an earlier run had already written."""
     notes: Sequence[str]
 
 
@@ -67,51 +63,55 @@ def prepare_data_set(
     root: Path,
     output: Path,
     size: Size,
-    share: float,
+    fraction: float,
     progress: Progress = SILENT,
     finder: Finder | None = None,
 ) -> Prepared:
-    """A pair with a broken file is left out, and named in `broken`."""
+    """Copy the pairs of `root` to `output` at `size`.
+
+    `fraction` of the training scenes become the validation split, if there is none. A pair with an
+    unreadable file is left out, and listed in `Prepared.broken`.
+    """
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
         raise CandleError(
             f"cannot prepare at {format_size(size)}: sides are from {MIN_SIDE} to {MAX_SIDE}"
         )
-    if not 0 < share < 1:
-        raise CandleError(f"the validation share must lie between 0 and 1, and is {share}")
+    if not 0 < fraction < 1:
+        raise CandleError(f"the validation share must lie between 0 and 1, and is {fraction}")
     data_set = find_data_set(root, progress, finder)
     if not data_set.splits:
         raise CandleError(f"{root} has no pairs in a split called train, val or test")
     planned = [
         _PlannedPair(split, pair, copies)
-        for split, pairs in _splits(data_set, share).items()
+        for split, pairs in _splits(data_set, fraction).items()
         for pair, copies in zip(pairs, _name_copies(split, pairs, root), strict=True)
     ]
     sources = {name: (role, source) for item in planned for name, role, source in item.files()}
-    # A split that is copied elsewhere is still known as synthetic.
-    marks = {f"{item.split}/{SYNTHETIC_MARKER}" for item in planned if data_set.synthetic}
-    stamps = dict.fromkeys([MANIFEST, PAIR_LIST, *sorted(marks)], None) | {
+    # Each split gets a marker file, so that it still counts as synthetic if it is moved.
+    markers = {f"{item.split}/{SYNTHETIC_MARKER}" for item in planned if data_set.synthetic}
+    stamps = dict.fromkeys([MANIFEST, PAIR_LIST, *sorted(markers)], None) | {
         name: _stamp(source) for name, (_, source) in sources.items()
     }
 
-    with claim_folder(output, "prepare", [root], progress=progress) as folder:
+    with lock_folder(output, "prepare", [root], progress=progress) as folder:
         originals = [source for _, source in sources.values()]
         _check_earlier(folder, originals, size)
         protected = [finder.path, *originals] if isinstance(finder, PairList) else []
         todo = folder.begin({"size": size}, stamps, protected=protected)
         stale = {name: sources[name] for name in todo if name in sources}
         broken = _copy_all(folder, stale, size, progress)
-        sound = [item for item in planned if _is_usable(item, broken)]
-        if not sound:
+        usable = [item for item in planned if _is_usable(item, broken)]
+        if not usable:
             raise CandleError(f"no pair in {root} can be used: {name_some(broken.values(), 3)}")
-        used = {name for item in sound for name, _, _ in item.files()}
+        used = {name for item in usable for name, _, _ in item.files()}
         for name in sources.keys() - used:
             folder.remove(name)
 
-        manifest = _manifest(sound, data_set, output, size)
-        notes = review_pairs(manifest.pairs(output), [item.pair for item in sound], size, progress)
+        manifest = _manifest(usable, data_set, output, size)
+        notes = review_pairs(manifest.pairs(output), [item.pair for item in usable], size, progress)
         for note in notes:
             progress.notice(note)
-        _write_indexes(folder, manifest, marks)
+        _write_indexes(folder, manifest, markers)
         folder.finish()
     reused = len(sources) - len(stale)
     return Prepared(
@@ -119,54 +119,37 @@ def prepare_data_set(
     )
 
 
-def _splits(data_set: DataSet, share: float) -> dict[str, list[Pair]]:
+def _splits(data_set: DataSet, fraction: float) -> dict[str, list[Pair]]:
     splits = data_set.splits
     if "train" in splits:
-        splits = splits | dict(zip(("train", "val"), data_set.for_training(share), strict=True))
+        splits = splits | dict(zip(("train", "val"), data_set.for_training(fraction), strict=True))
     return {split: splits[split] for split in SPLITS if split in splits}
 
 
 def _stamp(source: Path) -> str | None:
-    """Changes when the file does. Hashing all of CL3AN would take as long as resizing it."""
+    """A cheap value that changes with the file. A full hash would take as long as resizing."""
     try:
-        return f"{file_stamp(source)} {file_fingerprint(source)}"
+        return f"{file_stamp(source)} {sampled_hash(source)}"
     except (OSError, CandleError):
         return None
 
 
 def _check_earlier(folder: OutputFolder, sources: Sequence[Path], size: Size) -> None:
-    """Refuse another size, and take over what version 1, which kept no record, left here."""
+    """Refuse a folder that was prepared at another size, and migrate one in an old format."""
     path = folder.path / MANIFEST
     earlier = Manifest.read(path) if path.is_file() else None
     if earlier and earlier.size != size:
         raise CandleError(
             f"{folder.path} was prepared at {format_size(earlier.size)}; choose another folder"
         )
-    if folder.earlier:
-        return
-    # It gave each copy its source's time, which also marks those that its manifest forgot.
-    times = {source.stat().st_mtime_ns for source in sources if source.is_file()}
-    copies = (
-        file.relative_to(folder.path).as_posix()
-        for split in SPLITS
-        if (folder.path / split).is_dir()
-        for file in find_files(folder.path / split, {".bmp", ".npy"})
-        if file.is_file() and not file.is_symlink() and file.stat().st_mtime_ns in times
-    )
-    folder.adopt(copies)
-    if earlier:
-        entries = (entry for entries in earlier.splits.values() for entry in entries)
-        names = (getattr(entry, role) for entry in entries for role in ROLE_FOLDERS)
-        inside = (
-            name for name in names if name and name.split("/")[0] in SPLITS and "/../" not in name
-        )
-        folder.adopt([MANIFEST, *inside])
+    if not folder.earlier:
+        folder.migrate(lambda: unrecorded_copies(folder.path, sources))
 
 
 def _copy_all(
     folder: OutputFolder, copies: Mapping[str, tuple[str, Path]], size: Size, progress: Progress
 ) -> dict[Path, str]:
-    """The sources that could not be read, and why."""
+    """Write the resized copies. Return the error message for each source that cannot be read."""
 
     def copy(name: str) -> tuple[Path, str | None]:
         role, source = copies[name]
@@ -188,23 +171,23 @@ def _copy_all(
 
 
 def _is_usable(item: _PlannedPair, broken: dict[Path, str]) -> bool:
-    """Adds to `broken` a pair whose sizes differ."""
+    """Whether a pair's files are readable and equal in size. A mismatch is added to `broken`."""
     if any(source in broken for _, _, source in item.files()):
         return False
     pair = item.pair
-    own, due = (format_size(read_header(path).size) for path in (pair.input, pair.gt))
-    if own != due:
-        broken[pair.input] = f"{pair.input} is {own} but its truth is {due}"
-    return own == due
+    own, expected = (format_size(read_header(path).size) for path in (pair.input, pair.gt))
+    if own != expected:
+        broken[pair.input] = f"{pair.input} is {own} but its ground truth is {expected}"
+    return own == expected
 
 
 def _manifest(
-    sound: Sequence[_PlannedPair], data_set: DataSet, output: Path, size: Size
+    usable: Sequence[_PlannedPair], data_set: DataSet, output: Path, size: Size
 ) -> Manifest:
     root = data_set.root.resolve()
     splits: dict[str, list[ManifestEntry]] = defaultdict(list)
-    for item in sound:
-        # A copy of a copy points at the first files, if they are known.
+    for item in usable:
+        # A copy of a copy points at the original files, if they are known.
         native = item.pair.native if item.pair.is_copy else item.pair
         files = {
             role: _relative(path, data_set.root)
@@ -231,8 +214,8 @@ def _relative(path: Path, root: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
-def _write_indexes(folder: OutputFolder, manifest: Manifest, marks: set[str]) -> None:
-    for name in marks:
+def _write_indexes(folder: OutputFolder, manifest: Manifest, markers: set[str]) -> None:
+    for name in markers:
         with folder.writing(name) as path:
             write_text(path, to_json({"format_version": 1, "command": "prepare", "settings": {}}))
     rows = [
@@ -247,7 +230,11 @@ def _write_indexes(folder: OutputFolder, manifest: Manifest, marks: set[str]) ->
 
 
 def _name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[PairFiles]:
-    """Copies keep their names if those pair rightly. If not, they take their input's name."""
+    """Choose the copies' paths, such that `score` can pair the prepared folders by name.
+
+    The copies keep their names if those pair correctly. Otherwise all files of a pair take the
+    input's name or, as a last resort, the input's whole path.
+    """
 
     def parts(path: Path) -> list[str]:
         below = (
@@ -270,7 +257,7 @@ def _name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[PairFile
         clash = _clash(pairs, copies)
         if not clash and (naming is whole_path or _pair_by_name(copies)):
             return copies
-    raise CandleError(f"{clash} would have one copy, since their names are alike; rename one")
+    raise CandleError(f"{clash} would be copied to the same file name; rename one")
 
 
 def _copy_paths(split: str, pair: Pair, naming: Callable[[Pair, str], str]) -> PairFiles:
@@ -286,6 +273,7 @@ def _copy_paths(split: str, pair: Pair, naming: Callable[[Pair, str], str]) -> P
 
 
 def _clash(pairs: Sequence[Pair], copies: Sequence[PairFiles]) -> str | None:
+    """Name two different source files that would get the same copy, if there are any."""
     sources: dict[str, Path] = {}
     for pair, files in zip(pairs, copies, strict=True):
         for role in ROLE_FOLDERS:
@@ -299,7 +287,7 @@ def _clash(pairs: Sequence[Pair], copies: Sequence[PairFiles]) -> str | None:
 
 
 def _pair_by_name(copies: Sequence[PairFiles]) -> bool:
-    """Whether the folders of inputs and of truths, each read alone, give these pairs."""
+    """Whether guessing from the copies' names gives exactly these pairs."""
     inputs, gts = (
         [PurePosixPath(getattr(files, role).split("/", 2)[2]) for files in copies]
         for role in ("input", "truth")

@@ -1,4 +1,4 @@
-"""What a user should know about the pairs that `prepare` has copied."""
+"""Warnings about prepared pairs: stretching, colour profiles, misalignment and leakage."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,18 +21,18 @@ from candle_cli.runtime.progress import Progress
 MAX_STRETCH = 1.02
 
 ALIGNMENT_SIDE = 384
-"""Images are compared with no side longer than this."""
+"""Alignment is checked on images that are downscaled to this long side."""
 MIN_SHIFT = 2
 MIN_CORRELATION = 0.35
 MIN_GAIN = 1.25
-"""A move must bring the edges' correlation to `LEAST_LIKENESS`, and raise it by this factor."""
+"""A shift counts if it multiplies the edges' correlation by this, and reaches `MIN_CORRELATION`."""
 _GRID = 4
 
 
 def review_pairs(
     splits: Mapping[str, Sequence[Pair]], sources: Sequence[Pair], size: Size, progress: Progress
 ) -> list[str]:
-    """`sources` are the pairs that were copied, in the order of the copies in `splits`."""
+    """Return the warnings. `sources` are the originals of the pairs in `splits`, in order."""
     header = cache(read_header)
     sizes = [header(pair.input).size for pair in sources]
     copies = [pair for pairs in splits.values() for pair in pairs]
@@ -87,16 +87,17 @@ def _leakage_note(splits: Mapping[str, Sequence[Pair]]) -> str | None:
     kept = set(without_held_out([(training, splits.get("val", ()))])[0])
     if leaks := [pair.name for pair in training if pair not in kept]:
         return (
-            f"train and val share a truth, so training leaves out {counted(len(leaks), 'pair')}: "
-            f"{name_some(leaks, 3)}"
+            "train and val have a ground truth image in common, so training leaves out "
+            f"{counted(len(leaks), 'pair')}: {name_some(leaks, 3)}"
         )
     return None
 
 
 def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
-    """How the two differ, or None if no shift or flip fits their edges clearly better.
+    """Describe how an input is shifted or flipped against its ground truth, or return None.
 
-    Shifts are in the pixels of `native_width`, if the images have been shrunk from it.
+    It compares edges, so the lighting does not matter. If the images were downscaled, pass their
+    `native_width` to get the shift in original pixels.
     """
     a, b = _edges(image), _edges(gt)
     height, width = a.shape[:2]
@@ -106,13 +107,13 @@ def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
     if shift := _shift(a, b, (0, 0, width, height), max(width, height) // 4):
         return f"shifted by about {shift * scale:.0f} px"
     still = _correlation(a, b)
-    for how, axes in (("mirrored", (1,)), ("upside down", (0,)), ("turned by 180°", (0, 1))):
+    for how, axes in (("mirrored", (1,)), ("upside down", (0,)), ("rotated by 180°", (0, 1))):
         signs = np.array([-1 if axis in axes else 1 for axis in (1, 0)], np.float32)
         if _correlation(np.flip(a, axes) * signs, b) > max(MIN_CORRELATION, 2 * still):
             return how
     if min(height, width) < 24 * _GRID:
         return None
-    # A zoom or a turn moves each cell its own way. A few cells alone may be moving shadows.
+    # A zoom or rotation shifts most cells of a grid. A few shifted cells may just be shadows.
     across, down = width // _GRID, height // _GRID
     cells = [
         _shift(a, b, (column * across, row * down, across, down), max(width, height) // 24)
@@ -124,11 +125,11 @@ def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
 
 
 def _edges(image: Image) -> Image:
-    """Gradients of the log brightness, evened out so that no shadow's edge outweighs the rest."""
-    grey = np.log(brightness(to_float(shrink(image, ALIGNMENT_SIDE))) + 0.03)
-    grey = cv2.GaussianBlur(grey, (0, 0), 0.8)
-    grey = cv2.subtract(grey, cv2.GaussianBlur(grey, (0, 0), 3))
-    slopes = np.dstack([cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)])
+    """Gradients of the log brightness, normalised so that strong shadow edges do not dominate."""
+    gray = np.log(brightness(to_float(shrink(image, ALIGNMENT_SIDE))) + 0.03)
+    gray = cv2.GaussianBlur(gray, (0, 0), 0.8)
+    gray = cv2.subtract(gray, cv2.GaussianBlur(gray, (0, 0), 3))
+    slopes = np.dstack([cv2.Sobel(gray, -1, 1, 0), cv2.Sobel(gray, -1, 0, 1)])
     strength = cv2.magnitude(slopes[..., 0], slopes[..., 1])
     return slopes / (strength + strength.mean() + 1e-3)[..., None]
 
@@ -138,13 +139,13 @@ def _correlation(a: Image, b: Image) -> float:
 
 
 def _shift(a: Image, b: Image, box: tuple[int, int, int, int], reach: int) -> float | None:
-    """The length of the shift that clearly fits a box of `a` best onto `b`, if there is one."""
+    """The length of the shift that best aligns a box of `a` with `b`, if it clearly helps."""
     left, top, width, height = box
     part = np.ascontiguousarray(a[top : top + height, left : left + width])
     padded = cv2.copyMakeBorder(b, reach, reach, reach, reach, cv2.BORDER_CONSTANT)
     around = padded[top : top + height + 2 * reach, left : left + width + 2 * reach]
-    likeness = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
-    _, best, _, (x, y) = cv2.minMaxLoc(likeness)
+    correlation = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
+    _, best, _, (x, y) = cv2.minMaxLoc(correlation)
     length = math.hypot(x - reach, y - reach)
-    is_clear = best > max(MIN_CORRELATION, MIN_GAIN * likeness[reach, reach])
+    is_clear = best > max(MIN_CORRELATION, MIN_GAIN * correlation[reach, reach])
     return length if is_clear and length >= MIN_SHIFT else None

@@ -1,4 +1,4 @@
-"""White-lit source material for synthetic lighting: photos, pairs, or shots of one scene."""
+"""Finding the white-lit source images for synthesis: photos, pairs, or shots of one scene."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -23,15 +23,18 @@ Material = Literal["auto", "photos", "pairs", "shots"]
 
 @dataclass(frozen=True)
 class Capture:
-    """A photo has a truth alone, and a pair has one shot too. Several shots need no truth."""
+    """The source files of one view. A shot is an image of it under one white lamp.
+
+    A photo has only `gt`. A pair has `gt` and one shot. With several shots, `gt` is optional.
+    """
 
     scene: str
     gt: Path | None
     shots: tuple[Path, ...] = ()
     shading: Path | None = None
-    """What `candle render` stored of the scene, from which it can be painted anew."""
+    """The shading file that `candle render` stored, from which the scene can be repainted."""
     origin: str | None = None
-    """The fingerprint of the file that the truth was made from, if it is a copy."""
+    """If the ground truth is a copy, the hash of its original file."""
 
     @property
     def kind(self) -> str:
@@ -76,7 +79,7 @@ def _scene(path: Path, root: Path) -> str:
 
 
 def _from_pairs(root: Path, progress: Progress) -> list[Capture]:
-    """Only the training split, so that nothing of validation or test leaks into training."""
+    """Use only the training split, so that no validation or test image leaks into training."""
     pairs = find_data_set(root, progress).splits.get("train", [])
     if not pairs:
         raise CandleError(f"{root} has no training split; name the split's own folder to use it")
@@ -98,7 +101,7 @@ def _shading_of(gt: Path) -> Path | None:
 
 
 def _are_shots(folders: list[list[Path]]) -> bool:
-    """Whether each folder shows one viewpoint: its first and last pictures share their edges."""
+    """Whether each folder shows one viewpoint: its first and last images have the same edges."""
     if any(len(shots) < 2 for shots in folders):
         return False
     return all(_share_edges(shots[0], shots[-1]) for shots in islice(folders, 5))

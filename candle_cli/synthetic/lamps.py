@@ -1,4 +1,4 @@
-"""Lamps: their colours, where they stand, and what they do to a relief."""
+"""Random lamps: their colours, directions and beams, and how they light a height field."""
 
 import colorsys
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from candle_cli.synthetic.relief import Relief, blur, coordinates, log_uniform, 
 
 
 class LightMix(Settings):
-    """How often each kind of light is drawn. The shares are relative."""
+    """How often each kind of light is drawn. The weights are relative, and need not sum to 1."""
 
     even: NonNegativeFloat = 0.12
-    """No lamps: the photo needs no change of colour."""
+    """No lamps: the input already has the right colours."""
     white: NonNegativeFloat = 0.06
     pale: NonNegativeFloat = 0.24
     coloured: NonNegativeFloat = 0.51
@@ -27,11 +27,11 @@ class LightMix(Settings):
     soft: NonNegativeFloat = 0.12
     """Broad pale lamps, as in most rooms, whose shadows are faint."""
     night: NonNegativeFloat = 0.06
-    """Pure lamps that each rule a part of a dim scene, beside a patch of bright white."""
+    """Pure lamps that each light one part of a dim scene, next to a bright white patch."""
     led: float = Field(default=0.5, ge=0, le=1)
-    """Not a kind: the chance that coloured, pure or night lamps are LEDs outside the gamut."""
+    """The probability that coloured, pure or night lamps are LEDs outside the sRGB gamut."""
     rendered_white: float = Field(default=0.0, ge=0, le=1)
-    """Not a kind: the chance that a rendered table-top gets white lamps, whatever the shares."""
+    """The probability that a rendered scene gets white lamps, whatever the weights above."""
 
     @property
     def shares(self) -> dict[str, float]:
@@ -40,7 +40,7 @@ class LightMix(Settings):
     @model_validator(mode="after")
     def _check_some(self) -> "LightMix":
         if not any(self.shares.values()):
-            raise ValueError("at least one kind of light needs a share above 0")
+            raise ValueError("at least one kind of light needs a weight above 0")
         return self
 
     def draw(self, rng: Generator) -> str:
@@ -62,11 +62,11 @@ SATURATED = ("coloured", "pure", "night")
 
 
 def draw_colours(kind: str, count: int, rng: Generator, *, led: bool = False) -> Image:
-    """count×3 lamp colours in linear light. Their powers vary too."""
+    """Draw a count×3 array of lamp colours in linear light. Their brightness varies too."""
     hues = rng.random(count)
     if kind in ("pale", "soft") and rng.random() < 0.5:  # Warm bulbs beside cool daylight.
         hues = (0.1 + 0.53 * (np.arange(count) + rng.integers(2)) + rng.normal(0, 0.04, count)) % 1
-    if led and rng.random() < 0.25:  # Lamps of like hues, which together still miss a channel.
+    if led and rng.random() < 0.25:  # Similar hues, so that one channel stays dark.
         hues = (hues[0] + rng.normal(0, 0.12, count)) % 1
     colours = [
         colorsys.hsv_to_rgb(hue, rng.uniform(*SATURATIONS[kind]), rng.uniform(0.4, 1))
@@ -81,7 +81,7 @@ def draw_lamp_count(rng: Generator) -> int:
 
 
 def draw_fill(kind: str, rng: Generator, *, led: bool = False) -> float:
-    """The white light that reaches everywhere, as a share of the lamps'."""
+    """Draw the strength of the white ambient light, as a fraction of the lamps' light."""
     if kind in ("pure", "night"):
         return log_uniform(rng, 0.003, 0.03)
     return log_uniform(rng, 0.005, 0.12) if led or kind == "white" else log_uniform(rng, 0.02, 0.25)
@@ -94,7 +94,7 @@ def draw_direction(rng: Generator) -> Image:
 
 
 def draw_beam(size: Size, rng: Generator) -> Image:
-    """How a lamp's light falls off across the scene, perhaps past something out of view."""
+    """Draw a map of how a lamp's light falls off, sometimes with a shadow from outside the view."""
     x, y = coordinates(size)
     tilt = rng.normal(0, 1, 2) * log_uniform(rng, 0.1, 1.5)
     beam = np.exp(x * float(tilt[0]) + y * float(tilt[1]))
@@ -110,13 +110,14 @@ def draw_beam(size: Size, rng: Generator) -> Image:
 
 @dataclass(frozen=True)
 class Shine:
-    """What one lamp gives each pixel: diffuse light, and a highlight in the lamp's own colour."""
+    """One lamp's light at each pixel: the diffuse part and the specular highlight."""
 
     diffuse: Image
     highlight: Image
 
 
 def shine(relief: Relief, sharpness: float, rng: Generator) -> Shine:
+    """Light a height field with one random lamp. `sharpness` is the specular exponent."""
     size = size_of(relief.height)
     direction = draw_direction(rng)
     seen = relief.visibility(direction, max(size) * log_uniform(rng, 0.004, 0.06))

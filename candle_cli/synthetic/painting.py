@@ -1,4 +1,4 @@
-"""New paint on a rendered scene, so that one render gives endless samples."""
+"""Giving a rendered scene random colours and textures, so that one render gives many samples."""
 
 import colorsys
 import string
@@ -18,6 +18,8 @@ from candle_cli.synthetic.shading import BACKDROPS, Shading, decode_light
 
 @dataclass(frozen=True)
 class PaintedScene:
+    """A `Scene` whose shadows come from a render."""
+
     gt: Image
     albedo: Image
     gloss: Image
@@ -37,7 +39,7 @@ class PaintedScene:
             beam /= float((direct * beam).mean()) + 0.02 * float(beam.mean()) + 1e-6
             diffuse.append(direct * beam)
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
-        # Light that bounces off the room keeps the lamps' colour, and reaches into the shadows.
+        # Light that bounces off the walls keeps the lamps' colour, and reaches into the shadows.
         total = colours.sum(0)
         bounced = total * log_uniform(rng, 0.02, 0.35) + fill * float(total.mean())
         light = np.stack([*diffuse, self.ambient], -1) @ np.vstack([colours, bounced])
@@ -45,25 +47,25 @@ class PaintedScene:
 
 
 def draw_print(side: int, rng: Generator) -> Image:
-    """Blocks and lettering, as on packets and pages: sharp dark edges that are no shadows."""
+    """Draw a texture of blocks and text, as on packaging. Its dark edges are not shadows."""
 
     def ink() -> list[float]:
         return (255 * _plain_colours(1, rng)[0] ** (1 / 2.2)).tolist()
 
     is_page = rng.random() < 0.35
-    picture = np.full((side, side, 3), [235] * 3 if is_page else ink(), np.uint8)
+    pattern = np.full((side, side, 3), [235] * 3 if is_page else ink(), np.uint8)
     for _ in range(rng.integers(0, 3) if is_page else rng.integers(3, 25)):
         corner, extent = rng.integers(0, side, 2), 1 + rng.exponential(side / 6, 2).astype(int)
         if rng.random() < 0.7:
-            cv2.rectangle(picture, corner.tolist(), (corner + extent).tolist(), ink(), -1)
+            cv2.rectangle(pattern, corner.tolist(), (corner + extent).tolist(), ink(), -1)
         else:
-            cv2.circle(picture, corner.tolist(), int(extent[0] // 2), ink(), -1, cv2.LINE_AA)
+            cv2.circle(pattern, corner.tolist(), int(extent[0] // 2), ink(), -1, cv2.LINE_AA)
     for _ in range(rng.integers(4, 16)):
         text = "".join(rng.choice(list(string.ascii_letters + "    "), 12))
         place = rng.integers(-side // 4, side, 2).tolist()
         scale = side / 128 * log_uniform(rng, 0.2, 0.8)
-        cv2.putText(picture, text, place, cv2.FONT_HERSHEY_SIMPLEX, scale, ink(), 1, cv2.LINE_AA)
-    return picture
+        cv2.putText(pattern, text, place, cv2.FONT_HERSHEY_SIMPLEX, scale, ink(), 1, cv2.LINE_AA)
+    return pattern
 
 
 def _plain_colours(count: int, rng: Generator) -> Image:
@@ -84,9 +86,9 @@ def _plain_colours(count: int, rng: Generator) -> Image:
 def paint(
     shading: Shading, prints: Image, size: Size, rng: Generator, *, natural: bool = False
 ) -> PaintedScene:
-    """Each part gets its scanned colours, one of `prints`, or plain paint with a little grain.
+    """Give each part its scanned colours, a texture from `prints`, or a plain grainy colour.
 
-    If `natural`, every scan keeps its own colours, and the table is white paper.
+    With `natural`, every scanned object keeps its own colours, and the table is white paper.
     """
     count, label = len(shading.scanned), shading.label.astype(np.intp)
     own = shading.scanned & (rng.random(count) < (1 if natural else 0.6))
@@ -107,13 +109,13 @@ def paint(
     elif backdrop == "dark":
         plain[:BACKDROPS] = log_uniform(rng, 0.001, 0.02)
 
-    picture = to_linear(_wrap(prints, shading.uv, label, zoom, rng))
-    texture = 1 + grain.astype(np.float32)[label] * (2 * np.sqrt(brightness(picture)) - 1)
+    pattern = to_linear(_wrap(prints, shading.uv, label, zoom, rng))
+    texture = 1 + grain.astype(np.float32)[label] * (2 * np.sqrt(brightness(pattern)) - 1)
     albedo = plain.take(label, 0) * texture[..., None]
     scans = to_linear(shading.albedo) * np.float32(rng.uniform(0.9, 1.5))
     if rng.random() < 0.4 and not natural:
         scans = scans[..., rng.permutation(3)]
-    np.copyto(albedo, 0.85 * picture + 0.005, where=printed[label][..., None])
+    np.copyto(albedo, 0.85 * pattern + 0.005, where=printed[label][..., None])
     np.copyto(albedo, np.minimum(scans, 0.9), where=own[label][..., None])
     # Labels have one sample a pixel, so their outlines need smoothing.
     outline = cv2.morphologyEx(shading.label, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
@@ -121,16 +123,16 @@ def paint(
 
     albedo, shine = resize(albedo, size), resize(gloss.astype(np.float32)[label], size)
     ambient = resize(decode_light(shading.ambient), size)
-    # A studio's truth is lit from all sides, and keeps only a trace of the ambient shading.
+    # A studio's ground truth is lit from all sides, so it has less ambient shading.
     softened = ambient if backdrop == "dark" else 0.3 + 0.7 * ambient
     gt = albedo * softened[..., None] + (0.012 * shine * ambient)[..., None]
-    level = camera.STUDIO_LEVEL if backdrop == "paper" else camera.TRUTH_LEVEL
+    level = camera.STUDIO_LEVEL if backdrop == "paper" else camera.GT_LEVEL
     gain = level / camera.white_level(gt)
     return PaintedScene(gt * gain, albedo * gain, shine * gain, ambient, shading)
 
 
 def _wrap(prints: Image, uv: Image, label: Image, zoom: Image, rng: Generator) -> Image:
-    """Every part covered with some place of the prints, which lie side by side."""
+    """Texture each part with a random region of the `prints`, which are laid side by side."""
     count, side = len(prints), prints.shape[1]
     starts = rng.uniform(0, (count * side, side), (len(zoom), 2))
     scales = zoom * (side / 255)

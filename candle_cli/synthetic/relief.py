@@ -1,4 +1,4 @@
-"""Height fields, and the shading and shadows that a lamp gives them.
+"""Height fields (reliefs): inventing one for a photo, and computing its shading and shadows.
 
 Heights are in pixels, towards the camera.
 """
@@ -35,7 +35,7 @@ def coordinates(size: Size) -> tuple[Image, Image]:
 
 
 def dome(mask: Image, rng: Generator) -> Image:
-    """A solid with the outline of `mask`: anything from a thin slab to a rounded body."""
+    """A height field with the outline of `mask`: anything from a thin slab to a rounded body."""
     inside = cv2.distanceTransform((mask > 0.5).astype(np.uint8), cv2.DIST_L2, 3)
     inside = np.minimum(inside, max(mask.shape) / 2)
     radius = max(1.0, float(inside.max()) * min(1, rng.uniform(0.1, 1.6)))
@@ -92,7 +92,7 @@ class Relief:
         return x * float(direction[0]) + y * float(direction[1]) + z * float(direction[2])
 
     def visibility(self, direction: Image, softness: float) -> Image:
-        """1 where a distant lamp is seen, and 0 in its cast shadow."""
+        """1 where a distant lamp is visible, and 0 in its cast shadow."""
         run = max(float(np.hypot(*direction[:2])), 1e-3)
         # Each pass doubles how far towards the lamp a blocker may stand.
         ceiling, step = self.height, 1

@@ -1,7 +1,7 @@
-"""Scenes that can be lit in any colours.
+"""Scenes that can be lit in any colours, and `photograph`, which lights one at random.
 
-Light adds in linear RGB, so every kind of scene answers the same question: what does it look like
-under these lamps? All images here are linear.
+There is one kind of `Scene` for each kind of source. All images here are in linear RGB, where the
+light of several lamps simply adds up.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from candle_cli.synthetic.relief import (
 )
 
 SHADING_SIDE = 768
-"""Shading is worked out at this size at most, and enlarged."""
+"""Shading is computed with at most this long side, and then upscaled."""
 
 
 class Scene(Protocol):
@@ -34,7 +34,7 @@ class Scene(Protocol):
         """The scene under even white light."""
 
     def under(self, colours: Image, fill: float, rng: Generator) -> Image:
-        """The scene under one lamp for each row of `colours`, and a share `fill` of white."""
+        """The scene under one lamp per row of `colours`, plus a fraction `fill` of white light."""
 
 
 def _mix(maps: Sequence[Image], colours: Image) -> Image:
@@ -43,7 +43,7 @@ def _mix(maps: Sequence[Image], colours: Image) -> Image:
 
 @dataclass(frozen=True)
 class SculptedScene:
-    """Colours painted on a relief, which gives the shading and casts the shadows."""
+    """An albedo on a height field, which gives the shading and casts the shadows."""
 
     gt: Image
     albedo: Image
@@ -53,7 +53,7 @@ class SculptedScene:
 
     @classmethod
     def from_photo(cls, photo: Image, rng: Generator) -> "SculptedScene":
-        """The photo stays the truth, and its shading is invented."""
+        """Use the photo as the ground truth, and invent a height field for it."""
         small = shrink(photo, SHADING_SIDE)
         return cls(photo, photo, Relief(guess_height(small, foreground(small, rng), rng)))
 
@@ -69,7 +69,7 @@ class SculptedScene:
 
 @dataclass(frozen=True)
 class ShadowedScene:
-    """A white-lit pair. Its real shading is split between the lamps by how bright it is."""
+    """A real white-lit pair. Each brightness range of its shading is given to another lamp."""
 
     gt: Image
     shadowed: Image
@@ -94,7 +94,7 @@ class ShadowedScene:
 
 @dataclass(frozen=True)
 class ShotScene:
-    """Shots from one viewpoint, each under a different white lamp: tint some, and sum them."""
+    """Shots from one viewpoint, each under another white lamp. They are tinted and summed."""
 
     gt: Image
     shots: Sequence[Image]
@@ -108,7 +108,7 @@ class ShotScene:
 
 
 def scene_from(gt: Image, shots: Sequence[Image], rng: Generator) -> Scene:
-    """The most faithful scene that a truth and its white-lit shots allow."""
+    """The most realistic kind of scene that a ground truth and its white-lit shots allow."""
     if len(shots) > 1:
         return ShotScene(gt, shots)
     return ShadowedScene(gt, shots[0]) if shots else SculptedScene.from_photo(gt, rng)
@@ -122,7 +122,7 @@ def _flood(gt: Image, colours: Image, rng: Generator) -> Image:
 
 
 def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Image:
-    """A shop window or a headlight is white, and says nothing about the rest of the street."""
+    """Light each zone with one lamp, and add a white patch, like a shop window or a headlight."""
     size, contrast = size_of(scene.gt), rng.uniform(1.5, 5)
     zones = [np.exp(contrast * smooth_noise(size, 3, rng))[..., None] for _ in colours]
     total, lit = np.sum(zones, 0), np.zeros_like(scene.gt)
@@ -134,7 +134,7 @@ def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Imag
 
 
 def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
-    """The scene under randomly drawn lamps, as an 8-bit picture."""
+    """Light the scene with random lamps, and return the 8-bit image."""
     is_white = isinstance(scene, PaintedScene) and rng.random() < mix.rendered_white
     kind = "white" if is_white else mix.draw(rng)
     if kind == "even":
@@ -149,4 +149,4 @@ def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
     if kind == "soft":
         lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.gt, colours, rng)
     level = camera.draw_level(rng, harsh=harsh) * camera.white_level(scene.gt)
-    return camera.develop(camera.expose(lit, level / camera.TRUTH_LEVEL), rng, harsh=harsh)
+    return camera.develop(camera.expose(lit, level / camera.GT_LEVEL), rng, harsh=harsh)

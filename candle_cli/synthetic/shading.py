@@ -1,4 +1,4 @@
-"""A rendered scene as it is stored: its shading, apart from its paint."""
+"""The shading file: a rendered scene's light and geometry, stored so that it can be repainted."""
 
 import io
 import zipfile
@@ -16,12 +16,12 @@ from candle_cli.storage.files import write_bytes
 FOLDER = "shading"
 FORMAT_VERSION = 1
 BACKDROPS = 2
-"""The first things are the table and the wall."""
+"""The number of background objects. They come first: the table, then the wall."""
 
 
 @dataclass(frozen=True)
 class Shading:
-    """All arrays are 8-bit. Maps of light hold square roots, which spares the shadows."""
+    """All arrays are 8-bit. Light is stored as its square root, for precision in the shadows."""
 
     diffuse: Image
     """Lamps×H×W."""
@@ -34,11 +34,11 @@ class Shading:
     label: Image
     """H×W: which part each pixel shows. 0 is the table, and 1 the wall."""
     uv: Image
-    """H×W×2: where each pixel lies on a flat print that is wrapped on its part."""
+    """H×W×2: each pixel's texture coordinates in a print."""
     scanned: Image
     """For each label, whether `albedo` holds its colours."""
     prints: Image
-    """N×h×w×3 sRGB pictures to paint with."""
+    """N×h×w×3: sRGB textures to paint with."""
 
     @property
     def nbytes(self) -> int:
@@ -65,7 +65,7 @@ class Shading:
 
 
 def encode_light(light: Image) -> Image:
-    """Linear light from 0 to 1, as it is stored."""
+    """Encode linear light from 0 to 1 for storage."""
     return np.rint(255 * np.sqrt(np.clip(light, 0, 1))).astype(np.uint8)
 
 

@@ -1,6 +1,6 @@
-"""New scenes from a few photos, so that a small corpus cannot be learned by heart.
+"""Composing new scenes from a few photos, so that a model cannot memorise a small set.
 
-A photo may stay as it is, lose its background to darkness, or become a table with things on it.
+A photo may stay as it is, get a dark background, or become a table with objects on it.
 """
 
 from collections.abc import Callable
@@ -25,11 +25,13 @@ from candle_cli.synthetic.relief import (
 from candle_cli.synthetic.scenes import SculptedScene
 
 View = Callable[[float, float], Image]
-"""Gives a linear crop of a random photo, whose side is between these shares of the photo's."""
+"""Returns a linear crop of a random photo. The arguments bound its side, as fractions of the
+photo's.
+"""
 
 
 def neutralise(photo: Image) -> Image:
-    """Remove a mild cast from a linear photo, judging by its bright, nearly grey pixels."""
+    """Remove a mild colour cast from a linear photo, estimated from its bright grey pixels."""
     pixels = photo[::4, ::4]
     top, level = brightest_channel(pixels), brightness(pixels)
     is_grey = (
@@ -38,7 +40,7 @@ def neutralise(photo: Image) -> Image:
     if is_grey.mean() < 0.03:
         return photo
     cast = np.median(pixels[is_grey] / level[is_grey][:, None], 0)
-    # Not all of it: cream and pale wood are real colours too.
+    # Remove only most of the cast: cream and pale wood are real colours too.
     return photo / cast**0.8
 
 
@@ -62,7 +64,7 @@ def _outline(size: Size, radius: float, rng: Generator) -> Image:
 
 
 def material(view: View, rng: Generator) -> Image:
-    """A close-up of a photo, or plain paint in a colour that photos hold, or a grey."""
+    """A random surface: a close-up of a photo, one colour from a photo, or a grey."""
     texture = view(0.12, 0.5)
     kind = rng.random()
     if kind < 0.5:
@@ -79,6 +81,7 @@ def _paint(below: Image, above: Image, mask: Image) -> Image:
 
 
 def stage(view: View, rng: Generator) -> SculptedScene:
+    """Compose a random scene."""
     layout = rng.choice(["photo", "table", "dark"], p=[0.58, 0.27, 0.15])
     is_photo = layout == "photo" or (layout == "dark" and rng.random() < 0.4)
     albedo = view(0.35, 1.0) if is_photo else material(view, rng)
@@ -114,12 +117,12 @@ def stage(view: View, rng: Generator) -> SculptedScene:
     if gloss.any():
         sheen = lamps.highlight(relief, np.array([0, 0, 1]), 8.0) * (8 / sharpness) * 0.5
         gt += blur(sheen * gloss, 0.7)[..., None]
-    exposure = camera.TRUTH_LEVEL / camera.white_level(gt)
+    exposure = camera.GT_LEVEL / camera.white_level(gt)
     return SculptedScene(gt * exposure, albedo * exposure, relief, gloss * exposure, sharpness)
 
 
 def _object(view: View, size: Size, rng: Generator) -> tuple[Image, Image]:
-    """The paint and the mask of a thing to put on the table: a photo's subject, or a shape."""
+    """The colours and the mask of an object for the table: a photo's subject, or a shape."""
     if rng.random() < 0.35:
         photo = view(0.7, 1.0)
         scale = rng.uniform(0.35, 0.8)

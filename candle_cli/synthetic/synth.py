@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from candle_cli.data.manifest import SYNTHETIC_MARKER, SYNTHETIC_SHEET, Marker, SourceScene
-from candle_cli.data.pairs import file_fingerprint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, size_of
 from candle_cli.imaging.color import to_linear, to_srgb
@@ -16,7 +15,7 @@ from candle_cli.imaging.files import check_same_size
 from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import fingerprint
+from candle_cli.storage.hashing import joined_hashes, sampled_hash
 from candle_cli.synthetic.captures import Capture, Material, find_captures
 from candle_cli.synthetic.folders import synthetic_folder, write_sheet
 from candle_cli.synthetic.lamps import LightMix
@@ -43,7 +42,7 @@ class Synthesised:
 
 
 def light_capture(capture: Capture, mix: LightMix, rng: np.random.Generator) -> tuple[Image, Image]:
-    """An 8-bit input and its truth. A truth on disk is kept as it is, unless it is a render."""
+    """Make one 8-bit input and its ground truth. Only a render's ground truth is repainted."""
     if capture.shading:
         shading = Shading.read(capture.shading)
         scene = paint(shading, shading.prints, size_of(shading.label), rng)
@@ -72,11 +71,11 @@ def synthesise(
     light: str = "coloured",
     progress: Progress = SILENT,
 ) -> Synthesised:
-    """Pair n depends on the seed and on n alone, so a second run keeps what the first wrote."""
+    """Write `count` pairs. Pair n depends only on the seed and n, so a second run can resume."""
     captures = find_captures(source, material, progress)
     check_same_size([capture.files for capture in captures if capture.shots], progress)
 
-    # The scene's number leads each name, so that later splits keep a scene together.
+    # Each name starts with the scene's number, so that later splits keep a scene together.
     scenes = dict.fromkeys(capture.scene for capture in captures)
     numbers = {scene: f"{number:04d}" for number, scene in enumerate(scenes)}
     order = np.random.default_rng(seed).permutation(len(captures))
@@ -84,7 +83,7 @@ def synthesise(
     names = [f"{numbers[capture.scene]}_{number:05d}.png" for number, capture in enumerate(chosen)]
 
     used = chosen[: len(captures)]
-    hashes = map_ahead(lambda capture: fingerprint(*capture.sources), used)
+    hashes = map_ahead(lambda capture: joined_hashes(*capture.sources), used)
     sources = dict(zip(used, progress.track("reading", hashes, len(used)), strict=True))
     planned: dict[str, str | None] = {SYNTHETIC_MARKER: None, SYNTHETIC_SHEET: None}
     for name, capture in zip(names, chosen, strict=True):
@@ -92,15 +91,15 @@ def synthesise(
     origins = {}
     for capture in used:
         with suppress(CandleError):  # An unreadable file is reported with its pair.
-            gt = capture.origin or file_fingerprint(capture.files[0])
+            gt = capture.origin or sampled_hash(capture.files[0])
             origins[numbers[capture.scene]] = SourceScene(scene=capture.scene, truth=gt)
     settings = {"seed": seed, "material": material, "light": light}
-    mark = Marker(command="synth", settings=settings, origins=origins)
+    marker = Marker(command="synth", settings=settings, origins=origins)
 
-    with synthetic_folder(output, [source], mark, progress) as folder:
-        missing = set(folder.begin(mark.settings, planned))
+    with synthetic_folder(output, [source], marker, progress) as folder:
+        missing = set(folder.begin(marker.settings, planned))
         with folder.writing(SYNTHETIC_MARKER) as path:
-            mark.write(path)
+            marker.write(path)
 
         def write(number: int) -> CandleError | None:
             capture, sides = chosen[number], _pair_paths(names[number])

@@ -1,12 +1,12 @@
 """Which files pair, and in which split and scene. Only names matter, so the files hold text."""
 
+import random
 import shutil
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.explicit import PairList, Patterns
@@ -29,8 +29,8 @@ def pairs_of(data_set, split="train"):
     }
 
 
-def expected(lit, gt, numbers=(1, 10, 11)):
-    return {lit.format(n): gt.format(n) for n in numbers}
+def expected(image, gt, numbers=(1, 10, 11)):
+    return {image.format(n): gt.format(n) for n in numbers}
 
 
 def scenes(data_set):
@@ -41,7 +41,7 @@ def scenes(data_set):
 
 
 @pytest.mark.parametrize(
-    ("lit", "gt", "split"),
+    ("image", "gt", "split"),
     [
         ("our485/low/{}.png", "our485/high/{}.png", "train"),
         ("eval15/low/{}.png", "eval15/high/{}.png", "test"),
@@ -74,9 +74,9 @@ def scenes(data_set):
         ("input/raw/{}.png", "gt/edited/{}.png", "train"),
     ],
 )
-def test_the_fields_layouts_pair(lit, gt, split):
-    found = find_data_set(touch(lit, gt))
-    assert pairs_of(found, split) == expected(lit, gt)
+def test_the_fields_layouts_pair(image, gt, split):
+    found = find_data_set(touch(image, gt))
+    assert pairs_of(found, split) == expected(image, gt)
     assert (list(found.splits), found.orphans) == ([split], [])
     assert len({pair.scene for pair in found.splits[split]}) == 3
 
@@ -87,13 +87,13 @@ def test_a_certain_name_outranks_a_likely_one_which_is_named():
     assert "train_C_fixed_ours/1.png" in found.notes[0]
 
 
-def test_normal_holds_maps_where_there_is_a_truth():
+def test_normal_holds_maps_where_there_is_a_gt():
     found = find_data_set(touch("low/{}.png", "high/{}.png", "normal/{}.png"))
     assert pairs_of(found) == expected("low/{}.png", "high/{}.png")
     assert found.splits["train"][0].normal == Path("set/normal/1.png")
 
 
-def test_two_equal_truths_are_an_error():
+def test_two_equal_gts_are_an_error():
     with pytest.raises(CandleError, match=r"any of .*hq/1.png"):
         find_data_set(touch("low/{}.png", "high/{}.png", "hq/{}.png"))
 
@@ -161,7 +161,7 @@ def test_a_split_of_unknown_role_is_named_and_not_trained_on(folders, trained, u
     assert [folder for folder in folders if str(Path("set", folder, "input")) in notes] == unknown
 
 
-def test_an_input_that_lost_its_truth_takes_no_other():
+def test_an_input_that_lost_its_gt_takes_no_other():
     root = touch("input/{}.png", "input/{}_2.png", "gt/{}.png", "gt/{}_2.png")
     (root / "gt/10_2.png").unlink()
     assert find_data_set(root).orphans == [root / "input/10_2.png"]
@@ -184,9 +184,9 @@ def test_an_input_that_lost_its_truth_takes_no_other():
     ],
 )
 def test_results_are_told_from_the_copies_beside_them(result, beside):
-    pictures = select_role("result", list_images(touch(result, *beside)))
-    gts = match_ground_truth(pictures, touch("{}.png", root="gt"))
-    found = {p.name.as_posix(): t.name.as_posix() for p, t in zip(pictures, gts, strict=True)}
+    images = select_role("result", list_images(touch(result, *beside)))
+    gts = match_ground_truth(images, touch("{}.png", root="gt"))
+    found = {p.name.as_posix(): t.name.as_posix() for p, t in zip(images, gts, strict=True)}
     assert found == expected(result, "{}.png")
 
 
@@ -194,15 +194,15 @@ def test_results_are_told_from_the_copies_beside_them(result, beside):
     "names", [["{}_low.png", "{}_high.png"], ["black_out.png", "black.png", "{}.png"]]
 )
 def test_results_whose_names_only_sound_like_roles_all_count(names):
-    pictures = select_role("result", list_images(touch(*names)))
-    gts = match_ground_truth(pictures, touch(*names, root="gt"))
+    images = select_role("result", list_images(touch(*names)))
+    gts = match_ground_truth(images, touch(*names, root="gt"))
     assert [gt.name for gt in gts] == [p.name for p in list_images(Path("set"))]
 
 
-def test_a_copy_of_the_truth_is_never_scored():
-    pictures = select_role("result", list_images(touch("{}_lq.png", "{}_hq.png")))
-    with pytest.raises(CandleError, match="an input and its truth"):
-        match_ground_truth(pictures, touch("{}.png", root="gt"))
+def test_a_copy_of_the_gt_is_never_scored():
+    images = select_role("result", list_images(touch("{}_lq.png", "{}_hq.png")))
+    with pytest.raises(CandleError, match="an input and its ground truth"):
+        match_ground_truth(images, touch("{}.png", root="gt"))
 
 
 @pytest.mark.parametrize(
@@ -217,9 +217,9 @@ def test_a_copy_of_the_truth_is_never_scored():
     ],
 )
 def test_runs_pair_whatever_their_tags(ours, theirs):
-    pictures, others = list_images(touch(ours)), list_images(touch(theirs, root="b"))
-    alike = match_versions(pictures, others, Path("b"))
-    found = {p.name.as_posix(): o.name.as_posix() for p, o in zip(pictures, alike, strict=True)}
+    images, others = list_images(touch(ours)), list_images(touch(theirs, root="b"))
+    alike = match_versions(images, others, Path("b"))
+    found = {p.name.as_posix(): o.name.as_posix() for p, o in zip(images, alike, strict=True)}
     assert found == expected(ours, theirs)
 
 
@@ -247,7 +247,7 @@ def test_another_shot_of_the_scene_is_not_the_same_image():
 )
 def test_patterns_pair(patterns, inputs, gt):
     found = find_data_set(touch(*inputs, gt), finder=Patterns(*patterns))
-    assert pairs_of(found) == {k: v for lit in inputs for k, v in expected(lit, gt).items()}
+    assert pairs_of(found) == {k: v for image in inputs for k, v in expected(image, gt).items()}
     assert len(scenes(found)) == 3
 
 
@@ -339,40 +339,33 @@ AFFIXES = [
 SCENE_NAMES = ["1", "2", "10", "11", "hall", "hall_2", "Café", "train", "IMG"]
 
 
-@st.composite
-def arrangements(draw):
-    """A set's files under some naming, each with the identity of the truth that it shows."""
-    folders, affixes = draw(st.sampled_from(ROLE_FOLDERS)), draw(st.sampled_from(AFFIXES))
-    shape = draw(
-        st.sampled_from(
-            [
-                "{split}/{role}/{scene}/{name}",
-                "{split}/{scene}/{role}/{name}",
-                "{role}/{split}/{scene}/{name}",
-                "{split}/{role}/{name}",
-            ]
-        )
-    )
+SHAPES = [
+    "{split}/{role}/{scene}/{name}",
+    "{split}/{scene}/{role}/{name}",
+    "{role}/{split}/{scene}/{name}",
+    "{split}/{role}/{name}",
+]
+
+
+def random_layout(rng):
+    """Map each file to its side (0: input, 1: ground truth) and to the view that it shows."""
+    folders, affixes, shape = map(rng.choice, (ROLE_FOLDERS, AFFIXES, SHAPES))
     stems = ["{shot}", "{shot:03}", "{scene}_{shot}", "{scene}-{shot}"]
-    stem = draw(st.sampled_from(stems if "{scene}" in shape else stems[2:]))
-    shots = st.tuples(
-        st.sampled_from(draw(st.sampled_from([[""], ["Train", "test_set"], ["train", "odd"]]))),
-        st.sampled_from(SCENE_NAMES),
-        st.sampled_from([1, 2, 10]),
-    )
+    stem = rng.choice(stems if "{scene}" in shape else stems[2:])
+    splits = rng.choice([[""], ["Train", "test_set"], ["train", "odd"]])
+    shots = list(product(splits, SCENE_NAMES, [1, 2, 10]))
     files = {}
-    for split, scene, shot in draw(st.lists(shots, min_size=3, max_size=14, unique=True)):
-        for side in draw(st.sampled_from([(0, 1)] * 4 + [(0,), (1,)])):
+    for split, scene, shot in rng.sample(shots, rng.randint(3, 14)):
+        for side in rng.choice([(0, 1)] * 4 + [(0,), (1,)]):
             name = affixes[side].format(stem.format(scene=scene, shot=shot))
             path = shape.format(split=split, role=folders[side], scene=scene, name=name)
-            path = "/".join(filter(None, path.split("/"))) + draw(st.sampled_from([".png", ".JPG"]))
+            path = "/".join(filter(None, path.split("/"))) + rng.choice([".png", ".JPG"])
             files[path] = (side, f"{split} {scene} {shot}")
     return files
 
 
-@settings(max_examples=120)
-@given(arrangements())
-def test_a_renamed_set_with_gaps_gives_its_true_pairs_or_an_error(files):
+def found_pairs(files):
+    """The (split, input, ground truth) of each pair. A refused folder has none."""
     root = Path(tempfile.mkdtemp(dir="."))
     for name, (_, identity) in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -380,10 +373,20 @@ def test_a_renamed_set_with_gaps_gives_its_true_pairs_or_an_error(files):
     try:
         found = find_data_set(root)
     except CandleError:
-        return
+        return []
     finally:
         shutil.rmtree(root)
-    for split in found.splits:
-        for lit, gt in pairs_of(found, split).items():
-            assert (files[lit], files[gt][0]) == ((0, files[gt][1]), 1)
-            assert split != "train" or not files[lit][1].startswith("test_set")
+    return [(split, *pair) for split in found.splits for pair in pairs_of(found, split).items()]
+
+
+def test_random_layouts_with_gaps_never_pair_wrongly_and_most_of_them_pair():
+    counts = []
+    for seed in range(200):
+        files = random_layout(random.Random(seed))
+        pairs = found_pairs(files)
+        for split, image, gt in pairs:
+            assert (files[image], files[gt][0]) == ((0, files[gt][1]), 1), seed
+            assert split != "train" or not files[image][1].startswith("test_set"), seed
+        counts.append(len(pairs))
+    # Some layouts, such as `a/` beside `b/`, have no role in any name, and must be refused.
+    assert sum(map(bool, counts)) >= 999

@@ -13,7 +13,7 @@ import pytest
 
 from candle_cli.data import prepare as preparing
 from candle_cli.data.dataset import find_data_set, is_synthetic
-from candle_cli.data.pairs import fingerprint, native_pairs, origin_of, without_held_out
+from candle_cli.data.pairs import native_pairs, origin_of, pairs_hash, without_held_out
 from candle_cli.data.review import misalignment
 from candle_cli.errors import CandleError
 from candle_cli.imaging.io import find_images, read_image, write_image
@@ -187,7 +187,7 @@ def test_real_pairs_under_coloured_lamps_raise_no_alarm_until_they_are_shifted(r
 
 
 def relight(source, folder="synthetic"):
-    """What `candle synth` leaves: each truth under a new name, and where it came from."""
+    """What `candle synth` leaves: each ground truth under a new name, and where it came from."""
     origins = {}
     for number, pair in enumerate(find_data_set(Path(source)).splits["train"]):
         gt = 255 - read_image(pair.gt)
@@ -241,7 +241,7 @@ def test_what_synth_makes_of_a_held_out_scene_is_known(candle):
     assert kept == [pair for pair in relit if not np.array_equal(read_image(pair.gt), held_out)]
 
 
-def test_one_truth_in_train_and_in_val_takes_its_whole_scene_out(candle):
+def test_one_gt_in_train_and_in_val_takes_its_whole_scene_out(candle):
     write_pairs("data/train", 3)
     for side in ("input", "gt"):
         write_image(Path(f"data/train/{side}/0_1.png"), photo(7))
@@ -253,7 +253,7 @@ def test_one_truth_in_train_and_in_val_takes_its_whole_scene_out(candle):
 
 def test_a_fingerprint_follows_the_files_and_not_their_folder(data):
     def of(folder):
-        return fingerprint(find_data_set(Path(folder)).splits["train"])
+        return pairs_hash(find_data_set(Path(folder)).splits["train"])
 
     shutil.copytree(data, "copy", copy_function=shutil.copyfile)
     assert of("copy") == of(data)

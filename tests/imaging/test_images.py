@@ -57,10 +57,10 @@ def _with_wider_primaries(profile):
 WIDE_PROFILE = _with_wider_primaries(PROFILE)
 
 
-def save(name, picture=None, **options):
+def save(name, image=None, **options):
     path = Path(name)
     path.parent.mkdir(exist_ok=True)
-    (picture or PIL.Image.fromarray(photo())).save(path, **options)
+    (image or PIL.Image.fromarray(photo())).save(path, **options)
     return path
 
 
@@ -159,15 +159,15 @@ def test_a_tiff_is_read_however_it_is_stored(dtype, compression, channels, optio
     ],
 )
 def test_tiffs_that_need_libtiff_are_read_as_pillow_shows_them(mode, compression, orientation):
-    picture = PIL.Image.fromarray(photo()).convert(mode)
+    image = PIL.Image.fromarray(photo()).convert(mode)
     path = save(
         "a.tif",
-        picture,
+        image,
         compression=compression,
         **({"quality": 98} if compression == "jpeg" else {}),
         tiffinfo={0x0112: orientation},
     )
-    assert psnr(read_image(path), np.rot90(picture.convert("RGB"), -(orientation == 6))) > 35
+    assert psnr(read_image(path), np.rot90(image.convert("RGB"), -(orientation == 6))) > 35
 
 
 def test_twelve_bits_inverted_grey_and_a_thumbnail_first_are_read_rightly():
@@ -195,7 +195,7 @@ def test_twelve_bits_inverted_grey_and_a_thumbnail_first_are_read_rightly():
         (photo().transpose(2, 0, 1), {"photometric": "minisblack"}, "stack of grey pages"),
     ],
 )
-def test_a_sound_tiff_that_is_no_rgb_picture_is_refused_with_its_cause(samples, options, cause):
+def test_a_sound_tiff_that_is_no_rgb_image_is_refused_with_its_cause(samples, options, cause):
     tifffile.imwrite("a.tif", samples, **options)
     with pytest.raises(CandleError, match=f"{cause}.*convert it"):
         read_image(Path("a.tif"))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.color import to_linear
 from candle_cli.imaging.io import read_image, write_image
-from candle_cli.storage.files import file_hash
+from candle_cli.storage.hashing import file_hash
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.painting import paint
@@ -43,10 +43,10 @@ def objects():
     return Path("objects")
 
 
-def from_above(thing, lamp, side=64):
+def from_above(mesh_, lamp, side=64):
     """A view of x and y from -1 to 1, from so far that it has no perspective."""
     table = box([1, 1, 0.001]).placed(40, 0, 0, -0.04)
-    scene = Tabletop([table, table, thing], np.array([0, -0.01, 40]), np.zeros(3), [lamp])
+    scene = Tabletop([table, table, mesh_], np.array([0, -0.01, 40]), np.zeros(3), [lamp])
     return trace(scene, PRINTS, side, 1, np.random.default_rng(0))
 
 
@@ -145,8 +145,8 @@ def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
     shading, rng = Shading.read(STORED), np.random.default_rng(seed)
     with np.errstate(invalid="raise", divide="raise"):
         scene = paint(shading, shading.prints, (width, height), rng)
-        picture = photograph(scene, LightMix(rendered_white=0.3), rng)
-    assert picture.shape == scene.gt.shape == (height, width, 3)
+        image = photograph(scene, LightMix(rendered_white=0.3), rng)
+    assert image.shape == scene.gt.shape == (height, width, 3)
     assert scene.gt.min() >= 0
 
 

@@ -10,10 +10,12 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.manifest import Marker
 from candle_cli.data.pairs import without_held_out
+from candle_cli.imaging.arrays import resize, size_of
 from candle_cli.imaging.color import mean_saturation, to_linear
 from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.sizes import scaled_size
 from candle_cli.metrics.fidelity import colour_error
-from candle_cli.storage.files import file_hash
+from candle_cli.storage.hashing import file_hash
 from candle_cli.synthetic import camera, staging
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
@@ -60,17 +62,17 @@ def test_a_white_lit_pair_keeps_its_real_shading():
 def test_any_scene_of_any_size_can_be_photographed(seed, width, height, shots):
     rng, gt = np.random.default_rng(seed), to_linear(photo(seed, (width, height)))
     with np.errstate(invalid="raise"):
-        picture = photograph(scene_from(gt, [gt / 2] * shots, rng), LightMix(), rng)
-    assert (picture.shape, picture.dtype) == (gt.shape, np.uint8)
+        image = photograph(scene_from(gt, [gt / 2] * shots, rng), LightMix(), rng)
+    assert (image.shape, image.dtype) == (gt.shape, np.uint8)
 
 
 @given(st.integers(0, 10**6))
-def test_every_staged_truth_has_the_same_exposure(seed):
+def test_every_staged_gt_has_the_same_exposure(seed):
     scene = staging.stage(lambda *_: to_linear(photo(seed, (32, 32))), np.random.default_rng(seed))
-    assert np.quantile(scene.gt.max(2), 0.99) == pytest.approx(camera.TRUTH_LEVEL, abs=0.03)
+    assert np.quantile(scene.gt.max(2), 0.99) == pytest.approx(camera.GT_LEVEL, abs=0.03)
 
 
-def test_synth_is_seeded_and_keeps_the_truth(candle):
+def test_synth_is_seeded_and_keeps_the_gt(candle):
     write_photos("photos", NAMES)
     for folder, seed in (("one", 1), ("again", 1), ("other", 2)):
         candle(f"synth photos -o {folder} --count 5 --seed {seed}")
@@ -80,8 +82,18 @@ def test_synth_is_seeded_and_keeps_the_truth(candle):
     name = next(Path("one/gt").glob("0000_*")).name
     np.testing.assert_array_equal(read_image(Path("one/gt", name)), photo())
     assert colour_error(read_image(Path("one/input", name)), photo()) > 5
-    assert read_image(Path("one/contact-sheet.png")).std() > 0
+    first_gt = read_image(next(Path("one/gt").glob("*_00000.png")))
+    cell = resize(first_gt, scaled_size(size_of(first_gt), 256 / first_gt.shape[1]))
+    sheet = read_image(Path("one/contact-sheet.png"))
+    np.testing.assert_array_equal(sheet[20 : 20 + len(cell), 260:516], cell)
     assert "other data or settings" in candle("synth photos -o one --seed 2", code=1).err
+
+
+@pytest.mark.parametrize("spelling", ["colored", "colour", "color"])
+def test_every_spelling_of_coloured_is_the_same_setting(candle, spelling):
+    write_photos("photos", NAMES)
+    candle(f"synth photos -o out --count 1 --light {spelling}")
+    assert Marker.read(Path("out/candle-synth.json")).settings["light"] == "coloured"
 
 
 def test_photos_pairs_and_shots_are_told_apart(data):
@@ -148,8 +160,8 @@ def test_coloured_light_empties_a_channel_as_the_challenges_does():
 
     def emptied(mix, seed):
         rng = np.random.default_rng(seed)
-        picture = photograph(scene_from(to_linear(photo(seed)), [], rng), mix, rng)
-        return (picture.min(2) <= 8)[picture.max(2) > 40].mean()
+        image = photograph(scene_from(to_linear(photo(seed)), [], rng), mix, rng)
+        return (image.min(2) <= 8)[image.max(2) > 40].mean()
 
     in_gamut = LIGHTS["coloured"].model_copy(update={"led": 0})
     assert 0.35 < np.mean([emptied(LIGHTS["coloured"], seed) for seed in range(60)]) < 0.75

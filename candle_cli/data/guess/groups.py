@@ -1,4 +1,4 @@
-"""Which split a pair belongs to, when its folders name none."""
+"""Guessing the split and the scene of each pair."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,16 +16,23 @@ from candle_cli.data.guess.vocabulary import SPLITS
 from candle_cli.data.pairs import content_keys, merge_scenes
 
 MAX_UNKNOWN_SPLITS = 3
-"""More folders than this beside a lone `train` are scenes, and one of them shows a train."""
+"""With more unrecognised sibling folders than this, they are scenes and not splits. Even `train/`
+is then a scene's name.
+"""
 
 MAX_COLLECTIONS = 3
 MAX_VIEWS_OF_A_SCENE = 50
-"""One of a few folders, with more scene names than this, is a collection and not a scene."""
+"""If there are at most `MAX_COLLECTIONS` folders, one with more scene names than this is a
+collection of scenes and not a single scene.
+"""
 
 
 def guess_splits(places: Sequence[ParsedFolders]) -> list[str | None]:
-    """Each place's split. None is a split of unknown role: a folder that lies beside known splits,
-    unless it is the only one that could be the training split. All else is for training.
+    """The split of each file's folders: "train", "val", "test", or None if it is unknown.
+
+    An unrecognised folder next to named splits is unknown, like `extra/` next to `train/`. But if
+    it is the only one that could be the training split, like `mine/` next to `test/`, it is that.
+    Everything else is training data.
     """
     known: dict[Folders, set[str]] = defaultdict(set)
     for place in set(places):
@@ -58,25 +65,26 @@ def guess_splits(places: Sequence[ParsedFolders]) -> list[str | None]:
 def guess_scenes(
     images: Sequence[ParsedName], gts: Sequence[ParsedName], files: Sequence[Path]
 ) -> list[str]:
-    """Each pair's scene: its truth's folder if there are several, else the start of its name.
+    """Each pair's scene: its ground truth's folder if there are several, else its name's start.
 
-    `files` are the truths' files. Copies of one truth are one scene, whatever their names.
+    `files` are the ground truth files. Identical files are one scene, whatever their names.
     """
     by_name = [
         "/".join((*gt.place.outer, scene_of(image.path.stem)))
         for image, gt in zip(images, gts, strict=True)
     ]
-    # A word that every name starts with is no scene.
+    # A word that every name starts with is not a scene's name.
     words = {scene.rpartition("/")[2] for scene in by_name}
     if len(words) == 1 and not words.pop().isdigit():
         by_name = [f"{scene}/{file.stem}" for scene, file in zip(by_name, files, strict=True)]
     contents = content_keys(files)
     by_folder = merge_scenes(_by_folder(by_name, gts), contents)
-    # Folders that all hold the same truths are kinds of light, or some such thing.
+    # Folders that all hold the same ground truth are not scenes, but perhaps kinds of light.
     return by_folder if len(set(by_folder)) > 1 else merge_scenes(by_name, contents)
 
 
 def _by_folder(by_name: Sequence[str], gts: Sequence[ParsedName]) -> list[str]:
+    """Replace each scene name with its folder's path, where the folder is a scene."""
     folders = [_scene_folders(gt) for gt in gts]
     names_in: dict[Folders, set[str]] = defaultdict(set)
     folders_of: dict[str, set[Folders]] = defaultdict(set)
@@ -99,7 +107,7 @@ def _by_folder(by_name: Sequence[str], gts: Sequence[ParsedName]) -> list[str]:
 
 
 def _scene_folders(gt: ParsedName) -> Folders:
-    """The folders below the split. Those above it hold whole data sets."""
+    """The folders that may name a scene. Only those below the split folder can."""
     outer = gt.place.outer
     start = max(
         (depth for depth, folder in enumerate(outer, 1) if split_of(folder, loosely=True)),

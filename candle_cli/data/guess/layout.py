@@ -1,4 +1,4 @@
-"""What each way of finding pairs returns, and the way that goes by the field's usual names."""
+"""Guessing all the pairs of a data set, and the result type that `explicit` also returns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from candle_cli.errors import CandleError, name_some
 
 
 class NoPairsError(CandleError):
-    """The folder holds no inputs with truths."""
+    """The folder holds no input with a ground truth."""
 
 
 @dataclass(frozen=True)
 class Match:
-    """An input and its truth. A scene or a split that is not stated comes from their names."""
+    """An input and its ground truth. A scene or split of None is guessed later, from the names."""
 
     input: ParsedName
     gt: ParsedName
@@ -37,7 +37,7 @@ class FoundPairs:
 
 
 def sample_names(names: Sequence[ParsedName], limit: int = 6) -> str:
-    """Some paths to show, two from each folder first."""
+    """A few paths for a message, taken two at a time from each folder."""
     seen: dict[object, int] = defaultdict(int)
     ranked = []
     for name in names:
@@ -47,6 +47,7 @@ def sample_names(names: Sequence[ParsedName], limit: int = 6) -> str:
 
 
 def guess_pairs(root: Path, names: Sequence[ParsedName]) -> FoundPairs:
+    """Pair the files within each split and each folder that holds role folders."""
     groups: dict[tuple[str, Folders], dict[str | None, list[ParsedName]]]
     groups = defaultdict(lambda: defaultdict(list))
     for name in names:
@@ -75,7 +76,9 @@ def guess_pairs(root: Path, names: Sequence[ParsedName]) -> FoundPairs:
             "candle prepare patterns such as --input-pattern 'p{scene}_1.jpg' --truth-pattern "
             "'p{scene}_n.jpg', or --pairs FILE.csv with the columns input and gt"
         )
-    notes = [f"left out as neither inputs nor truths: {sample_names(unused, 4)}"] if unused else []
+    notes = (
+        [f"left out as neither input nor ground truth: {sample_names(unused, 4)}"] if unused else []
+    )
     if crossing := [match for match in matches if _crosses_folders(match)]:
         examples = (f"{match.input.path} with {match.gt.path}" for match in crossing)
         notes.append(f"paired across folders whose names differ: {name_some(examples, 2)}")
@@ -83,12 +86,13 @@ def guess_pairs(root: Path, names: Sequence[ParsedName]) -> FoundPairs:
 
 
 def _crosses_folders(match: Match) -> bool:
+    """Whether each file lies in a folder that the other does not, like `raw/` and `edited/`."""
     ours, theirs = (set(name.place.folders) - DISTINCT_INPUTS for name in (match.input, match.gt))
     return bool(ours - theirs and theirs - ours) and match.gt.key not in ours - theirs
 
 
 def _match_group(roles: dict[str | None, list[ParsedName]]) -> list[Match]:
-    """Pairs never leave their split, or the folder that holds their role folders."""
+    """Pair the files of one group, which are given by role."""
     inputs, gts = _with_role(roles, "input"), _with_role(roles, "truth")
     maps = [
         [None if n is None else roles[role][n] for n in pair_maps(inputs, roles[role])]
@@ -99,20 +103,21 @@ def _match_group(roles: dict[str | None, list[ParsedName]]) -> list[Match]:
         for name, gt, depth, normal in zip(inputs, pair_with_gt(inputs, gts), *maps, strict=True)
         if gt is not None
     ]
-    if not len(matches) == len(inputs) == len(gts):  # Then other folders are other scenes.
+    # Folders with different names are different scenes, unless all files pair one to one.
+    if not len(matches) == len(inputs) == len(gts):
         matches = [match for match in matches if not _crosses_folders(match)]
-    # Among many plain photos, `tide_low` and `tide_high` are no pair.
+    # Among many unpaired images, `tide_low` and `tide_high` match only by chance.
     is_chance = not any(match.input.is_certain or match.input.place.role for match in matches)
     return [] if is_chance and len(roles[None]) > 2 * len(matches) + 2 else matches
 
 
 def _with_role(roles: dict[str | None, list[ParsedName]], role: str) -> list[ParsedName]:
-    """Beside `0_in.png`, `0_blur.png` is no input."""
+    """The files of a role. Certain names exclude likely ones: `0_in` excludes `0_blur`."""
     return [name for name in roles[role] if name.is_certain] or roles[role]
 
 
 def unnamed_folders(matches: Sequence[Match]) -> list[str]:
-    """The folders that hold pairs, and whose names say nothing of a split."""
+    """The folders that hold pairs but are not named as a split."""
     folders = (
         match.input.path.parts[: len(place.outer)]
         for match in matches

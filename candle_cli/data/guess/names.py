@@ -1,4 +1,4 @@
-"""What the names of files and folders say: a role, a split, and what is left to pair by."""
+"""Parsing a path into its role, its split, and the part of its name that is used for pairing."""
 
 import re
 import unicodedata
@@ -25,7 +25,7 @@ _SCENE = re.compile(r"\d+(?=-\d+$)|[^_]+(?=_)")
 
 
 def fold_case(name: str) -> str:
-    """The same for every letter case, and for macOS's way of spelling accents."""
+    """Normalise a name for comparison: lower case, and accents in Unicode's composed form."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -34,7 +34,7 @@ def _lookup(patterns: Mapping[str, str], name: str, around: str = "({})") -> str
 
 
 def key_of(stem: str) -> str:
-    """A name without its certain ending: `0_in` and `0_gt` are both `0`."""
+    """A name without its certain ending: `0_in` and `0_gt` both give `0`."""
     return _CERTAIN_ENDING.sub("", fold_case(stem))
 
 
@@ -44,7 +44,7 @@ def _role_word(stem: str) -> re.Match[str] | None:
 
 @lru_cache(2**16)
 def core_of(stem: str, *, prefixes: bool = True) -> str:
-    """A name without its words for roles: `007_no_shadow` and `low007` are both `007`."""
+    """A name without any role words: `007_no_shadow` and `low007` both give `007`."""
     if _WHOLE.fullmatch(fold_case(stem)):
         return ""
     core = key_of(stem)
@@ -71,7 +71,10 @@ def _words(folder: str) -> list[str]:
 
 @lru_cache(4096)
 def split_of(folder: str, *, loosely: bool = False) -> str | None:
-    """The split of `Test`, `testing_set`, `val_gt` or `train_A` and, loosely, of `SRD_test`."""
+    """The split that a folder name such as `Test`, `testing_set`, `val_gt` or `train_A` gives.
+
+    With `loosely`, the split may be any one word of the name, as in `SRD_test`.
+    """
     name = fold_case(folder)
     words = _words(name)
     if loosely:
@@ -88,12 +91,12 @@ class _LikelyRole(NamedTuple):
     role: str
     word: str
     rest: str
-    """The folder's other words, which its partner must share."""
+    """The other words of the folder's name. Its partner folder must have the same."""
 
 
 @lru_cache(4096)
 def _likely_folder(folder: str) -> _LikelyRole | None:
-    """By the longest run of words that names a role, so that `no_shadow` is not `shadow`."""
+    """Find a likely role in a folder's name. The longest match wins: `no_shadow`, not `shadow`."""
     words = _words(folder)
     for length in range(len(words), 0, -1):
         for start in reversed(range(len(words) - length + 1)):
@@ -109,39 +112,48 @@ def _certain_folder(folder: str) -> str | None:
 
 
 def is_distinguishing(folder: str) -> bool:
-    """False for a folder that only names a split or a role."""
+    """Whether a folder's name says more than a split or a role, and so may be a scene's name."""
     name = fold_case(folder)
     return name in vocabulary.DISTINCT_INPUTS or not (split_of(name) or _certain_folder(name))
 
 
 @dataclass(frozen=True)
 class ParsedFolders:
-    """What the folders above a file say about it."""
+    """What the folders above a file say about it.
+
+    For `Train/input/hall/1.png`, `outer` is ("train",), `inner` is ("hall",), and `folders` is
+    ("train", "hall").
+    """
 
     split: str | None
     role: str | None
     is_certain: bool
     outer: Folders
-    """The folders above the role's folder; all of them if there is none."""
+    """The folders above the role folder, or all folders if none gives a role."""
     inner: Folders
-    """The folders below it."""
+    """The folders below the role folder."""
     folders: Folders
-    """What partners must agree on: no role, and each split under its usual name."""
+    """The folders that partners are compared by: without the role, and with standard split names.
+    """
 
 
 @dataclass(frozen=True)
 class ParsedName:
+    """What a file's path says about it."""
+
     path: PurePath
     place: ParsedFolders
     role: str | None
-    """input, truth, result, depth, normal, other, or None."""
+    """One of "input", "truth", "result", "depth", "normal" and "other", or None."""
     is_certain: bool
     key: str
+    """See `key_of`."""
     core: str
+    """See `core_of`."""
 
 
 def parse_names(paths: Sequence[PurePath]) -> list[ParsedName]:
-    """Read the relative paths of all of a folder's files, since a word may need its neighbours."""
+    """Parse relative paths. Pass all of a folder's files: a likely word depends on the others."""
     stems = [fold_case(path.stem) for path in paths]
     parents = [tuple(map(fold_case, path.parts[:-1])) for path in paths]
     endings = [_lookup(vocabulary.CERTAIN_ENDINGS, stem, ".+_({})") for stem in stems]
@@ -165,20 +177,22 @@ def parse_names(paths: Sequence[PurePath]) -> list[ParsedName]:
 
 
 def _roles_together(words: Iterable[str]) -> dict[str, str | None]:
-    """The roles of words that stand side by side."""
+    """The role of each word, given that these words occur in the same folder."""
     roles = {word: _lookup(vocabulary.LIKELY_WORDS, word) for word in words}
     if "truth" not in roles.values():
         roles |= {
             word: "truth"
-            for word, partner in vocabulary.TRUTH_BESIDE.items()
+            for word, partner in vocabulary.GT_BESIDE.items()
             if word in roles and partner in roles
         }
     return roles
 
 
 def _role_folders(endings_in: Mapping[Folders, set[str | None]]) -> dict[Folders, str]:
-    """The folders whose likely role holds: another role lies beside them, and no certain name in
-    or above them says otherwise. One that a certain name outranks gets the role `other`.
+    """Decide which folders really have the role that a likely word suggests.
+
+    Such a folder needs a sibling with another role, and no certain name in or above it that
+    disagrees. If a sibling has a certain name for the same role, the folder gets the role "other".
     """
     below: dict[Folders, set[str | None]] = defaultdict(set)
     for parent, endings in endings_in.items():
@@ -204,7 +218,7 @@ def _role_folders(endings_in: Mapping[Folders, set[str | None]]) -> dict[Folders
             continue
         outranking = {_certain_folder(folder[-1]) for folder in group}
         for folder, word in group.items():
-            if (role := roles[word]) and (word in vocabulary.TRUTH_BESIDE and role == "truth"):
+            if (role := roles[word]) and (word in vocabulary.GT_BESIDE and role == "truth"):
                 settled[folder] = role
             elif role and not _certain_folder(folder[-1]):
                 settled[folder] = "other" if role in outranking else role
@@ -212,6 +226,7 @@ def _role_folders(endings_in: Mapping[Folders, set[str | None]]) -> dict[Folders
 
 
 def _parse_folders(parent: Folders, role_folders: Mapping[Folders, str]) -> ParsedFolders:
+    """The innermost folder that has a role gives the role. The others may give the split."""
     outer, inner, kept = parent, parent[:0], parent
     role, is_certain, above = None, False, parent
     for depth in range(len(parent), 0, -1):
@@ -235,13 +250,13 @@ def _parse_folders(parent: Folders, role_folders: Mapping[Folders, str]) -> Pars
 
 
 def _held_out_first(splits: Sequence[str | None]) -> str | None:
-    """`train/val` and `training_data/test` are not to be trained on."""
+    """Of nested splits, prefer the held-out one: `train/val` is validation data."""
     named = [split for split in splits if split]
     return next((split for split in named if split != "train"), named[0] if named else None)
 
 
 def role_of(path: PurePath) -> str | None:
-    """The role of a lone file, by certain names or else by a likely name of its own folder."""
+    """The role of a single file: from a certain name, or else from its own folder's likely word."""
     (name,) = parse_names([path])
     if name.is_certain or not (likely := _likely_folder(fold_case(path.parent.name))):
         return name.role if name.is_certain else None

@@ -1,9 +1,4 @@
-"""The one rule by which images find their partners. They pair by name, never by order.
-
-An image takes the candidate with, in this order: its own name; its name without words for roles;
-its name without trailing words, as `10_14_IN` takes `10_GT`; or the name of its folder. A pair
-never crosses scene folders, and a choice between equals is an error.
-"""
+"""Finding each image's partner by name. The package's docstring explains the rule."""
 
 import re
 from collections import Counter, defaultdict
@@ -25,7 +20,7 @@ from candle_cli.data.guess.names import (
 from candle_cli.errors import CandleError, name_some
 
 Partners = list[int | None]
-"""For each image, the index of its partner."""
+"""For each image, the index of its partner among the candidates, or None."""
 
 _LAST_WORD = re.compile(r"(?<=.)(_[^_]*|-[^\W\d_][^-_]*)$")
 _NO_SCENE = {*vocabulary.SPLITS, *vocabulary.DISTINCT_INPUTS}
@@ -40,7 +35,7 @@ def shorter_names(name: ParsedName) -> Iterator[str]:
 
 
 def pair_with_gt(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Partners:
-    """Several images may share a truth."""
+    """Find each image's ground truth. Several images may have the same one."""
     by_name = _PartnerSearch(names, gts).partners(shortening=True)
     by_folder = _named_after_folders(names, gts)
     if by_folder is None or by_folder == by_name:
@@ -52,12 +47,12 @@ def pair_with_gt(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Part
     both = " or ".join(str(gts[index or 0].path) for index in either)
     raise CandleError(
         f"{name.path} could belong to {both}, by its name or by its folder's; put each scene's "
-        "truth in a folder named like that of its inputs"
+        "ground truth in a folder named like that of its inputs"
     )
 
 
 def _named_after_folders(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Partners | None:
-    """The partners if each folder of images has a truth of its name, and each truth a folder."""
+    """Pair `hall/*.png` with `hall.png`, but only if all files on both sides pair that way."""
     homes = {(*gt.place.folders, gt.key): index for index, gt in enumerate(gts)}
     if len(homes) < max(2, len(gts)) or homes.keys() != {name.place.folders for name in names}:
         return None
@@ -65,7 +60,7 @@ def _named_after_folders(names: Sequence[ParsedName], gts: Sequence[ParsedName])
 
 
 def pair_maps(names: Sequence[ParsedName], maps: Sequence[ParsedName]) -> Partners:
-    """Each image has a partner of its own, under its whole name."""
+    """Pair one to one, as for depth maps. Names are not shortened."""
     return _one_to_one(_PartnerSearch(names, maps).partners(shortening=False))
 
 
@@ -75,7 +70,7 @@ def pair_names(names: Sequence[PurePath], candidates: Sequence[PurePath]) -> Par
 
 
 def pair_versions(names: Sequence[ParsedName], others: Sequence[ParsedName]) -> Partners:
-    """Versions of the same images, one to one. Either side may end in a tag, such as `_MyNet`."""
+    """Pair two versions of the same images one to one. Either may have a suffix like `_MyNet`."""
     best: Partners = [None] * len(names)
     for partners in _ways_to_pair_versions(names, others):
         if partners.count(None) < best.count(None):
@@ -97,13 +92,13 @@ def _ways_to_pair_versions(
 
 
 def _without_shared_suffix(names: Sequence[ParsedName]) -> list[list[ParsedName]]:
-    """The names without one, two or more of the last words that they all share."""
+    """The names without their last word, their last two words, and so on, while all have them."""
     words = [fold_case(name.path.stem).split("_") for name in names]
     last_words = zip(*(own[:0:-1] for own in words), strict=False)
     tag = [same[0] for same in takewhile(lambda column: len(set(column)) == 1, last_words)]
     versions = []
     for count, word in enumerate(tag, 1):
-        if word.isdigit() and len(word) < 3:  # A shot's number, and no training step.
+        if word.isdigit() and len(word) < 3:  # This numbers a shot, not a training step.
             break
         stems = ["_".join(own[:-count]) for own in words]
         paths = [
@@ -114,6 +109,7 @@ def _without_shared_suffix(names: Sequence[ParsedName]) -> list[list[ParsedName]
 
 
 def _one_to_one(partners: Partners) -> Partners:
+    """Drop every partner that more than one image has."""
     counts = Counter(partners)
     return [partner if counts[partner] == 1 else None for partner in partners]
 
@@ -123,18 +119,20 @@ def _word_count(key: str) -> int:
 
 
 def _core_reader(side: Sequence[ParsedName]) -> Callable[[str], str]:
-    """A first word such as `low` names a role only if most names have one; else, a scene."""
+    """Choose a `core_of`. A prefix like `low` is a role word only if most names have one."""
     count = sum(name.core != core_of(name.path.stem, prefixes=False) for name in side)
     return partial(core_of, prefixes=2 * count > len(side))
 
 
 def _is_folders_gt(candidate: ParsedName, name: ParsedName) -> bool:
-    """Whether it is the `gt.png` of the image's scene folder."""
+    """Whether `candidate` is the `gt.png` in the image's own scene folder."""
     is_called_truth = re.fullmatch(vocabulary.LIKELY_WORDS["truth"], candidate.key)
     return bool(is_called_truth and name.place.folders == candidate.place.folders != ())
 
 
 class _PartnerSearch:
+    """Indexes the candidates by folders and name, and looks up each image's partner."""
+
     def __init__(self, names: Sequence[ParsedName], candidates: Sequence[ParsedName]) -> None:
         self.names, self.candidates = names, candidates
         ours, theirs = ({name.place.folders for name in side} for side in (names, candidates))
@@ -159,7 +157,7 @@ class _PartnerSearch:
             self.by_core[shared, their_core(candidate.path.stem)].append(index)
 
     def _unwrapped(self, side: set[Folders]) -> dict[Folders, Folders]:
-        """Without the folders that wrap the whole side, such as a zip's top folder."""
+        """Remove the folders that enclose a whole side, such as a zip's top folder."""
         counts = Counter(folder for folders in side for folder in set(folders))
         wrappers = {folder for folder, count in counts.items() if count == len(side)} - self.common
         return {folders: tuple(f for f in folders if f not in wrappers) for folders in side}
@@ -168,18 +166,20 @@ class _PartnerSearch:
         return tuple(folder for folder in folders if folder in self.common)
 
     def partners(self, *, shortening: bool) -> Partners:
+        """Pair equal keys first, then try the looser rules for the images that remain."""
         partners = [self._find(name, self.by_key, name.key) for name in self.names]
         taken = set(partners)
         lengths = {_word_count(candidate.key) for candidate in self.candidates}
         for index, name in enumerate(self.names):
             if partners[index] is None:
                 found = next((n for n in self._near(name, shortening) if n is not None), None)
-                # `1_2` has lost its truth, and does not share `1`'s, if there is a truth `2_2`.
+                # If `gt/2_2` exists, then `gt/1_2` is just missing: `1_2` must not take `gt/1`.
                 if found not in taken or _word_count(name.key) not in lengths:
                     partners[index] = found
         return partners
 
     def _near(self, name: ParsedName, shortening: bool) -> Iterator[int | None]:
+        """Yield the result of each looser rule, best rule first."""
         yield self._find(name, self.by_core, self.core_of(name.path.stem))
         if not shortening:
             return
@@ -189,7 +189,7 @@ class _PartnerSearch:
                 yield self._find(name, self.by_core, core)
         for folder in name.place.folders[-1:]:
             found = self._find(name, self.by_core, folder)
-            # In `10/`, `10.png` is one more numbered shot.
+            # `10/10.png` is probably the tenth shot, not the ground truth of folder `10`.
             if found is not None and (
                 folder not in (home := self.candidates[found].place.folders)
                 or (self.per_folder[home] == 1 and not folder.isdigit())
@@ -202,10 +202,11 @@ class _PartnerSearch:
     def _find(
         self, name: ParsedName, index: dict[tuple[Folders, str], list[int]], key: str
     ) -> int | None:
+        """Look up `key` in the image's own folder and, where that is safe, in those above it."""
         shared = self._shared(name.place.folders)
         is_folders_name = key in name.place.folders
-        may_look_up = is_folders_name or shared not in self.their_homes
-        for depth in range(len(shared), -1 if may_look_up else len(shared) - 1, -1):
+        may_go_up = is_folders_name or shared not in self.their_homes
+        for depth in range(len(shared), -1 if may_go_up else len(shared) - 1, -1):
             found = index.get((shared[:depth], key), [])
             found = [n for n in found if self._agree(name, self.candidates[n], is_folders_name)]
             if found:
@@ -213,7 +214,7 @@ class _PartnerSearch:
         return None
 
     def _agree(self, name: ParsedName, candidate: ParsedName, is_folders_name: bool) -> bool:
-        """Whether the folders in which two files differ leave them in one scene."""
+        """Whether two files can show the same scene, given the folders in which they differ."""
         ours = self.own_folders[name.place.folders]
         theirs = self.their_folders[candidate.place.folders]
         if ours == theirs:
@@ -228,6 +229,7 @@ class _PartnerSearch:
         return is_folders_name or not (has_scenes and theirs in self.own_homes)
 
     def _closest(self, name: ParsedName, found: list[int]) -> int:
+        """Of several candidates, the one whose path is most like the image's. A tie is an error."""
         if len(found) == 1:
             return found[0]
         is_one_folder = len({self.candidates[n].place.folders for n in found}) == 1
@@ -254,7 +256,11 @@ class _PartnerSearch:
 
 
 def mixed_roles(names: Sequence[ParsedName]) -> set[str | None]:
-    """The roles that stand beside another version of the same image, if most images do."""
+    """The roles that a folder mixes, as in `0_in`, `0_out` and `0_gt`.
+
+    The set is empty unless most images have a version with another role, or certain names show both
+    inputs and ground truth.
+    """
     roles_of: dict[str, set[str | None]] = defaultdict(set)
     for name in names:
         roles_of[name.core].add(name.role)
@@ -264,7 +270,7 @@ def mixed_roles(names: Sequence[ParsedName]) -> set[str | None]:
         cores = (name.core, *map(core_of, shorter_names(name)))
         if others := set().union(*(roles_of.get(core, ()) for core in cores)) - {name.role}:
             roles.update({name.role, *others})
-            count += 1 if len(roles_of[name.core]) > 1 else 2  # Its partner did not find it.
+            count += 1 if len(roles_of[name.core]) > 1 else 2  # 2 also counts its partner.
     if {name.role for name in names if name.is_certain} >= {"input", "truth"}:
         return {*roles, "input", "truth"}
     return set(roles) if 2 * count > len(names) else set()

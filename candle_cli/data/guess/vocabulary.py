@@ -1,6 +1,7 @@
-"""The field's names for inputs, truths, results and splits. To teach candle a name, add it here.
+"""The words that data sets use for roles and splits. To teach candle a new name, add it here.
 
-Each entry is a regular expression for a name in lower case, with `_` between its words.
+Each entry is a regular expression for a lower-case name, with `_` between its words. The role
+"truth" is the ground truth, and "other" is anything that is not paired, such as masks.
 """
 
 CERTAIN_FOLDERS = {
@@ -10,10 +11,10 @@ CERTAIN_FOLDERS = {
     "depth": r"depths?",
     "normal": r"normals?",
 }
-"""Folders that have their role wherever they lie."""
+"""Folder names that always give a role."""
 
 CERTAIN_ENDINGS = {"input": r"(sh_|cr_)?in|input", "truth": r"gt|target"}
-"""Last words that give a file its role, as in `0_in.png`."""
+"""Endings of a file name that always give a role, as in `0_in.png`."""
 
 LIKELY_WORDS = {
     "input": (
@@ -31,14 +32,15 @@ LIKELY_WORDS = {
     ),
     "other": r"(shadow_?)?masks?|matte|depths?|normals?",
 }
-"""Words of a folder's or a file's name that could also name a scene. They give a role only beside
-another role, and yield to a certain name."""
+"""Words in a folder or file name that could also name a scene. They give a role only next to
+another role, and a certain name overrides them.
+"""
 
-TRUTH_BESIDE = {"normal": "low"}
-"""LOL-v2's `Normal` is the truth of `Low`. Anywhere else it holds normal maps."""
+GT_BESIDE = {"normal": "low"}
+"""In LOL-v2, `Normal` next to `Low` is the ground truth. Anywhere else it holds normal maps."""
 
 DISTINCT_INPUTS = {"in_cr", "in_sh"}
-"""CL3AN's two folders of inputs, between which names repeat."""
+"""CL3AN's two input folders. The same file name can occur in both."""
 
 SPLITS = {
     "train": r"train(ing)?(val)?|our485",
@@ -53,4 +55,4 @@ SCALE = r"(?<=\d)x\d|_x\d"
 """BasicSR's `0001x4.png` belongs to `0001.png`."""
 
 CAMERA_PREFIXES = {"img", "image", "dsc", "dscf", "dji", "pxl", "photo", "frame", "scene", "pair"}
-"""First words that name no scene."""
+"""First words of a file name that are not a scene's name, as in `IMG_0042`."""

@@ -1,0 +1,1 @@
+"""Rendering table-top scenes with ray-traced shadows: `candle render`. Start at `renderer`."""

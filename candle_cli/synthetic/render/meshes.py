@@ -1,4 +1,7 @@
-"""Mitsuba, used only to read meshes and to cast rays. All shading is done in NumPy."""
+"""Triangle meshes: reading them, and casting rays at them. z is up.
+
+Only this module uses Mitsuba. All shading is done in NumPy.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -72,7 +75,7 @@ class RayCaster:
         return Hits(distance.astype(np.float32), np.where(found, face, 0), weights)
 
     def is_clear(self, origins: Array, directions: Array, reach: Array | float) -> Array:
-        """Whether each ray travels `reach` and meets nothing."""
+        """Whether each ray travels the distance `reach` without hitting anything."""
         blocked = [self._scene.ray_test(ray) for ray in _rays(origins, directions, reach)]
         return ~np.array(blocked).ravel()
 
@@ -95,13 +98,13 @@ class Mesh:
     normals: Array
     faces: Array
     parts: Array
-    """For each face, the number of the part that takes one paint."""
+    """For each face, the number of its part. Each part is painted separately."""
     uv: Array
     texture: Image | None = None
 
     @classmethod
     def of(cls, points: Array, faces: Array, parts: Array | int = 0) -> "Mesh":
-        """With smooth normals: give a sharp edge its own copies of the points."""
+        """Build a mesh with smooth normals. For a sharp edge, duplicate its points."""
         a, b, c = points[faces.T]
         normals = np.zeros_like(points)
         for axis, values in enumerate(np.cross(b - a, c - a).T):
@@ -109,11 +112,11 @@ class Mesh:
         parts = np.broadcast_to(parts, len(faces))
         return cls(points, unit(normals), faces, parts, np.zeros_like(points[:, :2]))
 
-    def turned(self, rotation: Array) -> "Mesh":
+    def rotated(self, rotation: Array) -> "Mesh":
         return replace(self, points=self.points @ rotation.T, normals=self.normals @ rotation.T)
 
     def placed(self, size: float, x: float, y: float, z: float = 0.0) -> "Mesh":
-        """Standing at (x, y, z), and scaled so that its longest side is `size`."""
+        """The mesh standing at (x, y, z), scaled so that its longest side is `size`."""
         axes = np.ascontiguousarray(self.points.T)
         low, high = axes.min(1), axes.max(1)
         foot = np.array([*(low + high)[:2] / 2, low[2]])

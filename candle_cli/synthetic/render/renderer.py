@@ -1,6 +1,5 @@
-"""Random table-tops from a folder of meshes and a folder of photos."""
+"""`candle render`: render random table-tops, and write them as source material or as pairs."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,7 +15,8 @@ from candle_cli.imaging.arrays import Image, convert, resize, size_of
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images, read_image, write_image
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import find_files, fingerprint
+from candle_cli.storage.files import find_files
+from candle_cli.storage.hashing import joined_hashes, text_hash
 from candle_cli.synthetic import camera, shading, staging
 from candle_cli.synthetic.folders import synthetic_folder, write_sheet
 from candle_cli.synthetic.painting import PaintedScene, draw_print, paint
@@ -38,13 +38,13 @@ _PHOTO_PRINTS = 3
 
 TRACKS = {"color": LIGHTS["coloured"], "white": LIGHTS["white"]}
 LIGHTINGS = 4
-"""Pairs of each scene, in each track of a miniature."""
+"""The number of pairs per scene, in each track of a miniature data set."""
 _SPLITS = ("train", "val", "test", *["train"] * 7)
-"""Scenes take these in turn, so a larger count moves no scene to another split."""
+"""Scenes cycle through these splits, so a larger count moves no scene to another split."""
 
 
 class Renderer:
-    """`source` holds meshes, or else photos. `textures` holds photos to paint with."""
+    """Renders random scenes. `source` holds meshes or photos, and `textures` holds photos."""
 
     def __init__(self, source: Path, textures: Path | None = None) -> None:
         self.meshes = find_files(source, MESH_SUFFIXES)
@@ -56,10 +56,10 @@ class Renderer:
         self.folders = [source, *filter(None, [textures])]
         self._read_mesh = lru_cache(128)(read_mesh)
 
-    def fingerprint(self) -> str:
-        """Of every file that a scene may be made from."""
-        hashes = fingerprint(*self.meshes, *map(texture_of, self.meshes), *self.photos)
-        return hashlib.sha256(hashes.encode()).hexdigest()
+    def sources_hash(self) -> str:
+        """A hash of every file that a scene may be made from."""
+        hashes = joined_hashes(*self.meshes, *map(texture_of, self.meshes), *self.photos)
+        return text_hash(hashes)
 
     def render(self, side: int, samples: int, rng: Generator) -> Shading:
         def scan() -> Mesh:
@@ -83,25 +83,25 @@ class Renderer:
 
 
 class _Layout(Protocol):
-    """What is written of each scene."""
+    """Which files are written for each scene."""
 
-    marked: tuple[str, ...]
-    """The folders that a user may name as a data set, each of which gets a mark."""
+    marker_folders: tuple[str, ...]
+    """The folders that a user may open as a data set. Each gets a marker file."""
 
     def names(self, number: int) -> list[str]: ...
 
     def shown(self, number: int) -> tuple[str, str]:
-        """An input and its truth, for the contact sheet."""
+        """The names of one input and its ground truth, for the contact sheet."""
 
     def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
-        """In the order of `names`."""
+        """The files' contents, in the order of `names`."""
 
 
 @dataclass
 class _ShotsLayout:
-    """The shading, and one painting of it: the truth, and a shot under each white lamp."""
+    """The shading file, a ground truth, and one shot under each white lamp."""
 
-    marked: tuple[str, ...] = ("",)
+    marker_folders: tuple[str, ...] = ("",)
 
     def names(self, number: int) -> list[str]:
         shots = (f"input/{number:05d}_{lamp}.png" for lamp in range(LAMPS))
@@ -121,9 +121,9 @@ class _ShotsLayout:
 
 @dataclass
 class _MiniatureLayout:
-    """Finished pairs of both tracks, which share their scenes and their splits."""
+    """Finished pairs for both tracks, with the same scenes and splits."""
 
-    marked: tuple[str, ...] = (
+    marker_folders: tuple[str, ...] = (
         "",
         *(f"{track}/{split}" for track in TRACKS for split in ("", "train/", "val/", "test/")),
     )
@@ -160,7 +160,7 @@ def render_tabletops(
     samples: int = 4,
     progress: Progress = SILENT,
 ) -> None:
-    """Scene n depends on the seed and on n alone, so a second run keeps what the first wrote."""
+    """Write `count` scenes. Scene n depends only on the seed and n, so a second run can resume."""
     if miniature and count < 3:
         raise CandleError("a miniature needs a count of at least 3: a scene for each split")
     renderer = Renderer(source, textures)
@@ -168,16 +168,16 @@ def render_tabletops(
         progress.notice(WITHOUT_LLVM)
     layout: _Layout = _MiniatureLayout() if miniature else _ShotsLayout()
     settings = {"seed": seed, "side": side, "samples": samples, "miniature": miniature}
-    mark = Marker(command="render", settings=settings)
-    marks = [place + SYNTHETIC_MARKER for place in layout.marked]
+    marker = Marker(command="render", settings=settings)
+    markers = [place + SYNTHETIC_MARKER for place in layout.marker_folders]
     scenes = (name for number in range(count) for name in layout.names(number))
-    planned: dict[str, str | None] = dict.fromkeys(scenes, renderer.fingerprint())
+    planned: dict[str, str | None] = dict.fromkeys(scenes, renderer.sources_hash())
 
-    with synthetic_folder(output, renderer.folders, mark, progress) as folder:
-        missing = set(folder.begin(settings, planned | dict.fromkeys([*marks, SYNTHETIC_SHEET])))
-        for name in marks:
+    with synthetic_folder(output, renderer.folders, marker, progress) as folder:
+        missing = set(folder.begin(settings, planned | dict.fromkeys([*markers, SYNTHETIC_SHEET])))
+        for name in markers:
             with folder.writing(name) as path:
-                mark.write(path)
+                marker.write(path)
         for number in progress.track("rendering", range(count), count):
             if missing.isdisjoint(names := layout.names(number)):
                 continue

@@ -1,6 +1,7 @@
-"""A random cluttered table-top: its things, its camera and its lamps.
+"""A random cluttered table-top: its objects, its camera and its lamps.
 
-z is up, and the camera sees about 1 to each side of the origin.
+z is up, and the camera sees about 1 unit to each side of the origin. The objects are scanned meshes
+and the simple shapes at the end of this file.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ _MAX_SCANS = 12
 _SECTORS = 24
 
 Scan = Callable[[], Mesh]
-"""Gives a random scanned object."""
+"""Returns a random scanned object."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Lamp:
 
 @dataclass(frozen=True)
 class Tabletop:
-    things: list[Mesh]
+    objects: list[Mesh]
     eye: Array
     target: Array
     lamps: list[Lamp]
@@ -39,7 +40,7 @@ class Tabletop:
 def arrange(scan: Scan | None, rng: Generator) -> Tabletop:
     elevation = rng.uniform(40, 88) if rng.random() < 0.8 else rng.uniform(15, 40)
     wall = rng.uniform(1.3, 2.5) if elevation < 40 else 12
-    things = [
+    objects = [
         box([1, 1, 0.001]).placed(40, 0, 0, -0.04),
         box([1, 0.001, 0.5]).placed(40, 0, wall, -1),
         *_furnish(scan, rng),
@@ -48,9 +49,9 @@ def arrange(scan: Scan | None, rng: Generator) -> Tabletop:
     widest = 95 if elevation < 40 else 145
     azimuths = np.linspace(-widest, widest, LAMPS) + rng.uniform(-15, 15, LAMPS)
     lamps = [_lamp(azimuth, wall, rng) for azimuth in azimuths]
-    things += (_blocker(lamp, rng) for lamp in lamps if elevation > 40 and rng.random() < 0.25)
+    objects += (_blocker(lamp, rng) for lamp in lamps if elevation > 40 and rng.random() < 0.25)
     eye = _on_sphere(rng.uniform(-20, 20), elevation, rng.uniform(2.8, 6))
-    return Tabletop(things, eye, np.array([0, 0, 0.2]), lamps)
+    return Tabletop(objects, eye, np.array([0, 0, 0.2]), lamps)
 
 
 def _furnish(scan: Scan | None, rng: Generator) -> list[Mesh]:
@@ -58,43 +59,43 @@ def _furnish(scan: Scan | None, rng: Generator) -> list[Mesh]:
     taken: list[tuple[float, float, float]] = []
 
     def put(mesh: Mesh, size: float, spread: float, z: float = 0.0) -> Mesh:
-        """At the freest of a few places."""
+        """Place the mesh at the emptiest of a few random positions."""
         places = rng.uniform(-spread, spread, (6, 2))
         gaps = [np.hypot(*(places - (x, y)).T) - radius for x, y, radius in taken]
         x, y = places[np.min(gaps, 0).argmax() if gaps else 0]
         taken.append((x, y, size / 2))
         return _rotated_randomly(mesh, rng).placed(size, x, y, z)
 
-    things = []
+    objects = []
     if layout == "clutter" and rng.random() < 0.5:  # Sheets of paper, and books.
         for layer in range(rng.integers(1, 6)):
             sides = [1, rng.uniform(0.4, 1), 0.002 if rng.random() < 0.7 else rng.uniform(0, 0.12)]
-            things.append(put(box(sides), rng.uniform(0.6, 1.6), 0.9, 0.003 * layer))
+            objects.append(put(box(sides), rng.uniform(0.6, 1.6), 0.9, 0.003 * layer))
         taken.clear()
     if layout == "single":
         for number in range(rng.integers(1, 4)):
             size = rng.uniform(0.5, 1.0) if number else rng.uniform(1.0, 1.8)
             is_lump = rng.random() < 0.3
-            things.append(put(lump(rng) if is_lump else _random_object(scan, rng), size, 0.35))
+            objects.append(put(lump(rng) if is_lump else _random_object(scan, rng), size, 0.35))
     elif layout == "standing":
         typical = rng.uniform(0.4, 0.85)
         for _ in range(rng.integers(5, 18)):
             mesh = scan() if scan and rng.random() < 0.35 else bottle(rng)
-            things.append(put(mesh, typical * rng.uniform(0.6, 1.3), 0.95))
+            objects.append(put(mesh, typical * rng.uniform(0.6, 1.3), 0.95))
     else:
         for number in range(rng.integers(5, 24)):
             mesh = _random_object(scan if number < _MAX_SCANS else None, rng)
-            things.append(put(mesh, log_uniform(rng, 0.3, 1.0), 1.1))
+            objects.append(put(mesh, log_uniform(rng, 0.3, 1.0), 1.1))
         for _ in range(rng.integers(10, 50) * (rng.random() < 0.4)):  # Small bits.
-            things.append(put(box(rng.uniform(0.3, 1, 3)), rng.uniform(0.05, 0.2), 1.1))
-    return things
+            objects.append(put(box(rng.uniform(0.3, 1, 3)), rng.uniform(0.05, 0.2), 1.1))
+    return objects
 
 
 def _random_object(scan: Scan | None, rng: Generator) -> Mesh:
     if scan and rng.random() < 0.75:
         mesh = scan()
         lies_down = rng.random() < 0.3
-        return mesh.turned(_rotation("x", 90)) if lies_down else mesh
+        return mesh.rotated(_rotation("x", 90)) if lies_down else mesh
     if rng.random() < 0.25:
         return box(rng.uniform(0.15, 1, 3))
     makers = (bottle, rod, rod, lattice, lump)
@@ -109,7 +110,7 @@ def _lamp(azimuth: float, wall: float, rng: Generator) -> Lamp:
 
 
 def _blocker(lamp: Lamp, rng: Generator) -> Mesh:
-    """Something that stands out of view, and throws its shadow across the table."""
+    """An object outside the view that casts its shadow across the table."""
     towards = lamp.position[:2] / np.hypot(*lamp.position[:2])
     x, y = towards * rng.uniform(1.8, 2.1) + towards[::-1] * (1, -1) * rng.uniform(-0.9, 0.9)
     mesh = bottle(rng) if rng.random() < 0.4 else box([rng.uniform(0.2, 1), 0.2, 1])
@@ -121,14 +122,14 @@ def _rotation(axis: str, degrees: float) -> Array:
 
 
 def _rotated_randomly(mesh: Mesh, rng: Generator) -> Mesh:
-    return mesh.turned(_rotation("z", rng.uniform(0, 360)))
+    return mesh.rotated(_rotation("z", rng.uniform(0, 360)))
 
 
 def _on_sphere(azimuth: float, elevation: float, distance: float) -> Array:
-    """Degrees. Azimuth 0 is in front of the table."""
-    turn, rise = np.radians([azimuth, elevation])
+    """A point at these angles, in degrees. Azimuth 0 is in front of the table."""
+    angle, rise = np.radians([azimuth, elevation])
     level = np.cos(rise)
-    return distance * np.array([np.sin(turn) * level, -np.cos(turn) * level, np.sin(rise)])
+    return distance * np.array([np.sin(angle) * level, -np.cos(angle) * level, np.sin(rise)])
 
 
 def _grid_faces(rows: int, columns: int) -> Array:
@@ -152,13 +153,13 @@ def box(sides: Sequence[float] | Array) -> Mesh:
 
 
 def _revolved(radii: Array, heights: Array) -> Array:
-    turn = np.linspace(0, 2 * np.pi, _SECTORS + 1)
-    x, y = radii[:, None] * np.cos(turn), radii[:, None] * np.sin(turn)
+    angle = np.linspace(0, 2 * np.pi, _SECTORS + 1)
+    x, y = radii[:, None] * np.cos(angle), radii[:, None] * np.sin(angle)
     return np.stack([x, y, np.broadcast_to(heights[:, None], x.shape)], -1).reshape(-1, 3)
 
 
 def bottle(rng: Generator) -> Mesh:
-    """A can, a bottle or a cup, in three bands that take their own paints."""
+    """A can, a bottle or a cup, in three bands that are painted separately."""
     heights, radius = np.linspace(0, 1, 14), log_uniform(rng, 0.11, 0.35)
     shoulder = rng.uniform(0.5, 0.7)
     neck = rng.uniform(0.3, 0.5) if rng.random() < 0.5 else 1
@@ -181,7 +182,7 @@ def rod(rng: Generator) -> Mesh:
 
 
 def lattice(rng: Generator) -> Mesh:
-    """A frame of thin struts, whose shadow is a tangle."""
+    """A frame of thin struts, which casts a complex shadow."""
     struts = []
     for _ in range(rng.integers(8, 30)):
         sides = np.roll([1, *[rng.uniform(0.015, 0.05)] * 2], rng.integers(3))
@@ -191,7 +192,7 @@ def lattice(rng: Generator) -> Mesh:
 
 
 def lump(rng: Generator) -> Mesh:
-    """Between a ball, a soft toy and a carving."""
+    """A randomly deformed ball."""
     angles = np.linspace(0, np.pi, 20)
     ball = _revolved(np.sin(angles), -np.cos(angles))
     radius, roughness = np.ones(len(ball)), rng.uniform(0, 0.4)

@@ -1,4 +1,4 @@
-"""From a table-top to its shading: one camera pass, then shadow rays for each lamp and the sky."""
+"""Ray tracing a table-top into a `Shading`: camera rays, then shadow rays to lamps and sky."""
 
 from collections.abc import Sequence
 
@@ -18,26 +18,26 @@ _RAYS_AT_ONCE = 2**18
 _SKY_RAYS = 2
 _SKY_REACH = 0.6
 _LIFT = 0.003
-"""Shadow rays start this far above a surface, so that they do not meet it."""
+"""Shadow rays start this far above a surface, so that they do not hit it."""
 
 
 class _Surfaces:
-    """All things as one mesh, and a finish for each of its parts."""
+    """All objects joined into one mesh, with a random gloss and roughness for each part."""
 
     def __init__(self, table: Tabletop, rng: Generator) -> None:
-        things = table.things
-        first_points = np.cumsum([0, *(len(thing.points) for thing in things)])
-        part_counts = [int(thing.parts.max()) + 1 for thing in things]
+        objects = table.objects
+        first_points = np.cumsum([0, *(len(mesh.points) for mesh in objects)])
+        part_counts = [int(mesh.parts.max()) + 1 for mesh in objects]
         first_parts = np.cumsum([0, *part_counts])
         points, self.normals, self.uv = (
-            np.concatenate([getattr(thing, name) for thing in things], dtype=np.float32)
+            np.concatenate([getattr(mesh, name) for mesh in objects], dtype=np.float32)
             for name in ("points", "normals", "uv")
         )
-        self.faces = np.concatenate([t.faces + first_points[n] for n, t in enumerate(things)])
-        self.labels = np.concatenate([t.parts + first_parts[n] for n, t in enumerate(things)])
+        self.faces = np.concatenate([t.faces + first_points[n] for n, t in enumerate(objects)])
+        self.labels = np.concatenate([t.parts + first_parts[n] for n, t in enumerate(objects)])
         self.caster = RayCaster(points, self.faces)
         self.textures = {
-            int(first_parts[n]): t.texture for n, t in enumerate(things) if t.texture is not None
+            int(first_parts[n]): t.texture for n, t in enumerate(objects) if t.texture is not None
         }
         count = self.count = int(first_parts[-1])
         self.sharpness = np.array([log_uniform(rng, 8, 200) for _ in range(count)], np.float32)
@@ -115,7 +115,7 @@ def _view_rays(table: Tabletop, side: int, rows: slice, offset: Array) -> Array:
 
 
 def _print_places(points: Array, normals: Array) -> Array:
-    """A print is laid flat on what faces up, and stands upright on the rest. It mirrors at 255."""
+    """Texture coordinates: from above on flat surfaces, else from the front. They mirror at 255."""
     x, y, z = points.T
     places = np.where(np.abs(normals[:, 2]) > 0.6, [x, -y], [x + 0.5 * y, -z]).T
     return np.abs((places * 85 + 128 + 255) % 510 - 255).round()
@@ -134,7 +134,7 @@ def _lamps(
     part: Array,
     rng: Generator,
 ) -> list[Array]:
-    """Each lamp's diffuse light, then each one's highlights, then whether each is seen."""
+    """Return every lamp's diffuse light, then every lamp's highlights, then their visibility."""
     diffuse, specular, seen = [], [], []
     scatter, sharpness = _scatter(len(points), rng), surfaces.sharpness[part]
     for lamp in lamps:
@@ -152,7 +152,7 @@ def _lamps(
 
 
 def _sky(caster: RayCaster, points: Array, normals: Array, view: Array, rng: Generator) -> Array:
-    """Soft light from above and from behind the camera, less what near things keep off."""
+    """Soft light from above and from behind the camera, with ambient occlusion."""
     open_sky = np.zeros(len(points), np.float32)
     for _ in range(_SKY_RAYS):
         directions = unit(normals + 0.99 * _scatter(len(points), rng))

@@ -9,7 +9,7 @@ from candle_cli.data.pairs import Pair, split_by_scene
 from candle_cli.imaging.io import read_image, write_image
 from tests.support import photo, write_pairs
 
-# Inputs, the truth, and files that are neither. {} is the scene.
+# Inputs, the ground truth, and files that are neither. {} is the scene.
 LAYOUTS = {
     "CL3AN": (
         ["Train/IN_CR/{0}/{0}_1_IN.png", "Train/IN_SH/{0}/{0}_1_IN.png"],
@@ -63,7 +63,7 @@ def test_a_test_split_is_never_validated_on():
     assert (len(training), {pair.input.parts[1] for pair in validation}) == (3, {"Validation"})
 
 
-def test_copies_of_one_truth_are_one_scene():
+def test_copies_of_one_gt_are_one_scene():
     for number in range(6):
         for side in ("input", "gt"):
             write_image(Path(f"set/{side}/{number}.png"), photo(number // 3))
