@@ -43,7 +43,7 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Make a whole small entry from rendered table-tops, and show each command."""
-    from candle_cli.synthetic.demo_folder import demo_folder
+    from candle_cli.synthetic.folders import demo_folder
 
     weights = ["--metric-weights", str(metric_weights.resolve())] if metric_weights else []
     shown = redirect_stdout(sys.stderr) if as_json else nullcontext()

@@ -9,8 +9,8 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from candle_cli.data.lineage import is_synthetic
-from candle_cli.data.matching import choose, match_alike, match_truths, scenes_of
+from candle_cli.data.dataset import is_synthetic
+from candle_cli.data.results import match_ground_truth, match_versions, scenes_of, select_role
 from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
 from candle_cli.ensemble.members import (
     Member,
@@ -75,7 +75,7 @@ def ensemble(
     if not has_models and options.running != FolderOptions():
         progress.notice("no member is a model, so the options for running one have no effect")
     first = [group[0] for group in line_up(members, progress)]
-    gts = match_truths(first, gt, progress=progress) if gt else []
+    gts = match_ground_truth(first, gt, progress=progress) if gt else []
     check_sizes(list(zip(first, gts, strict=False)))
     if gt:
         inspect_folder(gt, [picture.path for picture in gts], progress)
@@ -134,8 +134,8 @@ def inputs_of(result: Ensembled, inputs: Path | None, progress: Progress) -> dic
     """What to show before each result: its input if that is known, or else the first member."""
     pictures = result.first_pictures
     if inputs:
-        others = choose("input", list_images(inputs))
-        found = match_alike(list(pictures.values()), others, inputs, partial=True)
+        others = select_role("input", list_images(inputs))
+        found = match_versions(list(pictures.values()), others, inputs, partial=True)
         return {name: picture.path for name, picture in zip(pictures, found, strict=True)}
     recorded = {name: Path(image.input) for name, image in result.record.images.items()}
     if all(path.is_file() for path in recorded.values()):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from candle_cli.checkpoints.assets import bundled_models, find_checkpoint
-from candle_cli.data.matching import check_distinct, choose, match_alike
+from candle_cli.data.results import check_distinct, match_versions, select_role
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.files import ImageFile, list_images
 from candle_cli.imaging.sizes import format_size
@@ -41,14 +41,14 @@ class Member:
     def open(cls, name: str, inputs: Path | None, progress: Progress) -> "Member":
         if Path(name).is_dir():
             require_finished(Path(name))
-            pictures = choose("result", list_images(Path(name)), progress)
+            pictures = select_role("result", list_images(Path(name)), progress)
             return cls.of_results(name, Path(name), pictures, progress)
         weights = find_model(name)
         if inputs is None:
             raise CandleError(
                 f"the member {name} is a model; name the images to run it on with --inputs"
             )
-        pictures = choose("input", list_images(inputs))
+        pictures = select_role("input", list_images(inputs))
         check_distinct(pictures)
         return cls(name, pictures, inputs, weights)
 
@@ -91,7 +91,7 @@ def line_up(members: Sequence[Member], progress: Progress = SILENT) -> list[tupl
     columns = [
         first.pictures,
         *(
-            match_alike(first.pictures, other.pictures, other.location, progress=progress)
+            match_versions(first.pictures, other.pictures, other.location, progress=progress)
             for other in others
         ),
     ]

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from candle_cli.data.matching import choose, match_alike
+from candle_cli.data.results import match_versions, select_role
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import to_float
 from candle_cli.imaging.files import ImageFile, list_images
@@ -53,7 +53,9 @@ def choose_sample(results: Path, record: RunRecord, inputs: Path | None) -> Samp
     name = min(images, key=lambda each: (images[each].mode == "flat", bool(images[each].notes)))
     if inputs:
         result = ImageFile(Path(name), results / name, (results / name).read_bytes)
-        found = match_alike([result], choose("input", list_images(inputs)), inputs, partial=True)
+        found = match_versions(
+            [result], select_role("input", list_images(inputs)), inputs, partial=True
+        )
         return Sample(name, found[0].path, results / name)
     image, seen = images[name], set()
     while image.input not in seen and (earlier := _made_by(Path(image.input), name)):

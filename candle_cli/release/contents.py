@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
-from candle_cli.models.third_party import SpandrelConfig
+from candle_cli.models.external import SpandrelConfig
 from candle_cli.release.steps import Blending, Inference, Step, in_order
 from candle_cli.runtime.user_code import CodeFiles, is_file_source, split_reference
 from candle_cli.storage.files import find_files, is_hidden, to_json

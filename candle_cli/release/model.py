@@ -9,7 +9,7 @@ from candle_cli.checkpoints.local_files import depth_folder
 from candle_cli.encoders import locations, pretrained
 from candle_cli.errors import CandleError
 from candle_cli.inference.loading import Weights
-from candle_cli.models.custom import CustomConfig
+from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source, locate, split_reference
 from candle_cli.storage.hashing import joined_hashes

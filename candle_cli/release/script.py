@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from candle_cli.inference.flags import as_flags
-from candle_cli.inference.settings import InferenceSettings
+from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.release.contents import LAUNCHER
 from candle_cli.release.steps import Blending, Inference, Step, in_order
 from candle_cli.runtime.user_code import is_file_source

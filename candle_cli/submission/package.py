@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.matching import choose, match_alike
-from candle_cli.data.names import plain
+from candle_cli.data.guess.names import fold_case
+from candle_cli.data.results import match_versions, select_role
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.files import ImageFile, list_images
@@ -52,7 +52,7 @@ def package(
     if target.suffix.lower() != ".zip" or target.is_dir():
         raise CandleError(f"the output must be a .zip file, and {target} is not")
     require_finished(folder)
-    pictures = choose("result", list_images(folder), progress)
+    pictures = select_role("result", list_images(folder), progress)
     results = read_results(folder, [picture.path for picture in pictures], progress)
     expected = rules.expected_sizes(inputs) if inputs else None
     sources = _inputs_of(pictures, inputs, results, progress) if inputs else pictures
@@ -65,11 +65,11 @@ def package(
             f"the run's results lack {name_some(lacking)}. Repeat the command that made them or, "
             "if they are not wanted, name the challenge's inputs with --inputs"
         )
-    repeats = Counter(map(plain, names))
+    repeats = Counter(map(fold_case, names))
     problems += (
         f"{picture.path} shares the name {name} with another image"
         for picture, name in zip(pictures, names, strict=True)
-        if repeats[plain(name)] > 1
+        if repeats[fold_case(name)] > 1
     )
     readme = None
     try:
@@ -105,7 +105,7 @@ def _inputs_of(
 ) -> Sequence[ImageFile]:
     """Each result's input, whose name it takes in the zip. If they do not pair, the results."""
     try:
-        sources = match_alike(pictures, choose("input", list_images(inputs)), inputs)
+        sources = match_versions(pictures, select_role("input", list_images(inputs)), inputs)
     except CandleError:
         return pictures  # The check of the names lists all that is missing or left over.
     pairs = list(zip(pictures, sources, strict=True))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.matching import choose
+from candle_cli.data.results import select_role
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import list_images
@@ -40,7 +40,7 @@ def departures(header: Header, image: Image) -> list[str]:
 def expected_sizes(inputs: Path) -> dict[str, Size]:
     """The name and size that each input's result must have."""
     sizes: dict[str, Size] = {}
-    for picture in choose("input", list_images(inputs)):
+    for picture in select_role("input", list_images(inputs)):
         name = f"{picture.name.stem}.png"
         if name in sizes:
             raise CandleError(

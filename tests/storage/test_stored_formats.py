@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.data.layouts import find_data_set
+from candle_cli.data.dataset import find_data_set
+from candle_cli.data.manifest import Marker
 from candle_cli.imaging.io import read_image
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
-from candle_cli.synthetic.mark import Mark
 from candle_cli.training.recipe_io import load_recipe
 
 
@@ -47,7 +47,7 @@ def test_prepared_data_keeps_its_split():
     assert {split: len(pairs) for split, pairs in found.splits.items()} == {"train": 1, "val": 1}
     assert found.synthetic
     assert read_image(found.splits["val"][0].gt).shape == (16, 16, 3)
-    assert Mark.read(Path("candle-synth.json")).settings["seed"] == 0
+    assert Marker.read(Path("candle-synth.json")).settings["seed"] == 0
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(candle):
