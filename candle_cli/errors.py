@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exception that users see, and helpers for its messages."""
 
 from collections.abc import Iterable
 
@@ -8,17 +8,33 @@ class CandleError(Exception):
 
 
 def name_some(names: Iterable[object], limit: int = 5) -> str:
-    """List the first few names, and count the rest."""
+    """List the first few names, and count the rest: `a, b and 3 more`."""
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
 
 
 def counted(count: int, noun: str) -> str:
+    """`1 image`, or `2 images`."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of another library's exception, short enough to quote."""
+    """The start of another library's error message, short enough to quote in ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:160] if lines else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the CPU or GPU ran out of memory, so that a smaller tile or batch could succeed."""
+    # torch, cuBLAS, cuDNN and OpenCV mostly raise a general error, so the message has to tell.
+    phrases = (
+        "out of memory",
+        "can't allocate memory",
+        "_ALLOC_FAILED",
+        "_ALLOCATION_FAILED",
+        "Insufficient memory",
+    )
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return not isinstance(error, CandleError) and any(phrase in str(error) for phrase in phrases)

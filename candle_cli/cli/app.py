@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
@@ -38,7 +39,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # Plain help appears at once, and plain errors take two lines.
+    rich_markup_mode=None,  # Plain help starts faster, and plain usage errors are shorter.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
@@ -74,18 +75,21 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Turn photos lit by coloured or directional lamps into scenes under even white light."""
+    """Turn images lit by coloured or directional lamps into images under even white light.
+
+    Set CANDLE_DEBUG=1 to see the whole traceback of any error.
+    """
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
-    # Decoders describe a damaged file in their own words too, and one message is enough.
+    # candle reports a damaged image itself, so the decoders' own warnings are turned off.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # No file name may end a finished job.
+            stream.reconfigure(errors="backslashreplace")  # So that any file name can be printed.
     try:
         app(arguments, prog_name="candle")
     except SystemExit as ending:
@@ -93,15 +97,17 @@ def run(arguments: Sequence[str] | None = None) -> int:
             say("interrupted; no file was left half-written, and a second run will finish the job")
         return int(ending.code or 0)
     except Exception as error:
-        if (cause := explain(error)) is None:
-            raise  # A bug, whose report needs the traceback.
-        say(f"error: {cause}")
+        if (message := explain(error)) is None:
+            raise  # This is a bug in candle, and its report needs the traceback.
+        if os.environ.get("CANDLE_DEBUG", "") not in ("", "0"):
+            traceback.print_exception(error)
+        say(f"error: {message}")
     return 1
 
 
 def main() -> None:
-    # Large tensors in huge pages: page faults otherwise take a third of a CPU's time.
+    # Put large tensors in huge pages. Otherwise, page faults take a third of the time on a CPU.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    gc.set_threshold(10_000)  # Or importing torch sets off a thousand collections.
+    gc.set_threshold(10_000)  # By default, importing torch runs the collector 1,000 times.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
     sys.exit(run())

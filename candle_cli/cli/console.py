@@ -20,7 +20,7 @@ def say(message: str) -> None:
 
 
 def say_loading(then: str) -> None:
-    """Call it before the imports, which take seconds."""
+    """Explain the wait for `import torch`, which takes seconds. Call this before that import."""
     if "torch" not in sys.modules:
         say(f"Loading PyTorch, then {then}")
 
@@ -36,7 +36,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 class _Lines(Progress):
-    """An occasional line, for logs."""
+    """Progress as an occasional plain line, for when stderr is a log file."""
 
     def __init__(self) -> None:
         self._starts: dict[str, tuple[float, int]] = {}
@@ -60,6 +60,8 @@ class _Lines(Progress):
 
 
 class _Bars(_Lines):
+    """Progress bars, for when stderr is a terminal."""
+
     def __init__(self, display: bars.Progress) -> None:
         self._display = display
         self._tasks: dict[str, bars.TaskID] = {}

@@ -1,10 +1,11 @@
 """Options that several commands share."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import BadParameter, Option
+
+from candle_cli.imaging.sizes import parse_size
 
 
 def _check_device(name: str) -> str:
@@ -15,11 +16,11 @@ def _check_device(name: str) -> str:
 
 
 def _check_size(size: str | None) -> str | None:
-    if size is None:
-        return None
-    sides = re.fullmatch(r"([0-9]{1,5})[xX×]([0-9]{1,5})", size)
-    if not sides or not all(16 <= int(side) <= 16384 for side in sides.groups()):
-        raise BadParameter("write it as 1536x1024, with sides from 16 to 16384")
+    try:
+        if size is not None:
+            parse_size(size)
+    except ValueError as error:
+        raise BadParameter(str(error)) from error
     return size
 
 
@@ -35,7 +36,9 @@ Devices = Annotated[int, Option(min=1, metavar="N", help="GPUs to use, or worker
 Weights = Annotated[
     str | None,
     Option(
-        metavar="NAME|FILE", help="A checkpoint or a bundled name.", show_default="candle-small"
+        metavar="NAME|FILE",
+        help="A checkpoint, or a bundled model's name.",
+        show_default="candle-small",
     ),
 ]
 EncoderWeights = Annotated[
@@ -49,7 +52,7 @@ DepthModel = Annotated[
 ]
 Code = Annotated[
     list[str] | None,
-    Option(metavar="FILE.py|MODULE", help="Your code, for a checkpoint of your own network."),
+    Option(metavar="FILE.py|MODULE", help="The code that defines your own network."),
 ]
 Maps = Annotated[
     Path | None,
@@ -70,25 +73,27 @@ Overrides = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. May be repeated."),
 ]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in the output folder, exactly.")]
-Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same pictures.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same images.")]
 ModeName = Literal["auto", "guided", "tiled", "tiled-plain", "resize"]
 Mode = Annotated[
     ModeName,
-    Option(help="guided and resize run the network at its working size; tiles see every pixel."),
+    Option(
+        help="guided and resize run the network on a downscaled image; tiled runs at full size."
+    ),
 ]
 WorkingSize = Annotated[
     str | None,
     Option(
         metavar="WxH",
         callback=_check_size,
-        help="The size at which the network sees a whole photo. By default, the checkpoint's.",
+        help="The size to downscale an image to, for the network. By default, the checkpoint's.",
     ),
 ]
 Report = Annotated[
-    Path | None, Option(metavar="FILE.html", help="Write a page of inputs beside their results.")
+    Path | None, Option(metavar="FILE.html", help="Write a web page that shows inputs and results.")
 ]
 Tta = Annotated[
-    Literal["none", "flips", "d4"], Option(help="Average over 4 flips, or 8 flips and turns.")
+    Literal["none", "flips", "d4"], Option(help="Average over 4 flips, or 8 flips and rotations.")
 ]
 ChallengeInputs = Annotated[
     Path | None,

@@ -30,9 +30,8 @@ from candle_cli.inference.jobs import is_part_of_data_set
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import real_path
-from candle_cli.storage.folder_record import inspect_folder
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
-from candle_cli.storage.records import ImageRecord, RunRecord
+from candle_cli.storage.records import ImageRecord, RunRecord, verify_folder
 
 if TYPE_CHECKING:
     from candle_cli.ensemble.fit import Fit
@@ -78,7 +77,7 @@ def ensemble(
     gts = match_ground_truth(first, gt, progress=progress) if gt else []
     check_sizes(list(zip(first, gts, strict=False)))
     if gt:
-        inspect_folder(gt, [picture.path for picture in gts], progress)
+        verify_folder(gt, [picture.path for picture in gts], progress)
 
     outputs = {picture.name.with_suffix(".png").as_posix(): picture for picture in first}
     planned = [*outputs, *([BLEND_FILE] if gt else [])]

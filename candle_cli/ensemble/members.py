@@ -13,10 +13,16 @@ from candle_cli.imaging.sizes import format_size
 from candle_cli.inference.folder import FolderOptions, run_jobs
 from candle_cli.inference.jobs import jobs_for
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.folder_record import FolderRecord, require_finished
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.output_folder import lock_folder
-from candle_cli.storage.records import ImageRecord, Results, RunRecord, read_results
+from candle_cli.storage.records import (
+    FolderRecord,
+    ImageRecord,
+    Results,
+    RunRecord,
+    read_results,
+    require_finished,
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ def weights_hash(name: str) -> str | None:
     """What tells a member from others, without reading its images."""
     if not Path(name).is_dir():
         return file_hash(find_model(name))
-    record = RunRecord.beside(Path(name))
+    record = RunRecord.read_in(Path(name))
     return record.weights_sha256 if record else None
 
 
@@ -145,7 +151,7 @@ def run_models(
 
 def _run_model(member: Member, place: Path, options: FolderOptions, progress: Progress) -> Member:
     jobs = jobs_for(member.location, [(p.path, p.name) for p in member.pictures], ".png")
-    if (earlier := FolderRecord.beside(place)) and earlier.format_version == 1:
+    if (earlier := FolderRecord.read_in(place)) and earlier.format_version == 1:
         shutil.rmtree(place)
     with lock_folder(place, "infer", [member.location]) as folder:
         result = run_jobs(jobs, folder, member.weights, options, progress)

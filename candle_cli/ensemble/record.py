@@ -14,7 +14,7 @@ from candle_cli.version import __version__
 
 def lacking_images(member: Member) -> list[str]:
     """The images that its record promises and the member lacks."""
-    found = member.results.inspection if member.results else None
+    found = member.results.status if member.results else None
     paths = [*found.removed, *found.failed] if found else []
     return [path.relative_to(member.location).with_suffix(".png").as_posix() for path in paths]
 

@@ -71,7 +71,7 @@ def choose_sample(results: Path, record: RunRecord, inputs: Path | None) -> Samp
 def _made_by(path: Path, name: str) -> ImageRecord | None:
     """An input's own record, if it is the result of an earlier step."""
     folders = path.parents[name.count("/") :]
-    record = RunRecord.beside(folders[0]) if path.is_absolute() and folders else None
+    record = RunRecord.read_in(folders[0]) if path.is_absolute() and folders else None
     return record.images.get(path.relative_to(folders[0]).as_posix()) if record else None
 
 

@@ -15,7 +15,7 @@ from candle_cli.release.requirements import pinned_requirements
 from candle_cli.release.script import SCRIPT, write_script
 from candle_cli.release.steps import StepReader, inferences
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import make_output_folder, replacing, write_text
+from candle_cli.storage.files import atomic_write, make_output_folder, write_text
 from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import RunRecord, read_results
 
@@ -64,7 +64,7 @@ def release(
         folder.begin({}, planned, protected=[*sources, *contents.copies.values()])
         copies = contents.copies.items()
         for name, source in progress.track("copying", copies, len(copies)):
-            with folder.writing(name) as path, replacing(path) as partial:
+            with folder.writing(name) as path, atomic_write(path) as partial:
                 shutil.copyfile(source, partial)
         for name, text in texts.items():
             with folder.writing(name) as path:
@@ -94,13 +94,13 @@ def _vouching_record(results: Path, progress: Progress) -> RunRecord:
             f"{results} has no record of how it was made; name a folder that candle infer or "
             "candle ensemble wrote"
         )
-    if found.record is None or found.inspection.differences:
-        why = "; ".join(found.inspection.differences) or "it holds the results of several runs"
+    if found.record is None or found.status.differences:
+        why = "; ".join(found.status.differences) or "it holds the results of several runs"
         raise CandleError(f"no script could remake {results} ({why}); make it again")
-    if RunRecord.beside(results) is None:
-        raise CandleError(f"name the run's own folder, {name_some(found.inspection.records)}")
-    if found.inspection.failed:
-        progress.notice(f"the run failed to make {name_some(found.inspection.failed)}")
+    if RunRecord.read_in(results) is None:
+        raise CandleError(f"name the run's own folder, {name_some(found.status.records)}")
+    if found.status.failed:
+        progress.notice(f"the run failed to make {name_some(found.status.failed)}")
     if odd := [
         name for name, image in found.record.images.items() if "restarted" in str(image.notes)
     ]:

@@ -60,7 +60,7 @@ class StepReader:
             return self._read_ensemble(record, later)
         model = find_model(record, self.relocations, self.progress)
         folders = [folder for folder in record.inputs if folder not in later]
-        earlier = RunRecord.beside(Path(folders[0])) if len(folders) == 1 else None
+        earlier = RunRecord.read_in(Path(folders[0])) if len(folders) == 1 else None
         source = self.read(earlier, (*later, *folders)) if earlier else None
         path = model.weights.path
         is_named_by_run = path.stem in ("best", "last", "average")

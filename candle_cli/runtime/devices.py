@@ -14,7 +14,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 
 
 def available_devices() -> list[str]:
-    """Best first."""
+    """The names of this machine's devices, fastest first."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
 
@@ -33,18 +33,18 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def _check_usable(device: torch.device) -> None:
-    """torch also counts the cards that its build cannot run on."""
+    """Refuse a GPU that torch lists but cannot use, because of the driver or of torch's build."""
     build = f"torch {torch.__version__}, built for CUDA {torch.version.cuda},"
     other_torch = "a torch for an older CUDA (https://pytorch.org/get-started)"
     with warnings.catch_warnings(action="ignore"):
         if not torch.cuda.is_available():
             raise CandleError(
-                f"{build} cannot start the NVIDIA driver, which is most often too old for it.\n"
+                f"{build} cannot use the NVIDIA driver. Most often, the driver is too old.\n"
                 f"Update the driver, install {other_torch}, or choose the device cpu"
             )
         major, minor = torch.cuda.get_device_capability(device)
         built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    # A binary runs within its generation; PTX is compiled for any later card.
+    # An sm_ binary runs on GPUs of its own major version. compute_ (PTX) runs on any later GPU.
     if built and not any(
         (int(a), int(b)) <= (major, minor) and (form == "compute" or int(a) == major)
         for form, a, b in built
@@ -88,7 +88,7 @@ def device_name(device: torch.device) -> str:
 
 
 def free_memory(device: torch.device) -> int | None:
-    """Bytes that a GPU could still give us, counting what torch holds in its cache."""
+    """The free bytes on a GPU, including torch's unused cache. None for other devices."""
     if device.type != "cuda":
         return None
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -96,7 +96,7 @@ def free_memory(device: torch.device) -> int | None:
 
 
 def main_memory() -> int | None:
-    """The bytes of this machine, or of its container."""
+    """The bytes of RAM in this machine, or its container's limit if that is lower."""
     if not hasattr(os, "sysconf"):
         return None
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -111,10 +111,4 @@ def synchronise(device: torch.device) -> None:
         torch.mps.synchronize()
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only this error, and no other that a GPU raises, is cured by smaller tiles or batches."""
-    # cuBLAS and cuDNN allocate outside torch, and report in their own words.
-    phrases = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
-    )
+from candle_cli.errors import is_out_of_memory  # noqa: E402, F401  FORWARD

@@ -14,7 +14,7 @@ CGROUP = Path("/sys/fs/cgroup")
 
 
 def core_count() -> int:
-    """The cores that this process may use, which a scheduler or a container may have limited."""
+    """The number of cores that this process may use, within a scheduler's or container's limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quota = cgroup_numbers("cpu.max") or cgroup_numbers(
         "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
@@ -39,7 +39,7 @@ def map_ahead(
 ) -> Generator[R, None, None]:
     """Like `map`, on threads. At most `workers` results wait, so memory stays flat.
 
-    If the caller leaves early, `cancel` is called before the work in hand is waited for.
+    When the generator ends or is closed, it calls `cancel`, then waits for the running calls.
     """
     workers = workers or core_count()
     pending: deque[Future[R]] = deque()

@@ -1,4 +1,4 @@
-"""How long work reports to its caller. The library itself prints nothing."""
+"""Progress reports from long jobs to their caller. The library itself prints nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -8,13 +8,13 @@ T = TypeVar("T")
 
 
 class Progress:
-    """Ignores every report. Subclass it to show them."""
+    """This base class ignores every report. Subclass it to show them."""
 
     def update(self, task: str, done: int, total: int, detail: str = "") -> None:
         """`done` of the task's `total` steps are finished."""
 
     def notice(self, message: str) -> None:
-        """Something that the user should know, and that stops nothing."""
+        """A warning or remark for the user. The job continues."""
 
     def line(self, message: str) -> None:
         """A line for the log of a long run, such as its header or a validation."""

@@ -1,4 +1,4 @@
-"""Strict settings, and the versioned files that hold them."""
+"""Base classes for validated settings, and for the JSON files that store them."""
 
 import difflib
 import json
@@ -15,7 +15,7 @@ K = TypeVar("K")
 
 
 class Settings(BaseModel):
-    """Immutable, and refuses unknown keys, so that a typing error cannot pass unseen."""
+    """Immutable settings. Unknown keys are refused, so that a typo cannot go unnoticed."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -38,7 +38,7 @@ class Settings(BaseModel):
 
     @classmethod
     def all_keys(cls) -> set[str]:
-        """Of this table and of those below it."""
+        """Every key of this class and of the classes nested in it."""
         schema = cls.model_json_schema()
         tables = (schema, *schema.get("$defs", {}).values())
         return {name for table in tables for name in table.get("properties", ())}
@@ -53,7 +53,7 @@ def unknown_key(path: str, typed: str, known: set[str]) -> str:
 
 
 def unset_by(word: object) -> BeforeValidator:
-    """For an optional setting. TOML has no null, so `word` stands for it."""
+    """A validator that reads `word` as None, for optional settings. TOML has no null."""
     return BeforeValidator(lambda value: None if repr(value) == repr(word) else value)
 
 
@@ -84,7 +84,7 @@ def _is_list_of_dicts(value: Any) -> bool:
 
 
 def _as_typed(location: tuple[str | int, ...], document: Any) -> list[str]:
-    """A pydantic location without the union tags, which the user never wrote."""
+    """An error's location as the user wrote it, without the tags that pydantic adds for unions."""
     parts = []
     for place, part in enumerate(location, 1):
         if isinstance(document, dict) and part not in document and place < len(location):
@@ -95,6 +95,7 @@ def _as_typed(location: tuple[str | int, ...], document: Any) -> list[str]:
 
 
 def check_format(found: object, known: int, source: object) -> None:
+    """Refuse a file that a newer candle wrote."""
     if isinstance(found, int) and found > known:
         raise CandleError(
             f"{source} has format version {found}, and this candle reads up to {known}; "

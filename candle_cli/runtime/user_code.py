@@ -1,10 +1,14 @@
-"""Importing what a user names as `FILE.py:NAME` or `package.module:NAME`."""
+"""The user's own code: importing it, reporting its errors, and listing its files.
+
+A *reference* is `FILE.py:NAME` or `package.module:NAME`. Its *source* is the file or module.
+"""
 
 import ast
 import importlib
 import importlib.util
 import site
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,19 +17,22 @@ from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
-from candle_cli.errors import CandleError, first_line
+from candle_cli.errors import CandleError, first_line, is_out_of_memory
 from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import file_hash, text_hash
 
+_user_folders: set[Path] = set()
+"""The folders from which the user's code has been imported."""
+
 
 def is_reference(name: str) -> bool:
-    """Whether a name stands for the user's code, and not for a built-in part."""
+    """Whether a name refers to the user's code, and not to something built in."""
     source, attribute = split_reference(name)
     return bool(source) and attribute.isidentifier()
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """The file or module, and the name in it. A Windows drive's colon stays in the file."""
+    """Split into source and name at the last colon, since a Windows path has a colon too."""
     source, _, attribute = reference.rpartition(":")
     return source, attribute
 
@@ -35,7 +42,7 @@ def is_file_source(source: str) -> bool:
 
 
 def locate(reference: str, code: Sequence[str]) -> str:
-    """A stored reference, pointed at the user's copy among `code`. No other code is ever run."""
+    """Point a stored reference at the matching source in `code`. No other code is ever run."""
     source, attribute = split_reference(reference)
     name = PureWindowsPath(source).name  # Takes both kinds of separator.
     alike = [given for given in code if given == source]
@@ -60,17 +67,21 @@ def import_object(reference: str) -> Any:
 
 
 def import_source(source: str) -> ModuleType:
-    """Run a file or a module, once. A file may import the files beside it."""
+    """Import a file or a module. A file may import the other files in its folder."""
     if is_file_source(source) and not Path(source).is_file():
         raise CandleError(f"no Python file at {source}")
     with user_code_errors(f"cannot import {source}"):
         if is_file_source(source):
             return _import_file(Path(source).resolve())
+        if spec := importlib.util.find_spec(source.partition(".")[0]):
+            places = spec.submodule_search_locations or filter(None, [spec.origin])
+            _user_folders.update(Path(place).resolve().parent for place in places)
         return importlib.import_module(source)
 
 
 def _import_file(path: Path) -> ModuleType:
-    # Named by path and content, so that it hides no real module and an edit is never missed.
+    _user_folders.add(path.parent)
+    # The name is a hash of path and content: it shadows no real module, and changes with an edit.
     text = path.read_bytes()
     name = f"_candle_code_{text_hash(bytes(path) + text)[:16]}"
     if name not in sys.modules:
@@ -92,28 +103,41 @@ def user_code_errors(what: str) -> Iterator[None]:
     """Report an exception in the user's code in one line, with its file and line number."""
     try:
         yield
-    except (CandleError, MemoryError):
-        raise
     except Exception as error:
-        frames = [
-            f" ({frame.f_code.co_filename}, line {line})"
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__", "").startswith("_candle_code_")
-        ]
-        problem = f"{type(error).__name__}: {first_line(error)}"
-        raise CandleError(f"{what}: {problem}{''.join(frames[-1:])}") from error
+        if isinstance(error, CandleError) or is_out_of_memory(error):
+            raise
+        where = f" ({line})" if (line := find_user_line(error)) else ""
+        raise CandleError(f"{what}: {type(error).__name__}: {first_line(error)}{where}") from error
+
+
+def find_user_line(error: BaseException) -> str | None:
+    """The last line of the user's code in an error's traceback, as `FILE, line N`."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename).resolve()
+        # A project folder may also hold a virtual environment, or a clone of candle.
+        is_library = _is_installed(path) or path.is_relative_to(Path(__file__).resolve().parents[1])
+        if path.is_file() and _user_folders.intersection(path.parents) and not is_library:
+            return f"{frame.filename}, line {frame.lineno}"
+    return None
+
+
+def _is_installed(path: Path) -> bool:
+    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)
 
 
 @dataclass
 class CodeFiles:
+    """The sources that the user named, and all of the user's files that those import."""
+
     files: dict[str, Path] = field(default_factory=dict)
-    """By their path in one folder from which they could all be imported."""
+    """Each key is the file's relative path in a folder from which all could be imported."""
     libraries: set[str] = field(default_factory=set)
     """The installed packages that they import, by import name."""
 
     @classmethod
     def of(cls, sources: Iterable[str]) -> "CodeFiles":
-        """Follows import statements, so a module that is imported by a computed name is missed."""
+        """Follow `import` statements. A module that is imported by a computed name is missed."""
         found = cls()
         for source in sources:
             import_source(source)  # This also makes the files beside it importable.
@@ -139,9 +163,8 @@ class CodeFiles:
             return
         spec = importlib.util.find_spec(name)
         places = spec and (spec.submodule_search_locations or [spec.origin or ""])
-        installed = [*site.getsitepackages(), site.getusersitepackages()]
         for place in (Path(place).resolve() for place in places or () if place):
-            if any(place.is_relative_to(Path(folder).resolve()) for folder in installed):
+            if _is_installed(place):
                 self.libraries.add(name)
             else:
                 for path in find_files(place, {".py"}) if place.is_dir() else [place]:

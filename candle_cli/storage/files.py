@@ -1,4 +1,4 @@
-"""Finding files, and writing them so that no reader ever sees half of one."""
+"""Finding files, and writing them atomically, so that a half-written file is never seen."""
 
 import csv
 import json
@@ -18,11 +18,11 @@ from candle_cli.storage.hashing import text_hash
 
 
 class WriteError(CandleError):
-    """The disk is full, or refuses us."""
+    """A file cannot be written, for example because the disk is full or read-only."""
 
 
 def is_hidden(name: str) -> bool:
-    """Dot files, our own unfinished files, and what macOS leaves in archives."""
+    """Whether a file is skipped: dot files, including our partial files, and macOS's zip folder."""
     return name.startswith(".") or name == "__MACOSX"
 
 
@@ -53,12 +53,12 @@ def _raise(error: OSError) -> None:
 
 
 def real_path(path: Path) -> Path:
-    """Like `Path.resolve`, which before Python 3.13 raises on a loop of links."""
+    """Like `Path.resolve`, but it does not raise on a symlink loop."""
     return Path(os.path.realpath(path))
 
 
 def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None:
-    """Create `folder` and prove that it takes files, before any work is spent."""
+    """Create `folder`, and check that it is writable and not inside a folder of `apart_from`."""
     for source in apart_from:
         if source.is_dir() and real_path(folder).is_relative_to(real_path(source)):
             raise CandleError(
@@ -75,13 +75,13 @@ def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None
 
 
 def partial_path(path: Path) -> Path:
-    """Where `path` is written first. A fixed name, so a second run replaces a killed one's."""
+    """The temporary name of `path`. It is fixed, so a new run replaces what a killed run left."""
     return path.with_name(f".{text_hash(os.fsencode(path.name))[:16]}.partial")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden name to write to; it becomes `path` only if the block succeeds."""
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds."""
     partial = partial_path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,7 +95,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes | memoryview) -> None:
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(data)
 
 
@@ -104,7 +104,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_array(path: Path, array: NDArray[Any]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+    with atomic_write(path) as partial, partial.open("wb") as file:
         np.save(file, array)
 
 
@@ -123,7 +123,7 @@ def _finite(value: Any) -> Any:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with (
-        replacing(path) as partial,
+        atomic_write(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
     ):
         csv.writer(file).writerows([_as_text(cell) for cell in row] for row in (header, *rows))
@@ -140,5 +140,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CANDLE_CACHE") or default)
 
 
+from candle_cli.storage.files import atomic_write as replacing  # noqa: E402, F401  FORWARD
 from candle_cli.storage.hashing import file_hash, file_stamp  # noqa: E402, F401  FORWARD
 from candle_cli.storage.hashing import joined_hashes as fingerprint  # noqa: E402, F401  FORWARD

@@ -1,13 +1,16 @@
 """How every command writes to its output folder.
 
-    with claim_folder(path, "infer", inputs) as folder:
-        for name in folder.begin(settings, {name: fingerprint(input), ...}):
+    with lock_folder(path, "infer", inputs) as folder:
+        for name in folder.begin(settings, {name: file_hash(input), ...}):
             with folder.writing(name) as path:
                 ...
         folder.finish()
 
-The record is written when a run begins and when it ends. In between, each file adds lines to a
-journal, so the cost is linear in the files, and a killed run loses none of them.
+The folder's record lists the files that candle wrote. With it, a second run skips the files that
+are up to date, deletes those that are stale, and never replaces a user's file without --overwrite.
+
+The record is saved when a run begins and when it ends. In between, each file adds lines to a
+journal. So a killed run forgets no file, and the record is not rewritten for every file.
 """
 
 import json
@@ -16,21 +19,21 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import WriteError, make_output_folder, partial_path, real_path
-from candle_cli.storage.folder_record import RUN_RECORD, FileRecord, FolderRecord, changed_files
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.migrations import unrecorded_outputs
+from candle_cli.storage.records import RUN_RECORD, FileRecord, FolderRecord, changed_files
 
 LOCK_FILE = ".candle-lock"
 JOURNAL = ".candle-journal"
 
 
 def _kind(command: str) -> str:
-    """Commands of one kind may take over each other's folders."""
+    """Commands of the same kind may write to each other's folders."""
     return {"ensemble": "infer", "finetune": "train"}.get(command, command)
 
 
@@ -46,10 +49,11 @@ def lock_folder(
 ) -> Iterator["OutputFolder"]:
     """Lock `path` for one command. Nothing in it changes until `begin`.
 
-    `inputs` are the files and folders that the command reads; they are never replaced, and `path`
-    may lie in one only with `inside_inputs`. `overwrite` is None if the command has no such option.
+    `inputs` are the files and folders that the command reads. They are never replaced.
+    `inside_inputs` allows `path` to be inside one of them.
+    `overwrite` is the command's --overwrite flag, or None if it has no such flag.
     """
-    from filelock import FileLock, Timeout  # Slow to import, and readers do not need it.
+    from filelock import FileLock, Timeout  # It is slow to import.
 
     is_new = not os.path.lexists(path)
     make_output_folder(path, apart_from=() if inside_inputs else inputs)
@@ -72,11 +76,24 @@ def lock_folder(
         lock.release()
         if is_new:
             with suppress(OSError):
-                path.rmdir()  # Only if the command failed before it wrote anything.
+                path.rmdir()  # This succeeds only if the command wrote nothing.
+
+
+class _Existing(NamedTuple):
+    """The files that are in a folder before a run begins."""
+
+    recorded: dict[str, FileRecord]
+    """The files that candle wrote."""
+    at_risk: list[str]
+    """The files that the run could replace or delete."""
+    changed: set[str]
+    """The files at risk that were edited after candle wrote them."""
+    inputs: set[str]
+    """The files at risk that the run reads. They must stay."""
 
 
 class OutputFolder:
-    """A locked folder. Names are relative to it, with forward slashes. Threads may share it."""
+    """A locked folder. File names are relative to it, with forward slashes. It is thread-safe."""
 
     def __init__(
         self,
@@ -94,7 +111,7 @@ class OutputFolder:
         self.earlier = self._read_earlier()
         """The record that the last run left, if any."""
         self.files = dict(self.earlier.files) if self.earlier else {}
-        """What the record accounts for now."""
+        """The files that candle wrote here, kept up to date as this run goes on."""
         earlier_command = self.earlier.command if self.earlier else None
         self.migrate(lambda: unrecorded_outputs(command, path, earlier_command))
 
@@ -112,8 +129,8 @@ class OutputFolder:
     def check(
         self, planned: Iterable[str], *, keep: Iterable[str] = (), protected: Iterable[Path] = ()
     ) -> None:
-        """Refuse now what `begin` would refuse, if slow work has to come before `begin`."""
-        self._survey(set(planned), set(keep), protected)
+        """Raise the errors that `begin` would raise. Call this before slow work such as loading."""
+        self._check_existing(set(planned), set(keep), protected)
 
     def begin(
         self,
@@ -124,12 +141,16 @@ class OutputFolder:
         protected: Iterable[Path] = (),
         details: Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Mark the folder unfinished, clear out the last run, and return the names to be made.
+        """Mark the folder unfinished, delete stale files, and return the names still to be made.
 
-        `settings` holds all that affects every file, and `planned` maps each file to a fingerprint
-        of all else that affects it. A file of the last run stays if both match and it is unchanged,
-        or if it is in `keep`. `protected` files are treated as inputs. `details` are further keys
-        for the record. If a file that is not ours would be lost, nothing is done.
+        - `settings` are the options that affect every file.
+        - `planned` maps each file's name to a hash of its inputs. An earlier run's file is up to
+          date if the settings and this hash are the same, and nobody has edited the file.
+        - `keep` names files of the earlier run that stay although they are not planned.
+        - `protected` are further inputs, which are never replaced.
+        - `details` are further keys for the record.
+
+        If a user's file would be lost, this raises an error and changes nothing.
         """
         sources = dict(planned) if isinstance(planned, Mapping) else dict.fromkeys(planned)
         record = FolderRecord(
@@ -139,48 +160,53 @@ class OutputFolder:
             settings=json.loads(json.dumps(dict(settings))),
         )
         keep = set(keep)
-        ours, at_risk, changed, inputs = self._survey(sources, keep, protected)
-        reusable = self._has_settings(record.settings) and not self._overwrite
-        stays = {
-            name
-            for name, file in ours.items()
-            if name not in changed
-            and (name in keep or (reusable and file.source and file.source == sources.get(name)))
-        }
-        doomed = [name for name in at_risk if name not in stays and name not in inputs]
-        for name in self.files.keys() - ours.keys():
-            self._delete(name)  # Its half-written copy.
-        self.files = {name: ours[name] for name in ours if name in stays}
-        for name in doomed:  # On record until they are gone, in case this run is killed first.
-            self.files[name] = FileRecord(sha256=ours[name].sha256 if name in ours else None)
-        record = record.model_copy(update={"missing": tuple(n for n in sources if n not in stays)})
-        self._running, self._sources = self._save(record), sources
-        for name in doomed:
+        recorded, at_risk, changed, inputs = self._check_existing(sources, keep, protected)
+        may_reuse = self._has_settings(record.settings) and not self._overwrite
+
+        def stays(name: str, file: FileRecord) -> bool:
+            is_up_to_date = may_reuse and file.source and file.source == sources.get(name)
+            return name not in changed and (name in keep or bool(is_up_to_date))
+
+        for name in self.files.keys() - recorded.keys():
+            self._delete(name)  # The file is gone, but a partial file may be left.
+        self.files = {name: file for name, file in recorded.items() if stays(name, file)}
+        todo = [name for name in sources if name not in self.files]
+        stale = [name for name in at_risk if name not in self.files and name not in inputs]
+
+        # Stale files stay on the record until they are deleted, in case this run is killed first.
+        for name in stale:
+            self.files[name] = FileRecord(sha256=recorded.get(name, FileRecord()).sha256)
+        self._running = self._save(record.model_copy(update={"missing": tuple(todo)}))
+        self._sources = sources
+        for name in stale:
             self._delete(name)
             del self.files[name]
-        if left := [name for name in doomed if name not in sources]:
+        if removed := [name for name in stale if name not in sources]:
             self._progress.notice(
-                f"removed {counted(len(left), 'file')} of an earlier run from {self.path}: "
-                f"{name_some(left, 3)}"
+                f"removed {counted(len(removed), 'file')} of an earlier run from {self.path}: "
+                f"{name_some(removed, 3)}"
             )
-        return [name for name in sources if name not in stays]
+        return todo
 
     @contextmanager
     def writing(self, name: str, details: Mapping[str, Any] | None = None) -> Iterator[Path]:
-        """Yield the file's path. The block writes it whole, through `runtime.files`.
+        """Yield the file's path, and record the file after the block has written it.
 
-        The name need not have been planned, and may be written many times.
+        The block must write atomically, with `storage.files`. The name need not have been planned,
+        and may be written many times.
         """
         path = self.path / name
         if name not in self.files and os.path.lexists(path):
-            self._refuse_foreign([name], ())
-        self._log(name, FileRecord())
+            self._refuse_user_files([name], ())
+        self._add_to_journal(name, FileRecord())
         yield path
         source, details = self._sources.get(name), dict(details or {})
-        self._log(name, FileRecord(sha256=file_hash(path), source=source, details=details))
+        self._add_to_journal(
+            name, FileRecord(sha256=file_hash(path), source=source, details=details)
+        )
 
     def remove(self, name: str) -> None:
-        """Delete a file, if it is ours."""
+        """Delete a file, if candle wrote it."""
         if name in self.files:
             self._delete(name)
             with self._mutex:
@@ -189,7 +215,7 @@ class OutputFolder:
     def finish(
         self, details: Mapping[str, Any] | None = None, *, failed: Iterable[str] = ()
     ) -> FolderRecord:
-        """Mark the folder finished. `failed` names the files that bad inputs kept from it."""
+        """Mark the folder finished. `failed` names the files that could not be made."""
         with self._mutex:
             record, self._running = self._running, None
             if record is None:
@@ -203,7 +229,7 @@ class OutputFolder:
             return self._save(record.model_copy(update=update))
 
     def close(self) -> None:
-        """Leave an unfinished run's files on record."""
+        """If the run did not finish, save the record of the files that it has written so far."""
         with self._mutex:
             record, self._running = self._running, None
             if record:
@@ -211,8 +237,9 @@ class OutputFolder:
                     self._save(record)
 
     def _read_earlier(self) -> FolderRecord | None:
+        """Read the last run's record. If that run was killed, add the files in its journal."""
         try:
-            record = FolderRecord.beside(self.path)
+            record = FolderRecord.read_in(self.path)
         except CandleError as error:
             if not self._overwrite:
                 remedy = "choose another folder" if self._overwrite is None else "add --overwrite"
@@ -231,22 +258,24 @@ class OutputFolder:
             return self._save(record)
         return record
 
-    def _survey(
+    def _check_existing(
         self, planned: Collection[str], keep: Collection[str], protected: Iterable[Path]
-    ) -> tuple[dict[str, FileRecord], list[str], set[str], set[str]]:
-        """Our files that exist; the files at risk; of those, the changed ones and the inputs."""
+    ) -> _Existing:
+        """Sort the existing files, and raise an error if an input or a user's file is at risk."""
         present = {name for name in (*self.files, *planned) if os.path.lexists(self.path / name)}
-        ours = {name: file for name, file in self.files.items() if name in present}
+        recorded = {name: file for name, file in self.files.items() if name in present}
         at_risk = sorted(name for name in present if name in planned or name not in keep)
         inputs = self._inputs_among(at_risk, protected)
         if lost := [self.path / name for name in at_risk if name in inputs and name in planned]:
             raise CandleError(
-                f"this would replace {name_some(lost, 3)}, and inputs and ground truth are never "
+                f"this would replace {name_some(lost, 3)}, but inputs and ground truth are never "
                 "replaced; choose another folder"
             )
-        changed = self._changed({name: ours[name] for name in at_risk if name in ours})
-        self._refuse_foreign([name for name in at_risk if name not in ours], changed - inputs)
-        return ours, at_risk, changed, inputs
+        changed = self._changed({name: recorded[name] for name in at_risk if name in recorded})
+        self._refuse_user_files(
+            [name for name in at_risk if name not in recorded], changed - inputs
+        )
+        return _Existing(recorded, at_risk, changed, inputs)
 
     def _has_settings(self, settings: Mapping[str, Any]) -> bool:
         earlier = self.earlier
@@ -266,25 +295,27 @@ class OutputFolder:
         paths = {name: real_path(home / name) for name in names}
         return {name for name, path in paths.items() if inputs & {path, *path.parents}}
 
-    def _refuse_foreign(self, unknown: Sequence[str], changed: Collection[str]) -> None:
+    def _refuse_user_files(self, unknown: Sequence[str], changed: Collection[str]) -> None:
         if self._overwrite or not (unknown or changed):
             return
-        why = "which no record of this folder accounts for"
+        names = unknown or sorted(changed)
+        paths = name_some((self.path / name for name in names), 3)
+        exists, was = ("exists", "was") if len(names) == 1 else ("exist", "were")
+        problem = f"{exists} and {was} not written by candle"
         if not unknown:
-            why = "changed since candle wrote to this folder"
+            problem = f"{was} changed since candle wrote to this folder"
         flag = "" if self._overwrite is None else ", or add --overwrite"
-        paths = name_some((self.path / name for name in unknown or sorted(changed)), 3)
-        raise CandleError(f"this would replace {paths}, {why}; choose another folder{flag}")
+        raise CandleError(f"{paths} {problem}; choose another folder{flag}")
 
     def _delete(self, name: str) -> None:
         path = self.path / name
         partial_path(path).unlink(missing_ok=True)
         path.unlink(missing_ok=True)
-        with suppress(OSError):  # Up to the first folder that is not empty.
+        with suppress(OSError):  # Remove parent folders until one is not empty.
             for parent in PurePosixPath(name).parents[:-1]:
                 (self.path / parent).rmdir()
 
-    def _log(self, name: str, file: FileRecord) -> None:
+    def _add_to_journal(self, name: str, file: FileRecord) -> None:
         line = json.dumps({name: file.model_dump()}) + "\n"
         with self._mutex:
             if self._running is None:

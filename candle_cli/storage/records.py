@@ -1,15 +1,179 @@
-"""Where weights and results came from. Packaging reads these, so they never import torch."""
+"""Records of what a command wrote, and of where weights and results came from.
 
+Every output folder has a `candle-run.json`, which lists its files with their hashes. A command that
+reads such a folder calls `verify_folder` or `read_results` first. This module never imports torch.
+"""
+
+import json
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import ConfigDict, Field, NonNegativeFloat, field_validator, model_validator
 
+from candle_cli.errors import CandleError, name_some
+from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.settings import Settings
-from candle_cli.storage.folder_record import RUN_RECORD, FolderRecord, Inspection, inspect_folder
+from candle_cli.runtime.settings import Settings, Stored
+from candle_cli.storage.files import real_path
+from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.migrations import migrate_folder_record
+
+RUN_RECORD = "candle-run.json"
+_HASHES_PER_TASK = 64
+
+
+class FileRecord(Settings):
+    sha256: str | None = None
+    """None while the file is being written, and in records of version 1."""
+    source: str | None = None
+    """A hash of what the file was made from. If it is None, the next run makes the file again."""
+    details: dict[str, Any] = Field(default_factory=dict)
+
+
+class FolderRecord(Stored):
+    """The content of `candle-run.json`. A command may add keys of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int = 2
+    command: str
+    finished: bool = False
+    inputs: tuple[str, ...] = ()
+    settings: dict[str, Any] = Field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    """The files that are still to be made. In a finished run, the files that failed."""
+    files: dict[str, FileRecord] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, document: Any) -> Any:
+        return migrate_folder_record(document)
+
+    @field_validator("files")
+    @classmethod
+    def _check_names(cls, files: dict[str, FileRecord]) -> dict[str, FileRecord]:
+        """Refuse paths outside the folder, because a later run deletes the listed files."""
+        flavour = PureWindowsPath if os.name == "nt" else PurePosixPath
+        for name in files:
+            if not (path := flavour(name)).parts or path.anchor or ".." in path.parts:
+                raise ValueError(f"{name} is not a path inside the folder")
+        return files
+
+    @staticmethod
+    def read_in(folder: Path) -> "FolderRecord | None":
+        path = folder / RUN_RECORD
+        return FolderRecord.read(path) if path.is_file() else None
+
+    def document(self) -> dict[str, Any]:
+        # Pydantic's JSON mode refuses file names that are not UTF-8.
+        return json.loads(json.dumps(self.model_dump()))
+
+
+@dataclass
+class FolderStatus:
+    """How the files in a folder differ from its records."""
+
+    records: dict[Path, FolderRecord] = field(default_factory=dict)
+    """Each record, by its folder. It is empty if candle did not write the files."""
+    names: dict[Path, dict[Path, str]] = field(default_factory=dict)
+    """For each of those folders, the name under which its record would list each file."""
+    changed: list[Path] = field(default_factory=list)
+    added: list[Path] = field(default_factory=list)
+    removed: list[Path] = field(default_factory=list)
+    failed: list[Path] = field(default_factory=list)
+
+    @property
+    def differences(self) -> list[str]:
+        """A sentence for each kind of difference. The list is empty if nothing has changed."""
+        kinds = {"changed": self.changed, "added": self.added, "removed": self.removed}
+        commands = " and ".join(sorted({record.command for record in self.records.values()}))
+        return [
+            f"{kind} since candle {commands} ran: {name_some(paths)}"
+            for kind, paths in kinds.items()
+            if paths
+        ]
+
+
+def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILENT) -> FolderStatus:
+    """Verify `files`, which are about to be read from `folder`, against their records.
+
+    An unfinished folder is refused. Files that were changed, added or removed get a notice.
+    The record may be in `folder`, below it or above it: that of `ready/train` is in `ready`.
+    `folder` may also be a single file.
+    """
+    given = folder if folder.is_dir() else folder.parent
+    top, start = real_path(given), os.path.abspath(given)
+    asked = top if folder.is_dir() else top / folder.name
+
+    @cache
+    def nearest_record(place: Path) -> tuple[Path, FolderRecord] | None:
+        """Search upwards. A record above `folder` counts only if it lists a file in `folder`."""
+        if record := FolderRecord.read_in(place):
+            if place.is_relative_to(asked):
+                return place, record
+            part = f"{asked.relative_to(place).as_posix()}/" if place in asked.parents else "/"
+            if any(f"{name}/".startswith(part) for name in (*record.files, *record.missing)):
+                return place, record
+        return nearest_record(place.parent) if place != place.parent else None
+
+    def as_given(path: Path) -> Path:
+        """A resolved path, spelled for messages as the user spelled `folder`."""
+        return given / path.relative_to(top) if path.is_relative_to(top) else path
+
+    names: dict[Path, dict[Path, str]] = defaultdict(dict)
+    records = dict(filter(None, [nearest_record(top)]))
+    for file in files:
+        path = Path(os.path.normpath(top / os.path.relpath(file, start)))
+        if found := nearest_record(path.parent):
+            records[found[0]] = found[1]
+            names[found[0]][file] = path.relative_to(found[0]).as_posix()
+
+    status = FolderStatus()
+    for place, record in records.items():
+        if not record.finished:
+            flag = " with --resume" if record.command in ("train", "finetune") else ""
+            raise CandleError(
+                f"{as_given(place)} is unfinished: candle {record.command} was stopped there, or is "
+                f"still running; finish that run first, by repeating the command{flag}"
+            )
+        status.records[as_given(place)] = record
+        status.names[as_given(place)] = read = names[place]
+        known = {file: record.files[name] for file, name in read.items() if name in record.files}
+        status.added += (file for file in read if file not in known)
+        status.changed += changed_files({file: entry.sha256 for file, entry in known.items()})
+        unread = (place / name for name in sorted(record.files.keys() - read.values()))
+        status.removed += (
+            as_given(path) for path in unread if path.is_relative_to(asked) and not path.exists()
+        )
+        failed = (place / name for name in record.missing)
+        status.failed += (as_given(path) for path in failed if path.is_relative_to(asked))
+    for difference in status.differences:
+        progress.notice(difference)
+    if status.failed:
+        progress.notice(f"the run that wrote {folder} failed to make {name_some(status.failed)}")
+    return status
+
+
+def require_finished(folder: Path) -> None:
+    """Refuse an unfinished folder. Call this before searching it, since it may still be empty."""
+    verify_folder(folder, ())
+
+
+def changed_files(hashes: dict[Path, str | None]) -> list[Path]:
+    """The files that are missing or have another hash. Files whose hash is None are skipped."""
+    known = [path for path, sha256 in hashes.items() if sha256]
+
+    def check(start: int) -> list[Path]:
+        paths = known[start : start + _HASHES_PER_TASK]
+        return [path for path in paths if not path.is_file() or file_hash(path) != hashes[path]]
+
+    starts = range(0, len(known), _HASHES_PER_TASK)
+    return [path for paths in map_ahead(check, starts) for path in paths]
 
 
 class Provenance(Settings):
@@ -21,7 +185,7 @@ class Provenance(Settings):
 
     @classmethod
     def of(cls, parts: Iterable["Provenance"]) -> "Provenance":
-        """What holds for something made from all of `parts`."""
+        """The provenance of something that was made from all of `parts`."""
         parts = list(parts)
         extra = {part.extra_data for part in parts}
         return Provenance(
@@ -31,26 +195,30 @@ class Provenance(Settings):
 
 
 class TrainingRecord(Provenance):
+    """How a checkpoint's weights were trained. It is stored in the checkpoint."""
+
     recipe: dict[str, Any] = Field(default_factory=dict)
     data: tuple[str, ...] = ()
     steps: int = 0
     samples: int = 0
     earlier_samples: int = 0
-    """What the weights that training started from had seen."""
+    """The number of samples that the starting weights had been trained on."""
     validation: dict[str, float | None] = Field(default_factory=dict)
     device_name: str = ""
     devices: int | None = None
     precision: str = ""
     hours: float | None = None
     trained_on: tuple[str, ...] = ()
-    """Short fingerprints of the truths that these weights, or their starting point, have seen."""
+    """Short hashes of the ground truth images used in this run, or for its starting weights."""
     started_from: "TrainingRecord | None" = None
     """The record of the weights that training started from."""
 
 
 class ImageRecord(Settings):
+    """How one result was made."""
+
     seconds: NonNegativeFloat | None = None
-    """Computing alone, without reading or writing files."""
+    """The computing time, without reading or writing files."""
     input: str = ""
     """The input's absolute path."""
     source: str = ""
@@ -65,7 +233,7 @@ class ImageRecord(Settings):
 
 
 class RunRecord(FolderRecord, Provenance):
-    """The record of a folder of results: all that is needed to declare it, and to remake it."""
+    """The record of `infer` or `ensemble`: enough to submit the results and to reproduce them."""
 
     weights: str
     """The file's name, or the names of an ensemble's members."""
@@ -79,8 +247,8 @@ class RunRecord(FolderRecord, Provenance):
     """The hashes of the code, encoder and depth model, where they are not the checkpoint's own."""
     compiled: bool = False
     members: tuple["RunRecord | None", ...] = ()
-    """An ensemble's, in the blend's order and without their files. None where there is no record
-    that vouches for the member, and for a member of weight 0."""
+    """The records of an ensemble's members, in the blend's order and without their lists of files.
+    An entry is None if the member has weight 0, or has no record that matches its images."""
     candle_version: str = ""
     device: str | None
     """cpu, cuda or mps; None when an ensemble's members left no record."""
@@ -90,19 +258,19 @@ class RunRecord(FolderRecord, Provenance):
 
     @classmethod
     def of_folder(cls, record: FolderRecord, folder: Path) -> "RunRecord | None":
-        """None if the folder holds something other than results."""
+        """Parse a folder's record as a run record. None if another command wrote the folder."""
         if record.command not in ("infer", "ensemble"):
             return None
         return cls.parse(record.model_dump(), folder / RUN_RECORD)
 
     @staticmethod
-    def beside(folder: Path) -> "RunRecord | None":
-        """The record as it is written. `read_results` also checks it against the files."""
-        record = FolderRecord.beside(folder)
+    def read_in(folder: Path) -> "RunRecord | None":
+        """Read the record without verifying the files. `read_results` verifies them too."""
+        record = FolderRecord.read_in(folder)
         return RunRecord.of_folder(record, folder) if record else None
 
     def details(self) -> dict[str, Any]:
-        """The keys that a plain folder record lacks."""
+        """The keys that this class adds to `FolderRecord`."""
         return self.model_dump(exclude=set(FolderRecord.model_fields))
 
     def with_images(self, images: Mapping[str, ImageRecord]) -> "RunRecord":
@@ -115,32 +283,32 @@ class RunRecord(FolderRecord, Provenance):
 
 @dataclass(frozen=True)
 class Results:
-    """What the records say about some images."""
+    """What the records say about a set of result images."""
 
-    inspection: Inspection
+    status: FolderStatus
     runs: tuple[RunRecord, ...]
-    """Every record of results that lies with them."""
+    """All run records that were found for the images."""
     record: RunRecord | None
-    """The run that made every one of them, if there is such a run."""
+    """The one run that made all of the images. None if there are several, or an image changed."""
     images: dict[Path, ImageRecord]
-    """By path. Empty without `record`."""
+    """Each image's record, by path. It is empty if `record` is None."""
     provenance: Provenance
-    """Extra data and test inputs count even where a record covers only some of the images."""
+    """This includes runs that made only some of the images."""
 
 
 def read_results(folder: Path, files: Sequence[Path], progress: Progress = SILENT) -> Results:
-    """Like `inspect_folder`, for a folder that `infer` or `ensemble` may have written."""
-    inspection = inspect_folder(folder, files, progress)
+    """Like `verify_folder`, for a folder that `infer` or `ensemble` may have written."""
+    status = verify_folder(folder, files, progress)
     runs = {
         place: run
-        for place, record in inspection.records.items()
+        for place, record in status.records.items()
         if (run := RunRecord.of_folder(record, place))
     }
-    if len(runs) == 1 and not (inspection.changed or inspection.added):
+    if len(runs) == 1 and not (status.changed or status.added):
         ((place, run),) = runs.items()
-        names = inspection.names.get(place, {})
+        names = status.names.get(place, {})
         if all(names.get(file) in run.images for file in files):
             images = {file: run.images[names[file]] for file in files}
-            return Results(inspection, (run,), run, images, Provenance.of([run]))
+            return Results(status, (run,), run, images, Provenance.of([run]))
     provenance = Provenance.of([Provenance(), *runs.values()])
-    return Results(inspection, tuple(runs.values()), None, {}, provenance)
+    return Results(status, tuple(runs.values()), None, {}, provenance)

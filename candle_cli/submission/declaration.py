@@ -6,8 +6,7 @@ from statistics import fmean
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.runtime.progress import Progress
-from candle_cli.storage.folder_record import RUN_RECORD
-from candle_cli.storage.records import Results
+from candle_cli.storage.records import RUN_RECORD, Results
 from candle_cli.submission.readme import Readme
 
 TEST_INPUTS_NOTE = (
@@ -54,7 +53,7 @@ def _why_unknown(folder: Path, results: Results) -> str:
         return f"{folder} holds the results of {len(results.runs)} runs. Name one of them, or"
     if not results.runs:
         return f"{folder} has no {RUN_RECORD} of results, so"
-    strangers = name_some([*results.inspection.changed, *results.inspection.added], 3)
+    strangers = name_some([*results.status.changed, *results.status.added], 3)
     return (
         f"{RUN_RECORD} does not vouch for {strangers or 'every image'}, which may be another "
         "model's. Make the folder again or, if you mean to enter these images,"

@@ -17,9 +17,14 @@ from candle_cli.imaging.io import decode, encode, is_opaque, read_header
 from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import replacing
-from candle_cli.storage.folder_record import FolderRecord, changed_files, require_finished
-from candle_cli.storage.records import Results, read_results
+from candle_cli.storage.files import atomic_write
+from candle_cli.storage.records import (
+    FolderRecord,
+    Results,
+    changed_files,
+    read_results,
+    require_finished,
+)
 from candle_cli.submission import rules
 from candle_cli.submission.check import check_zip
 from candle_cli.submission.declaration import Stated, declare
@@ -59,7 +64,7 @@ def package(
     named = sorted(zip(map(_entry_name, sources), pictures, strict=True), key=lambda pair: pair[0])
     names, pictures = [name for name, _ in named], [picture for _, picture in named]
     problems = [] if expected is None else rules.name_problems(dict.fromkeys(names), expected)
-    lacking = [*results.inspection.removed, *results.inspection.failed]
+    lacking = [*results.status.removed, *results.status.failed]
     if lacking and not inputs:
         problems.append(
             f"the run's results lack {name_some(lacking)}. Repeat the command that made them or, "
@@ -79,7 +84,7 @@ def package(
 
     converted = {}
     entries = map_ahead(lambda pair: _as_entry(*pair, expected or {}), named)
-    with replacing(target) as unfinished:
+    with atomic_write(target) as unfinished:
         with zipfile.ZipFile(unfinished, "w") as archive:
             for entry, name in zip(
                 progress.track("packing", entries, len(names)), names, strict=True
@@ -95,7 +100,7 @@ def package(
         findings = check_zip(unfinished, expected, progress)
         if findings.problems:
             raise _refusal(findings.problems)
-        if any(FolderRecord.beside(p) != r for p, r in results.inspection.records.items()):
+        if any(FolderRecord.read_in(p) != r for p, r in results.status.records.items()):
             raise _refusal([f"another command wrote to {folder} meanwhile"])
     return Package(findings.count, readme, converted, findings.warnings)
 

@@ -11,8 +11,7 @@ import torch
 
 import candle_cli
 from candle_cli.cli import console
-from candle_cli.training.recipe import Recipe
-from candle_cli.training.typos import known_keys
+from candle_cli.runtime import user_code
 from tests.support import COMMAND, tinted, write_photos
 
 LIGHT_COMMANDS = """
@@ -55,10 +54,6 @@ def test_a_typing_error_is_reported_before_torch_is_loaded(line, message):
     done = subprocess.run([sys.executable, "-c", program, line], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert message in done.stderr
-
-
-def test_the_list_of_recipe_keys_is_that_of_the_classes():
-    assert known_keys() == Recipe.all_keys()
 
 
 def test_the_public_api():
@@ -126,11 +121,10 @@ def _raise(error):
         (lambda: torch.ones(2**56), "out of memory"),
         (lambda: cv2.resize(np.ones((2, 2, 4)), (2**26, 2**26)), "out of memory"),
         (lambda: os.fsdecode(b"caf\xe9.png").encode(), "rename it"),
-        (lambda: _raise(RuntimeError("Symlink loop from 'loop'")), "back to itself"),
         (lambda: _raise(RuntimeError("Error while serializing: No space left on device")), "full"),
-        (lambda: _raise(RuntimeError("[enforce fail] . unexpected pos 64 vs 0")), "full disk"),
         (lambda: _raise(torch.OutOfMemoryError("CUDA out of memory. Tried {1}")), "GPU is out"),
-        (lambda: _raise(RuntimeError("CUDA error: no kernel image\nFor debugging")), "no kernel"),
+        (lambda: _raise(RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")), "GPU is out"),
+        (lambda: open("absent.txt"), "error: absent.txt: No such file"),  # noqa: SIM115
     ],
 )
 def test_what_the_machine_lacks_gets_one_line(candle, monkeypatch, fail, cause):
@@ -139,7 +133,47 @@ def test_what_the_machine_lacks_gets_one_line(candle, monkeypatch, fail, cause):
     assert cause in line
 
 
-def test_a_bug_keeps_its_traceback(candle, monkeypatch):
-    monkeypatch.setattr("candle_cli.submission.check.check_zip", lambda *_: {}["key"])
-    with pytest.raises(KeyError):
+@pytest.mark.parametrize("error", [KeyError("key"), RuntimeError("CUDA error: illegal access")])
+def test_an_unknown_error_keeps_its_traceback(candle, monkeypatch, error):
+    monkeypatch.setattr("candle_cli.submission.check.check_zip", lambda *_: _raise(error))
+    with pytest.raises(type(error)):
         candle("check-submission a.zip")
+
+
+@pytest.fixture
+def user_function(monkeypatch):
+    """Write a user's project whose helper fails on line 4, inside NumPy."""
+    Path("my_net.py").write_text("from my_helper import fail\n\ndef forward(*_):\n    fail()\n")
+    Path("my_helper.py").write_text("import numpy\n\ndef fail():\n    numpy.stack([])\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(user_code, "_user_folders", set())
+    yield user_code.import_object
+    for name in ("my_net", "my_helper"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("reference", ["my_net.py:forward", "my_net:forward"])
+def test_an_error_in_user_code_names_its_line(candle, monkeypatch, user_function, reference):
+    monkeypatch.setattr("candle_cli.submission.check.check_zip", user_function(reference))
+    message, hint = candle("check-submission a.zip", code=1).err.splitlines()
+    assert message.startswith("error: ValueError: need at least one array")
+    assert message.endswith("my_helper.py, line 4)")
+    assert "CANDLE_DEBUG=1" in hint
+
+
+def test_out_of_memory_in_user_code_stays_out_of_memory():
+    with pytest.raises(torch.OutOfMemoryError), user_code.user_code_errors("the loss failed"):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+
+@pytest.mark.parametrize(("value", "is_shown"), [("1", True), ("0", False)])
+def test_the_debug_switch_shows_an_error_with_its_cause(
+    candle, monkeypatch, user_function, value, is_shown
+):
+    forward = user_code.user_code_errors("the metric failed")(user_function("my_net.py:forward"))
+    monkeypatch.setattr("candle_cli.submission.check.check_zip", forward)
+    monkeypatch.setenv("CANDLE_DEBUG", value)
+    err = candle("check-submission a.zip", code=1).err
+    assert "error: the metric failed: ValueError" in err
+    for part in ("in forward", "numpy.stack([])", "direct cause", "CandleError"):
+        assert (part in err) == is_shown

@@ -199,7 +199,7 @@ def test_truths_and_others_files_are_kept(candle):
 def test_the_record_holds_all_that_made_the_results(candle, weights):
     candle("ensemble tiny.safetensors blur -o first --inputs tint --tta flips --mode guided")
     candle("ensemble first blur -o out --report page.html")
-    first = RunRecord.beside(Path("out")).members[0]
+    first = RunRecord.read_in(Path("out")).members[0]
     model, folder = first.members
     for settings in (first.settings, model.settings):
         assert (settings["tta"], settings["mode"]) == ("flips", "guided")

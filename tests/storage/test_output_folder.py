@@ -11,8 +11,8 @@ import pytest
 
 from candle_cli.errors import CandleError
 from candle_cli.storage.files import find_files, write_text
-from candle_cli.storage.folder_record import inspect_folder
 from candle_cli.storage.output_folder import lock_folder
+from candle_cli.storage.records import verify_folder
 
 OUT = Path("out")
 
@@ -31,7 +31,7 @@ def make(planned, settings=0, stop_at=None, command="infer", **options):
 
 
 def inspect(folder=OUT):
-    return inspect_folder(folder, find_files(folder, {".txt"}))
+    return verify_folder(folder, find_files(folder, {".txt"}))
 
 
 def test_only_what_changed_is_made_again():

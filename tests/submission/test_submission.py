@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candle_cli.data import pictures
 from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.io import encode, write_image
 from candle_cli.submission import rules
@@ -141,7 +140,7 @@ def test_a_readme_from_notepad_is_fine(candle):
 @pytest.mark.parametrize("limit", ["MAX_ZIP_ENTRIES", "MAX_ZIP_BYTES", "MAX_ENTRY_BYTES"])
 def test_a_zip_past_a_limit_is_refused_unread(candle, monkeypatch, limit):
     zipped(GOOD)
-    monkeypatch.setattr(pictures, limit, 1)
+    monkeypatch.setattr(f"candle_cli.imaging.files.{limit}", 1)
     monkeypatch.delattr(zipfile.ZipFile, "open")
     assert "over the limit" in candle("check-submission a.zip", code=1).err
 
