@@ -6,7 +6,7 @@ from typer import Argument, BadParameter, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, showing_progress
-from candle_cli.cli.results_page import check_report, write_report
+from candle_cli.cli.results_page import check_report, write_results_page
 from candle_cli.errors import counted
 
 _TITLES = {"equal": "equal blend", "per_member": "fitted by member", "per_band": "fitted by band"}
@@ -79,7 +79,7 @@ def ensemble(
         )
         if report:
             befores = run.inputs_of(result, inputs, progress)
-            write_report(report, output, result.record, progress, befores)
+            write_results_page(report, output, result.record, progress, befores)
 
     fitted, count, weights = result.fit, len(result.record.images), result.blend.matrix.tolist()
     if as_json:
