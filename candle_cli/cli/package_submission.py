@@ -32,8 +32,7 @@ def package_submission(
     """Write the zip that the leaderboard takes."""
     if runtime is not None and not 0 < runtime < math.inf:
         raise BadParameter("it must be a number of seconds above 0", param_hint="--runtime")
-    from candle_cli.submission.declaration import Stated
-    from candle_cli.submission.package import package
+    from candle_cli.submission.package import Stated, package
 
     target = output or Path("submissions") / f"{prediction.resolve().name}.zip"
     with showing_progress() as progress:

@@ -36,7 +36,7 @@ def release(
 ) -> None:
     """Write what a finalist hands in, and check that it remakes the results."""
     from candle_cli.release import release as run
-    from candle_cli.release.model import Relocations
+    from candle_cli.release.steps import Relocations
 
     chosen = run.ReleaseOptions(
         inputs=inputs,

@@ -1,5 +1,7 @@
-"""`candle ensemble`, from members to a folder that can be scored and packaged."""
+"""`candle ensemble`: blend the members into a folder that can be scored and packaged."""
 
+import hashlib
+import json
 import shutil
 import time
 from collections.abc import Sequence
@@ -7,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from candle_cli.data.dataset import is_synthetic
 from candle_cli.data.results import match_ground_truth, match_versions, scenes_of, select_role
@@ -15,13 +17,13 @@ from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
 from candle_cli.ensemble.members import (
     Member,
     ModelOptions,
+    blend_of,
     check_sizes,
     line_up,
     note_other_inputs,
     run_models,
+    saved_blend,
 )
-from candle_cli.ensemble.record import image_record, lacking_images, run_record
-from candle_cli.ensemble.weighting import blend_of, saved_blend
 from candle_cli.imaging.arrays import size_of
 from candle_cli.imaging.files import ImageFile, list_images
 from candle_cli.imaging.io import write_image
@@ -31,7 +33,8 @@ from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import real_path
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
-from candle_cli.storage.records import ImageRecord, RunRecord, verify_folder
+from candle_cli.storage.records import ImageRecord, Provenance, RunRecord, verify_folder
+from candle_cli.version import __version__
 
 if TYPE_CHECKING:
     from candle_cli.ensemble.fit import Fit
@@ -164,3 +167,47 @@ def _write_blends(
 
     with closing(map_ahead(write, groups, min(core_count(), 2))) as written:
         return dict(progress.track("blending", written, len(groups)))
+
+
+def lacking_images(member: Member) -> list[str]:
+    """The images that its record promises and the member lacks."""
+    found = member.results.status if member.results else None
+    paths = [*found.removed, *found.failed] if found else []
+    return [path.relative_to(member.location).with_suffix(".png").as_posix() for path in paths]
+
+
+def run_record(blend: Blend, members: Sequence[Member], settings: dict[str, Any]) -> RunRecord:
+    """`members` are those that have a weight."""
+    records = [member.record for member in members]
+    parts = [member.results.provenance if member.results else Provenance() for member in members]
+    # One member on a GPU makes it a GPU entry. One on an unknown device makes it unknown.
+    known = [record for record in records if record and record.device]
+    lead = max(known, key=lambda record: record.device != "cpu") if known == records else None
+    nested = (r and r.model_copy(update={"files": {}, "images": {}}) for r in records)
+    identity = [[r and r.weights_sha256 for r in records], blend.matrix[blend.used].tolist()]
+    return RunRecord(
+        **Provenance.of([*parts, Provenance(extra_data=blend.extra_data)]).document(),
+        command="ensemble",
+        settings=settings | {"blend": blend.document()},
+        weights=" + ".join(member.name for member in members),
+        weights_sha256=hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
+        members=tuple(next(nested) if is_used else None for is_used in blend.used),
+        candle_version=__version__,
+        device=lead.device if lead else None,
+        device_name=lead.device_name if lead else "",
+    )
+
+
+def image_record(
+    members: Sequence[Member], group: Sequence[ImageFile], seconds: float
+) -> ImageRecord:
+    """`seconds` is the time of the blending alone."""
+    parts = [member.record_of(p) for member, p in zip(members, group, strict=True)]
+    times = [part.seconds for part in parts]
+    known = next((part for part in parts if part.input), ImageRecord())
+    return ImageRecord(
+        seconds=None if None in times else seconds + sum(filter(None, times)),
+        input=known.input,
+        source=known.source,
+        mode="ensemble",
+    )

@@ -1,17 +1,25 @@
-"""The files that a release carries, and the flags by which its script finds them."""
+"""The files in a release: candle's source, the models, the user's code and the requirements."""
 
-from collections.abc import Sequence
+import json
+import platform
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path, PurePosixPath
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
 from candle_cli.models.external import SpandrelConfig
 from candle_cli.release.steps import Blending, Inference, Step, in_order
+from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import CodeFiles, is_file_source, split_reference
 from candle_cli.storage.files import find_files, is_hidden, to_json
 from candle_cli.storage.records import TrainingRecord
+from candle_cli.version import __version__
 
 DISTRIBUTION = "candle-cli"
 LAUNCHER = "src/run_candle.py"
@@ -139,3 +147,47 @@ def _files_below(folder: Path) -> dict[str, Path]:
         for name, path in found.items()
         if not any(is_hidden(part) or part == "__pycache__" for part in name.parts)
     }
+
+
+def pinned_requirements(libraries: Collection[str], progress: Progress) -> str:
+    """candle's requirements, those of `libraries` (import names), and theirs in turn."""
+    providers = metadata.packages_distributions() if libraries else {}
+    pending = list(_needs(metadata.distribution(DISTRIBUTION)))
+    pending += (Requirement(name) for each in libraries for name in providers.get(each, ()))
+    lines: dict[str, str] = {}
+    while pending:
+        requirement = pending.pop()
+        if (name := canonicalize_name(requirement.name)) in (*lines, DISTRIBUTION):
+            continue
+        try:
+            installed = metadata.distribution(name)
+        except metadata.PackageNotFoundError:  # Another build stands in for it, as conda's do.
+            lines[name] = f"{name}{requirement.specifier}"
+            continue
+        lines[name] = _pin(name, installed, progress)
+        pending += _needs(installed)
+    heading = (
+        f"# Pinned on Python {platform.python_version()}, {platform.system()}.\n"
+        f"# candle {__version__} itself is in src/, and needs no installing.\n"
+    )
+    return heading + "".join(f"{lines[name]}\n" for name in sorted(lines))
+
+
+def _needs(distribution: metadata.Distribution) -> Iterator[Requirement]:
+    """Extras are not needed, and what only some platforms need is left to pip."""
+    return (each for each in map(Requirement, distribution.requires or ()) if not each.marker)
+
+
+def _pin(name: str, installed: metadata.Distribution, progress: Progress) -> str:
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    url, vcs = origin.get("url", ""), origin.get("vcs_info")
+    if url.startswith("https://"):
+        return f"{name} @ " + (f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url)
+    if origin and installed.read_text("INSTALLER") != "conda":
+        progress.notice(
+            f"{name} was not installed from an index, so pip may not find the version that "
+            "requirements.txt names"
+        )
+    version = Version(installed.version)
+    # A build such as +cu130 is on no ordinary index.
+    return f"{name}=={version.public}" + (f"  # ran as +{version.local}" if version.local else "")

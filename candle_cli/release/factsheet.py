@@ -11,8 +11,8 @@ import jinja2
 
 from candle_cli.checkpoints.local_files import depth_folder
 from candle_cli.checkpoints.summary import summarise
-from candle_cli.release.check import Checked
 from candle_cli.release.contents import Contents
+from candle_cli.release.script import Checked
 from candle_cli.release.steps import Blending, Inference, Step, in_order, inferences
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.version import __version__

@@ -7,13 +7,10 @@ from pathlib import Path
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.io import find_images
-from candle_cli.release.check import Checked, check_release, choose_sample
-from candle_cli.release.contents import Contents
+from candle_cli.release.contents import Contents, pinned_requirements
 from candle_cli.release.factsheet import FACT_SHEET, GAP, write_fact_sheet
-from candle_cli.release.model import Relocations
-from candle_cli.release.requirements import pinned_requirements
-from candle_cli.release.script import SCRIPT, write_script
-from candle_cli.release.steps import StepReader, inferences
+from candle_cli.release.script import SCRIPT, Checked, check_release, choose_sample, write_script
+from candle_cli.release.steps import Relocations, StepReader, inferences
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import atomic_write, make_output_folder, write_text
 from candle_cli.storage.output_folder import lock_folder

@@ -1,15 +1,134 @@
-"""The commands that made a folder of results, read from its record."""
+"""The commands that made a folder of results, and the exact files that they used.
+
+Both are read from the folder's record. Files that have moved are recognised by their hashes.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from candle_cli.checkpoints.assets import bundled_models
+from candle_cli.checkpoints.local_files import depth_folder
+from candle_cli.encoders import locations, pretrained
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError
-from candle_cli.release.model import Model, Relocations, find_model
+from candle_cli.inference.loading import Weights
+from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.user_code import is_file_source, locate, split_reference
+from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.records import RunRecord
+
+
+@dataclass(frozen=True)
+class Relocations:
+    """Where the user says that files are now. Hashes tell which run each belongs to."""
+
+    weights: Sequence[Path] = ()
+    code: Sequence[str] = ()
+    encoder_weights: Path | None = None
+    depth_model: str | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    weights: Weights
+    code: str | None
+    """The file or module that defines the network, if it is the user's own."""
+    maps: Path | None
+
+    @property
+    def encoder(self) -> str | None:
+        config = self.weights.checkpoint.config
+        return config.encoder.name if config.uses_encoder else None
+
+    @property
+    def depth_model(self) -> str | None:
+        """A hub name or a folder. None if the run estimated no depth."""
+        config = self.weights.checkpoint.config
+        return config.depth.model if config.used_depth and not self.maps else None
+
+    def encoder_files(self, *, downloads: bool) -> Path | None:
+        """The local file or folder. A download from the hub counts only with `downloads`."""
+        file = self.weights.checkpoint.config.encoder.file
+        if self.encoder and (file or downloads or pretrained.offline_path(self.encoder).is_file()):
+            return pretrained.find_weights(self.encoder, file)
+        return None
+
+    def depth_files(self, *, downloads: bool) -> Path | None:
+        folder = depth_folder(self.depth_model) if self.depth_model else None
+        if folder or not (self.depth_model and downloads):
+            return folder
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return Path(
+                hf_hub_download(self.depth_model, "config.json", local_files_only=True)
+            ).parent
+        except OSError as error:
+            raise CandleError(f"{self.depth_model} has not been downloaded here") from error
+
+
+def find_model(record: RunRecord, moved: Relocations, progress: Progress) -> Model:
+    encoder, depth = moved.encoder_weights, moved.depth_model
+    if record.format_version > 1:  # Version 1 recorded neither.
+        encoder = _local_part(record, "encoder", encoder, record.encoder_weights)
+        depth = record.sources.get("depth_model")
+        if depth and depth_folder(depth):  # A hash, and not a name on the hub.
+            depth = str(_local_part(record, "depth_model", moved.depth_model, record.depth_model))
+    code = [*moved.code, *(c for c in record.code if not is_file_source(c) or Path(c).is_file())]
+    weights = Weights.open(_weights_file(record, moved.weights), encoder, depth, code, progress)
+
+    source, network = None, weights.checkpoint.config.network
+    if isinstance(network, CustomConfig):
+        source = _unchanged_code(record, network.kind, code)
+    maps = Path(record.maps) if record.maps else None
+    if maps and not maps.is_dir():
+        raise CandleError(f"the maps that the run used are no longer in {maps}; put them back")
+    return Model(weights, source, maps)
+
+
+def _weights_file(record: RunRecord, given: Sequence[Path]) -> Path:
+    recorded = Path(record.weights_path or record.weights)
+    for path in (*given, recorded, *bundled_models().values()):
+        if joined_hashes(path) == record.weights_sha256:
+            return path
+    problem = "has changed since it made" if recorded.is_file() else "is not here, and it made"
+    raise CandleError(f"{recorded} {problem} the results; name that very file with --weights")
+
+
+def _local_part(
+    record: RunRecord, part: str, given: str | Path | None, recorded: str | None
+) -> Path | None:
+    """The local encoder or depth model with the recorded hash. None if the run used none."""
+    if not (digest := record.sources.get(part)):
+        return None
+    for path in map(Path, filter(None, (given, recorded))):
+        if path.exists() and locations.content_hash(path) == digest:
+            return path
+    if found := locations.recall(digest):
+        return found
+    flag = {"encoder": "--encoder-weights", "depth_model": "--depth-model"}[part]
+    raise CandleError(
+        f"the local {part.replace('_', ' ')} that {record.weights} ran with has moved or changed; "
+        f"name it with {flag}"
+    )
+
+
+def _unchanged_code(record: RunRecord, kind: str, code: Sequence[str]) -> str:
+    """Two members may have files of one name, so the recorded hashes choose."""
+    hashes = record.sources.get("code", "").split()
+    same = [
+        each for each in code if not is_file_source(each) or joined_hashes(Path(each)) in hashes
+    ]
+    try:
+        return split_reference(locate(kind, same))[0]
+    except CandleError as error:
+        raise CandleError(
+            f"{split_reference(locate(kind, code))[0]} has changed since it made the results; run "
+            "infer again, or name the earlier file with --code"
+        ) from error
 
 
 @dataclass(frozen=True)

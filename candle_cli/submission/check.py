@@ -15,7 +15,7 @@ from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import is_hidden
 from candle_cli.submission import rules
-from candle_cli.submission.readme import MAX_README_BYTES, README, readme_problems
+from candle_cli.submission.rules import MAX_README_BYTES, README, readme_problems
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.io import read_image, write_image
 from candle_cli.models.config import ModelConfig
-from candle_cli.release import check, factsheet
+from candle_cli.release import factsheet, script
 from candle_cli.runtime.user_code import CodeFiles
 from candle_cli.storage.records import TrainingRecord
 from tests.support import ROOT, photo, tinted, write_photos
@@ -68,7 +68,7 @@ def forget_the_users_code():
 def unchecked(monkeypatch):
     """Without the script's run, which starts torch anew for each model. test_entry has it."""
     monkeypatch.setattr(
-        "candle_cli.release.release.check_release", lambda *_: check.Checked("a.png", "cpu", 60, 1)
+        "candle_cli.release.release.check_release", lambda *_: script.Checked("a.png", "cpu", 60, 1)
     )
 
 

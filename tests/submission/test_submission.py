@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.io import encode, write_image
 from candle_cli.submission import rules
-from candle_cli.submission.readme import Readme, readme_problems
+from candle_cli.submission.rules import Readme, readme_problems
 from tests.support import photo, write_photos
 
 NAMES = ["0000.png", "0001.png"]
