@@ -10,7 +10,7 @@ from candle_cli.errors import counted
 
 
 def check_submission(
-    archive: Annotated[Path, Argument(metavar="ZIP", help="Anyone's submission.")],
+    archive: Annotated[Path, Argument(metavar="ZIP", help="A submission, made by any tool.")],
     inputs: options.ChallengeInputs = None,
     as_json: options.Json = False,
 ) -> None:

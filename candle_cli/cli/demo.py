@@ -42,7 +42,7 @@ def demo(
     metric_weights: options.MetricWeights = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a whole small entry from rendered table-tops, and show each command."""
+    """Make a small challenge entry from synthetic images, and show each command."""
     from candle_cli.synthetic.folders import demo_folder
 
     weights = ["--metric-weights", str(metric_weights.resolve())] if metric_weights else []
@@ -58,4 +58,4 @@ def demo(
     if as_json:
         print_json(results)
     else:
-        print(f"\nOpen {results['report']} to see the pictures. The entry is {results['zip']}.")
+        print(f"\nOpen {results['report']} to see the images. The submission is {results['zip']}.")

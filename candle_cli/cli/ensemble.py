@@ -14,20 +14,20 @@ _TITLES = {"equal": "equal blend", "per_member": "fitted by member", "per_band":
 
 def ensemble(
     members: Annotated[
-        list[str], Argument(help="Folders of predictions, checkpoints, or bundled names.")
+        list[str], Argument(help="Folders of results, checkpoints, or bundled models' names.")
     ],
     output: options.OutputFolder,
     weight: Annotated[
         list[float] | None,
-        Option(min=0, metavar="W", help="One for each member. By default, equal."),
+        Option(min=0, metavar="W", help="Repeat it for each member. By default, equal weights."),
     ] = None,
     fit: Annotated[
         Path | None,
-        Option(metavar="GT", help="Learn the blend on this truth, and save blend.json."),
+        Option(metavar="GT", help="Fit the blend to this ground truth, and save blend.json."),
     ] = None,
     blend: Annotated[Path | None, Option(metavar="FILE", help="Apply a saved blend.json.")] = None,
     inputs: Annotated[
-        Path | None, Option(metavar="DIR", help="What the members that are models run on.")
+        Path | None, Option(metavar="DIR", help="The input images, if a member is a model.")
     ] = None,
     mode: options.Mode = "auto",
     working_size: options.WorkingSize = None,
@@ -38,7 +38,7 @@ def ensemble(
     depth_model: options.DepthModel = None,
     code: options.Code = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace files in the way that candle did not make.")
+        bool, Option("--overwrite", help="Also replace files that candle did not write.")
     ] = False,
     report: options.Report = None,
     as_json: options.Json = False,
@@ -51,34 +51,33 @@ def ensemble(
             f"give {len(members)} finite weights, one for each member, and not all 0",
             param_hint="--weight",
         )
-    from candle_cli.ensemble import ensemble as run
-    from candle_cli.ensemble.members import ModelOptions
+    from candle_cli.checkpoints.assets import Assets
+    from candle_cli.ensemble.ensemble import blend_members, report_inputs
     from candle_cli.inference.folder import FolderOptions
     from candle_cli.inference.settings import InferenceSettings
 
     flags = {"mode": mode, "tta": tta, "working_size": working_size}
-    running = FolderOptions(
+    model_options = FolderOptions(
         InferenceSettings.parse(flags, "settings"),
         device=device,
         maps=maps,
-        encoder_weights=encoder_weights,
-        depth_model=depth_model,
-        code=code or (),
+        assets=Assets(encoder_weights, depth_model, code or ()),
     )
     check_report(report)
     with showing_progress() as progress:
-        result = run.ensemble(
+        result = blend_members(
             members,
             output,
             weights=weight or (),
             gt=fit,
             blend_file=blend,
-            options=ModelOptions(inputs, running),
+            inputs=inputs,
+            options=model_options,
             overwrite=overwrite,
             progress=progress,
         )
         if report:
-            befores = run.inputs_of(result, inputs, progress)
+            befores = report_inputs(result, inputs, progress)
             write_results_page(report, output, result.record, progress, befores)
 
     fitted, count, weights = result.fit, len(result.record.images), result.blend.matrix.tolist()
@@ -121,7 +120,7 @@ def ensemble(
     )
     if levels and result.blend.size:
         print(
-            "The bands are counted at {}×{}, and follow the scene at other sizes".format(
+            "The band sizes are for {}×{} images, and scale with the image".format(
                 *result.blend.size
             )
         )

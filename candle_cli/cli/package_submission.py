@@ -24,25 +24,30 @@ def package_submission(
     ] = None,
     description: Annotated[str, Option(metavar="TEXT", help="The readme's last line.")] = "",
     runtime: Annotated[
-        float | None, Option(metavar="SECONDS", help="For one image. By default, as measured.")
+        float | None, Option(metavar="SECONDS", help="Time per image. By default, as measured.")
     ] = None,
     on_cpu: Annotated[bool | None, Option("--cpu/--gpu", help="By default, as recorded.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write the zip that the leaderboard takes."""
+    """Write the zip to upload to the leaderboard."""
     if runtime is not None and not 0 < runtime < math.inf:
         raise BadParameter("it must be a number of seconds above 0", param_hint="--runtime")
-    from candle_cli.submission.package import Stated, package
+    from candle_cli.storage.files import real_path
+    from candle_cli.submission.package import StatedValues, write_submission
 
-    target = output or Path("submissions") / f"{prediction.resolve().name}.zip"
+    target = output or Path("submissions") / f"{real_path(prediction).name}.zip"
     with showing_progress() as progress:
-        result = package(
-            prediction, target, Stated(runtime, on_cpu, extra_data, description), inputs, progress
+        result = write_submission(
+            prediction,
+            target,
+            StatedValues(runtime, on_cpu, extra_data, description),
+            inputs,
+            progress,
         )
 
     by_kind = defaultdict(list)
-    for name, departures in result.converted.items():
-        by_kind[", ".join(departures)].append(name)
+    for name, format_differences in result.converted.items():
+        by_kind[", ".join(format_differences)].append(name)
     for kind, names in by_kind.items():
         say(f"note: converted to 8-bit RGB PNG from {kind}: {name_some(names)}")
     for warning in result.warnings:

@@ -26,32 +26,33 @@ def release(
         Option(metavar="PATH", help="A file or folder that your code reads. May be repeated."),
     ] = None,
     offline: Annotated[
-        bool, Option("--offline", help="Also carry the pretrained models that were downloaded.")
+        bool, Option("--offline", help="Also include the pretrained models that were downloaded.")
     ] = False,
     device: options.Device = "auto",
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace files in the way, such as an edited fact sheet.")
+        bool, Option("--overwrite", help="Also replace edited files, such as the fact sheet.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write what a finalist hands in, and check that it remakes the results."""
-    from candle_cli.release import release as run
-    from candle_cli.release.steps import Relocations
+    """Write what a finalist hands in, and check that it reproduces the results."""
+    from candle_cli.checkpoints.assets import Assets
+    from candle_cli.release.release import ReleaseOptions, write_release
+    from candle_cli.release.steps import MovedFiles
 
-    chosen = run.ReleaseOptions(
+    chosen = ReleaseOptions(
         inputs=inputs,
-        relocations=Relocations(weights or (), code or (), encoder_weights, depth_model),
+        moved=MovedFiles(weights or (), Assets(encoder_weights, depth_model, code or ())),
         includes=include or (),
         offline=offline,
         device=None if device == "auto" else device,
         overwrite=overwrite,
     )
     with showing_progress() as progress:
-        result = run.release(results, output, chosen, progress)
+        result = write_release(results, output, chosen, progress)
     if as_json:
         print_json({"output": str(output), **asdict(result)})
         return
-    print(f"Wrote {output} ({result.bytes / 1e6:.0f} MB). Its script {result.check.describe()}.")
+    print(f"Wrote {output} ({result.bytes / 1e6:.0f} MB). Its script {result.check.summary()}.")
     if result.downloads:
-        print(f"It downloads {' and '.join(result.downloads)}; to carry them, add --offline.")
+        print(f"It downloads {' and '.join(result.downloads)}; to include them, add --offline.")
     print(f"Fill in the {counted(result.gaps, 'gap')} marked TODO in {output / 'factsheet.md'}.")

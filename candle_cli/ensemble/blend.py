@@ -21,21 +21,24 @@ BLEND_FILE = "blend.json"
 WAVELET = "sym4"
 LEVELS = 5
 _SAME_SCALE = 0.1
-"""Sizes that differ by less than this many octaves have the same bands."""
+"""Image sizes that differ by less than this many octaves count as the same size."""
+_STRIP_VALUES = 250_000
+"""A strip of this size stays in the CPU's cache."""
 
 
 class MemberWeights(Settings):
     name: str
     weights_sha256: str | None = None
     weights: tuple[NonNegativeFloat, ...] = Field(min_length=1, max_length=11)
-    """One for all bands; or the low band's, then each level's detail from coarse to fine."""
+    """One weight for all bands, or one per band: the low band, then details from coarse to fine."""
 
 
 class Blend(Stored):
     format_version: int = 2
     wavelet: str = WAVELET
     size: tuple[PositiveInt, PositiveInt] | None = None
-    """The width and height at which the bands are counted. None counts them in pixels."""
+    """The image size at which the bands are defined. At other sizes, they scale with the image.
+    With None, the bands have a fixed size in pixels."""
     extra_data: bool = False
     """Whether it was fitted on extra data."""
     members: tuple[MemberWeights, ...] = Field(min_length=1)
@@ -52,24 +55,24 @@ class Blend(Stored):
 
     @property
     def matrix(self) -> Image:
-        """members × bands. Each band's weights sum to 1."""
+        """The weights as a members × bands array. Each band's weights sum to 1."""
         weights = np.array([member.weights for member in self.members])
         return weights / weights.sum(0)
 
     @property
     def used(self) -> list[bool]:
-        """Whether each member has any weight."""
+        """For each member, whether any of its weights is above 0."""
         return [any(member.weights) for member in self.members]
 
     def matrix_at(self, size: Size) -> Image:
-        """The weights for the same bands of the scene, in an image of another size."""
+        """`matrix` for an image of `size`, so that the same details of a scene get each weight."""
         weights = self.matrix
         levels = weights.shape[1] - 1
-        return weights @ band_shares(levels, self.size, size) if self.size and levels else weights
+        return weights @ band_overlaps(levels, self.size, size) if self.size and levels else weights
 
 
-def band_shares(levels: int, size: Size, other: Size) -> Image:
-    """The bands at `size` × the bands at `other`: how much of each of the latter lies in each.
+def band_overlaps(levels: int, size: Size, other: Size) -> Image:
+    """Entry [i, j] is the fraction of band j at size `other` that lies in band i at `size`.
 
     Detail that is finer than `size` can show counts as its finest band.
     """
@@ -85,10 +88,11 @@ def band_shares(levels: int, size: Size, other: Size) -> Image:
 
 
 def blend_images(images: Sequence[Image], weights: Image, wavelet: str = WAVELET) -> Image:
-    """The 8-bit blend. `weights` is members × bands, and nothing is rounded before the end.
+    """Blend images into one of 8 bits, rounding only at the end. `weights` is members × bands.
 
-    No detail band is computed: each is the difference of two low bands. So the blend is the finest
-    band's weighted sum, plus at each level the low bands, weighted by how the weights change there.
+    Each detail band is the difference of two low bands, so only low bands are computed. Start with
+    the images' sum under the finest band's weights. Then, for each coarser level, add the images'
+    low bands times the change of the weights at that level.
     """
     scales = np.array([255 / full_scale(image.dtype) for image in images])
     steps = np.diff(weights[:, ::-1] * scales[:, None], prepend=0).T
@@ -107,7 +111,7 @@ def blend_images(images: Sequence[Image], weights: Image, wavelet: str = WAVELET
             if coarser is None:
                 total: Image = np.zeros(result[rows].shape, np.float32)
             else:
-                total = expand(coarser, wavelet, rows, width)
+                total = upsample_band(coarser, wavelet, rows, width)
             for band, weight in zip(bands, steps[level], strict=True):
                 if weight:
                     total = cv2.scaleAdd(band[rows].astype(np.float32, copy=False), weight, total)
@@ -116,8 +120,7 @@ def blend_images(images: Sequence[Image], weights: Image, wavelet: str = WAVELET
     return result
 
 
-_STRIP_VALUES = 250_000
-"""A strip of this size stays in the CPU's cache."""
+# The low band of a 2-D wavelet transform as PyWavelets defines it, with OpenCV's faster filters.
 
 
 @cache
@@ -154,7 +157,7 @@ def low_band(image: Image, wavelet: str) -> Image:
     return low
 
 
-def expand(low: Image, wavelet: str, rows: slice, width: int) -> Image:
+def upsample_band(low: Image, wavelet: str, rows: slice, width: int) -> Image:
     """The inverse transform of a low band with no detail, in `rows`. Their start must be even."""
     taps = _filters(wavelet)[1]
     count = rows.stop - rows.start

@@ -1,4 +1,4 @@
-"""Learning a blend on validation truth, and judging it on scenes that it was not fitted to."""
+"""`ensemble --fit`: fit a blend to ground truth, and choose its kind by cross-validation."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import pywt
 from scipy.optimize import nnls
 
-from candle_cli.ensemble.blend import LEVELS, WAVELET, band_shares, blend_images
+from candle_cli.ensemble.blend import LEVELS, WAVELET, band_overlaps, blend_images
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, size_of, to_float
 from candle_cli.imaging.files import ImageFile
@@ -18,25 +18,26 @@ from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 
 KINDS = ("equal", "per_member", "per_band")
-"""From the simplest to the richest."""
+"""The kinds of blend, from the fewest parameters to the most."""
 FOLDS = 5
 MARGIN_DB = 0.01
-"""What a richer blend must gain, to be chosen."""
+"""A blend with more parameters is chosen only if it gains this much PSNR."""
 
 
 @dataclass(frozen=True)
-class Fit:
+class BlendFit:
     weights: Image
+    """members × bands, fitted on all scenes."""
     size: Size
-    """The median size of the images, at which the bands are counted."""
+    """The median size of the images, at which the bands are defined."""
     chosen: str
     folds: int
     members: list[float]
     blends: dict[str, float]
-    """Mean PSNR. The fitted blends' is cross-validated."""
+    """The mean PSNR of each member, and the cross-validated PSNR of each kind of blend."""
 
 
-def decompose(plane: Image, levels: int) -> list[Image]:
+def _wavelet_bands(plane: Image, levels: int) -> list[Image]:
     """The low band, then each level's three detail bands stacked, from coarse to fine."""
     bands = []
     for _ in range(levels):
@@ -46,34 +47,37 @@ def decompose(plane: Image, levels: int) -> list[Image]:
 
 
 def error_products(images: Sequence[Image], gt: Image, size: Size) -> Image:
-    """bands × members × members. A blend's squared error in a band is wᵀ·products·w.
+    """The inner products of the members' errors, as a bands × members × members array.
 
-    The bands are those of an image of `size`.
+    With weights w, a blend's squared error in a band is wᵀ·products[band]·w. The bands are those
+    of an image of `size`.
     """
-    shares = band_shares(LEVELS, size, size_of(gt))
-    levels = shares.shape[1] - 1
+    overlaps = band_overlaps(LEVELS, size, size_of(gt))
+    levels = overlaps.shape[1] - 1
     products = np.zeros((levels + 1, len(images), len(images)))
     for channel in range(3):
         target = to_float(gt[..., channel])
-        errors = [decompose(to_float(image[..., channel]) - target, levels) for image in images]
+        errors = [
+            _wavelet_bands(to_float(image[..., channel]) - target, levels) for image in images
+        ]
         for band, bands in enumerate(zip(*errors, strict=True)):
             rows = np.stack([values.ravel() for values in bands])
             products[band] += rows @ rows.T
-    products = np.tensordot(shares, products, 1)
+    products = np.tensordot(overlaps, products, 1)
     # PSNR is averaged by image, so each image should count alike, however large its error.
     return products / (products.sum(0).trace() + gt.size * 10 ** (-MAX_PSNR / 10))
 
 
-def solve(products: Image, kind: str) -> Image:
-    """members × bands: the weights of least error that are not negative and sum to 1."""
+def _best_weights(products: Image, kind: str) -> Image:
+    """The members × bands weights with the least squared error. They are ≥ 0 and sum to 1."""
     count = products.shape[-1]
     if kind == "equal":
         return np.full((count, 1), 1 / count)
     columns = []
     for matrix in products if kind == "per_band" else products.sum(0, keepdims=True):
-        # A slight ridge shares the weight between members that are alike.
+        # A small ridge term splits the weight evenly between near-identical members.
         ridged = matrix / (matrix.trace() + 1e-30) + 1e-6 * np.eye(count)
-        # Up to scale, least squares with a row for the sum has the constrained problem's answer.
+        # An extra row asks for a sum of 1. The solution is the constrained one, up to scale.
         system = np.vstack([np.linalg.cholesky(ridged).T, np.ones(count)])
         weights = nnls(system, np.eye(count + 1)[-1])[0]
         columns.append(weights / weights.sum())
@@ -85,17 +89,17 @@ def fit_blend(
     gts: Sequence[ImageFile],
     scenes: Sequence[str],
     progress: Progress,
-) -> Fit:
-    """`groups` holds, for each truth, the members' pictures of it."""
+) -> BlendFit:
+    """`groups[i]` holds each member's result for `gts[i]`. The folds are split by scene."""
     distinct = {scene: number for number, scene in enumerate(sorted(set(scenes)))}
     if len(distinct) < 2:
         raise CandleError(
-            "--fit needs at least two scenes, to judge the blend on one that it has not seen"
+            "--fit needs at least two scenes, to test the blend on a scene it was not fitted to"
         )
     folds = np.array([distinct[scene] % FOLDS for scene in scenes])
 
     def read(index: int) -> tuple[list[Image], Image]:
-        return [picture.read() for picture in groups[index]], gts[index].read()
+        return [file.read() for file in groups[index]], gts[index].read()
 
     def each_image(task: str) -> "enumerate[tuple[list[Image], Image]]":
         return enumerate(progress.track(task, map_ahead(read, range(len(gts)), 1), len(gts)))
@@ -103,13 +107,14 @@ def fit_blend(
     size = sorted((gt.header().size for gt in gts), key=math.prod)[len(gts) // 2]
     products = np.array([error_products(*pair, size) for _, pair in each_image("fitting")])
     held_out = {
-        fold: [solve(products[folds != fold].sum(0), kind) for kind in KINDS] for fold in set(folds)
+        fold: [_best_weights(products[folds != fold].sum(0), kind) for kind in KINDS]
+        for fold in set(folds)
     }
     table = []
     for index, (images, gt) in each_image("cross-validating"):
-        shares = band_shares(LEVELS, size, size_of(gt))
+        overlaps = band_overlaps(LEVELS, size, size_of(gt))
         blended = (
-            blend_images(images, weights @ shares if weights.shape[1] > 1 else weights)
+            blend_images(images, weights @ overlaps if weights.shape[1] > 1 else weights)
             for weights in held_out[folds[index]]
         )
         table.append(
@@ -122,5 +127,5 @@ def fit_blend(
     for kind in KINDS[1:]:
         if blends[kind] > blends[chosen] + MARGIN_DB:
             chosen = kind
-    weights = solve(products.sum(0), chosen)
-    return Fit(weights, size, chosen, len(held_out), means[: -len(KINDS)], blends)
+    weights = _best_weights(products.sum(0), chosen)
+    return BlendFit(weights, size, chosen, len(held_out), means[: -len(KINDS)], blends)

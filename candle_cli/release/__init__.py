@@ -1,1 +1,1 @@
-"""What a finalist hands in: weights, code, an environment, a script and a fact sheet."""
+"""What a challenge finalist hands in: weights, code, an environment, a script and a fact sheet."""

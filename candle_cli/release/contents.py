@@ -14,7 +14,7 @@ from packaging.version import Version
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
 from candle_cli.models.external import SpandrelConfig
-from candle_cli.release.steps import Blending, Inference, Step, in_order
+from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import CodeFiles, is_file_source, split_reference
 from candle_cli.storage.files import find_files, is_hidden, to_json
@@ -26,7 +26,7 @@ LAUNCHER = "src/run_candle.py"
 
 _PACKAGE = Path(__file__).parent.parent
 _LAUNCHER_TEXT = '''\
-"""Runs the copy of candle beside this file, whichever other is installed."""
+"""Runs the copy of candle in this folder, even if another version is installed."""
 
 import os
 import sys
@@ -41,22 +41,23 @@ if __name__ == "__main__":
 
 @dataclass
 class Contents:
+    """What goes into a release. `copies` and `texts` are keyed by their path in it."""
+
     copies: dict[str, Path] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
-    """Both by their path in the release."""
     paths: dict[str, dict[str, PurePosixPath]] = field(default_factory=dict)
-    """For each step, the settings that name something in the release, and its code's folder."""
+    """For each step, the flags whose values are paths in the release. `code` is a folder."""
     libraries: set[str] = field(default_factory=set)
     """What the models import besides candle's own requirements."""
     downloads: list[str] = field(default_factory=list)
-    """The pretrained models that it does not carry."""
+    """The pretrained models that are not included, so that the script downloads them."""
 
     @classmethod
     def of(cls, last: Step, includes: Sequence[Path], *, offline: bool) -> "Contents":
         contents = cls()
         contents._add_candle()
         for step in in_order(last):
-            if isinstance(step, Blending):
+            if isinstance(step, EnsembleStep):
                 path = PurePosixPath(f"weights/{step.name}.json")
                 contents.texts[str(path)] = to_json(step.blend.document()) + "\n"
                 contents.paths[step.name] = {"blend": path}
@@ -67,7 +68,7 @@ class Contents:
         return contents
 
     def _add_candle(self) -> None:
-        """Its source, since it is on no index. The bundled models stay behind."""
+        """Add candle's source, since it is not on PyPI, but not the bundled models."""
         for name, path in _files_below(_PACKAGE).items():
             if not name.startswith("weights/"):
                 self.copies[f"src/candle_cli/{name}"] = path
@@ -75,8 +76,8 @@ class Contents:
         if licence := metadata.distribution(DISTRIBUTION).read_text("licenses/LICENSE"):
             self.texts["src/LICENSE"] = licence
 
-    def _add_model(self, step: Inference, includes: Sequence[Path], *, offline: bool) -> None:
-        model, weights = step.model, step.model.weights.path
+    def _add_model(self, step: InferStep, includes: Sequence[Path], *, offline: bool) -> None:
+        model, weights = step.model, step.model.checkpoint.path
         parts = {
             "weights": (weights, f"weights/{step.name}"),
             "encoder_weights": (model.encoder_files(downloads=offline), f"encoders/{step.name}"),
@@ -90,11 +91,11 @@ class Contents:
         if model.code:
             paths["code"] = PurePosixPath("code", step.name)
             self._add_code(model.code, includes, paths["code"])
-        losses = _own_losses(model.weights.checkpoint.training)
+        losses = _own_losses(model.checkpoint.training)
         self._include(losses, [], PurePosixPath("code", step.name))
         if model.depth_model:
             self.libraries.add("transformers")
-        if isinstance(model.weights.checkpoint.config.network, SpandrelConfig):
+        if isinstance(model.checkpoint.config.network, SpandrelConfig):
             self.libraries |= {"spandrel", "spandrel_extra_arches"}
         for key, name in (("encoder_weights", model.encoder), ("depth_model", model.depth_model)):
             if name and key not in paths and name not in self.downloads:
@@ -102,7 +103,7 @@ class Contents:
         self.paths[step.name] = paths
 
     def _add(self, source: Path, stem: str) -> PurePosixPath:
-        """A file, or the files directly in a folder. What two steps share is carried once."""
+        """Add a file, or the files directly in a folder. A file that steps share is added once."""
         if not source.is_dir():
             known = (name for name, path in self.copies.items() if path.samefile(source))
             name = next(known, stem + source.suffix.lower())
@@ -121,7 +122,7 @@ class Contents:
         self._include(includes, roots, folder)
 
     def _include(self, paths: Sequence[Path], roots: Sequence[Path], folder: PurePosixPath) -> None:
-        """A path below one of the code's `roots` keeps its place there."""
+        """Add files and folders. One inside a folder of `roots` keeps its relative path."""
         for given in paths:
             if not given.exists():
                 raise CandleError(f"{given} does not exist")
@@ -132,7 +133,7 @@ class Contents:
 
 
 def _own_losses(training: TrainingRecord) -> list[Path]:
-    """The files of the user's loss terms, if they are where the recipe says. None is run."""
+    """The files of the user's loss terms, if they are where the recipe says. They are not run."""
     tables = (table.get("loss") for table in (training.recipe, *training.recipe.get("stages", ())))
     sources = {split_reference(term)[0] for table in tables for term in table or ()}
     files = [Path(source) for source in sorted(sources) if is_file_source(source)]
@@ -150,7 +151,10 @@ def _files_below(folder: Path) -> dict[str, Path]:
 
 
 def pinned_requirements(libraries: Collection[str], progress: Progress) -> str:
-    """candle's requirements, those of `libraries` (import names), and theirs in turn."""
+    """`requirements.txt`: the installed versions of all that candle and `libraries` depend on.
+
+    `libraries` are import names.
+    """
     providers = metadata.packages_distributions() if libraries else {}
     pending = list(_needs(metadata.distribution(DISTRIBUTION)))
     pending += (Requirement(name) for each in libraries for name in providers.get(each, ()))
@@ -161,7 +165,7 @@ def pinned_requirements(libraries: Collection[str], progress: Progress) -> str:
             continue
         try:
             installed = metadata.distribution(name)
-        except metadata.PackageNotFoundError:  # Another build stands in for it, as conda's do.
+        except metadata.PackageNotFoundError:  # conda may provide it under another name.
             lines[name] = f"{name}{requirement.specifier}"
             continue
         lines[name] = _pin(name, installed, progress)
@@ -174,7 +178,7 @@ def pinned_requirements(libraries: Collection[str], progress: Progress) -> str:
 
 
 def _needs(distribution: metadata.Distribution) -> Iterator[Requirement]:
-    """Extras are not needed, and what only some platforms need is left to pip."""
+    """The direct requirements. Extras are not needed, and pip adds the platform's own."""
     return (each for each in map(Requirement, distribution.requires or ()) if not each.marker)
 
 
@@ -189,5 +193,5 @@ def _pin(name: str, installed: metadata.Distribution, progress: Progress) -> str
             "requirements.txt names"
         )
     version = Version(installed.version)
-    # A build such as +cu130 is on no ordinary index.
+    # A local version such as +cu130 is not on PyPI.
     return f"{name}=={version.public}" + (f"  # ran as +{version.local}" if version.local else "")

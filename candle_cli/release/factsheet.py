@@ -1,4 +1,4 @@
-"""The fact sheet: what the records know, and marked gaps for what only the team does."""
+"""The fact sheet. It is filled in from the records, with a TODO where only the team knows."""
 
 import platform
 import re
@@ -12,8 +12,8 @@ import jinja2
 from candle_cli.checkpoints.local_files import depth_folder
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.release.contents import Contents
-from candle_cli.release.script import Checked
-from candle_cli.release.steps import Blending, Inference, Step, in_order, inferences
+from candle_cli.release.script import Reproduction
+from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.version import __version__
 
@@ -24,7 +24,7 @@ GAP = "**TODO**"
 _MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def write_fact_sheet(last: Step, contents: Contents, checked: Checked) -> str:
+def fact_sheet_text(last: Step, contents: Contents, checked: Reproduction) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("candle_cli.release", "."),
         undefined=jinja2.StrictUndefined,
@@ -39,8 +39,8 @@ def write_fact_sheet(last: Step, contents: Contents, checked: Checked) -> str:
         last=last,
         record=last.record,
         arrows=[arrow for step in steps for arrow in _arrows(step)],
-        models=[_describe(step, contents) for step in inferences(last)],
-        blends=[step for step in steps if isinstance(step, Blending)],
+        models=[_model_facts(step, contents) for step in infer_steps(last)],
+        blends=[step for step in steps if isinstance(step, EnsembleStep)],
         downloads=contents.downloads,
         checked=checked,
         versions={
@@ -52,7 +52,7 @@ def write_fact_sheet(last: Step, contents: Contents, checked: Checked) -> str:
 
 
 def _as_text(value: object) -> str:
-    """Every value on the sheet passes through here. One that is not known is a gap."""
+    """Escape a value for Markdown. Every value passes through here, and None becomes a TODO."""
     if value is None:
         return GAP
     text = " ".join(str(value).split()).replace("&", "&amp;")
@@ -60,7 +60,7 @@ def _as_text(value: object) -> str:
 
 
 def _listed(table: Mapping[str, Any]) -> str:
-    """The settings that are in use. Of a path to the user's code, the name is enough."""
+    """List the settings that are set. A path is shortened to its file name."""
 
     def short(value: Any) -> str:
         return PureWindowsPath(value).name if isinstance(value, str) else str(value)
@@ -70,13 +70,14 @@ def _listed(table: Mapping[str, Any]) -> str:
 
 
 def _arrows(step: Step) -> list[tuple[str, str]]:
-    if isinstance(step, Blending):
+    """The flowchart's arrows into a step. An empty name stands for the input images."""
+    if isinstance(step, EnsembleStep):
         return [(member.name, step.name) for member in step.members]
     return [(step.source.name if step.source else "", step.name)]
 
 
-def _describe(step: Inference, contents: Contents) -> dict[str, Any]:
-    model, checkpoint = step.model, step.model.weights.checkpoint
+def _model_facts(step: InferStep, contents: Contents) -> dict[str, Any]:
+    model, checkpoint = step.model, step.model.checkpoint
     config, depth = checkpoint.config, step.model.depth_model
     network = config.network.document()
     kind = PureWindowsPath(network.pop("kind")).name
@@ -91,11 +92,11 @@ def _describe(step: Inference, contents: Contents) -> dict[str, Any]:
         "has_local_depth": bool(depth and depth_folder(depth)),
         "has_maps": model.maps is not None,
         "working_size": step.record.settings.get("working_size") or config.working_size,
-        "trainings": _history(checkpoint.training),
+        "trainings": _training_runs(checkpoint.training),
     }
 
 
-def _history(training: TrainingRecord) -> list[TrainingRecord]:
-    """The runs that made the weights, the first one first. Empty for someone else's."""
-    earlier = _history(training.started_from) if training.started_from else []
+def _training_runs(training: TrainingRecord) -> list[TrainingRecord]:
+    """The training runs that made the weights, oldest first. Empty if candle did not train them."""
+    earlier = _training_runs(training.started_from) if training.started_from else []
     return [*earlier, training] if training.recipe else earlier

@@ -21,17 +21,21 @@ from candle_cli.imaging.io import read_image
 from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.release.contents import LAUNCHER
-from candle_cli.release.steps import Blending, Inference, Step, in_order, inferences
+from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
 from candle_cli.runtime.devices import available_devices
 from candle_cli.runtime.user_code import is_file_source
 from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.records import ImageRecord, RunRecord
 
 SCRIPT = "reproduce.sh"
+EXACT_PSNR = 55
+"""The PSNR to reach in fp32 on the same kind of device, where only the order of sums differs."""
+ROUNDED_PSNR = 40
+"""The PSNR to reach in all other cases."""
 
 _HEAD = f"""\
 #!/bin/sh
-# Remakes the results. Install first: python3 -m pip install -r requirements.txt
+# Reproduces the results. Install first: python3 -m pip install -r requirements.txt
 # PYTHON chooses the interpreter, and DEVICE the device (auto, cpu, cuda, cuda:N or mps).
 set -eu
 if [ $# -ne 2 ]; then
@@ -55,14 +59,14 @@ trap 'exit 130' INT TERM
 """
 
 
-def write_script(last: Step, paths: Mapping[str, Mapping[str, PurePosixPath]]) -> str:
+def script_text(last: Step, paths: Mapping[str, Mapping[str, PurePosixPath]]) -> str:
     steps = list(in_order(last))
     parts = [_HEAD + (_WORK_FOLDER if len(steps) > 1 else "")]
     for step in steps:
         output = '"$out"' if step is last else _results_of(step)
         own = dict(paths[step.name])
         folder = own.pop("code", PurePosixPath())
-        if isinstance(step, Blending):
+        if isinstance(step, EnsembleStep):
             lines = [f"candle ensemble {' '.join(map(_results_of, step.members))} -o {output}"]
         else:
             inputs = _results_of(step.source) if step.source else '"$inputs"'
@@ -73,8 +77,8 @@ def write_script(last: Step, paths: Mapping[str, Mapping[str, PurePosixPath]]) -
     return "\n".join(parts)
 
 
-def _settings(step: Inference, paths: Mapping[str, PurePosixPath]) -> dict[str, Any]:
-    """The flags that name nothing in the release by its full path."""
+def _settings(step: InferStep, paths: Mapping[str, PurePosixPath]) -> dict[str, Any]:
+    """A step's flags, apart from those whose values are in `paths`."""
     keys = (*InferenceSettings.model_fields, "format", "bit_depth")
     settings = {key: step.record.settings.get(key) for key in keys}
     if "depth_model" not in paths:
@@ -92,33 +96,32 @@ def _in_release(path: PurePosixPath) -> str:
     return f'"$here"/{shlex.quote(str(path))}' if path.parts else '"$here"'
 
 
-EXACT_PSNR = 55
-"""For fp32 on the same kind of device, where only the order of sums may differ."""
-ROUNDED_PSNR = 40
-
-
 @dataclass(frozen=True)
-class Sample:
+class CheckImage:
+    """The one image on which the script is checked."""
+
     name: str
     input: Path
     result: Path
 
 
 @dataclass(frozen=True)
-class Checked:
+class Reproduction:
+    """How closely the script reproduced the check image."""
+
     image: str
     device: str
     psnr: float
     largest_difference: float
     """In steps of 1/255."""
 
-    def describe(self) -> str:
+    def summary(self) -> str:
         how = f"to {self.psnr:.1f} dB" if self.largest_difference else "exactly"
-        return f"remade {self.image} {how}, on {self.device}"
+        return f"reproduced {self.image} {how}, on {self.device}"
 
 
-def choose_sample(results: Path, record: RunRecord, inputs: Path | None) -> Sample:
-    """The first image that took the usual way through the network."""
+def choose_check_image(results: Path, record: RunRecord, inputs: Path | None) -> CheckImage:
+    """Choose the first image that went through the network normally, and find its input."""
     images = record.images
     name = min(images, key=lambda each: (images[each].mode == "flat", bool(images[each].notes)))
     if inputs:
@@ -126,16 +129,16 @@ def choose_sample(results: Path, record: RunRecord, inputs: Path | None) -> Samp
         found = match_versions(
             [result], select_role("input", list_images(inputs)), inputs, partial=True
         )
-        return Sample(name, found[0].path, results / name)
+        return CheckImage(name, found[0].path, results / name)
     image, seen = images[name], set()
     while image.input not in seen and (earlier := _made_by(Path(image.input), name)):
         seen.add(image.input)
         image = earlier
     if not image.input or joined_hashes(Path(image.input)) != image.source:
         raise CandleError(
-            f"the input of {results / name} is not where it was; name the inputs with --inputs"
+            f"the input of {results / name} has moved or changed; name the inputs with --inputs"
         )
-    return Sample(name, Path(image.input), results / name)
+    return CheckImage(name, Path(image.input), results / name)
 
 
 def _made_by(path: Path, name: str) -> ImageRecord | None:
@@ -145,17 +148,22 @@ def _made_by(path: Path, name: str) -> ImageRecord | None:
     return record.images.get(path.relative_to(folders[0]).as_posix()) if record else None
 
 
-def check_release(release: Path, last: Step, sample: Sample, device: str | None) -> Checked:
-    """By default it runs on the kind of device that made the results, if there is one here."""
+def check_release(
+    release: Path, last: Step, check_image: CheckImage, device: str | None
+) -> Reproduction:
+    """Run the script on one image, and raise an error unless it reproduces the result.
+
+    By default, it runs on the kind of device that made the results, if this machine has one.
+    """
     if device is None:
         is_here = last.record.device in {name.partition(":")[0] for name in available_devices()}
         device = str(last.record.device) if is_here else available_devices()[0]
     with TemporaryDirectory() as scratch:
         inputs, output = Path(scratch, "inputs"), Path(scratch, "out")
-        copy = inputs / PurePosixPath(sample.name).with_suffix(sample.input.suffix)
+        copy = inputs / PurePosixPath(check_image.name).with_suffix(check_image.input.suffix)
         copy.parent.mkdir(parents=True)
-        shutil.copyfile(sample.input, copy)
-        # With an empty cache, the script cannot lean on files that only this machine has.
+        shutil.copyfile(check_image.input, copy)
+        # With an empty cache, the script cannot depend on files that only this machine has.
         settings = {"PYTHON": sys.executable, "DEVICE": device, "CANDLE_CACHE": f"{scratch}/cache"}
         ran = subprocess.run(
             ["sh", (release / SCRIPT).absolute(), inputs, output],
@@ -167,22 +175,22 @@ def check_release(release: Path, last: Step, sample: Sample, device: str | None)
         )
         if ran.returncode:
             problem = " ".join(ran.stderr.splitlines()[-2:]).removeprefix("error: ")
-            has_code = any(step.model.code for step in inferences(last))
+            has_code = any(step.model.code for step in infer_steps(last))
             remedy = "\nAdd any other file that your code needs with --include" if has_code else ""
             raise CandleError(f"{release / SCRIPT} failed: {problem}{remedy}")
-        remade, result = read_image(output / sample.name), read_image(sample.result)
+        reproduced, result = read_image(output / check_image.name), read_image(check_image.result)
 
-    closeness = psnr(remade, result) if remade.shape == result.shape else 0.0
+    agreement = psnr(reproduced, result) if reproduced.shape == result.shape else 0.0
     is_exact = all(
         (run.settings.get("precision"), run.device, run.compiled)
         == ("fp32", device.partition(":")[0], False)
-        for run in (step.record for step in inferences(last))
+        for run in (step.record for step in infer_steps(last))
     )
-    if closeness < (limit := EXACT_PSNR if is_exact else ROUNDED_PSNR):
+    if agreement < (limit := EXACT_PSNR if is_exact else ROUNDED_PSNR):
         raise CandleError(
-            f"{release / SCRIPT} does not remake {sample.result}: they agree to "
-            f"{closeness:.1f} dB, and {limit} is due. If code or inputs have changed since, make "
-            "the results again"
+            f"{release / SCRIPT} does not reproduce {check_image.result}: PSNR is "
+            f"{agreement:.1f} dB, expected at least {limit}. If the code or the inputs have "
+            "changed, make the results again"
         )
-    largest = 255 * float(np.abs(to_float(remade) - to_float(result)).max())
-    return Checked(sample.name, device, closeness, round(largest, 2))
+    largest = 255 * float(np.abs(to_float(reproduced) - to_float(result)).max())
+    return Reproduction(check_image.name, device, agreement, round(largest, 2))

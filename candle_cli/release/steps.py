@@ -5,58 +5,59 @@ Both are read from the folder's record. Files that have moved are recognised by 
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from candle_cli.checkpoints.assets import bundled_models
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
+from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import depth_folder
 from candle_cli.encoders import locations, pretrained
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError
-from candle_cli.inference.loading import Weights
 from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source, locate, split_reference
-from candle_cli.storage.hashing import joined_hashes
+from candle_cli.storage.hashing import content_hash, joined_hashes
 from candle_cli.storage.records import RunRecord
 
 
 @dataclass(frozen=True)
-class Relocations:
-    """Where the user says that files are now. Hashes tell which run each belongs to."""
+class MovedFiles:
+    """The new places of files that have moved since the run, as the user gave them."""
 
     weights: Sequence[Path] = ()
-    code: Sequence[str] = ()
-    encoder_weights: Path | None = None
-    depth_model: str | None = None
+    assets: Assets = NO_ASSETS
 
 
 @dataclass(frozen=True)
-class Model:
-    weights: Weights
+class UsedModel:
+    """The model that one run of `infer` used."""
+
+    checkpoint: Checkpoint
     code: str | None
     """The file or module that defines the network, if it is the user's own."""
     maps: Path | None
 
     @property
     def encoder(self) -> str | None:
-        config = self.weights.checkpoint.config
+        config = self.checkpoint.config
         return config.encoder.name if config.uses_encoder else None
 
     @property
     def depth_model(self) -> str | None:
         """A hub name or a folder. None if the run estimated no depth."""
-        config = self.weights.checkpoint.config
+        config = self.checkpoint.config
         return config.depth.model if config.used_depth and not self.maps else None
 
     def encoder_files(self, *, downloads: bool) -> Path | None:
-        """The local file or folder. A download from the hub counts only with `downloads`."""
-        file = self.weights.checkpoint.config.encoder.file
+        """The encoder's local weights. A downloaded copy counts only if `downloads` is set."""
+        file = self.checkpoint.config.encoder.file
         if self.encoder and (file or downloads or pretrained.offline_path(self.encoder).is_file()):
             return pretrained.find_weights(self.encoder, file)
         return None
 
     def depth_files(self, *, downloads: bool) -> Path | None:
+        """The depth model's local folder. A downloaded copy counts only if `downloads` is set."""
         folder = depth_folder(self.depth_model) if self.depth_model else None
         if folder or not (self.depth_model and downloads):
             return folder
@@ -70,81 +71,20 @@ class Model:
             raise CandleError(f"{self.depth_model} has not been downloaded here") from error
 
 
-def find_model(record: RunRecord, moved: Relocations, progress: Progress) -> Model:
-    encoder, depth = moved.encoder_weights, moved.depth_model
-    if record.format_version > 1:  # Version 1 recorded neither.
-        encoder = _local_part(record, "encoder", encoder, record.encoder_weights)
-        depth = record.sources.get("depth_model")
-        if depth and depth_folder(depth):  # A hash, and not a name on the hub.
-            depth = str(_local_part(record, "depth_model", moved.depth_model, record.depth_model))
-    code = [*moved.code, *(c for c in record.code if not is_file_source(c) or Path(c).is_file())]
-    weights = Weights.open(_weights_file(record, moved.weights), encoder, depth, code, progress)
-
-    source, network = None, weights.checkpoint.config.network
-    if isinstance(network, CustomConfig):
-        source = _unchanged_code(record, network.kind, code)
-    maps = Path(record.maps) if record.maps else None
-    if maps and not maps.is_dir():
-        raise CandleError(f"the maps that the run used are no longer in {maps}; put them back")
-    return Model(weights, source, maps)
-
-
-def _weights_file(record: RunRecord, given: Sequence[Path]) -> Path:
-    recorded = Path(record.weights_path or record.weights)
-    for path in (*given, recorded, *bundled_models().values()):
-        if joined_hashes(path) == record.weights_sha256:
-            return path
-    problem = "has changed since it made" if recorded.is_file() else "is not here, and it made"
-    raise CandleError(f"{recorded} {problem} the results; name that very file with --weights")
-
-
-def _local_part(
-    record: RunRecord, part: str, given: str | Path | None, recorded: str | None
-) -> Path | None:
-    """The local encoder or depth model with the recorded hash. None if the run used none."""
-    if not (digest := record.sources.get(part)):
-        return None
-    for path in map(Path, filter(None, (given, recorded))):
-        if path.exists() and locations.content_hash(path) == digest:
-            return path
-    if found := locations.recall(digest):
-        return found
-    flag = {"encoder": "--encoder-weights", "depth_model": "--depth-model"}[part]
-    raise CandleError(
-        f"the local {part.replace('_', ' ')} that {record.weights} ran with has moved or changed; "
-        f"name it with {flag}"
-    )
-
-
-def _unchanged_code(record: RunRecord, kind: str, code: Sequence[str]) -> str:
-    """Two members may have files of one name, so the recorded hashes choose."""
-    hashes = record.sources.get("code", "").split()
-    same = [
-        each for each in code if not is_file_source(each) or joined_hashes(Path(each)) in hashes
-    ]
-    try:
-        return split_reference(locate(kind, same))[0]
-    except CandleError as error:
-        raise CandleError(
-            f"{split_reference(locate(kind, code))[0]} has changed since it made the results; run "
-            "infer again, or name the earlier file with --code"
-        ) from error
-
-
 @dataclass(frozen=True)
-class Inference:
+class InferStep:
     """One `candle infer`."""
 
     name: str
-    """Unique in the release, and safe in a path, a script and a diagram."""
+    """A name that is unique in the release, and safe in a path, a script and a diagram."""
     record: RunRecord
-    model: Model
+    model: UsedModel
     source: "Step | None" = None
-    """The step whose results are its inputs, if those are not the photos themselves."""
+    """The step whose results are its inputs, if it did not read the original images."""
 
 
 @dataclass(frozen=True)
-class Blending:
+class EnsembleStep:
     """One `candle ensemble`, without its members of weight 0."""
 
     name: str
@@ -153,40 +93,42 @@ class Blending:
     members: tuple["Step", ...]
 
 
-Step = Inference | Blending
+Step = InferStep | EnsembleStep
 
 
 def in_order(step: Step) -> Iterator[Step]:
-    """Each step after those that it reads."""
-    for earlier in step.members if isinstance(step, Blending) else filter(None, [step.source]):
+    """A step and all steps before it, in the order in which they must run."""
+    for earlier in step.members if isinstance(step, EnsembleStep) else filter(None, [step.source]):
         yield from in_order(earlier)
     yield step
 
 
-def inferences(step: Step) -> list[Inference]:
-    return [each for each in in_order(step) if isinstance(each, Inference)]
+def infer_steps(step: Step) -> list[InferStep]:
+    return [each for each in in_order(step) if isinstance(each, InferStep)]
 
 
 @dataclass
 class StepReader:
-    relocations: Relocations
+    """Turns a run record into a step, and follows it back to the steps that made its inputs."""
+
+    moved: MovedFiles
     progress: Progress
     _names: set[str] = field(default_factory=set)
 
     def read(self, record: RunRecord, later: tuple[str, ...] = ()) -> Step:
-        """`later` holds the input folders of the steps that read this one."""
+        """`later` holds the input folders of the later steps, so that no loop is followed."""
         if record.command == "ensemble":
             return self._read_ensemble(record, later)
-        model = find_model(record, self.relocations, self.progress)
+        model = _find_used_model(record, self.moved, self.progress)
         folders = [folder for folder in record.inputs if folder not in later]
         earlier = RunRecord.read_in(Path(folders[0])) if len(folders) == 1 else None
         source = self.read(earlier, (*later, *folders)) if earlier else None
-        path = model.weights.path
+        path = model.checkpoint.path
         is_named_by_run = path.stem in ("best", "last", "average")
         stem = f"{path.resolve().parent.name}-{path.stem}" if is_named_by_run else path.stem
-        return Inference(self._unique(stem), record, model, source)
+        return InferStep(self._unique(stem), record, model, source)
 
-    def _read_ensemble(self, record: RunRecord, later: tuple[str, ...]) -> Blending:
+    def _read_ensemble(self, record: RunRecord, later: tuple[str, ...]) -> EnsembleStep:
         blend = Blend.parse(record.settings.get("blend"), "the record's blend")
         if len(record.members) != len(blend.members):
             raise CandleError(
@@ -200,13 +142,13 @@ class StepReader:
             if member is None:
                 raise CandleError(
                     f"the member {entry.name} has no record of how it was made, so it cannot be "
-                    "remade; make it with candle infer, and run ensemble again"
+                    "reproduced; make it with candle infer, and run ensemble again"
                 )
             members.append(self.read(member, later))
             facts = {"name": members[-1].name, "weights_sha256": None}
             entries.append(entry.model_copy(update=facts))
         blend = blend.model_copy(update={"members": tuple(entries)})
-        return Blending(self._unique("blend"), record, blend, tuple(members))
+        return EnsembleStep(self._unique("blend"), record, blend, tuple(members))
 
     def _unique(self, wanted: str) -> str:
         base = re.sub(r"[^a-z0-9]+", "-", wanted.lower())[:60].strip("-") or "model"
@@ -214,3 +156,69 @@ class StepReader:
         name = next(each for each in (base, *numbered) if each not in self._names)
         self._names.add(name)
         return name
+
+
+def _find_used_model(record: RunRecord, moved: MovedFiles, progress: Progress) -> UsedModel:
+    assets = _used_assets(record, moved.assets)
+    checkpoint = open_checkpoint(_weights_file(record, moved.weights), assets, progress)
+    source, network = None, checkpoint.config.network
+    if isinstance(network, CustomConfig):
+        source = _unchanged_code(record, network.kind, assets.code)
+    maps = Path(record.maps) if record.maps else None
+    if maps and not maps.is_dir():
+        raise CandleError(f"the maps that the run used are no longer in {maps}; put them back")
+    return UsedModel(checkpoint, source, maps)
+
+
+def _used_assets(record: RunRecord, given: Assets) -> Assets:
+    """Find the assets that a run used, among those `given` and those at the recorded paths."""
+    code = [*given.code, *(c for c in record.code if not is_file_source(c) or Path(c).is_file())]
+    if record.format_version == 1:  # It recorded no encoder and no depth model.
+        return replace(given, code=code)
+    encoder = _local_asset(record, "encoder", given.encoder_weights, record.encoder_weights)
+    depth = record.sources.get("depth_model")
+    if depth and depth_folder(depth):  # It is a local folder's hash, and not a name on the hub.
+        depth = str(_local_asset(record, "depth_model", given.depth_model, record.depth_model))
+    return Assets(encoder, depth, code)
+
+
+def _weights_file(record: RunRecord, given: Sequence[Path]) -> Path:
+    recorded = Path(record.weights_path or record.weights)
+    for path in (*given, recorded, *bundled_models().values()):
+        if joined_hashes(path) == record.weights_sha256:
+            return path
+    problem = "has changed since it made" if recorded.is_file() else "is not here, and it made"
+    raise CandleError(f"{recorded} {problem} the results; name the original file with --weights")
+
+
+def _local_asset(
+    record: RunRecord, part: str, given: str | Path | None, recorded: str | None
+) -> Path | None:
+    """The local encoder or depth model with the recorded hash. None if the run used none."""
+    if not (digest := record.sources.get(part)):
+        return None
+    for path in map(Path, filter(None, (given, recorded))):
+        if path.exists() and content_hash(path) == digest:
+            return path
+    if found := locations.recall(digest):
+        return found
+    flag = {"encoder": "--encoder-weights", "depth_model": "--depth-model"}[part]
+    raise CandleError(
+        f"the local {part.replace('_', ' ')} that {record.weights} ran with has moved or changed; "
+        f"name it with {flag}"
+    )
+
+
+def _unchanged_code(record: RunRecord, kind: str, code: Sequence[str]) -> str:
+    """The source that defines `kind`, chosen by hash, since two members' files may share a name."""
+    hashes = record.sources.get("code", "").split()
+    same = [
+        each for each in code if not is_file_source(each) or joined_hashes(Path(each)) in hashes
+    ]
+    try:
+        return split_reference(locate(kind, same))[0]
+    except CandleError as error:
+        raise CandleError(
+            f"{split_reference(locate(kind, code))[0]} has changed since it made the results; run "
+            "infer again, or name the earlier file with --code"
+        ) from error

@@ -6,7 +6,9 @@ spell out the old names, so that they keep working when today's classes and cons
 
 import json
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -121,6 +123,14 @@ def unrecorded_results(
     holds_inputs = any(real_path(p).is_relative_to(real_path(folder)) for p in inputs.values())
     is_same_model = record.get("weights_sha256") == joined_hashes(weights)
     return list(inputs) if is_same_model and not holds_inputs else []
+
+
+def remove_old_member_outputs(folder: Path) -> None:
+    """Delete a member's temporary results, if an interrupted version 1 of `ensemble` left them."""
+    with suppress(FileNotFoundError, ValueError):
+        record = migrate_folder_record(json.loads((folder / "candle-run.json").read_bytes()))
+        if isinstance(record, dict) and record.get("format_version") == 1:
+            shutil.rmtree(folder)
 
 
 def _names(folder: Path, paths: Iterable[Path]) -> list[str]:

@@ -138,8 +138,8 @@ def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILE
         if not record.finished:
             flag = " with --resume" if record.command in ("train", "finetune") else ""
             raise CandleError(
-                f"{as_given(place)} is unfinished: candle {record.command} was stopped there, or is "
-                f"still running; finish that run first, by repeating the command{flag}"
+                f"{as_given(place)} is unfinished: candle {record.command} was stopped there, or "
+                f"is still running; finish that run first, by repeating the command{flag}"
             )
         status.records[as_given(place)] = record
         status.names[as_given(place)] = read = names[place]

@@ -1,1 +1,1 @@
-"""The zip that the leaderboard takes."""
+"""Writing and checking the zip that is uploaded to the leaderboard."""

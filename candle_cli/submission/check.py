@@ -1,4 +1,4 @@
-"""Checking anyone's zip, without extracting it."""
+"""`candle check-submission`: check any submission zip, without extracting it."""
 
 import zipfile
 from collections import Counter
@@ -19,7 +19,7 @@ from candle_cli.submission.rules import MAX_README_BYTES, README, readme_problem
 
 
 @dataclass(frozen=True)
-class Findings:
+class ZipCheck:
     count: int
     problems: list[str]
     """What the leaderboard would reject or mis-score."""
@@ -28,7 +28,7 @@ class Findings:
 
 def check_zip(
     path: Path, expected: Mapping[str, Size] | None = None, progress: Progress = SILENT
-) -> Findings:
+) -> ZipCheck:
     problems, warnings = [], rules.size_warnings(path.stat().st_size)
     with open_zip(path) as archive:
         names = Counter(archive.namelist())
@@ -68,7 +68,7 @@ def check_zip(
         checks = map_ahead(partial(_check_image, archive, expected or {}), images)
         for found in progress.track("checking", checks, len(images)):
             problems += found
-    return Findings(len(images), problems, warnings)
+    return ZipCheck(len(images), problems, warnings)
 
 
 def _check_readme(archive: zipfile.ZipFile) -> list[str]:
@@ -90,8 +90,12 @@ def _check_image(
     try:
         data = read_entry(archive, entry)
         header = read_header(data, name)
-        departures = rules.departures(header, decode(data, name))
+        format_differences = rules.format_differences(header, decode(data, name))
     except CandleError as error:
         return [str(error)]
-    problems = [f"{name} is not an 8-bit RGB PNG: {', '.join(departures)}"] if departures else []
+    problems = (
+        [f"{name} is not an 8-bit RGB PNG: {', '.join(format_differences)}"]
+        if format_differences
+        else []
+    )
     return problems + rules.size_problems(name, header.size, expected)

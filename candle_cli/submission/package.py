@@ -34,55 +34,72 @@ from candle_cli.submission import rules
 from candle_cli.submission.check import check_zip
 from candle_cli.submission.rules import README, Readme
 
+TEST_INPUTS_NOTE = (
+    "Finetuned on training pairs that were retrieved with the unlabelled test inputs."
+)
+
 
 @dataclass(frozen=True)
-class Package:
+class StatedValues:
+    """The readme's values that the user gave as flags. None means: take it from the record."""
+
+    runtime: float | None = None
+    on_cpu: bool | None = None
+    extra_data: bool | None = None
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class PackageResult:
     count: int
     readme: Readme
     converted: dict[str, list[str]]
-    """The images that were made 8-bit RGB PNGs, and what they were before."""
+    """The images that were converted to 8-bit RGB PNG, and how each differed from that."""
     warnings: list[str]
 
 
 @dataclass(frozen=True)
 class _Entry:
+    """One image, ready for the zip."""
+
     data: bytes = b""
-    departures: Sequence[str] = ()
+    format_differences: Sequence[str] = ()
     problems: Sequence[str] = ()
 
 
-def package(
+def write_submission(
     folder: Path,
     target: Path,
-    stated: Stated,
+    stated: StatedValues,
     inputs: Path | None = None,
     progress: Progress = SILENT,
-) -> Package:
+) -> PackageResult:
+    """Zip the results in `folder`. If there are problems, raise one error that lists them all."""
     if target.suffix.lower() != ".zip" or target.is_dir():
         raise CandleError(f"the output must be a .zip file, and {target} is not")
     require_finished(folder)
-    pictures = select_role("result", list_images(folder), progress)
-    results = read_results(folder, [picture.path for picture in pictures], progress)
+    images = select_role("result", list_images(folder), progress)
+    results = read_results(folder, [image.path for image in images], progress)
     expected = rules.expected_sizes(inputs) if inputs else None
-    sources = _inputs_of(pictures, inputs, results, progress) if inputs else pictures
-    named = sorted(zip(map(_entry_name, sources), pictures, strict=True), key=lambda pair: pair[0])
-    names, pictures = [name for name, _ in named], [picture for _, picture in named]
+    sources = _inputs_of(images, inputs, results, progress) if inputs else images
+    named = sorted(zip(map(_entry_name, sources), images, strict=True), key=lambda pair: pair[0])
+    names, images = [name for name, _ in named], [image for _, image in named]
     problems = [] if expected is None else rules.name_problems(dict.fromkeys(names), expected)
-    lacking = [*results.status.removed, *results.status.failed]
-    if lacking and not inputs:
+    absent = [*results.status.removed, *results.status.failed]
+    if absent and not inputs:
         problems.append(
-            f"the run's results lack {name_some(lacking)}. Repeat the command that made them or, "
+            f"the run's results lack {name_some(absent)}. Repeat the command that made them or, "
             "if they are not wanted, name the challenge's inputs with --inputs"
         )
     repeats = Counter(map(fold_case, names))
     problems += (
-        f"{picture.path} shares the name {name} with another image"
-        for picture, name in zip(pictures, names, strict=True)
+        f"{image.path} shares the name {name} with another image"
+        for image, name in zip(images, names, strict=True)
         if repeats[fold_case(name)] > 1
     )
     readme = None
     try:
-        readme = declare(folder, results, stated, progress)
+        readme = _make_readme(folder, results, stated, progress)
     except CandleError as error:
         problems.append(str(error))
 
@@ -94,8 +111,8 @@ def package(
                 progress.track("packing", entries, len(names)), names, strict=True
             ):
                 problems += entry.problems
-                if entry.departures:
-                    converted[name] = list(entry.departures)
+                if entry.format_differences:
+                    converted[name] = list(entry.format_differences)
                 if not problems:
                     _add(archive, name, entry.data)
             if problems or readme is None:
@@ -106,18 +123,18 @@ def package(
             raise _refusal(findings.problems)
         if any(FolderRecord.read_in(p) != r for p, r in results.status.records.items()):
             raise _refusal([f"another command wrote to {folder} meanwhile"])
-    return Package(findings.count, readme, converted, findings.warnings)
+    return PackageResult(findings.count, readme, converted, findings.warnings)
 
 
 def _inputs_of(
-    pictures: Sequence[ImageFile], inputs: Path, results: Results, progress: Progress
+    images: Sequence[ImageFile], inputs: Path, results: Results, progress: Progress
 ) -> Sequence[ImageFile]:
-    """Each result's input, whose name it takes in the zip. If they do not pair, the results."""
+    """Each result's input, whose name it gets in the zip. If they do not match, return `images`."""
     try:
-        sources = match_versions(pictures, select_role("input", list_images(inputs)), inputs)
+        sources = match_versions(images, select_role("input", list_images(inputs)), inputs)
     except CandleError:
-        return pictures  # The check of the names lists all that is missing or left over.
-    pairs = list(zip(pictures, sources, strict=True))
+        return images  # `name_problems` will list the missing and extra names.
+    pairs = list(zip(images, sources, strict=True))
     if renamed := [f"{p.name} as {_entry_name(s)}" for p, s in pairs if p.name.stem != s.name.stem]:
         progress.notice(f"named like their inputs in the zip: {name_some(renamed, 3)}")
     # Validation and test images may have the same names and sizes.
@@ -127,8 +144,8 @@ def _inputs_of(
     return sources
 
 
-def _entry_name(picture: ImageFile) -> str:
-    return f"{picture.name.stem}.png"
+def _entry_name(image: ImageFile) -> str:
+    return f"{image.name.stem}.png"
 
 
 def _refusal(problems: Sequence[str]) -> CandleError:
@@ -141,44 +158,34 @@ def _refusal(problems: Sequence[str]) -> CandleError:
     )
 
 
-def _as_entry(name: str, picture: ImageFile, expected: Mapping[str, Size]) -> _Entry:
+def _as_entry(name: str, image: ImageFile, expected: Mapping[str, Size]) -> _Entry:
     try:
-        data = picture.data()
-        header, image = read_header(data, picture.path), decode(data, picture.path)
+        data = image.data()
+        header, pixels = read_header(data, image.path), decode(data, image.path)
         problems = rules.size_problems(name, header.size, expected)
         if name.encode(errors="replace").decode() != name:
-            problems.append(f"the name of {picture.path} is not UTF-8, as a zip needs; rename it")
-        if header.has_alpha and not is_opaque(data, picture.path):
-            problems.append(f"{picture.path} has transparent pixels; flatten it onto a background")
+            problems.append(f"the name of {image.path} is not UTF-8, as a zip needs; rename it")
+        if header.has_alpha and not is_opaque(data, image.path):
+            problems.append(f"{image.path} has transparent pixels; flatten it onto a background")
     except (CandleError, OSError) as error:
         return _Entry(problems=[str(error)])
-    departures = rules.departures(header, image)
-    if departures:
-        data = encode(convert(image, np.uint8), ".png", header.profile)
-    return _Entry(data, departures, problems)
+    format_differences = rules.format_differences(header, pixels)
+    if format_differences:
+        data = encode(convert(pixels, np.uint8), ".png", header.profile)
+    return _Entry(data, format_differences, problems)
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
-    """Stored, since PNGs are compressed already, and with nothing of this machine or this day."""
+    """Add a file with a fixed date and permissions, and uncompressed, since PNG is compressed."""
     entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
     entry.create_system, entry.external_attr = 3, 0o100644 << 16
     archive.writestr(entry, data)
 
 
-TEST_INPUTS_NOTE = (
-    "Finetuned on training pairs that were retrieved with the unlabelled test inputs."
-)
-
-
-@dataclass(frozen=True)
-class Stated:
-    runtime: float | None = None
-    on_cpu: bool | None = None
-    extra_data: bool | None = None
-    description: str = ""
-
-
-def declare(folder: Path, results: Results, stated: Stated, progress: Progress) -> Readme:
+def _make_readme(
+    folder: Path, results: Results, stated: StatedValues, progress: Progress
+) -> Readme:
+    """Take each value from the user or from the run's record. A missing value is an error."""
     notes = [TEST_INPUTS_NOTE] if results.provenance.used_test_inputs else []
     description = " ".join([stated.description, *notes])
     record, runtime, on_cpu = results.record, stated.runtime, stated.on_cpu
@@ -197,8 +204,8 @@ def declare(folder: Path, results: Results, stated: Stated, progress: Progress) 
             "--cpu or --gpu": on_cpu,
             "--extra-data or --no-extra-data": extra_data,
         }
-        lacking = "; ".join(flag for flag, value in flags.items() if value is None)
-        raise CandleError(f"{_why_unknown(folder, results)} give {lacking}")
+        absent = "; ".join(flag for flag, value in flags.items() if value is None)
+        raise CandleError(f"{_why_unknown(folder, results)} give {absent}")
     return Readme(runtime, on_cpu, extra_data, description)
 
 
@@ -209,8 +216,8 @@ def _why_unknown(folder: Path, results: Results) -> str:
         return f"{folder} holds the results of {len(results.runs)} runs. Name one of them, or"
     if not results.runs:
         return f"{folder} has no {RUN_RECORD} of results, so"
-    strangers = name_some([*results.status.changed, *results.status.added], 3)
+    unrecorded = name_some([*results.status.changed, *results.status.added], 3)
     return (
-        f"{RUN_RECORD} does not vouch for {strangers or 'every image'}, which may be another "
-        "model's. Make the folder again or, if you mean to enter these images,"
+        f"{RUN_RECORD} does not match {unrecorded or 'all images'}, so another model may have made "
+        "them. Make the folder again or, to submit these images as they are,"
     )

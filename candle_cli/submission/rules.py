@@ -25,9 +25,11 @@ _MODES = {
 }
 CODALAB_BYTES = 300 * 10**6
 CODABENCH_BYTES = 10**9
+README = "readme.txt"
+MAX_README_BYTES = 100_000
 
 
-def departures(header: Header, image: Image) -> list[str]:
+def format_differences(header: Header, image: Image) -> list[str]:
     """The ways in which a file is not a plain 8-bit RGB PNG."""
     found = {
         header.format: header.format != "PNG",
@@ -40,15 +42,15 @@ def departures(header: Header, image: Image) -> list[str]:
 
 
 def expected_sizes(inputs: Path) -> dict[str, Size]:
-    """The name and size that each input's result must have."""
+    """The name in the zip, and the size, that each input's result must have."""
     sizes: dict[str, Size] = {}
-    for picture in select_role("input", list_images(inputs)):
-        name = f"{picture.name.stem}.png"
+    for image in select_role("input", list_images(inputs)):
+        name = f"{image.name.stem}.png"
         if name in sizes:
             raise CandleError(
-                f"two images in {inputs} are named {picture.name.stem}, and a zip has no folders"
+                f"two images in {inputs} are named {image.name.stem}, and a zip has no folders"
             )
-        sizes[name] = picture.header().size
+        sizes[name] = image.header().size
     return sizes
 
 
@@ -62,17 +64,17 @@ def name_problems(names: Collection[str], expected: Mapping[str, Size]) -> list[
         problems.append(f"missing: {name_some(missing, 20)}")
     if extra := [name for name in names if name not in expected]:
         problems.append(
-            f"not named as any input, so the scorer would mis-pair: {name_some(extra, 20)}"
+            f"no input has these names, so the scorer would pair wrongly: {name_some(extra, 20)}"
         )
     return problems
 
 
 def size_problems(name: str, size: Size, expected: Mapping[str, Size]) -> list[str]:
-    due = expected.get(name, size)
+    wanted = expected.get(name, size)
     return (
         []
-        if size == due
-        else [f"{name} is {format_size(size)}, but its input is {format_size(due)}"]
+        if size == wanted
+        else [f"{name} is {format_size(size)}, but its input is {format_size(wanted)}"]
     )
 
 
@@ -86,12 +88,10 @@ def size_warnings(byte_count: int) -> list[str]:
     ]
 
 
-README = "readme.txt"
-MAX_README_BYTES = 100_000
-
-
 @dataclass(frozen=True)
 class Readme:
+    """The four lines of `readme.txt`. The scorer reads the value after each colon, by position."""
+
     runtime: float
     on_cpu: bool
     extra_data: bool

@@ -11,11 +11,10 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.ensemble.blend import Blend, blend_images
 from candle_cli.imaging.arrays import to_float
 from candle_cli.imaging.io import read_image, write_image
-from candle_cli.inference.loading import Weights
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.fidelity import psnr
@@ -150,7 +149,7 @@ def test_members_that_differ_are_refused_before_any_work(candle, name, message):
 
 def test_a_models_output_is_blended_before_rounding(candle, weights):
     candle("ensemble tiny.safetensors blur -o out --inputs tint")
-    pipeline = Weights.open(weights).pipeline(InferenceSettings(), torch.device("cpu"))
+    pipeline = Pipeline(open_checkpoint(weights).build(torch.device("cpu")), InferenceSettings())
     exact = pipeline.run(result("tint/0.png"), np.float32)[0] * 127.5
     assert np.abs(result() - exact - result("blur/0.png") / 2).max() < 0.51
     assert sorted(path.name for path in Path("out").iterdir()) == [*NAMES, "candle-run.json"]
@@ -222,7 +221,7 @@ def test_a_member_of_weight_0_is_neither_run_nor_declared(candle, weights, monke
 
 
 @pytest.mark.usefixtures("weights")
-def test_a_changed_member_is_named_and_not_vouched_for(candle):
+def test_a_changed_member_is_named_and_its_record_is_not_trusted(candle):
     candle("infer tint -o a --weights tiny.safetensors")
     write_image(Path("a/2.png"), result("blur/2.png"))
     assert "2.png" in candle("ensemble a -o out").err

@@ -68,7 +68,8 @@ def forget_the_users_code():
 def unchecked(monkeypatch):
     """Without the script's run, which starts torch anew for each model. test_entry has it."""
     monkeypatch.setattr(
-        "candle_cli.release.release.check_release", lambda *_: script.Checked("a.png", "cpu", 60, 1)
+        "candle_cli.release.release.check_release",
+        lambda *_: script.Reproduction("a.png", "cpu", 60, 1),
     )
 
 
@@ -76,7 +77,7 @@ OWN = "infer in -o own --weights own.safetensors --code mine/net.py"
 
 
 @pytest.mark.usefixtures("unchecked", "weights")
-def test_a_moved_release_of_an_ensemble_with_tta_remakes_its_images(
+def test_a_moved_release_of_an_ensemble_with_tta_reproduces_its_images(
     candle, tmp_path, tmp_path_factory
 ):
     members = [tmp_path / "tiny.safetensors", tmp_path / f"{ODD}.safetensors"]
@@ -107,7 +108,7 @@ def test_a_script_that_makes_another_image_is_no_success(candle):
     candle(OWN)
     Path("mine/share.json").write_text("0.6")
     ran = candle("release own -o release --include mine/share.json", code=1)
-    assert "does not remake" in ran.err
+    assert "does not reproduce" in ran.err
     assert not Path("release/factsheet.md").exists()
 
 
@@ -243,7 +244,7 @@ def _edit_the_code(_):
         (_edit_the_code, "own", "net.py has changed"),
     ],
 )
-def test_results_that_no_script_could_remake_are_refused(candle, change, results, message):
+def test_results_that_no_script_could_reproduce_are_refused(candle, change, results, message):
     candle(OWN)
     change(candle)
     assert message in candle(f"release {results} -o release", code=1).err
