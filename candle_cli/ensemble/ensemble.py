@@ -35,7 +35,7 @@ from candle_cli.storage.records import ImageRecord, Provenance, RunRecord, verif
 from candle_cli.version import __version__
 
 if TYPE_CHECKING:
-    pass
+    from candle_cli.ensemble.fit import BlendFit
 
 _MEMBER_OUTPUTS = ".members"
 """The subfolder for the models' results before blending. An interrupted run resumes from it."""

@@ -45,15 +45,19 @@ def test_light_commands_do_not_import_torch():
         ("train d -o r --recipe color --set stages.*.bacth=2", "bacth (did you mean batch?)"),
         ("train d -o r --recipe mine.toml", "unknown key stages.0.epoch (did you mean epochs?)"),
         ("finetune d --targets t -o r --set optimizer={clipp=1}", "did you mean clip?"),
-        ("infer d -o r --tat d4", "No such option"),
     ],
 )
-def test_a_typing_error_is_reported_before_torch_is_loaded(line, message):
+def test_a_mistyped_recipe_key_gets_a_suggestion(candle, line, message):
     Path("mine.toml").write_text('extends = "color"\n[[stages]]\nepoch = 3\nlr = 1e-4')
+    assert message in candle(line, code=1).err
+
+
+def test_a_mistyped_option_is_reported_before_torch_is_loaded():
     program = LIGHT_COMMANDS.replace("== 0", "> 0")
-    done = subprocess.run([sys.executable, "-c", program, line], capture_output=True, text=True)
+    command = [sys.executable, "-c", program, "infer d -o r --tat d4"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert message in done.stderr
+    assert "No such option" in done.stderr
 
 
 def test_the_public_api():

@@ -112,7 +112,7 @@ def test_every_problem_is_listed_and_nothing_is_written(candle):
     ("change", "message"),
     [
         ({"0001.png": None, "pred/0001.png": GOOD["0001.png"]}, "no folder"),
-        ({"0001.png": None, "1.png": GOOD["0001.png"]}, "mis-pair"),
+        ({"0001.png": None, "1.png": GOOD["0001.png"]}, "pair wrongly"),
         ({"0001.png": None, "0001.PNG": GOOD["0001.png"]}, "end in .png"),
         ({"._0001.png": b"x"}, "hidden"),
         ({"0001.png": encode(photo(), ".jpg")}, "JPEG"),
