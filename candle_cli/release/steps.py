@@ -53,7 +53,7 @@ class UsedModel:
         """The encoder's local weights. A downloaded copy counts only if `downloads` is set."""
         file = self.checkpoint.config.encoder.file
         if self.encoder and (file or downloads or pretrained.offline_path(self.encoder).is_file()):
-            return pretrained.find_weights(self.encoder, file)
+            return pretrained.find_encoder_weights(self.encoder, file)
         return None
 
     def depth_files(self, *, downloads: bool) -> Path | None:
