@@ -29,7 +29,7 @@ from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import read_text
 from candle_cli.storage.files import find_files, real_path
-from candle_cli.storage.folder_record import inspect_folder, require_finished
+from candle_cli.storage.records import require_finished, verify_folder
 
 VALIDATION_SHARE = 0.1
 
@@ -76,13 +76,13 @@ def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None
         manifest = Manifest.read(root / MANIFEST)
         data_set = DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
         if progress is not SILENT:
-            inspect_folder(root, find_files(root, MAP_SUFFIXES), progress)
+            verify_folder(root, find_files(root, MAP_SUFFIXES), progress)
         return data_set
 
     files = find_files(root, MAP_SUFFIXES)
     # If changes are not reported, one file per folder is enough to find unfinished records.
     samples = {file.parent: file for file in files}.values()
-    inspect_folder(root, samples if progress is SILENT else files, progress)
+    verify_folder(root, samples if progress is SILENT else files, progress)
     names = parse_names([PurePath(*file.parts[len(root.parts) :]) for file in files])
     data_set = _assemble(root, (finder or guess_pairs)(root, names))
     for note in data_set.notes:

@@ -15,7 +15,7 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import shrink, to_float
 from candle_cli.imaging.io import find_images, read_header, read_image
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.folder_record import inspect_folder
+from candle_cli.storage.records import verify_folder
 from candle_cli.synthetic import shading
 
 Material = Literal["auto", "photos", "pairs", "shots"]
@@ -60,7 +60,7 @@ def find_captures(
             if material == "pairs":
                 raise
     photos = [root] if root.is_file() else find_images(root)
-    inspect_folder(root, photos, progress)
+    verify_folder(root, photos, progress)
     folders: dict[Path, list[Path]] = defaultdict(list)
     for photo in photos:
         folders[photo.parent].append(photo)
