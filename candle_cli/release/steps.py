@@ -10,8 +10,8 @@ from pathlib import Path
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
-from candle_cli.checkpoints.local_files import depth_folder
-from candle_cli.encoders import locations, pretrained
+from candle_cli.checkpoints.local_files import depth_folder, recall_location
+from candle_cli.encoders import pretrained
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError
 from candle_cli.models.external import CustomConfig
@@ -200,7 +200,7 @@ def _local_asset(
     for path in map(Path, filter(None, (given, recorded))):
         if path.exists() and content_hash(path) == digest:
             return path
-    if found := locations.recall(digest):
+    if found := recall_location(digest):
         return found
     flag = {"encoder": "--encoder-weights", "depth_model": "--depth-model"}[part]
     raise CandleError(
