@@ -12,8 +12,7 @@ from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files, real_path
-from candle_cli.storage.folder_record import RUN_RECORD
-from candle_cli.storage.records import Provenance, read_results
+from candle_cli.storage.records import RUN_RECORD, Provenance, read_results
 
 
 @dataclass(frozen=True)
