@@ -42,20 +42,6 @@ class FolderOptions:
     maps: Path | None = None
     compiled: bool = False
     assets: Assets = NO_ASSETS
-    encoder_weights: Path | None = None  # TEMPORARY: use assets
-    depth_model: str | None = None  # TEMPORARY: use assets
-    code: Sequence[str] = ()  # TEMPORARY: use assets
-
-    def __post_init__(self) -> None:  # TEMPORARY
-        if self.encoder_weights or self.depth_model or self.code:
-            object.__setattr__(
-                self, "assets", Assets(self.encoder_weights, self.depth_model, self.code)
-            )
-
-    def open(self, weights: str | Path | None) -> "Checkpoint":  # TEMPORARY: use open_checkpoint
-        from candle_cli.checkpoints.checkpoint import open_checkpoint
-
-        return open_checkpoint(weights, self.assets)
 
 
 @dataclass

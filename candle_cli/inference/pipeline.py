@@ -12,7 +12,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from candle_cli.errors import CandleError
+from candle_cli.errors import CandleError, is_out_of_memory
 from candle_cli.imaging.arrays import (
     Image,
     convert,
@@ -104,7 +104,7 @@ class Pipeline:
                 notes.append(f"{attempt.precision} gave NaN; restarted in fp32")
                 attempt = replace(attempt, precision="fp32")
             except (RuntimeError, MemoryError) as error:
-                if not devices.is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 attempt = _with_less_memory(attempt, max(downscaled.shape))
                 side, batch = attempt.tiling.tile, attempt.tiling.batch
