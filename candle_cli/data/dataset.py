@@ -34,8 +34,7 @@ from candle_cli.storage.records import require_finished, verify_folder
 VALIDATION_SHARE = 0.1
 
 Finder: TypeAlias = Callable[[Path, Sequence[ParsedName]], FoundPairs]
-"""A function that finds the pairs among a folder's files: `guess_pairs`, `Patterns` or `PairList`.
-"""
+"""Finds the pairs among a folder's files: `guess_pairs`, a `Patterns` or a `PairList`."""
 
 
 @dataclass(frozen=True)
@@ -108,14 +107,14 @@ def _assemble(root: Path, found: FoundPairs) -> DataSet:
     if unnamed := unnamed_folders(by_split.get("train", ())):
         notes.append(f"taken as training data, though not named so: {name_some(unnamed, 8)}")
 
-    provenance = Provenance(root)
+    lookup = _OriginLookup(root)
     splits = {
-        split: provenance.annotate(_pairs(root, matches))
+        split: lookup.annotate(_pairs(root, matches))
         for split, matches in by_split.items()
         if split
     }
     files = (path for pairs in splits.values() for pair in pairs for path in (pair.input, pair.gt))
-    return DataSet(root, splits, orphans, provenance.is_synthetic(files), notes)
+    return DataSet(root, splits, orphans, lookup.is_synthetic(files), notes)
 
 
 def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
@@ -147,7 +146,7 @@ class _FolderIndex:
     origins: dict[str, SourceScene] = field(default_factory=dict)
 
 
-class Provenance:
+class _OriginLookup:
     """Looks up where images came from, in the manifests and marker files above them.
 
     Symbolic links are followed, so this also works for a subset that is made of links.
@@ -210,4 +209,4 @@ def _read_index(folder: Path) -> _FolderIndex | None:
 def is_synthetic(folder: Path) -> bool:
     """Whether `synth` or `render` made any image in a folder, or the source of a prepared one."""
     files = find_files(folder, IMAGE_SUFFIXES) if folder.is_dir() else [folder]
-    return Provenance(folder).is_synthetic(files)
+    return _OriginLookup(folder).is_synthetic(files)

@@ -27,15 +27,12 @@ def synthetic_folder(
     with lock_folder(output, marker.command, inputs, progress=progress) as folder:
         path = output / SYNTHETIC_MARKER
         earlier = Marker.read(path) if path.is_file() else None
-        images = [
-            file.relative_to(output).as_posix() for file in find_files(output, IMAGE_SUFFIXES)
-        ]
         is_ours = (
             earlier is not None
             and earlier.command == marker.command
             and all(earlier.settings.get(key, own) == own for key, own in marker.settings.items())
         )
-        if images and not is_ours:
+        if not is_ours and find_files(output, IMAGE_SUFFIXES):
             raise CandleError(
                 f"{output} holds images from other data or settings; choose an empty folder"
             )
@@ -61,9 +58,8 @@ def demo_folder(output: Path) -> Iterator[None]:
         if path.is_file()
     }
     with lock_folder(output, "demo") as folder:
-        if not (folder.earlier or folder.files) and not all(
-            is_hidden(path.name) for path in output.iterdir()
-        ):
+        is_empty = all(is_hidden(path.name) for path in output.iterdir())
+        if not (is_empty or folder.earlier or folder.files):
             raise CandleError(
                 f"{output} is not empty, and the demo writes many files; choose a new folder"
             )

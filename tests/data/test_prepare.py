@@ -99,7 +99,7 @@ def test_a_changed_copy_is_named_and_a_strangers_file_is_never_replaced(candle):
 
     stranger = Path("other", *changed.parts[1:])
     write_image(stranger, photo(8))
-    assert "no record" in candle("prepare data -o other --size 24x16", code=1).err
+    assert "not written by candle" in candle("prepare data -o other --size 24x16", code=1).err
     assert (read_image(stranger) == photo(8)).all()
 
 
