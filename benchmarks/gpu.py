@@ -5,7 +5,6 @@ It needs no network and no data. To try it without a GPU:
 """
 
 from functools import partial
-from threading import Event
 
 import numpy as np
 import torch
@@ -14,17 +13,14 @@ from harness import best_time, parser, report
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.inference.pipeline import Pipeline
-from candle_cli.inference.restorer import NetworkRestorer
 from candle_cli.inference.settings import InferenceSettings
+from candle_cli.models.inference_model import InferenceModel
 from candle_cli.models.restormer.reference import in_reference_form
 from candle_cli.runtime import devices
-from candle_cli.runtime.progress import SILENT
-from candle_cli.training.distributed import Cluster
-from candle_cli.training.memory import random_batch
-from candle_cli.training.plan import plan_for_device
-from candle_cli.training.probe import confirm
-from candle_cli.training.recipe_files import load_recipe
-from candle_cli.training.step import TrainingStep
+from candle_cli.training.distributed import ProcessGroup
+from candle_cli.training.memory import plan_for_device, random_batch
+from candle_cli.training.recipe_io import load_recipe
+from candle_cli.training.trainer import Trainer
 
 
 def cost(function, device):
@@ -41,26 +37,26 @@ def cost(function, device):
 
 
 def inference(config, model, encoder, mode, image, device):
-    restorer, settings = NetworkRestorer(model.eval(), encoder), InferenceSettings(mode=mode)
-    pipeline = Pipeline(restorer, config.working_size, config.tile, settings, device)
+    loaded = InferenceModel(config, model.eval(), encoder, device)
+    pipeline = Pipeline(loaded, InferenceSettings(mode=mode))
     return cost(lambda: pipeline(image), device)
 
 
 def training(recipe, model, encoder, device):
     """Each stage's optimiser step, on the plan that `candle train` would make for this device."""
-    step = TrainingStep(recipe, model, encoder, Cluster(device))
-    plan, figures = confirm(step, plan_for_device(step, 1, 1, SILENT, count=True), 1, SILENT), {}
-    for stage, fit in zip(recipe.stages, plan, strict=True):
-        step.begin(stage, fit.checkpoint_activations)
-        sizes = [len(part) for part in torch.empty(stage.batch).split(fit.micro_batch)]
+    trainer, figures = Trainer(recipe, model, encoder, ProcessGroup(device)), {}
+    plans = plan_for_device(trainer, always_estimate=True)
+    for stage, plan in zip(recipe.stages, plans, strict=True):
+        trainer.start_stage(stage, plan.checkpoint_activations)
+        sizes = [len(part) for part in torch.empty(stage.batch).split(plan.micro_batch)]
         batches = [random_batch(recipe, stage.crop, size, device) for size in sizes]
-        rates = {"backbone": 1e-6, "refiner": 1e-6}
-        measured = cost(partial(step.run, batches, rates, 0, Event()), device)
+        lrs = {"backbone": 1e-6, "refiner": 1e-6}
+        measured = cost(partial(trainer.train_step, batches, lrs, 0), device)
         figures[stage.name] = measured | {
             "images_per_second": stage.batch / measured["seconds"],
-            "micro_batch": fit.micro_batch,
-            "checkpoint_activations": fit.checkpoint_activations,
-            "planned_gibibytes": fit.gigabytes,
+            "micro_batch": plan.micro_batch,
+            "checkpoint_activations": plan.checkpoint_activations,
+            "planned_gibibytes": plan.gigabytes,
         }
     return figures
 

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from harness import parser, report, run_python, scratch
 
-from candle_cli.retrieval.cache import EmbeddingCache
-from candle_cli.retrieval.embed import Embedder, embed
-from candle_cli.retrieval.neighbours import nearest
+from candle_cli.retrieval.embed import Embedder, EmbeddingCache, embed
+from candle_cli.retrieval.search import nearest
 
 TARGETS, POOL = 750, 40_000
 # Neither the images nor the weights are real, so embedding anything would fail.
@@ -25,7 +24,7 @@ def fill_cache():
     with closing(EmbeddingCache()) as cache:
         for embedder, width in WIDTHS.items():
             prefix = embedder.cache_prefix(cache)
-            keys = (prefix + cache.content_hash(path) for path in PATHS)
+            keys = (prefix + cache.hash_of(path) for path in PATHS)
             cache.put({key: rng.standard_normal(width, np.float32) for key in keys})
 
 

@@ -1,7 +1,7 @@
 """A training step of the `color` backbone on one crop, without DINO: seconds, memory and casts.
 
-`--released TREE` adds the network in a checkout of version 0.1.0. Casts, and the
-activations under CUDA's autocast rules, are counted on the tests' stand-in for a GPU.
+It compares our blocks with the textbook form. Casts, and the activations under CUDA's autocast
+rules, are counted on the tests' stand-in for a GPU.
 """
 
 import json
@@ -9,7 +9,6 @@ import os
 import sys
 import weakref
 from collections import Counter
-from importlib import import_module
 from pathlib import Path
 
 from harness import median_time, parser, report, run_python
@@ -20,11 +19,11 @@ ROOT = Path(__file__).resolve().parent.parent
 def build(form, side, device):
     import torch
 
+    from candle_cli.models.candle.network import CandleConfig
     from candle_cli.models.priors import Priors
 
-    home = import_module("candle_cli.models.candle" + ".network" * (form != "released"))
     torch.manual_seed(0)
-    network, image = home.CandleConfig(aligned=True).build(1024), torch.rand(1, 3, side, side)
+    network, image = CandleConfig(aligned=True).build(1024), torch.rand(1, 3, side, side)
     tokens = torch.randn(4, 1, 1024, side // 16, side // 16).to(device)
     if form == "textbook":
         from candle_cli.models.restormer.reference import in_reference_form
@@ -93,15 +92,15 @@ def on_the_stand_in(form, side, repeats):
     return count(forward)
 
 
+FORMS = ("candle", "textbook")
 PLACES = {"fp32 on the CPU": on_the_cpu, "bf16 on the stand-in": on_the_stand_in}
 
 
-def measure(chosen):
+def measure():
     """Each form has a process of its own, so that its peak memory is its own."""
-    forms = ["candle", "textbook", *["released"] * bool(chosen.released)]
     figures = {place: {} for place in PLACES}
     for place, found in figures.items():
-        for form in forms:
+        for form in FORMS:
             cost = run_python(__file__, *sys.argv[1:], "--form", form, "--place", place)
             found[form] = json.loads(cost.out)
             if "seconds" in found[form]:
@@ -111,15 +110,14 @@ def measure(chosen):
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("--released", metavar="TREE")
     arguments.add_argument("--side", type=int, default=256)
     arguments.add_argument("--repeats", type=int, default=3)
-    arguments.add_argument("--form", choices=["candle", "textbook", "released"])
+    arguments.add_argument("--form", choices=FORMS)
     arguments.add_argument("--place", choices=PLACES, default="fp32 on the CPU")
     chosen = arguments.parse_args()
     if chosen.form:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the candle command does.
-        sys.path.insert(0, chosen.released if chosen.form == "released" else str(ROOT))
+        sys.path.insert(0, str(ROOT))
         print(json.dumps(PLACES[chosen.place](chosen.form, chosen.side, chosen.repeats)))
     else:
-        report(measure(chosen), chosen.json)
+        report(measure(), chosen.json)

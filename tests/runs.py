@@ -2,11 +2,14 @@
 
 import csv
 import signal
-from itertools import count
 from pathlib import Path
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.training.step import TrainingStep
+from candle_cli.imaging.tensors import CPU
+from candle_cli.training.distributed import ProcessGroup
+from candle_cli.training.recipe_io import load_recipe
+from candle_cli.training.samples import Crops
+from candle_cli.training.trainer import Trainer
 from tests.support import SET_REFINER
 
 TRAIN = "train data --recipe tiny.toml --device cpu"
@@ -22,12 +25,23 @@ def column(run, name):
         return [row[name] for row in csv.DictReader(file) if row[name]]
 
 
+def tiny_trainer(*overrides):
+    """A trainer for `tiny.toml`, at the start of its second stage."""
+    recipe = load_recipe("tiny.toml", overrides)
+    encoder = recipe.model.load_encoder()
+    trainer = Trainer(recipe, recipe.model.build(encoder), encoder, ProcessGroup(CPU))
+    trainer.start_stage(recipe.stages[1], checkpoint_activations=False)
+    return trainer
+
+
 def stop_after(monkeypatch, steps):
-    backward, calls = TrainingStep.backward, count(1)
+    """Press Ctrl-C while the batch of this step is loading."""
+    micro_batches, requests = Crops.micro_batches, []
 
-    def signal_during(self, batch):
-        if next(calls) == steps:
+    def load(self, request):
+        requests.append(request)
+        if len(requests) == steps:
             signal.raise_signal(signal.SIGINT)
-        return backward(self, batch)
+        return micro_batches(self, request)
 
-    monkeypatch.setattr(TrainingStep, "backward", signal_during)
+    monkeypatch.setattr(Crops, "micro_batches", load)

@@ -23,7 +23,7 @@ def finetune(
         str | None, Option(metavar="NAME|FILE|none", help="By default, OpenAI's ViT-B/16.")
     ] = None,
     clip_weight: Annotated[
-        float, Option(min=0, max=1, metavar="W", help="CLIP's share of the similarity.")
+        float, Option(min=0, max=1, metavar="W", help="CLIP's weight in the similarity.")
     ] = 0.5,
     steps: Annotated[
         int | None, Option(min=1, metavar="N", help="Optimiser steps. By default, 200.")
@@ -49,66 +49,52 @@ def finetune(
     """Finetune on the training pairs that look most like the test inputs."""
     check_memory(memory, dry_run)
     say_loading("the model and the data")
-    from candle_cli.checkpoints.bundled import find_weights
-    from candle_cli.checkpoints.loading import open_checkpoint
-    from candle_cli.retrieval import finetune as finetuning
+    from candle_cli.checkpoints.assets import Assets
+    from candle_cli.retrieval.finetune import run_finetuning
     from candle_cli.retrieval.search import SearchOptions
-    from candle_cli.training.continuation import locations, resumed_recipe
-    from candle_cli.training.dry_run import plan_for_card
-    from candle_cli.training.launch import RunOptions, build_model
-    from candle_cli.training.summary import describe_stages, stage_lines
+    from candle_cli.training.setup import RunOptions
+    from candle_cli.training.summary import stage_lines
 
-    searching = SearchOptions(top_k, per_scene, clip or SearchOptions.clip, clip_weight)
-    machine = RunOptions(
-        device, devices, nodes, workers, resume, metric_weights, overwrite, compiled
+    run_options = RunOptions(
+        device=device,
+        devices=devices,
+        nodes=nodes,
+        workers=workers,
+        resume=resume,
+        overwrite=overwrite,
+        compiled=compiled,
+        metric_weights=metric_weights,
+        dry_run=dry_run,
+        memory=memory,
     )
-    changes = [f"stages.0.steps={steps}"] if steps else []
-    changes += [*(overrides or ()), *locations(encoder_weights, depth_model)]
     with showing_progress() as progress:
-        checkpoint = open_checkpoint(weights, encoder_weights, depth_model, progress=progress)
-        if saved := machine.saved_in(output):
-            recipe = resumed_recipe(saved[0].recipe, None, changes, code or ())
-        else:
-            recipe = finetuning.finetuning_recipe(checkpoint, changes, code or ())
-        plan = []
-        if memory:
-            model = build_model(recipe, recipe.model.meta_encoder(), checkpoint)
-            refines = checkpoint.config.refiner is not None
-            plan = plan_for_card(recipe, model, memory, devices * nodes, refines, progress)
-        result = finetuning.finetune(
+        result = run_finetuning(
             data,
             targets,
             output,
-            checkpoint,
-            recipe,
-            searching,
-            machine,
-            dry_run=dry_run,
+            weights,
+            steps=steps,
+            overrides=overrides or (),
+            assets=Assets(encoder_weights, depth_model, code or ()),
+            search=SearchOptions(top_k, per_scene, clip or SearchOptions.clip, clip_weight),
+            options=run_options,
             progress=progress,
-            also_read=[find_weights(weights)],
-            saved=saved,
         )
     if result is None:
         return
 
-    found, outcome, before = result.found, result.outcome, result.before or None
-    after = None
-    if before and outcome and outcome.finished:
-        after = {key: outcome.last.get(key) for key in before}
-    stages = describe_stages(recipe, plan, len(found.pool)) if plan else {}
+    summary, outcome = result
     if as_json:
-        counts = {key: len(getattr(found, key)) for key in ("targets", "pool", "retrieved")}
-        scores = {"embedded": found.embedded, "before": before, "after": after}
-        print_json({"output": str(output), **counts, **scores, **stages})
+        print_json(summary)
     else:
         print(
-            f"Retrieved {len(found.retrieved)} of {counted(len(found.pool), 'pair')} for "
-            f"{counted(len(found.targets), 'target')}; see {output / 'neighbours.png'}"
+            f"Retrieved {summary['retrieved']} of {counted(summary['pool'], 'pair')} for "
+            f"{counted(summary['targets'], 'target')}; see {output / 'neighbours.png'}"
         )
-        if stages:
-            print("\n".join(stage_lines(stages["stages"])))
-        if before and after:
-            _print_scores(before, after)
+        if "stages" in summary:
+            print("\n".join(stage_lines(summary["stages"])))
+        if summary["after"]:
+            _print_scores(summary["before"], summary["after"])
         if outcome and outcome.finished:
             print(f"Wrote {output / 'last.safetensors'}")
     if outcome:
@@ -116,7 +102,7 @@ def finetune(
 
 
 def _print_scores(before: dict[str, Any], after: dict[str, Any]) -> None:
-    """Of the first data set."""
+    """Print the first data set's validation scores."""
     names = [name for name in before if f"input_{name}" in before] or ["psnr", "ssim", "colour"]
     inputs = {name: before.get(f"input_{name}") for name in names}
     print_table(

@@ -6,7 +6,9 @@ from typer import Argument, BadParameter, Exit, Option
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, say_loading, showing_progress
 
-Nodes = Annotated[int, Option(min=1, max=4096, metavar="N", help="Machines, under a launcher.")]
+Nodes = Annotated[
+    int, Option(min=1, max=4096, metavar="N", help="Machines, under torchrun or srun.")
+]
 Workers = Annotated[
     int | None, Option(min=0, max=256, metavar="N", help="Loader processes per device.")
 ]
@@ -15,7 +17,7 @@ Overwrite = Annotated[
 ]
 Memory = Annotated[
     float | None,
-    Option(min=1, metavar="GIB", help="With --dry-run: plan for a card of this size."),
+    Option(min=1, metavar="GIB", help="With --dry-run: plan for a GPU of this size."),
 ]
 
 
@@ -55,29 +57,31 @@ def train(
         raise BadParameter("name one, or a model to continue with --init", param_hint="--recipe")
     check_memory(memory, dry_run)
     say_loading("the data and the model")
-    from candle_cli.training import api
+    from candle_cli.checkpoints.assets import Assets
+    from candle_cli.training.setup import RunOptions, run_training
     from candle_cli.training.summary import header_lines
 
+    run_options = RunOptions(
+        device=device,
+        devices=devices,
+        nodes=nodes,
+        workers=workers,
+        resume=resume,
+        overwrite=overwrite,
+        compiled=compiled,
+        metric_weights=metric_weights,
+        dry_run=dry_run,
+        memory=memory,
+    )
     with showing_progress() as progress:
-        result = api.train(
+        result = run_training(
             data,
             output,
             recipe,
             overrides=overrides or (),
             init=init,
-            code=code or (),
-            encoder_weights=encoder_weights,
-            depth_model=depth_model,
-            metric_weights=metric_weights,
-            device=device,
-            devices=devices,
-            nodes=nodes,
-            workers=workers,
-            resume=resume,
-            overwrite=overwrite,
-            compiled=compiled,
-            dry_run=dry_run,
-            memory=memory,
+            assets=Assets(encoder_weights, depth_model, code or ()),
+            options=run_options,
             progress=progress,
         )
     if result is None:
@@ -87,7 +91,7 @@ def train(
     elif dry_run:
         print("\n".join(header_lines(result)))
     elif result["finished"]:
-        print(f"Trained {result['steps']} steps. {_best(result, output)}")
+        print(f"Trained {result['steps']} steps. {_best_validation(result, output)}")
     if not dry_run:
         report_ending(result)
 
@@ -97,7 +101,7 @@ def check_memory(memory: float | None, dry_run: bool) -> None:
         raise BadParameter("it only plans; add --dry-run", param_hint="--memory")
 
 
-def _best(result: dict[str, Any], output: Path) -> str:
+def _best_validation(result: dict[str, Any], output: Path) -> str:
     if not (best := result["best"]):
         return f"Nothing was held out, so nothing was scored; see {output / 'last.safetensors'}"
     name, psnr, baseline = result["best_metric"], best["psnr"], best.get("input_psnr")
@@ -112,7 +116,9 @@ def _best(result: dict[str, Any], output: Path) -> str:
 
 def report_ending(outcome: dict[str, Any]) -> None:
     if outcome["skipped"]:
-        say(f"note: {outcome['skipped']} steps were skipped, because their loss was not finite")
+        say(
+            f"note: {outcome['skipped']} steps were skipped for a non-finite loss or gradient"
+        )
     if not outcome["finished"]:
         say(f"Stopped and saved after step {outcome['steps']}. Repeat the command with --resume.")
         raise Exit(1)

@@ -1,5 +1,7 @@
-"""One unit vector for each image: DINO's class token, or CLIP's embedding."""
+"""Embedding images as unit vectors (DINO's class token, or CLIP's embedding), with a cache."""
 
+import os
+import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,20 +10,68 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 
+from candle_cli.data.pairs import file_fingerprint
 from candle_cli.encoders import pretrained
-from candle_cli.encoders.layers import pooled
-from candle_cli.encoders.locations import content_hash
+from candle_cli.encoders.dino import pooled_features
 from candle_cli.errors import CandleError
-from candle_cli.imaging.images import Image, read_image, resize
+from candle_cli.imaging.arrays import Image, resize
+from candle_cli.imaging.io import read_image
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.imaging.tiling import strips
-from candle_cli.retrieval.cache import EmbeddingCache, Vector
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import cache_folder
+from candle_cli.storage.hashing import content_hash, file_hash, file_stamp
 
 SIDE = 224
 _BATCH = 16
+
+Vector = NDArray[np.float32]
+
+
+class EmbeddingCache:
+    """Embeddings on disk, keyed by the encoder and by the content of the image."""
+
+    def __init__(self) -> None:
+        path = cache_folder() / "embeddings-1.sqlite"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path, timeout=60)
+            self._database.executescript(
+                "CREATE TABLE IF NOT EXISTS hashes (path BLOB PRIMARY KEY, stamp TEXT, hash TEXT);"
+                "CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB);"
+            )
+        except sqlite3.Error as error:
+            raise CandleError(
+                f"cannot use the cache {path} ({error}); delete it, or set CANDLE_CACHE"
+            ) from error
+
+    def hash_of(self, path: Path) -> str:
+        """The hash is cached while the file is unchanged, because hashing CL3AN reads 150 GB."""
+        name, stamp = os.fsencode(path.absolute()), f"{file_stamp(path)}:{file_fingerprint(path)}"
+        known = self._database.execute(
+            "SELECT hash FROM hashes WHERE path=? AND stamp=?", (name, stamp)
+        ).fetchone()
+        if known:
+            return str(known[0])
+        digest = file_hash(path)
+        self._database.execute("REPLACE INTO hashes VALUES (?, ?, ?)", (name, stamp, digest))
+        return digest
+
+    def get(self, key: str) -> Vector | None:
+        row = self._database.execute("SELECT vector FROM vectors WHERE key=?", (key,)).fetchone()
+        return np.frombuffer(row[0], np.float32) if row else None
+
+    def put(self, vectors: dict[str, Vector]) -> None:
+        rows = ((key, vector.tobytes()) for key, vector in vectors.items())
+        with self._database:
+            self._database.executemany("REPLACE INTO vectors VALUES (?, ?)", rows)
+
+    def close(self) -> None:
+        self._database.commit()
+        self._database.close()
 
 
 @dataclass(frozen=True)
@@ -30,12 +80,12 @@ class Embedder:
     file: Path
 
     def cache_prefix(self, cache: EmbeddingCache) -> str:
-        hashed = content_hash if self.file.is_dir() else cache.content_hash
+        hashed = content_hash if self.file.is_dir() else cache.hash_of
         return f"{self.name}:{hashed(self.file)}:"
 
     @classmethod
     def find(cls, name: str, file: Path | None = None) -> "Embedder":
-        return cls(name, pretrained.find_weights(name, file))
+        return cls(name, pretrained.find_encoder_weights(name, file))
 
     @classmethod
     def clip(cls, choice: str) -> "Embedder":
@@ -61,7 +111,7 @@ def embed(
     progress: Progress = SILENT,
 ) -> tuple[list[Vector], int]:
     """A paths × width matrix for each embedder, and how many images were not in the cache."""
-    hashes = [cache.content_hash(path) for path in progress.track("hashing", paths, len(paths))]
+    hashes = [cache.hash_of(path) for path in progress.track("hashing", paths, len(paths))]
     prefixes = [embedder.cache_prefix(cache) for embedder in embedders]
     missing = [
         (digest, path)
@@ -69,7 +119,7 @@ def embed(
         if any(cache.get(prefix + digest) is None for prefix in prefixes)
     ]
     networks = [pretrained.load_pretrained(e.name, e.file).to(device) for e in embedders if missing]
-    # Decoded once for all embedders: a 24 MP file costs more to read than to embed.
+    # Decode each image once for all embedders. A 24 MP file takes longer to read than to embed.
     images = map_ahead(lambda item: resize(read_image(item[1]), (SIDE, SIDE)), missing)
     for group in strips(len(missing), _BATCH):
         batch = [next(images) for _ in missing[group]]
@@ -90,4 +140,4 @@ def embed(
 @torch.inference_mode()
 def _embed_batch(network: Any, images: Sequence[Image], device: torch.device) -> Vector:
     batch = torch.cat([to_tensor(image, device) for image in images])
-    return F.normalize(pooled(network, pretrained.normalise(batch, network))).cpu().numpy()
+    return F.normalize(pooled_features(network, pretrained.normalise(batch, network))).cpu().numpy()

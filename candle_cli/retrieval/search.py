@@ -1,22 +1,25 @@
-"""Finding the targets' neighbours, and showing what was found."""
+"""Finding the training pairs nearest to each target image, and writing them to files."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from candle_cli.data.pairs import Pair
-from candle_cli.data.pictures import Picture
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
-from candle_cli.imaging.images import read_image, shrink, write_image
+from candle_cli.imaging.arrays import shrink
+from candle_cli.imaging.files import ImageFile
+from candle_cli.imaging.io import read_image, write_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.imaging.tiling import strips
-from candle_cli.retrieval.cache import EmbeddingCache
-from candle_cli.retrieval.embed import Embedder, embed
-from candle_cli.retrieval.neighbours import Neighbour, nearest
+from candle_cli.retrieval.embed import Embedder, EmbeddingCache, Vector, embed
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import write_csv
 from candle_cli.storage.output_folder import OutputFolder
@@ -35,9 +38,17 @@ class SearchOptions:
     clip_weight: float = 0.5
 
 
+class Neighbour(NamedTuple):
+    pair: int
+    """An index into the pool."""
+    similarity: float
+
+
 @dataclass(frozen=True)
-class Found:
-    targets: Sequence[Picture]
+class Retrieval:
+    """The neighbours of each target, in a pool of training pairs."""
+
+    targets: Sequence[ImageFile]
     pool: Sequence[Pair]
     neighbours: list[list[Neighbour]]
     embedded: int
@@ -51,12 +62,13 @@ class Found:
         ]
 
     @property
-    def file_names(self) -> list[str]:
-        pages = range(2, len(strips(len(self.targets), _SHEET_TARGETS)) + 1)
-        return ["neighbours.csv", "neighbours.png", *(f"neighbours-{page}.png" for page in pages)]
+    def counts(self) -> dict[str, int]:
+        sizes = {key: len(getattr(self, key)) for key in ("targets", "pool", "retrieved")}
+        return sizes | {"embedded": self.embedded}
 
     def write(self, folder: OutputFolder) -> None:
-        table, *sheets = self.file_names
+        """Write neighbours.csv and the contact sheets."""
+        table, *sheets = neighbour_files(len(self.targets))
         rows = (
             (target.name.as_posix(), rank, self.pool[near.pair].name, round(near.similarity, 6))
             for target, row in zip(self.targets, self.neighbours, strict=True)
@@ -66,29 +78,34 @@ class Found:
             write_csv(path, ("target", "rank", "pair", "similarity"), rows)
         thumbnail = lru_cache(1000)(lambda path: shrink(read_image(path), _THUMBNAIL))
         for name, span in zip(sheets, strips(len(self.targets), _SHEET_TARGETS), strict=True):
-            pictures, captions = [], []
+            images, captions = [], []
             for target, row in zip(self.targets[span], self.neighbours[span], strict=True):
                 shown = [
                     (self.pool[near.pair].input, near.similarity)
                     for near in row[:_SHEET_NEIGHBOURS]
                 ]
-                pictures.append([thumbnail(target.path), *(thumbnail(path) for path, _ in shown)])
+                images.append([thumbnail(target.path), *(thumbnail(path) for path, _ in shown)])
                 captions.append(
                     [target.name.name, *(f"{value:.2f} {path.name}" for path, value in shown)]
                 )
-            sheet = contact_sheet(pictures, ("target", "neighbours"), captions, _THUMBNAIL)
+            sheet = contact_sheet(images, ("target", "neighbours"), captions, _THUMBNAIL)
             with folder.writing(name) as path:
                 write_image(path, sheet)
 
 
-def search(
-    targets: Sequence[Picture],
+def neighbour_files(target_count: int) -> list[str]:
+    pages = range(2, len(strips(target_count, _SHEET_TARGETS)) + 1)
+    return ["neighbours.csv", "neighbours.png", *(f"neighbours-{page}.png" for page in pages)]
+
+
+def retrieve(
+    targets: Sequence[ImageFile],
     pool: Sequence[Pair],
     dino: EncoderConfig,
     options: SearchOptions,
     device: torch.device,
     progress: Progress,
-) -> Found:
+) -> Retrieval:
     embedders, weights = [Embedder.find(dino.name, dino.file)], [1.0]
     if options.clip.lower() != "none":
         embedders.append(Embedder.clip(options.clip))
@@ -104,4 +121,34 @@ def search(
         options.top_k,
         options.per_scene,
     )
-    return Found(targets, pool, neighbours, embedded)
+    return Retrieval(targets, pool, neighbours, embedded)
+
+
+def nearest(
+    targets: Sequence[Vector],
+    pool: Sequence[Vector],
+    weights: Sequence[float],
+    scenes: Sequence[str],
+    top_k: int,
+    per_scene: int,
+) -> list[list[Neighbour]]:
+    """Each target's best `top_k`, by the weighted mean of the embedders' cosine similarities.
+
+    A scene has dozens of lightings, so `per_scene` keeps one scene from filling the whole list.
+    """
+
+    def best_first(similarities: Vector) -> Iterator[Neighbour]:
+        taken: Counter[str] = Counter()
+        for index in map(int, np.argsort(-similarities, kind="stable")):
+            taken[scenes[index]] += 1
+            if taken[scenes[index]] <= per_scene:
+                yield Neighbour(index, float(similarities[index]))
+
+    found = []
+    for rows in strips(len(targets[0]), 256):
+        parts = zip(weights, targets, pool, strict=True)
+        mean = np.sum(
+            [weight / sum(weights) * (ours[rows] @ theirs.T) for weight, ours, theirs in parts], 0
+        )
+        found += [list(islice(best_first(row), top_k)) for row in mean]
+    return found

@@ -1,18 +1,13 @@
 """`candle train` as a function."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from candle_cli.checkpoints.bundled import find_weights
-from candle_cli.checkpoints.loading import open_checkpoint
-from candle_cli.errors import CandleError
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.training import launch
-from candle_cli.training.continuation import locations, resumed_recipe, starting_recipe
-from candle_cli.training.dry_run import dry_run as check_and_plan
-from candle_cli.training.recipe_documents import RecipeLike
+from candle_cli.training.recipe_io import RecipeLike
+from candle_cli.training.setup import RunOptions, run_training
 
 PathLike = str | Path
 
@@ -45,31 +40,33 @@ def train(
     the command's flags; `overrides` holds each `--set`. With several devices the calling script
     is started again for each, and all but the main process get None.
     """
-    if memory is not None and not (dry_run and memory > 0):
-        raise CandleError("memory is the GiB of a card to plan for, in a dry run")
-    folders, folder = [Path(each) for each in _listed(data)], Path(output)
-    sources = [str(each) for each in _listed(code)]
-    weights = Path(metric_weights) if metric_weights else None
-    options = launch.RunOptions(
-        device, devices, nodes, workers, resume, weights, overwrite, compiled
+    assets = Assets(
+        Path(encoder_weights) if encoder_weights else None,
+        depth_model,
+        [str(each) for each in _listed(code)],
     )
-    encoder = Path(encoder_weights) if encoder_weights else None
-    changes = [*_listed(overrides), *locations(encoder, depth_model)]
-
-    start = None
-    if saved := options.saved_in(folder):
-        settings = resumed_recipe(saved[0].recipe, recipe, changes, sources)
-    else:
-        start = open_checkpoint(init, encoder, depth_model, progress=progress) if init else None
-        settings = starting_recipe(recipe, start, changes, sources)
-    if dry_run:
-        plan = check_and_plan(folders, folder, settings, start, options, memory, progress, saved)
-        return plan | {"output": str(folder)}
-    read = [find_weights(init)] if start else []
-    outcome = launch.train(
-        folders, folder, settings, start, options, progress, also_read=read, saved=saved
+    options = RunOptions(
+        device=device,
+        devices=devices,
+        nodes=nodes,
+        workers=workers,
+        resume=resume,
+        overwrite=overwrite,
+        compiled=compiled,
+        metric_weights=Path(metric_weights) if metric_weights else None,
+        dry_run=dry_run,
+        memory=memory,
     )
-    return asdict(outcome) | {"output": str(folder)} if outcome else None
+    return run_training(
+        [Path(each) for each in _listed(data)],
+        Path(output),
+        recipe,
+        overrides=_listed(overrides),
+        init=init,
+        assets=assets,
+        options=options,
+        progress=progress,
+    )
 
 
 def _listed(given: Any) -> list[Any]:

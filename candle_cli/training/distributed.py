@@ -1,150 +1,145 @@
-"""The processes of a run. With more than one, Lightning Fabric joins them and syncs gradients."""
+"""Training in several processes, one for each device. Lightning Fabric connects them.
+
+The processes are started by candle itself (`--devices`), by torchrun, or by SLURM's srun. When one
+fails, whatever started them ends the others. srun does so with `--kill-on-bad-exit`.
+"""
 
 import gc
 import logging
+import math
 import os
-import threading
-import time
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from candle_cli.errors import CandleError, counted
 from candle_cli.runtime.devices import available_devices, choose_device, choose_devices
 from candle_cli.runtime.parallel import core_count
-from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.training.launchers import Topology, check_gpus
 
-_FOR_EVER = timedelta(days=365)
-_SECONDS_TO_REPORT = 5
+_SLURM_INTERACTIVE_STEP = "4294967290"
 
 
-class Cluster:
-    """One process. `Distributed` has the same interface for many."""
+@dataclass(frozen=True)
+class Topology:
+    """What starts the processes, and how many there are."""
 
-    rank, size, per_node = 0, 1, 1
+    launcher: Literal["candle", "torchrun", "srun"]
+    per_node: int
+    nodes: int
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    @property
+    def world_size(self) -> int:
+        return self.per_node * self.nodes
+
+
+@dataclass
+class ProcessGroup:
+    """A process that works alone. A dry run also uses it, to plan for a larger `world_size`."""
+
+    device: torch.device
+    world_size: int = 1
+    per_node: int = 1
+    rank: int = 0
 
     @property
     def is_main(self) -> bool:
-        """Whether this is the one process that writes files and reports."""
+        """Only the main process writes files and shows progress."""
         return self.rank == 0
 
-    def wrap(self, model: nn.Module, may_skip_parameters: bool) -> nn.Module:
-        """The model, with the gradients of the parts that now train averaged over processes."""
+    def wrap(self, model: nn.Module, find_unused_parameters: bool) -> nn.Module:
+        """Wrap the model in DistributedDataParallel (DDP), if there are several processes."""
         return model
 
-    def accumulating(self, wrapped: nn.Module, enabled: bool) -> AbstractContextManager[object]:
-        """Keep a pass's gradients local, since more passes follow."""
+    def no_sync(self, wrapped: nn.Module, enabled: bool) -> AbstractContextManager[object]:
+        """Skip the all-reduce of the gradients, while more micro-batches follow."""
         return nullcontext()
 
     def sum(self, values: Tensor) -> Tensor:
+        """The sum over all processes."""
         return values
 
-    def wait(self) -> None:
-        """For all processes, however long they take."""
+    def barrier(self) -> None:
+        """Wait for all processes, with no time limit."""
 
     @contextmanager
     def main_first(self) -> Iterator[None]:
-        """The others wait, and then find what the main process downloaded or cached."""
+        """Run the block in the main process first, so the others find its downloads and caches."""
         if not self.is_main:
-            self.wait()
+            self.barrier()
         yield
         if self.is_main:
-            self.wait()
+            self.barrier()
 
 
-class Distributed(Cluster):
-    def __init__(self, devices: list[torch.device], topology: Topology, progress: Progress) -> None:
-        self._fabric = _launch(devices, topology)
-        super().__init__(self._fabric.device)
-        self.rank, self.size = self._fabric.global_rank, self._fabric.world_size
-        self.per_node = topology.per_node
+class FabricGroup(ProcessGroup):
+    """One of several processes."""
+
+    def __init__(self, devices: list[torch.device], topology: Topology) -> None:
+        fabric = self._fabric = _launch_fabric(devices, topology)
+        super().__init__(fabric.device, fabric.world_size, topology.per_node, fabric.global_rank)
         if self.device.type == "cpu":
             torch.set_num_threads(max(1, core_count() // self.per_node))
-        # Over gloo: it can wait without a limit, and notices at once when a process has died.
-        self._patient: Any = dist.new_group(timeout=_FOR_EVER, backend="gloo")
-        self._ring: Any = dist.new_group(timeout=_FOR_EVER, backend="gloo")
-        self._failing = False
-        self._watcher = threading.Thread(target=self._watch, args=[progress], daemon=True)
-        self._watcher.start()
+        # Barriers use gloo, which can wait for hours and notices at once when a process dies.
+        self._barrier_group: Any = dist.new_group(timeout=timedelta(days=365), backend="gloo")
 
-    def wrap(self, model: nn.Module, may_skip_parameters: bool) -> nn.Module:
-        gc.collect()  # The last stage's wrapper keeps its hooks until it is collected.
-        self._fabric.strategy._ddp_kwargs["find_unused_parameters"] = may_skip_parameters
+    def wrap(self, model: nn.Module, find_unused_parameters: bool) -> nn.Module:
+        gc.collect()  # The previous stage's wrapper keeps its hooks until it is collected.
+        self._fabric.strategy._ddp_kwargs["find_unused_parameters"] = find_unused_parameters
         return self._fabric.setup_module(model, move_to_device=False)
 
-    def accumulating(self, wrapped: nn.Module, enabled: bool) -> AbstractContextManager[object]:
+    def no_sync(self, wrapped: nn.Module, enabled: bool) -> AbstractContextManager[object]:
         return self._fabric.no_backward_sync(wrapped, enabled)
 
     def sum(self, values: Tensor) -> Tensor:
         return self._fabric.all_reduce(values, reduce_op="sum")
 
-    def wait(self) -> None:
-        dist.all_reduce(torch.zeros(1), group=self._patient)
+    def barrier(self) -> None:
+        dist.all_reduce(torch.zeros(1), group=self._barrier_group)
 
-    def leave(self, failed: bool) -> None:
-        """Tell the next process how this one ended."""
-        self._failing = failed
-        with suppress(RuntimeError) if failed else nullcontext():
-            dist.send(torch.tensor([int(failed)]), (self.rank + 1) % self.size, self._ring)
-        if not failed:
-            self._watcher.join()
-            self.wait()
-            dist.destroy_process_group()
-
-    def _watch(self, progress: Progress) -> None:
-        """End this process if the one before it fails or dies, so that the whole ring ends.
-
-        The main thread may be inside NCCL, which would wait for the lost process.
-        """
-        failed = torch.ones(1, dtype=torch.int64)
-        with suppress(RuntimeError):
-            dist.recv(failed, (self.rank - 1) % self.size, self._ring)
-        if failed:
-            if self._failing:
-                time.sleep(_SECONDS_TO_REPORT)
-            elif self.is_main:
-                progress.notice("another process of this run has failed; stopping")
-            os._exit(1)
+    def kill_children(self) -> None:
+        """End the processes that this one started. Fabric only does so when one of them fails."""
+        for process in self._fabric.strategy.launcher.procs:
+            process.kill()
 
 
 @contextmanager
-def joining(device: str, topology: Topology, progress: Progress = SILENT) -> Iterator[Cluster]:
-    """Start or find the other processes. An exception in one ends them all."""
-    if topology.size == 1:
-        yield Cluster(choose_device(device))
+def process_group(device: str, devices: int, nodes: int) -> Iterator[ProcessGroup]:
+    """Start the other processes, or join the ones that a launcher has started."""
+    topology = find_topology(devices, nodes)
+    if topology.world_size == 1:
+        yield ProcessGroup(choose_device(device))
         return
     if choose_device(device).type == "cuda":
-        check_gpus(topology, sum(name.startswith("cuda") for name in available_devices()))
-    cluster = Distributed(choose_devices(device, topology.per_node), topology, progress)
+        check_visible_gpus(topology, sum(name.startswith("cuda") for name in available_devices()))
+    group = FabricGroup(choose_devices(device, topology.per_node), topology)
     try:
-        yield cluster
-        cluster.wait()
+        yield group
+        group.barrier()
     except BaseException:
-        cluster.leave(failed=True)
+        group.kill_children()
         raise
-    cluster.leave(failed=False)
+    dist.destroy_process_group()
 
 
-def _launch(devices: list[torch.device], topology: Topology) -> Any:
+def _launch_fabric(devices: list[torch.device], topology: Topology) -> Any:
     from lightning_fabric import Fabric
     from lightning_fabric.plugins import environments
 
     logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
-    if topology.launcher == "srun":  # Fabric asks for these, which `srun -n` does not set.
+    if topology.launcher == "srun":  # Fabric needs these variables, and `srun -n` leaves some out.
         os.environ["SLURM_NTASKS_PER_NODE"] = str(topology.per_node)
-        os.environ |= {"SLURM_NNODES": str(topology.nodes), "SLURM_NTASKS": str(topology.size)}
+        os.environ["SLURM_NNODES"] = str(topology.nodes)
+        os.environ["SLURM_NTASKS"] = str(topology.world_size)
         if nodes := os.environ.get("SLURM_STEP_NODELIST"):
             os.environ["SLURM_NODELIST"] = nodes
-    # Named, since Fabric would take any SLURM job for srun, and then start no process.
+    # Left to guess, Fabric takes every SLURM job for srun, and then starts no processes.
     environment = {
         "candle": environments.LightningEnvironment,
         "torchrun": environments.TorchElasticEnvironment,
@@ -161,3 +156,69 @@ def _launch(devices: list[torch.device], topology: Topology) -> Any:
         )
         fabric.launch()
     return fabric
+
+
+def find_topology(devices: int, nodes: int) -> Topology:
+    """Under a launcher, its numbers are used. `devices` and `nodes` must then be 1 or match."""
+    found = _torchrun_topology() or _srun_topology()
+    if found is None:
+        if nodes > 1 and not {"MASTER_ADDR", "MASTER_PORT", "NODE_RANK"} <= os.environ.keys():
+            raise CandleError(
+                f"{nodes} nodes need a launcher that starts a process for each GPU:\n"
+                f"{_srun_command(devices, nodes)}, or {_torchrun_command(devices, nodes)}"
+            )
+        return Topology("candle", devices, nodes)
+    wanted = (devices if devices > 1 else found.per_node, nodes if nodes > 1 else found.nodes)
+    if wanted != (found.per_node, found.nodes):
+        command = _srun_command if found.launcher == "srun" else _torchrun_command
+        raise CandleError(
+            f"{found.launcher} started {found.per_node} on each of {counted(found.nodes, 'node')}, "
+            "which is not one process for each device that you asked for.\n"
+            f"Use {command(*wanted)}"
+        )
+    return found
+
+
+def check_visible_gpus(topology: Topology, visible: int) -> None:
+    if topology.launcher == "srun" and visible < topology.per_node:
+        raise CandleError(
+            f"each task sees {counted(visible, 'GPU')}, but must see all {topology.per_node} of "
+            "its node. --gpus-per-task hides the others.\n"
+            f"Use {_srun_command(topology.per_node, topology.nodes)}"
+        )
+
+
+def _torchrun_topology() -> Topology | None:
+    if "LOCAL_WORLD_SIZE" not in os.environ:
+        return None
+    per_node, world_size = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
+    return Topology("torchrun", per_node, world_size // per_node) if world_size > 1 else None
+
+
+def _srun_topology() -> Topology | None:
+    """A batch script or an interactive shell also has SLURM's variables, but only one process."""
+    get = os.environ.get
+    step = get("SLURM_STEP_ID", get("SLURM_STEPID"))
+    is_script = step is None and get("ENVIRONMENT") == "BATCH"
+    is_shell = step == _SLURM_INTERACTIVE_STEP or get("SLURM_JOB_NAME") == "bash"
+    tasks = int(get("SLURM_STEP_NUM_TASKS") or get("SLURM_NTASKS") or 1)
+    if get("SLURM_PROCID") is None or is_script or is_shell or tasks == 1:
+        return None
+    nodes = int(get("SLURM_STEP_NUM_NODES") or get("SLURM_NNODES") or 1)
+    if tasks % nodes or "," in get("SLURM_STEP_TASKS_PER_NODE", ""):
+        raise CandleError(
+            f"srun spread {tasks} tasks unevenly over {nodes} nodes.\n"
+            f"Use {_srun_command(math.ceil(tasks / nodes), nodes)}"
+        )
+    return Topology("srun", tasks // nodes, nodes)
+
+
+def _torchrun_command(per_node: int, nodes: int) -> str:
+    return f"torchrun --nnodes {nodes} --nproc-per-node {per_node} … -m candle_cli train …"
+
+
+def _srun_command(per_node: int, nodes: int) -> str:
+    return (
+        f"srun --nodes {nodes} --ntasks-per-node {per_node} --gpus-per-node {per_node} "
+        "--kill-on-bad-exit candle train …"
+    )

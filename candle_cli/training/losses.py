@@ -1,7 +1,7 @@
-"""The loss: a weighted sum of named terms. Eq. 9 by default.
+"""The loss: a weighted sum of named terms. The default is Eq. 9 of the paper.
 
-A term is a function from the restored batch and its truth to a scalar tensor. It must be a mean
-over the batch, so that a batch can be split between passes and devices.
+A term maps the restored batch and its ground truth to a scalar tensor. It must be a mean over the
+batch, so that the batch can be split into micro-batches and between devices.
 """
 
 from collections.abc import Callable
@@ -13,9 +13,15 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, ValidationError, model
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
-from candle_cli.metrics.networks import load_lpips
+from candle_cli.metrics.perceptual import load_lpips
+from candle_cli.metrics.torch_metrics import tensor_ssim
 from candle_cli.runtime.settings import Settings
-from candle_cli.runtime.user_code import blaming, import_object, is_reference, split_reference
+from candle_cli.runtime.user_code import (
+    import_object,
+    is_reference,
+    split_reference,
+    user_code_errors,
+)
 
 Term = Callable[[Tensor, Tensor], Tensor]
 
@@ -49,29 +55,8 @@ class LossConfig(Settings):
         return {key: weight for key, weight in self.document().items() if weight}
 
 
-def _gaussian_rows(length: int, like: Tensor) -> Tensor:
-    """A matrix that filters with SSIM's 11-tap window, wherever the window fits."""
-    offsets = (
-        torch.arange(length, device=like.device)
-        - torch.arange(5, length - 5, device=like.device)[:, None]
-    )
-    rows = (offsets.square() / (-2 * 1.5**2)).clamp(min=-20).exp() * (offsets.abs() <= 5)
-    return rows / rows.sum(1, keepdim=True)
-
-
-def ssim(a: Tensor, b: Tensor) -> Tensor:
-    # Two matrix products: a depthwise convolution's backward pass is far slower on a CPU.
-    down, across = (_gaussian_rows(side, a) for side in a.shape[2:])
-    mean_a, mean_b, squares, product = down @ torch.stack([a, b, a * a + b * b, a * b]) @ across.T
-    means, mean_squares = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
-    luminance = (2 * means + 0.01**2) / (mean_squares + 0.01**2)
-    return (
-        luminance * (2 * (product - means) + 0.03**2) / (squares - mean_squares + 0.03**2)
-    ).mean()
-
-
 def colour_angle(restored: Tensor, gt: Tensor) -> Tensor:
-    """About the mean angle between linear RGB pixels, in radians. Dark pixels count as 0."""
+    """The mean angle between linear RGB pixels, approximately, in radians. Skips dark pixels."""
     linear = ((image.clamp(min=0) + 0.055) ** 2.4 for image in (restored, gt))
     a, b = (light * light.square().sum(1, keepdim=True).rsqrt() for light in linear)
     chord = ((a - b).square().sum(1) + 1e-6).sqrt()
@@ -79,7 +64,7 @@ def colour_angle(restored: Tensor, gt: Tensor) -> Tensor:
     return ((chord * is_lit).sum((1, 2)) / (is_lit.sum((1, 2)) + 0.1 * chord[0].numel())).mean()
 
 
-class Lpips(nn.Module):
+class LpipsLoss(nn.Module):
     def __init__(self, metric_weights: Path | None) -> None:
         super().__init__()
         self.network = load_lpips(metric_weights)
@@ -90,7 +75,7 @@ class Lpips(nn.Module):
 
 TERMS: dict[str, Term] = {
     "l1": lambda a, b: (a - b).abs().mean(),
-    "ssim": lambda a, b: 1 - ssim(a, b),
+    "ssim": lambda a, b: 1 - tensor_ssim(a, b),
     "mse": lambda a, b: (a - b).square().mean(),
     "charbonnier": lambda a, b: ((a - b).square() + 1e-6).sqrt().mean(),
     "colour": colour_angle,
@@ -101,8 +86,8 @@ TERMS: dict[str, Term] = {
 def load_term(key: str, device: torch.device, metric_weights: Path | None = None) -> Term:
     if key in TERMS:
         return TERMS[key]
-    term = Lpips(metric_weights) if key == "lpips" else import_object(key)
-    with blaming(f"the loss term {key} failed"):
+    term = LpipsLoss(metric_weights) if key == "lpips" else import_object(key)
+    with user_code_errors(f"the loss term {key} failed"):
         term = term() if isinstance(term, type) else term
         return term.to(device).eval().requires_grad_(False) if isinstance(term, nn.Module) else term
 
@@ -117,7 +102,7 @@ class Loss:
         ]
 
     def __call__(self, restored: Tensor, gt: Tensor) -> Tensor:
-        """The weighted sum, then the value of each term in `names`."""
+        """Returns a vector: the weighted sum, and then the value of each term in `names`."""
         restored, gt = restored.contiguous(), gt.contiguous()
         values = [term(restored, gt).reshape(()).float() for _, _, term in self._terms]
         total = sum(
@@ -126,11 +111,11 @@ class Loss:
         return torch.stack([torch.as_tensor(total), *(value.detach() for value in values)])
 
     def check(self, side: int, device: torch.device) -> None:
-        """Try the user's terms, so that one in a late stage cannot fail days from now."""
+        """Call the user's terms once, so that a late stage's term cannot fail days later."""
         for key, _, term in self._terms:
             if is_reference(key):
                 restored, gt = torch.rand(2, 2, 3, side, side, device=device)
-                with blaming(f"the loss term {key} failed"):
+                with user_code_errors(f"the loss term {key} failed"):
                     value = term(restored.requires_grad_(), gt)
                 if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
                     raise CandleError(

@@ -1,45 +1,127 @@
-"""Counting the memory of a training pass, without a device and without computing.
+"""Fitting each stage into memory, by choosing its micro-batch and whether to checkpoint.
 
-The real model runs on the meta device, under CUDA's autocast rules, while its live tensors are
-summed. The peak covers the forward pass, the backward pass, and what checkpointing recomputes.
+On a GPU, a probe runs each candidate plan until one fits. On other devices, and for `--memory`, the
+peak is estimated on fake tensors, which have shapes but no data.
 """
 
 import copy
+import math
+import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
+from candle_cli.errors import CandleError, first_line
+from candle_cli.imaging.tensors import CPU
+from candle_cli.metrics.torch_metrics import tensor_ssim
+from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
+from candle_cli.runtime.devices import (
+    autocast,
+    free_memory,
+    is_out_of_memory,
+    main_memory,
+    synchronise,
+)
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.training.batches import Batch, priors_of
-from candle_cli.training.losses import ssim
 from candle_cli.training.recipe import Recipe, Stage
-from candle_cli.training.step import set_trained_parts
+from candle_cli.training.schedule import MemoryPlan
+from candle_cli.training.trainer import Trainer, set_trained_parts, tf32
 
-META = torch.device("meta")
+GIB = 2**30
+CUDA_CONTEXT = GIB
+"""The memory that CUDA, cuDNN and NCCL use for themselves."""
+MARGIN = 1.1
+"""The peak is multiplied by this, to allow for fragmentation and the kernels' workspaces."""
+_SMALL_BATCH_PIXELS = 256 * 256
+_MAX_GIB_TIMED_ON_CPU = 4
+"""A larger stage would take minutes to time on a CPU."""
 
-# From https://docs.pytorch.org/docs/stable/amp.html, as far as restoration networks use them.
-_HALF = {
-    *("conv1d", "conv2d", "conv3d", "conv_transpose2d", "linear", "prelu", "einsum"),
-    *("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention"),
-}
-_FULL = {
-    *("layer_norm", "group_norm", "rms_norm", "normalize", "norm", "interpolate", "grid_sample"),
-    *("softmax", "log_softmax", "logsumexp", "softplus", "sum", "cumsum", "prod"),
-    *("exp", "log", "log1p", "pow", "__pow__", "square", "rsqrt", "reciprocal"),
-}
+
+def plan_for_device(
+    trainer: Trainer, progress: Progress = SILENT, *, always_estimate: bool = False
+) -> list[MemoryPlan]:
+    """A plan for each stage, on the trainer's own device. Small CPU runs skip the estimate."""
+    recipe, model, group = trainer.recipe, trainer.model, trainer.group
+    is_small = all(stage.batch * stage.crop**2 <= _SMALL_BATCH_PIXELS for stage in recipe.stages)
+    if trainer.device.type == "cuda":
+        plans = probe_plans(trainer)
+    elif trainer.device.type == "cpu" and is_small and not always_estimate:
+        plans = [candidate_plans(stage, model, group.world_size)[0] for stage in recipe.stages]
+    else:
+        limit = 0.75 * (main_memory() or math.inf) / group.per_node
+        plans = estimate_plans(
+            recipe, model, trainer.precision, limit, group.world_size, trainer.use_refiner, progress
+        )
+    for stage, plan in zip(recipe.stages, plans, strict=True):
+        if _has_batch_norm(model) and plan.micro_batch < stage.batch:
+            progress.notice(
+                f"in stage {stage.name}, BatchNorm sees {plan.micro_batch} of the {stage.batch} "
+                "samples at a time, so the result depends on the devices and their memory"
+            )
+    return plans
+
+
+def plan_for_gpu_size(
+    recipe: Recipe,
+    model: Model,
+    gigabytes: float,
+    world_size: int = 1,
+    use_refiner: bool = False,
+    progress: Progress = SILENT,
+) -> list[MemoryPlan]:
+    """A plan for each stage, for a GPU of this many GiB that need not be in this machine."""
+    limit = gigabytes * GIB
+    return estimate_plans(
+        recipe, model, gpu_precision(recipe), limit, world_size, use_refiner, progress
+    )
+
+
+def gpu_precision(recipe: Recipe) -> str:
+    """`--memory` assumes a GPU that has bf16."""
+    return "bf16" if recipe.precision == "auto" else recipe.precision
+
+
+def candidate_plans(stage: Stage, model: Model, world_size: int) -> list[MemoryPlan]:
+    """The plans that the stage's settings allow, fastest first."""
+    per_device = math.ceil(stage.batch / world_size)
+    if stage.micro_batch:
+        sizes = [min(per_device, stage.micro_batch)]
+    elif stage.accumulate:
+        sizes = [math.ceil(per_device / stage.accumulate)]
+    else:
+        sizes = sorted({math.ceil(per_device / n) for n in range(1, per_device + 1)}, reverse=True)
+
+    can_checkpoint = bool(list(declaring(model, "set_grad_checkpointing")))
+    if stage.checkpoint_activations is None:
+        modes = [False, True] if can_checkpoint else [False]
+    elif stage.checkpoint_activations and not can_checkpoint:
+        raise CandleError(
+            f"stage {stage.name} asks for checkpoint_activations, but the network has no "
+            "set_grad_checkpointing method; add one, or leave the setting out"
+        )
+    else:
+        modes = [stage.checkpoint_activations]
+
+    plans = [MemoryPlan(size, mode) for mode in modes for size in sizes]
+    if _has_batch_norm(model):  # Splitting the batch changes its statistics, so that comes last.
+        plans.sort(key=lambda plan: -plan.micro_batch)
+    return plans
 
 
 def random_batch(recipe: Recipe, crop: int | None, count: int, device: torch.device) -> Batch:
-    """A batch of the shapes that the loader gives. Without a crop, those of validation."""
+    """A batch with the shapes that the loader gives. Without a crop, those of validation."""
     whole = recipe.model.working_size[::-1]
     size = (crop, crop) if crop else whole
     batch = {key: torch.rand(count, 3, *size, device=device) for key in ("input", "gt")}
@@ -51,149 +133,223 @@ def random_batch(recipe: Recipe, crop: int | None, count: int, device: torch.dev
     return batch
 
 
-class MemoryCount:
-    """All figures are bytes on one device."""
-
-    def __init__(self, recipe: Recipe, model: Model, precision: str, processes: int) -> None:
-        self.recipe, self.precision = recipe, precision
-        empty = {
-            id(tensor): _emptied(tensor) for tensor in chain(model.parameters(), model.buffers())
-        }
-        self.model, self.encoder = copy.deepcopy(model, empty), recipe.model.meta_encoder()
-        self.trainable: set[Tensor] = {p for p in self.model.parameters() if p.requires_grad}
-        for weight in self.trainable:
-            weight.grad = torch.empty_like(weight)
-        # Weights, gradients and Adam's two moments; the EMA; DistributedDataParallel's buckets.
-        copies = 4 + bool(recipe.ema) + (processes > 1)
-        self.resident = copies * _bytes(self.model) + (_bytes(self.encoder) if self.encoder else 0)
-        self._layouts: dict[Any, Any] = {}
-        self._priors: dict[tuple[int, ...], tuple[Any, int]] = {}
-
-    def sample(self, stage: Stage, checkpoint_activations: bool, refines: bool) -> int:
-        """The peak of one sample's forward and backward pass."""
-        set_trained_parts(self.model, stage, self.trainable)
-        self.model.checkpoint_activations(checkpoint_activations)
-        batch = random_batch(self.recipe, stage.crop, 1, META)
-        # BatchNorm refuses one value for each channel, which a pooled branch would give it.
-        for module in self.model.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
-
-        def forward_and_backward(restore: Callable[[], Tensor]) -> None:
-            with self._autocast():
-                restored = restore()
-            loss = ssim(restored, batch["gt"])
-            seed = (torch.ones_like(loss),)
-            with self._autocast():  # `backward()` would switch the mode off while it recomputes.
-                torch.autograd.graph._engine_run_backward(
-                    (loss,), seed, False, False, (), allow_unreachable=True, accumulate_grad=True
-                )
-
-        return self._peak(batch, refines, forward_and_backward)
-
-    def validation(self, refines: bool) -> int:
-        """The peak of restoring one whole image."""
-        self.model.eval()
-        with torch.no_grad(), self._autocast():
-            batch = random_batch(self.recipe, None, 1, META)
-            return self._peak(batch, refines, lambda restore: restore())
-
-    def _peak(self, batch: Batch, refines: bool, run: Callable[[Any], object]) -> int:
-        seen = tuple(batch.get("overview", batch["input"]).shape)
-        if seen not in self._priors:
-            with (
-                _LiveBytes(self._layouts) as live,
-                self._autocast() if self.precision == "bf16" else nullcontext(),
-            ):
-                self._priors[seen] = priors_of(batch, self.encoder).semantic, live.peak
-        tokens, encoding = self._priors[seen]
-        priors = replace(priors_of(batch, None), semantic=tokens)
-        with _LiveBytes(self._layouts) as live:
-            run(lambda: self.model(batch["input"], priors, refines))
-        return max(encoding, live.peak) + sum(t.nbytes for t in (*batch.values(), *tokens))
-
-    @contextmanager
-    def _autocast(self) -> Iterator[None]:
-        with torch.autocast("cpu", torch.bfloat16, self.precision != "fp32"), _CudaRules():
-            yield
+def _has_batch_norm(model: nn.Module) -> bool:
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules())
 
 
-def _emptied(tensor: Tensor) -> Tensor:
-    empty = torch.empty_like(tensor, device=META)
-    return nn.Parameter(empty, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else empty
+def _with_peak(plan: MemoryPlan, peak_bytes: float) -> MemoryPlan:
+    return replace(plan, gigabytes=int(100 * peak_bytes / GIB) / 100)
 
 
-def _bytes(module: nn.Module) -> int:
-    return sum(tensor.nbytes for tensor in chain(module.parameters(), module.buffers()))
-
-
-def _signature(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.shape, value.stride(), value.dtype, value.is_meta
-    return (
-        tuple(map(_signature, value)) if isinstance(value, list | tuple) else (type(value), value)
+def _does_not_fit(stage: Stage, problem: str) -> CandleError:
+    keys = ("micro_batch", "accumulate", "checkpoint_activations")
+    fixed = [key for key in keys if getattr(stage, key) is not None]
+    unset = f"--set stages.{stage.name}.{fixed[0]}=auto, or " if fixed else ""
+    return CandleError(
+        f"stage {stage.name} {problem}.\n"
+        f"Use {unset}a smaller stages.{stage.name}.crop, model.working_size or network"
     )
 
 
-class _LiveBytes(TorchDispatchMode):
-    """Meta kernels are slow Python, and blocks repeat, so `layouts` remembers their results."""
+# The probe: real forward and backward passes on the trainer's device.
 
-    def __init__(self, layouts: dict[Any, Any]) -> None:
+
+def probe_plans(trainer: Trainer, start: Sequence[MemoryPlan] = ()) -> list[MemoryPlan]:
+    """For each stage, the fastest plan that fits on the GPU. `start` skips the faster ones.
+
+    Every stage is tried before step 1, so that a late one cannot run out of memory days later.
+    """
+    device, world_size = trainer.device, trainer.group.world_size
+    limit = CUDA_CONTEXT + (free_memory(device) or 0) + torch.cuda.memory_allocated(device)
+    # Take up the room that Adam's two moments and DDP's buckets will need later.
+    copies = (0 if trainer.optimisers[0].state else 2) + (1 if world_size > 1 else 0)
+    _reserved = [torch.empty_like(p) for p in trainer.model.parameters() for _ in range(copies)]
+    plans = []
+    with _restoring(trainer):
+        for number, stage in enumerate(trainer.recipe.stages):
+            candidates = candidate_plans(stage, trainer.model, world_size)
+            first = candidates.index(replace(start[number], gigabytes=None)) if start else 0
+            for plan in candidates[first:]:
+                needed = _probe_peak(trainer, stage, plan)
+                if needed <= limit:
+                    break
+            # The last candidate is accepted without the margin, as long as it ran.
+            if needed == math.inf:
+                problem = f"ran out of memory with a micro-batch of {plan.micro_batch}"
+                raise _does_not_fit(stage, problem)
+            plans.append(_with_peak(plan, needed))
+    return plans
+
+
+def time_steps(trainer: Trainer, plans: Sequence[MemoryPlan]) -> list[float]:
+    """The seconds that one step of each stage takes. Empty if a CPU would take too long."""
+    if trainer.device == CPU and any((p.gigabytes or 0) >= _MAX_GIB_TIMED_ON_CPU for p in plans):
+        return []
+    seconds = []
+    with _restoring(trainer):
+        for stage, plan in zip(trainer.recipe.stages, plans, strict=True):
+            passes = math.ceil(stage.batch / trainer.group.world_size) / plan.micro_batch
+            seconds.append(passes * min(_probe_pass(trainer, stage, plan) for _ in range(2)))
+    return seconds
+
+
+def _probe_peak(trainer: Trainer, stage: Stage, plan: MemoryPlan) -> float:
+    """The bytes that the plan needs on the GPU, or infinity if it ran out of memory."""
+    try:
+        _probe_pass(trainer, stage, plan)  # Not measured: cuDNN tries kernels with huge workspaces.
+        torch.cuda.reset_peak_memory_stats(trainer.device)
+        _probe_pass(trainer, stage, plan)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return math.inf
+    # With accumulation, the gradients of earlier micro-batches are alive at the peak too.
+    gradients = sum(p.nbytes for p in trainer.model.parameters() if p.requires_grad)
+    return CUDA_CONTEXT + MARGIN * (torch.cuda.max_memory_allocated(trainer.device) + gradients)
+
+
+def _probe_pass(trainer: Trainer, stage: Stage, plan: MemoryPlan) -> float:
+    """Run one random micro-batch forward and backward. Returns the seconds that it took."""
+    trainer.start_stage(stage, plan.checkpoint_activations, ddp=False)
+    batch = random_batch(trainer.recipe, stage.crop, plan.micro_batch, trainer.device)
+    started = time.perf_counter()
+    with tf32(trainer.device):
+        trainer.loss(trainer.predict(trainer.model, batch), batch["gt"])[0].backward()
+    synchronise(trainer.device)
+    return time.perf_counter() - started
+
+
+@contextmanager
+def _restoring(trainer: Trainer) -> Iterator[None]:
+    """Undo what probing does to the gradients, the buffers and the refiner's switch."""
+    use_refiner, buffers = trainer.use_refiner, [(b, b.clone()) for b in trainer.model.buffers()]
+    try:
+        yield
+    finally:
+        trainer.use_refiner = use_refiner
+        trainer.model.zero_grad()
+        for buffer, before in buffers:
+            buffer.copy_(before)
+
+
+# The estimate: the same passes on fake tensors.
+
+
+def estimate_plans(
+    recipe: Recipe,
+    model: Model,
+    precision: str,
+    limit: float,
+    world_size: int,
+    use_refiner: bool,
+    progress: Progress,
+) -> list[MemoryPlan]:
+    """For each stage, the fastest plan whose estimated peak is within `limit` bytes."""
+    candidates = [candidate_plans(stage, model, world_size) for stage in recipe.stages]
+    plans = []
+    try:
+        estimator = MemoryEstimator(recipe, model, precision)
+        per_sample, validation = cache(estimator.training_peak), cache(estimator.validation_peak)
+        resident = estimator.resident_bytes(world_size)
+        for stage in progress.track("planning memory", recipe.stages, len(recipe.stages)):
+            use_refiner |= stage.trains != "backbone"
+            for plan in candidates[len(plans)]:
+                peak = plan.micro_batch * per_sample(
+                    stage, plan.checkpoint_activations, use_refiner
+                )
+                needed = CUDA_CONTEXT + MARGIN * (resident + max(peak, validation(use_refiner)))
+                if needed <= limit:
+                    break
+            else:
+                raise _does_not_fit(
+                    stage,
+                    f"needs {needed / GIB:.2f} GiB with a micro-batch of {plan.micro_batch}, "
+                    f"but only {limit / GIB:.2f} GiB are available",
+                )
+            plans.append(_with_peak(plan, needed))
+    except CandleError:
+        raise
+    except Exception as error:  # A network that reads its tensors' values can fail in many ways.
+        progress.notice(f"this network's memory cannot be estimated: {first_line(error)}")
+        return [each[0] for each in candidates]
+    return plans
+
+
+class MemoryEstimator:
+    """Runs fake copies of the model and the encoder. All results are bytes on one device."""
+
+    def __init__(self, recipe: Recipe, model: Model, precision: str) -> None:
+        self.recipe, self.precision = recipe, precision
+        self._fake_tensors = FakeTensorMode(allow_non_fake_inputs=True)
+        encoder = recipe.model.meta_encoder()
+        self.model, self.encoder = self._fake_copy(model), encoder and self._fake_copy(encoder)
+        self.trainable: set[Tensor] = {p for p in self.model.parameters() if p.requires_grad}
+        with self._fake_tensors:
+            for weight in self.trainable:  # `resident_bytes` counts the gradients.
+                weight.grad = torch.empty_like(weight)
+
+    def resident_bytes(self, world_size: int) -> int:
+        """The weights, gradients, Adam's two moments, EMA, DDP's buckets and encoder."""
+        copies = 4 + bool(self.recipe.ema) + (world_size > 1)
+        encoder = sum(tensor.nbytes for tensor in _tensors(self.encoder)) if self.encoder else 0
+        return copies * sum(tensor.nbytes for tensor in _tensors(self.model)) + encoder
+
+    def training_peak(self, stage: Stage, checkpoint_activations: bool, use_refiner: bool) -> int:
+        """The peak of one sample's forward and backward pass."""
+        set_trained_parts(self.model, stage, self.trainable)
+        self.model.checkpoint_activations(checkpoint_activations)
+        for module in self.model.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()  # In training mode, it refuses a single pooled sample.
+        return self._peak(stage.crop, use_refiner)
+
+    def validation_peak(self, use_refiner: bool) -> int:
+        """The peak of restoring one whole image."""
+        self.model.eval()
+        with torch.no_grad():
+            return self._peak(None, use_refiner)
+
+    def _peak(self, crop: int | None, use_refiner: bool) -> int:
+        with self._fake_tensors, _PeakTracker() as tracker:
+            batch = random_batch(self.recipe, crop, 1, CPU)
+            with autocast(CPU, self.precision):
+                restored = self.model(batch["input"], priors_of(batch, self.encoder), use_refiner)
+            if restored.requires_grad:
+                tensor_ssim(restored, batch["gt"]).backward()
+        return tracker.peak
+
+    def _fake_copy(self, module: nn.Module) -> Any:
+        fakes: dict[int, Tensor] = {}
+        with self._fake_tensors:
+            for real in _tensors(module):
+                fake = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype)
+                is_parameter = isinstance(real, nn.Parameter)
+                fakes[id(real)] = nn.Parameter(fake, real.requires_grad) if is_parameter else fake
+        return copy.deepcopy(module, fakes)
+
+
+def _tensors(module: nn.Module) -> Iterator[Tensor]:
+    return chain(module.parameters(), module.buffers())
+
+
+class _PeakTracker(TorchDispatchMode):
+    """Adds up the live storages that operators create. torch's MemTracker is far slower."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self.now, self.peak, self.layouts = 0, 0, layouts
+        self.live = self.peak = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if any(output.alias_info for output in func._schema.returns):  # A view, or in place.
-            return args[0] if func is torch.ops.aten.add_.Tensor else func(*args, **kwargs)
-        key = (func, _signature(args), _signature(list(kwargs.items())))
-        if layout := self.layouts.get(key):
-            result = torch.empty_strided(*layout[:2], dtype=layout[2], device=META)
-            fresh = [result.untyped_storage()]
-        else:
-            result = func(*args, **kwargs)
-            known, fresh = (
-                [t.untyped_storage() for t in tree_leaves(tree) if isinstance(t, Tensor)]
-                for tree in ((args, kwargs), result)
-            )
-            fresh = [storage for storage in fresh if all(storage is not old for old in known)]
-            if fresh and isinstance(result, Tensor) and result.is_meta:
-                self.layouts[key] = _signature(result)
-        for storage in fresh:
-            self.now += storage.nbytes()
+        result = func(*args, **(kwargs or {}))
+        for storage in _storages(result) - _storages(args):
+            self.live += storage.nbytes()
             weakref.finalize(storage, self._free, storage.nbytes())
-        self.peak = max(self.peak, self.now)
+        self.peak = max(self.peak, self.live)
         return result
 
     def _free(self, size: int) -> None:
-        self.now -= size
+        self.live -= size
 
 
-class _CudaRules(TorchFunctionMode):
-    """Autocast's casts, and attention that never holds its matrix, as a GPU's kernels do not.
-
-    The CPU's autocast does nothing to meta tensors, and serves as the switch.
-    """
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if (name in _HALF or name in _FULL) and torch.is_autocast_enabled("cpu"):
-            dtype = torch.bfloat16 if name in _HALF else torch.float32
-            args, kwargs = tree_map_only(
-                Tensor, lambda t: t.to(dtype) if t.is_floating_point() else t, (args, kwargs)
-            )
-        if name == "scaled_dot_product_attention" and len(args) >= 3:
-            return _FusedAttention.apply(*args[:3])
-        return func(*args, **kwargs)
-
-
-class _FusedAttention(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        result = query.new_empty(*query.shape[:-1], value.shape[-1])
-        context.save_for_backward(query, key, value, result)
-        return result
-
-    @staticmethod
-    def backward(context: Any, *_: Tensor) -> tuple[Tensor, ...]:
-        return tuple(torch.empty_like(tensor) for tensor in context.saved_tensors[:3])
+def _storages(tree: Any) -> set[torch.UntypedStorage]:
+    return {leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)}

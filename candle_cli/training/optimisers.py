@@ -1,4 +1,4 @@
-"""Adam, as in the paper, and Muon, which needs fewer samples on a small network."""
+"""The optimisers: Adam, as in the paper, and Muon, which needs fewer samples on a small network."""
 
 from typing import Annotated, Any, Literal
 
@@ -16,39 +16,39 @@ class OptimiserConfig(Settings):
     method: Literal["adam", "muon"] = "adam"
     betas: tuple[Beta, Beta] = (0.9, 0.99)
     weight_decay: NonNegativeFloat = 0.0
-    """Decoupled, as in AdamW."""
+    """Decoupled weight decay, as in AdamW."""
     clip: NonNegativeFloat = 0.0
-    """The largest gradient norm; 0 for no limit."""
+    """Clip the gradient norm to this value. 0 turns clipping off."""
 
     def build(self, model: Model) -> list[torch.optim.Optimizer]:
-        """Optimisers that cover every parameter once, in a group for each `part` of the model."""
-        # Output layers start at zero, and should grow no faster than their gradients ask.
+        """Each parameter goes to one optimiser, in a group named after its `part` of the model."""
+        # Output layers start at zero. They stay with Adam, since Muon would grow them too fast.
         outputs = model.output_parameters()
 
-        def groups(for_muon: bool) -> list[dict[str, Any]]:
+        def is_for_muon(weight: Tensor) -> bool:
+            is_matrix = weight.ndim > 1 and min(weight.shape[:2]) >= 8
+            return self.method == "muon" and is_matrix and weight not in outputs
+
+        def groups(muon: bool) -> list[dict[str, Any]]:
             found = [
-                {"part": name, "params": [p for p in part.parameters() if suits(p) == for_muon]}
+                {"part": name, "params": [p for p in part.parameters() if is_for_muon(p) == muon]}
                 for name, part in model.named_children()
             ]
             return [group for group in found if group["params"]]
 
-        def suits(weight: Tensor) -> bool:
-            is_matrix = weight.ndim > 1 and min(weight.shape[:2]) >= 8
-            return self.method == "muon" and is_matrix and weight not in outputs
-
         optimisers: list[torch.optim.Optimizer] = []
-        if plain := groups(for_muon=False):
+        if adam_groups := groups(muon=False):
             options: dict[str, Any] = {"betas": self.betas, "weight_decay": self.weight_decay}
-            optimisers.append(torch.optim.AdamW(plain, fused=True, **options))
-        if hidden := groups(for_muon=True):
-            optimisers.append(Muon(hidden, self.weight_decay))
+            optimisers.append(torch.optim.AdamW(adam_groups, fused=True, **options))
+        if muon_groups := groups(muon=True):
+            optimisers.append(Muon(muon_groups, self.weight_decay))
         return optimisers
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum, orthogonalised (Jordan et al., 2024), and scaled to share Adam's rate.
+    """Orthogonalised momentum (Jordan et al., 2024), scaled so that it can use Adam's LR.
 
-    torch's own takes no convolutions and works in bf16, which most CPUs only emulate.
+    torch's Muon does not accept convolutions, and works in bf16, which most CPUs only emulate.
     """
 
     def __init__(self, groups: list[dict[str, Any]], weight_decay: float) -> None:

@@ -1,4 +1,4 @@
-"""Stages laid out on one line of steps. Everything here follows from the step number alone."""
+"""Which samples and learning rate each step gets. Both follow from the step number alone."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,18 @@ from candle_cli.training.recipe import Stage
 
 
 @dataclass(frozen=True)
+class MemoryPlan:
+    """How one device runs its part of a stage's batch. `memory.py` chooses it."""
+
+    micro_batch: int
+    checkpoint_activations: bool
+    gigabytes: float | None = None
+    """The peak memory on one device, in GiB. None if it is not known."""
+
+
+@dataclass(frozen=True)
 class ScheduledStage:
-    """A stage, and where it lies in the run."""
+    """A stage and its place in the run. Steps and samples are numbered from the run's start."""
 
     stage: Stage
     steps: range
@@ -20,18 +30,20 @@ class ScheduledStage:
         first = self.first_sample + (step - self.steps.start) * self.stage.batch
         return range(first, first + self.stage.batch)
 
-    def rates(self, step: int) -> dict[str, float]:
-        """The learning rate of each part of the model."""
-        rate, own = self.rate(step), self.stage.refiner_rate
-        return {"backbone": rate, "refiner": rate * own / self.stage.rate if own else rate}
-
-    def rate(self, step: int) -> float:
+    def lr(self, step: int) -> float:
+        """The learning rate: a linear warm-up times a constant or a cosine decay."""
         stage, done = self.stage, step - self.steps.start
-        warmed = min(1.0, (done + 1) / (stage.warmup_steps + 1))
+        warmup = min(1.0, (done + 1) / (stage.warmup_steps + 1))
         if stage.schedule == "constant":
-            return warmed * stage.rate
-        left = (1 + math.cos(math.pi * done / len(self.steps))) / 2
-        return warmed * (stage.final_rate + (stage.rate - stage.final_rate) * left)
+            return warmup * stage.rate
+        decay = (1 + math.cos(math.pi * done / len(self.steps))) / 2
+        return warmup * (stage.final_rate + (stage.rate - stage.final_rate) * decay)
+
+    def lrs(self, step: int) -> dict[str, float]:
+        """The learning rate of each part of the model."""
+        lr, refiner_peak = self.lr(step), self.stage.refiner_rate
+        refiner_lr = lr * refiner_peak / self.stage.rate if refiner_peak else lr
+        return {"backbone": lr, "refiner": refiner_lr}
 
 
 def schedule_stages(stages: Sequence[Stage], pair_count: int) -> list[ScheduledStage]:

@@ -1,58 +1,60 @@
-"""What a run is going to do: the header of a real run, and the result of a dry one."""
+"""A summary of what a run will do. A run prints it as a header, and a dry run returns it."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from candle_cli.errors import counted
-from candle_cli.models.model import Model
-from candle_cli.training.plan import Fit
+from candle_cli.runtime.devices import device_name
+from candle_cli.runtime.progress import format_table
+from candle_cli.training.memory import gpu_precision
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.schedule import schedule_stages
+from candle_cli.training.schedule import MemoryPlan, schedule_stages
+from candle_cli.training.trainer import Trainer
 from candle_cli.training.training_data import TrainingData
 
 
-def describe_stages(
-    recipe: Recipe, plan: Sequence[Fit], pair_count: int, seconds: Sequence[float] = ()
+def summarise_run(trainer: Trainer, data: TrainingData, memory: float | None) -> dict[str, Any]:
+    """`memory` is the size in GiB of the GPU that was planned for, if it is not this machine's."""
+    recipe = trainer.recipe
+    return {
+        "recipe": recipe.name,
+        "network": recipe.model.network.kind,
+        "parameters": sum(weight.numel() for weight in trainer.model.parameters()),
+        "encoder": recipe.model.encoder.name if recipe.model.uses_encoder else None,
+        "data": list(data.names),
+        "pairs": data.counts,
+        "validation": {name: len(source) for name, source in data.validation.items()},
+        "best_metric": recipe.best_metric,
+        "device": f"a GPU of {memory:g} GiB" if memory else device_name(trainer.device),
+        "devices": trainer.group.world_size,
+        "precision": gpu_precision(recipe) if memory else trainer.precision,
+    }
+
+
+def summarise_stages(
+    recipe: Recipe, plans: Sequence[MemoryPlan], pair_count: int, step_seconds: Sequence[float] = ()
 ) -> dict[str, Any]:
-    """`seconds` are those of one step of each stage, if they were measured."""
+    """`step_seconds` has the time of one step of each stage, if it was measured."""
     scheduled = schedule_stages(recipe.stages, pair_count)
-    hours = [len(each.steps) * step / 3600 for each, step in zip(scheduled, seconds, strict=False)]
+    hours = [len(each.steps) * s / 3600 for each, s in zip(scheduled, step_seconds, strict=False)]
     stages = [
         {
             "name": each.stage.name,
             "crop": each.stage.crop,
             "steps": len(each.steps),
             "batch": each.stage.batch,
-            "micro_batch": fit.micro_batch,
-            "checkpoint_activations": fit.checkpoint_activations,
-            "gigabytes": fit.gigabytes,
+            "micro_batch": plan.micro_batch,
+            "checkpoint_activations": plan.checkpoint_activations,
+            "gigabytes": plan.gigabytes,
             "hours": hours[number] if hours else None,
         }
-        for number, (each, fit) in enumerate(zip(scheduled, plan, strict=True))
+        for number, (each, plan) in enumerate(zip(scheduled, plans, strict=True))
     ]
     return {"steps": scheduled[-1].steps.stop, "hours": sum(hours) or None, "stages": stages}
 
 
-def describe_run(
-    recipe: Recipe, model: Model, data: TrainingData, device: str, devices: int, precision: str
-) -> dict[str, Any]:
-    return {
-        "recipe": recipe.name,
-        "network": recipe.model.network.kind,
-        "parameters": sum(weight.numel() for weight in model.parameters()),
-        "encoder": recipe.model.encoder.name if recipe.model.uses_encoder else None,
-        "data": list(data.names),
-        "pairs": data.counts,
-        "validation": {name: len(source) for name, source in data.validation.items()},
-        "best_metric": recipe.best_metric,
-        "device": device,
-        "devices": devices,
-        "precision": precision,
-    }
-
-
 def header_lines(run: dict[str, Any]) -> list[str]:
-    """`run` holds the keys of `describe_run` and of `describe_stages`."""
+    """`run` holds the keys of `summarise_run` and of `summarise_stages`."""
     guide = f", guided by {run['encoder']}" if run["encoder"] else ""
     parts = f" ({' + '.join(map(str, run['pairs']))})" if len(run["pairs"]) > 1 else ""
     held_out = ", ".join(f"{count} of {name}" for name, count in run["validation"].items())
@@ -81,9 +83,4 @@ def stage_lines(stages: Sequence[dict[str, Any]]) -> list[str]:
     for title, key, form in (("GiB", "gigabytes", ".1f"), ("hours", "hours", ".3g")):
         if any(stage[key] for stage in stages):
             columns[title] = [format(stage[key], form) if stage[key] else "-" for stage in stages]
-    padded = [
-        [(cell.ljust if title == "stage" else cell.rjust)(width) for cell in (title, *cells)]
-        for title, cells in columns.items()
-        for width in [max(map(len, (title, *cells)))]
-    ]
-    return ["  ".join(row) for row in zip(*padded, strict=True)]
+    return format_table(list(columns), zip(*columns.values(), strict=True))

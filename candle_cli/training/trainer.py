@@ -1,202 +1,393 @@
-"""The training loop."""
+"""The training step (`Trainer.train_step`) and the loop around it (`TrainingRun.train`).
 
+`setup.py` builds both.
+"""
+
+import math
+import signal
+import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from statistics import fmean
-from threading import Event
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
-from candle_cli.runtime.devices import device_name
+from candle_cli.models.layers import CheckpointedBlock
+from candle_cli.models.model import Model
+from candle_cli.runtime.devices import autocast, choose_precision, device_name
 from candle_cli.runtime.progress import Progress
-from candle_cli.storage.output_folder import OutputFolder
 from candle_cli.storage.records import Provenance, TrainingRecord
-from candle_cli.training.batches import Batch
-from candle_cli.training.history import Row, ranked, validated
+from candle_cli.training.batches import Batch, priors_of
+from candle_cli.training.distributed import ProcessGroup
 from candle_cli.training.loader import loading
-from candle_cli.training.plan import Fit
+from candle_cli.training.losses import Loss, load_term
+from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Crops, Request
-from candle_cli.training.schedule import ScheduledStage, schedule_stages
-from candle_cli.training.signals import stop_requests
-from candle_cli.training.state import RunState
-from candle_cli.training.step import TrainingStep
+from candle_cli.training.schedule import MemoryPlan, ScheduledStage, schedule_stages
+from candle_cli.training.state import HistoryRow, RunState
 from candle_cli.training.training_data import TrainingData
-from candle_cli.training.validation import Scores, Validator
+from candle_cli.training.validation import Validator
 
 MAX_SKIPS_IN_A_ROW = 20
 SAVE_SECONDS = 600
-_TIMED_STEPS = 50
-
-
-@dataclass(frozen=True)
-class Outcome:
-    finished: bool
-    """False when a signal stopped the run, which can then be resumed."""
-    steps: int
-    samples: int
-    skipped: int
-    best: Row
-    last: Row
-    """Rows of the metrics table; empty before the first validation."""
-    best_metric: str
 
 
 class Trainer:
+    """A model in training, with its optimisers, losses, loss scaler and EMA."""
+
     def __init__(
         self,
-        step: TrainingStep,
-        validator: Validator,
-        data: TrainingData,
-        plan: Sequence[Fit],
-        state: RunState,
-        workers: int,
-        progress: Progress,
+        recipe: Recipe,
+        model: Model,
+        encoder: Encoder | None,
+        group: ProcessGroup,
+        metric_weights: Path | None = None,
     ) -> None:
-        self.step, self.validator, self.data, self.plan = step, validator, data, plan
-        self.state, self.workers, self.progress = state, workers, progress
-        self.recipe, self.cluster = step.recipe, step.cluster
-        self.stages = schedule_stages(self.recipe.stages, sum(state.pair_counts))
-        self.total = self.stages[-1].steps.stop
-        self._folder: RunFolder | None = None
-        self._losses: dict[str, list[float]] = defaultdict(list)
-        self._seconds: deque[float] = deque(maxlen=_TIMED_STEPS)
+        self.recipe, self.group, self.device = recipe, group, group.device
+        self.model = model.to(self.device)
+        self.ddp_model: nn.Module = self.model
+        """The model inside DistributedDataParallel. With one process, the model itself."""
+        self.encoder = encoder.to(self.device) if encoder else None
+        self.trainable: set[Tensor] = {p for p in model.parameters() if p.requires_grad}
+        self.optimisers = recipe.optimiser.build(model)
+        self.precision = choose_precision(recipe.precision, self.device)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
+        self.ema: Any = None
+        if recipe.ema:
+            from timm.utils import ModelEmaV3  # Slow to import.
+
+            self.ema = ModelEmaV3(model).requires_grad_(False)
+        load = cache(lambda key: load_term(key, self.device, metric_weights))
+        self._losses = [Loss(recipe.loss_of(stage), load) for stage in recipe.stages]
+        for stage, loss in zip(recipe.stages, self._losses, strict=True):
+            loss.check(stage.crop, self.device)
+        self.stage, self.loss = recipe.stages[0], self._losses[0]
+        self.use_refiner = False
+        """The refiner stays off until a stage trains it, unless it came with trained weights."""
+
+    def train_step(
+        self, micro_batches: Sequence[Batch], lrs: dict[str, float], step: int, stop: bool = False
+    ) -> tuple[dict[str, float] | None, bool]:
+        """Run one optimiser step. `lrs` has the learning rate of each part of the model.
+
+        Returns the losses, or None if the step was skipped because a loss or a gradient was not
+        finite. Also returns whether any process passed `stop`, so that all stop at the same step.
+        """
+        buffers_before = [buffer.clone() for buffer in self.model.buffers()]
+        self.model.zero_grad()
+
+        # Forward and backward. The gradients accumulate over the micro-batches.
+        micro_losses = []
+        for number, batch in enumerate(micro_batches, 1):
+            with self.group.no_sync(self.ddp_model, enabled=number < len(micro_batches)):
+                with tf32(self.device):
+                    output = self.predict(self.ddp_model, batch)
+                # The graph is cut here, so that the loss and its gradient run without TF32.
+                restored = output.detach().requires_grad_()
+                losses = self.loss(restored, batch["gt"]) * (len(restored) / self.stage.batch)
+                # DDP averages over the processes, but these fractions of the batch must add up.
+                self.scaler.scale(losses[0] * self.group.world_size).backward()
+                with tf32(self.device):
+                    output.backward(restored.grad)
+            micro_losses.append(losses.detach())
+
+        # Unscale (fp16 only) and clip.
+        for optimiser in self.optimisers:
+            self.scaler.unscale_(optimiser)
+        gradients = [p.grad for p in self.model.parameters() if p.grad is not None]
+        grad_norm = nn.utils.get_total_norm(gradients)
+        if max_norm := self.recipe.optimiser.clip:
+            nn.utils.clip_grads_with_norm_(self.model.parameters(), max_norm, grad_norm)
+
+        # One all-reduce and one GPU-to-CPU sync bring back all that the CPU needs.
+        flags = torch.stack([~grad_norm.isfinite(), torch.full_like(grad_norm, stop) > 0])
+        totals = self.group.sum(torch.cat([torch.stack(micro_losses).sum(0), flags]))
+        *loss_values, bad_gradients, stop_requests = totals.tolist()
+
+        if bad_gradients or not all(map(math.isfinite, loss_values)):
+            # Skip the step. Restore the buffers, or BatchNorm's statistics would keep the NaN.
+            for buffer, before in zip(self.model.buffers(), buffers_before, strict=True):
+                buffer.copy_(before)
+            self.scaler.update()  # In fp16, this halves the loss scale.
+            return None, bool(stop_requests)
+
+        # Update the weights, and then their EMA.
+        for optimiser in self.optimisers:
+            for parameter_group in optimiser.param_groups:
+                parameter_group["lr"] = lrs[parameter_group["part"]]
+            self.scaler.step(optimiser)
+        self.scaler.update()
+        if self.ema:
+            # EMA warm-up: start with a low decay.
+            self.ema.decay = min(self.recipe.ema, (1 + step) / (10 + step))
+            self.ema.update(self.model)
+
+        names = ["loss", *(f"loss/{name}" for name in self.loss.names)]
+        return dict(zip(names, loss_values, strict=True)), bool(stop_requests)
+
+    def predict(self, model: nn.Module, batch: Batch) -> Tensor:
+        """Run the frozen encoder and then `model` on a batch, under autocast."""
+        with autocast(self.device, self.precision):
+            # A stage's own token grid is for training only. Validation uses the model's.
+            grid = self.stage.grid if torch.is_grad_enabled() else None
+            priors = priors_of(batch, self.encoder if self.stage.guided else None, grid)
+            return model(batch["input"], priors, self.use_refiner)
+
+    def start_stage(self, stage: Stage, checkpoint_activations: bool, *, ddp: bool = True) -> None:
+        """Switch to the stage's loss and trained parts. The memory probe passes `ddp=False`."""
+        self.stage, self.loss = stage, self._losses[self.recipe.stages.index(stage)]
+        self.use_refiner |= stage.trains != "backbone"
+        self.model.zero_grad()
+        set_trained_parts(self.model, stage, self.trainable)
+        self.model.checkpoint_activations(checkpoint_activations)
+        self.ddp_model = self.model  # This releases the previous stage's wrapper.
+        if ddp:
+            may_have_unused = self.recipe.model.is_foreign or not stage.guided
+            self.ddp_model = self.group.wrap(self.model, find_unused_parameters=may_have_unused)
+
+    def end_stage(self) -> None:
+        """Continue from the EMA, so that a part frozen by the next stage equals the saved one."""
+        self.model.load_state_dict(self.eval_model.state_dict())
+
+    @property
+    def eval_model(self) -> Model:
+        """The model that is validated and saved: the EMA if there is one."""
+        return self.ema.module if self.ema else self.model
+
+    def evaluate(self, batch: Batch) -> Tensor:
+        """Restore a batch with `eval_model`, in eval mode and without gradients."""
+        modes = [(module, module.training) for module in self.eval_model.modules()]
+        try:
+            # Eager mode, because each new image size would be compiled again.
+            with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+                return self.predict(self.eval_model.eval(), batch)
+        finally:
+            for module, mode in modes:
+                module.training = mode
+
+    def compile(self) -> None:
+        """Compile block by block. This is quicker, since blocks of one width share their code."""
+        # Each width needs one compilation in each stage, and torch's default limit is 8.
+        config = torch._dynamo.config
+        config.cache_size_limit = config.accumulated_cache_size_limit = 256
+        for part in self.model.children():
+            blocks: list[nn.Module] = [
+                m for m in part.modules() if isinstance(m, CheckpointedBlock)
+            ]
+            for module in blocks or [part]:
+                module.compile(dynamic=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        """These keys are part of the format of `state.pt`. `published` holds the EMA."""
+        return {
+            "model": self.model.state_dict(),
+            "published": self.eval_model.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
+            "scaler": self.scaler.state_dict(),
+            "refines": self.use_refiner,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.eval_model.load_state_dict(state["published"])
+        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+            # Only the moments are loaded. The parameter groups follow from the recipe.
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": saved["state"]})
+        if state.get("scaler"):
+            self.scaler.load_state_dict(state["scaler"])
+        self.use_refiner = state["refines"]
+
+
+@dataclass(frozen=True)
+class RunOutcome:
+    finished: bool
+    """False if a signal stopped the run. It can then be resumed."""
+    steps: int
+    samples: int
+    skipped: int
+    best: HistoryRow
+    last: HistoryRow
+    """The best and the last validation, as rows of metrics.csv. Empty if there was none."""
+    best_metric: str
+
+
+@dataclass
+class TrainingRun:
+    """The training loop, with its validation, logging and saving."""
+
+    trainer: Trainer
+    validator: Validator
+    data: TrainingData
+    plans: Sequence[MemoryPlan]
+    """One for each stage."""
+    state: RunState
+    summary: dict[str, Any]
+    """What the run will do. A dry run returns this."""
+    folder: RunFolder | None
+    """None in a dry run, and in every process but the main one."""
+    workers: int
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.recipe, self.group = self.trainer.recipe, self.trainer.group
+        self.stages = schedule_stages(self.recipe.stages, sum(self.state.pair_counts))
+        self.total_steps = self.stages[-1].steps.stop
+        self._losses_since_log: dict[str, list[float]] = defaultdict(list)
+        self._step_seconds: deque[float] = deque(maxlen=50)
         self._skips_in_a_row = 0
         self._saved_at = time.monotonic()
 
-    def starting_scores(self) -> Scores:
-        """The validation scores before step 1. A resumed run remembers them."""
-        self.cluster.wait()
-        if self.state.step == 0:
-            self.state.starting_scores = self.validator().scores
-        return self.state.starting_scores
-
-    def run(self, output: OutputFolder | None) -> Outcome:
-        """`output` is None in all but the main process."""
-        self.cluster.wait()  # Without a time limit, unlike the collectives that follow.
+    def train(self) -> RunOutcome:
+        """Train from the current step to the end, or until Ctrl-C or SIGTERM."""
         state, metric = self.state, self.validator.best_metric
-        folder = self._folder = (
-            RunFolder(output, self.recipe, state, metric, self.progress) if output else None
-        )
-        with closing(folder) if folder else nullcontext(), stop_requests() as stop:
-            self._saved_at = time.monotonic()
-            for stage, fit in zip(self.stages, self.plan, strict=True):
-                if state.step < stage.steps.stop and self._run_stage(stage, fit, stop):
+        self._saved_at = time.monotonic()
+        with stop_on_signal() as stop:
+            for scheduled, plan in zip(self.stages, self.plans, strict=True):
+                if state.step >= scheduled.steps.stop:
+                    continue  # The run was resumed after this stage.
+                if self._train_stage(scheduled, plan, stop):
                     break
-            if folder and state.step == self.total:
-                folder.finish()
-        best, last = (
-            next(iter(rows), {})
-            for rows in (ranked(state.history, metric), reversed(validated(state.history)))
+            finished = state.step == self.total_steps
+            if self.folder and finished:
+                self.folder.finish()
+        best = next(iter(state.best_first(metric)), {})
+        last = next(reversed(state.validations), {})
+        return RunOutcome(
+            finished, state.step, state.samples, state.skipped, best, last, metric.name
         )
-        finished = state.step == self.total
-        return Outcome(finished, state.step, state.samples, state.skipped, best, last, metric.name)
 
-    def _run_stage(self, scheduled: ScheduledStage, fit: Fit, stop: Event) -> bool:
-        """Returns whether the run was told to stop."""
-        stage, recipe, cluster = scheduled.stage, self.recipe, self.cluster
-        steps = range(self.state.step, scheduled.steps.stop)
+    def _train_stage(
+        self, scheduled: ScheduledStage, plan: MemoryPlan, stop: threading.Event
+    ) -> bool:
+        """Returns True if the run must stop."""
+        stage, recipe, group, state = scheduled.stage, self.recipe, self.group, self.state
+        steps = range(state.step, scheduled.steps.stop)
         weights = stage.weights or self.data.weights
         crops = Crops(self.data.training, weights, stage.crop, recipe.seed, recipe.data.augment)
         requests = (
-            Request(n, scheduled.samples(n)[cluster.rank :: cluster.size], fit.micro_batch)
-            for n in steps
+            Request(step, scheduled.samples(step)[group.rank :: group.world_size], plan.micro_batch)
+            for step in steps
         )
-        self.step.begin(stage, fit.checkpoint_activations)
-        self._seconds.clear()
-        with loading(crops, requests, self.workers, cluster.device) as batches:
-            for number in steps:
+        self.trainer.start_stage(stage, plan.checkpoint_activations)
+        self._step_seconds.clear()
+        with loading(crops, requests, self.workers, group.device) as loader:
+            for step in steps:
                 started = time.monotonic()
-                stopping = self._train(scheduled, number, next(batches), stop)
-                self._seconds.append(time.monotonic() - started)
-                self._show(scheduled)
-                if number == steps[-1]:
-                    self.step.adopt_average()
-                if number == steps[-1] or self.state.step % recipe.validate_every == 0:
+                micro_batches = next(loader)
+                # Each step has its own seed, so a resumed run draws the same random numbers.
+                seeds = np.random.SeedSequence([recipe.seed, step, group.rank])
+                torch.manual_seed(int(seeds.generate_state(1)[0]))
+                losses, must_stop = self.trainer.train_step(
+                    micro_batches, scheduled.lrs(step), step, stop.is_set()
+                )
+                state.step, state.samples = step + 1, scheduled.samples(step).stop
+                self._record_step(losses, time.monotonic() - started)
+
+                is_last = step == steps[-1]
+                if is_last:
+                    self.trainer.end_stage()
+                if is_last or state.step % recipe.validate_every == 0:
                     self._validate(scheduled)
-                elif self.state.step % recipe.log_every == 0:
-                    self._log(scheduled, {})
-                if stopping or time.monotonic() - self._saved_at > SAVE_SECONDS:
                     self._save()
-                if stopping:
+                elif state.step % recipe.log_every == 0:
+                    self._log(scheduled, {})
+                if must_stop or time.monotonic() - self._saved_at > SAVE_SECONDS:
+                    self._save()
+                if must_stop:
                     return True
         return False
 
-    def _train(
-        self, scheduled: ScheduledStage, number: int, batches: list[Batch], stop: Event
-    ) -> bool:
-        """One optimiser step. Returns whether any process was told to stop."""
-        seeds = np.random.SeedSequence([self.recipe.seed, number, self.cluster.rank])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
-        losses, stopping = self.step.run(batches, scheduled.rates(number), number, stop)
-        for name, value in (losses or {}).items():
-            self._losses[name].append(value)
+    def starting_scores(self) -> dict[str, float]:
+        """Validate before step 1. A resumed run returns the scores that it stored."""
+        if self.state.step == 0:
+            self.state.starting_scores = self.validator.validate().scores
+        return self.state.starting_scores
+
+    def _record_step(self, losses: dict[str, float] | None, seconds: float) -> None:
+        """Update the counters and the progress bar. Too many skipped steps are an error."""
         self.state.skipped += losses is None
         self._skips_in_a_row = self._skips_in_a_row + 1 if losses is None else 0
-        if self._skips_in_a_row >= min(MAX_SKIPS_IN_A_ROW, self.total):
+        if self._skips_in_a_row >= min(MAX_SKIPS_IN_A_ROW, self.total_steps):
             raise CandleError(
-                f"the loss has not been finite for {self._skips_in_a_row} steps, up to step "
-                f"{number + 1}; any saved checkpoint is still good. "
+                f"the loss or its gradient has not been finite for {self._skips_in_a_row} steps, "
+                f"up to step {self.state.step}. Any saved checkpoint is still good. "
                 "Try a lower learning rate, or precision=fp32"
             )
-        self.state.step, self.state.samples = number + 1, scheduled.samples(number).stop
-        return stopping
+        for name, value in (losses or {}).items():
+            self._losses_since_log[name].append(value)
+        self._step_seconds.append(seconds)
+        detail = f"{self.trainer.stage.name}, {self._samples_per_second():.3g} samples/s"
+        detail += f", loss {losses['loss']:.4f}" if losses else ""
+        self.progress.update("training", self.state.step, self.total_steps, detail)
 
-    def _speed(self, scheduled: ScheduledStage) -> float:
-        return scheduled.stage.batch / max(fmean(self._seconds), 1e-9)
+    def _samples_per_second(self) -> float:
+        return self.trainer.stage.batch / max(fmean(self._step_seconds), 1e-9)
 
-    def _show(self, scheduled: ScheduledStage) -> None:
-        detail = [scheduled.stage.name, f"{self._speed(scheduled):.3g} samples/s"]
-        detail += [f"loss {loss:.4f}" for loss in self._losses.get("loss", [])[-1:]]
-        self.progress.update("training", self.state.step, self.total, ", ".join(detail))
-
-    def _log(self, scheduled: ScheduledStage, scores: Scores) -> Row:
+    def _log(self, scheduled: ScheduledStage, scores: dict[str, float]) -> HistoryRow:
+        """Add a row to the history, with the mean losses since the previous row."""
         state = self.state
-        row = {"step": state.step, "stage": scheduled.stage.name, "samples": state.samples}
-        row |= {"rate": scheduled.rate(state.step - 1), "skipped": state.skipped, **scores}
-        row |= {name: fmean(values) for name, values in self._losses.items()}
-        state.history.append(row | {"samples_per_second": self._speed(scheduled)})
-        self._losses.clear()
-        if self._folder:
-            self._folder.log(state.history[-1])
-        return state.history[-1]
+        row = {
+            "step": state.step,
+            "stage": scheduled.stage.name,
+            "samples": state.samples,
+            "rate": scheduled.lr(state.step - 1),
+            "skipped": state.skipped,
+            **scores,
+            **{name: fmean(values) for name, values in self._losses_since_log.items()},
+            "samples_per_second": self._samples_per_second(),
+        }
+        state.history.append(row)
+        self._losses_since_log.clear()
+        if self.folder:
+            self.folder.log(row)
+        return row
 
     def _validate(self, scheduled: ScheduledStage) -> None:
-        validation = self.validator()
-        row = self._log(scheduled, validation.scores)
-        is_best = row in ranked(self.state.history, self.validator.best_metric)[:1]
-        parts = [f"step {row['step']:,}/{self.total:,} {row['stage']}"]
-        parts += [f"loss {row['loss']:.4f}"] if "loss" in row else []
-        parts += [f"{row['samples_per_second']:.3g} samples/s"]
-        parts += [f"{name}: {self.validator.describe(s)}" for name, s in validation.by_set.items()]
-        self.progress.line(" | ".join(parts + ["best"] * is_best))
-        if self._folder:
-            self._folder.save_validated(self._checkpoint(), validation)
-        self._save()
+        result = self.validator.validate()
+        row = self._log(scheduled, result.scores)
+        parts = [f"step {row['step']:,}/{self.total_steps:,} {row['stage']}"]
+        if "loss" in row:
+            parts.append(f"loss {row['loss']:.4f}")
+        parts.append(f"{row['samples_per_second']:.3g} samples/s")
+        parts += [f"{name}: {self.validator.format(s)}" for name, s in result.by_set.items()]
+        if row in self.state.best_first(self.validator.best_metric)[:1]:
+            parts.append("best")
+        self.progress.line(" | ".join(parts))
+        if self.folder:
+            self.folder.save_validation(self._checkpoint(), result)
 
     def _save(self) -> None:
-        self.state.seconds, self._saved_at = self._seconds_in_all(), time.monotonic()
-        if self._folder:
-            self._folder.save(self._checkpoint(), self.step.state_dict())
+        self.state.seconds, self._saved_at = self._total_seconds(), time.monotonic()
+        if self.folder:
+            self.folder.save(self._checkpoint(), self.trainer.state_dict())
 
-    def _seconds_in_all(self) -> float | None:
+    def _total_seconds(self) -> float | None:
         earlier = self.state.seconds
         return None if earlier is None else earlier + time.monotonic() - self._saved_at
 
     def _checkpoint(self) -> Checkpoint:
-        state, seconds = self.state, self._seconds_in_all()
-        config, weights = self.recipe.model, self.step.averaged.state_dict()
-        if not self.step.refines:
+        """The current weights, with the record of how they were trained."""
+        state, seconds = self.state, self._total_seconds()
+        config, weights = self.recipe.model, self.trainer.eval_model.state_dict()
+        if not self.trainer.use_refiner:
             config = config.model_copy(update={"refiner": None})
             weights = {key: value for key, value in weights.items() if key.startswith("backbone.")}
         inherited = TrainingRecord(**state.inherited)
-        latest = next((row for row in state.history[-1:] if row["step"] == state.step), {})
+        started_from = inherited.model_copy(update={"trained_on": ()}) if inherited.steps else None
+        row = next((row for row in state.history[-1:] if row["step"] == state.step), {})
+        scores = {name: row.get(name, math.nan) for name in self.validator.metrics}
         record = TrainingRecord(
             **Provenance.of([inherited, Provenance(**state.provenance)]).document(),
             recipe=self.recipe.document(),
@@ -204,18 +395,64 @@ class Trainer:
             steps=state.step,
             samples=state.samples,
             earlier_samples=inherited.samples + inherited.earlier_samples,
-            validation={
-                name: latest[name]
-                for name in self.validator.metrics
-                if np.isfinite(latest.get(name, np.nan))
-            },
+            validation={name: value for name, value in scores.items() if math.isfinite(value)},
             trained_on=tuple(sorted({*inherited.trained_on, *self.data.origins})),
-            started_from=inherited.model_copy(update={"trained_on": ()})
-            if inherited.steps
-            else None,
-            device_name=device_name(self.cluster.device),
-            devices=self.cluster.size,
-            precision=self.step.precision,
+            started_from=started_from,
+            device_name=device_name(self.group.device),
+            devices=self.group.world_size,
+            precision=self.trainer.precision,
             hours=None if seconds is None else round(seconds / 3600, 4),
         )
         return Checkpoint(config, weights, record)
+
+
+def set_trained_parts(model: Model, stage: Stage, trainable: set[Tensor]) -> None:
+    """Freeze the parts that the stage does not train. Weights outside `trainable` stay frozen."""
+    for name, part in model.named_children():
+        is_trained = stage.trains in (name, "both")
+        part.train(is_trained)
+        for weight in part.parameters():
+            weight.requires_grad_(is_trained and weight in trainable)
+
+
+@contextmanager
+def tf32(device: torch.device) -> Iterator[None]:
+    """Turn on TF32 matrix products and `cudnn.benchmark`, for the network's passes over crops.
+
+    The loss must stay outside: SSIM's variances are small differences that TF32 would round away.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    benchmark, precision = torch.backends.cudnn.benchmark, torch.get_float32_matmul_precision()
+    torch.backends.cudnn.benchmark = True
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = benchmark
+        torch.set_float32_matmul_precision(precision)
+
+
+@contextmanager
+def stop_on_signal() -> Iterator[threading.Event]:
+    """Make Ctrl-C and SIGTERM set the event, so that the loop can finish its step and save.
+
+    A second Ctrl-C raises KeyboardInterrupt. A second SIGTERM does not: schedulers often repeat it.
+    """
+    stop = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield stop  # Only the main thread may set signal handlers.
+        return
+
+    def on_signal(number: int, _: object) -> None:
+        stop.set()
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    previous = {n: signal.signal(n, on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,16 +1,18 @@
 import csv
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from safetensors.torch import save_file
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.data.layouts import find_data_set
+from candle_cli.data.dataset import find_data_set
 from candle_cli.encoders import pretrained
-from candle_cli.imaging.images import read_image
-from candle_cli.retrieval.neighbours import nearest
+from candle_cli.imaging.io import read_image
+from candle_cli.retrieval import search
+from candle_cli.retrieval.search import nearest
 
 FINETUNE = "finetune data --targets targets -o run --weights tiny.safetensors --json"
 
@@ -33,7 +35,9 @@ def test_ranking_takes_the_weighted_mean_with_a_cap_for_each_scene():
     assert [near.similarity for near in found] == pytest.approx([0.8, 0.7, 0.2])
 
 
-def test_a_dry_run_finds_each_image_itself_and_never_a_held_out_scene(candle, data):
+def test_a_dry_run_finds_each_image_itself_and_never_a_held_out_scene(candle, data, monkeypatch):
+    sheet = Mock(wraps=search.contact_sheet)
+    monkeypatch.setattr(search, "contact_sheet", sheet)
     candle(f"{FINETUNE} --clip none --dry-run --top-k 3")
     training, held_out = (
         {pair.name for pair in side} for side in find_data_set(data).for_training()
@@ -48,7 +52,11 @@ def test_a_dry_run_finds_each_image_itself_and_never_a_held_out_scene(candle, da
         if row["pair"] == f"input/{row['target']}" and row["rank"] == "1"
     }
     assert found == training
-    assert read_image(Path("run/neighbours.png")).std() > 0
+    shown = sheet.call_args.args[0]
+    assert [len(row) for row in shown] == [1 + 3] * 8
+    assert (shown[0][0] == read_image(Path("targets", rows[0]["target"]))).all()
+    assert (shown[0][1] == read_image(data / rows[0]["pair"])).all()
+    assert Path("run/neighbours.png").is_file()
     assert not Path("run/last.safetensors").exists()
 
 

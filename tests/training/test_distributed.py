@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from candle_cli.errors import CandleError
-from candle_cli.training.launchers import Topology, check_gpus, find_topology
-from candle_cli.training.step import TrainingStep
+from candle_cli.training.distributed import Topology, check_visible_gpus, find_topology
+from candle_cli.training.state import read_saved_run
+from candle_cli.training.trainer import Trainer
 from tests.runs import REFINE, TRAIN, column, last
 from tests.support import start, write_pairs
 
@@ -40,6 +41,11 @@ def srun(line):
     return [start(line, **shared | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in range(2)]
 
 
+def mean_gradients(run):
+    (adam,) = read_saved_run(Path(run)).trainer["optimisers"]
+    return torch.cat([each["exp_avg"].flatten() for _, each in sorted(adam["state"].items())])
+
+
 def in_a_job_of_one_task(line):
     return [start(f"{line} --devices 2", **SRUN | {"SLURM_NTASKS": 1})]
 
@@ -64,32 +70,36 @@ def test_two_processes_equal_one_across_a_stage_boundary(candle, launch, flags):
     for key in ("loss", "psnr", "input_psnr"):
         assert two["last"][key] == pytest.approx(one["last"][key], abs=0.01)
     torch.testing.assert_close(last("two").weights, last("one").weights, atol=2e-4, rtol=0)
+    # Adam's update hides a wrong scale of the gradients. Its first moment is their running mean.
+    gradients = [mean_gradients(run) for run in ("one", "two")]
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
 
 
-def test_an_exception_in_one_process_ends_the_other_and_the_loaders():
-    # The main process never reaches a collective, as if NCCL were waiting.
+@pytest.mark.parametrize("rank", [0, 1])
+def test_an_exception_in_one_process_ends_the_other_and_the_loaders(rank):
+    # The other process never reaches a collective, as if NCCL were waiting.
     Path("fail.py").write_text(
         "import itertools, threading, torch\n"
+        "from candle_cli.errors import CandleError\n"
         "calls = itertools.count()\n"
-        "def term(restored, truth):\n"
+        "def term(restored, gt):\n"
         "    if next(calls) < 2:\n"
         "        return restored.mean()\n"
-        "    if torch.distributed.get_rank():\n"
-        "        raise RuntimeError('CUDA error: unspecified launch failure')\n"
+        f"    if torch.distributed.get_rank() == {rank}:\n"
+        "        raise CandleError('this process has failed')\n"
         "    threading.Event().wait()\n"
     )
-    processes = srun(f"{TRAIN} -o run --workers 1 --set loss.fail.py:term=1")
-    (_, main), (_, other) = map(finish, processes)  # A living loader would hold the pipes open.
-    assert [process.returncode for process in processes] == [1, 1]
-    assert "another process" in main
-    assert "launch failure" in other
+    process = start(f"{TRAIN} -o run --devices 2 --workers 1 --set loss.fail.py:term=1")
+    _, errors = finish(process)  # Any process that lived on would hold the pipes open.
+    assert process.returncode != 0
+    assert "this process has failed" in errors
 
 
 def test_an_exception_in_a_step_ends_the_loaders(candle, monkeypatch):
     def fail(*_):
         raise ZeroDivisionError
 
-    monkeypatch.setattr(TrainingStep, "backward", fail)
+    monkeypatch.setattr(Trainer, "train_step", fail)
     with pytest.raises(ZeroDivisionError) as held:
         candle(f"{TRAIN} -o run --workers 2")
     assert held.traceback
@@ -129,4 +139,4 @@ def test_each_way_of_starting_is_understood_or_refused_with_a_command(
 
 def test_a_gpu_for_each_task_is_refused_with_a_command():
     with pytest.raises(CandleError, match="--gpus-per-node 4"):
-        check_gpus(Topology("srun", 4, 1), visible=1)
+        check_visible_gpus(Topology("srun", 4, 1), visible=1)

@@ -2,14 +2,14 @@ import errno
 import os
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.training import recipe_documents
+from candle_cli.training import recipe_io
+from candle_cli.training.trainer import stop_on_signal
 from tests.runs import REFINE, TRAIN, column, last, stop_after
 from tests.support import ROOT, TINY_RECIPE, start, wait_for, write_pairs
 
@@ -69,7 +69,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_whole(candle, monkeypatch):
 
 def test_a_run_resumes_on_its_stored_recipe_after_the_built_in_one_has_changed(candle, monkeypatch):
     Path("built-in").mkdir()
-    monkeypatch.setattr(recipe_documents, "FOLDER", Path("built-in"))
+    monkeypatch.setattr(recipe_io, "_BUILT_IN_FOLDER", Path("built-in"))
     Path("built-in/tiny.toml").write_text(TINY_RECIPE)
     Path("mine.toml").write_text('extends = "tiny"\nseed = 3')
     commands = {
@@ -104,27 +104,12 @@ def test_a_billion_steps_start_at_once(candle, monkeypatch):
     assert "after step 1" in candle(f"{TRAIN} -o run --set stages.0.steps=1000000000", code=1).err
 
 
-def test_a_second_ctrl_c_ends_even_a_step_that_is_stuck():
-    # A lock that is held, taken with signals blocked, stands for a call that hangs in CUDA.
-    Path("stuck.py").write_text(
-        "import pathlib, signal, threading\n"
-        "def term(restored, truth):\n"
-        "    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:\n"
-        "        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
-        "        pathlib.Path('stuck').touch()\n"
-        "        threading.Event().wait()\n"
-        "    return restored.mean()\n"
-    )
-    process = start(f"{TRAIN} -o run --set loss.stuck.py:term=1")
-    try:
-        wait_for(Path("stuck").exists, process)
-        for _ in range(2):
-            process.send_signal(signal.SIGINT)
-            time.sleep(0.3)
-        process.communicate(timeout=60)
-    finally:
-        process.kill()
-    assert process.returncode == 130
+def test_the_first_ctrl_c_asks_to_stop_and_the_second_interrupts():
+    with stop_on_signal() as stop:
+        signal.raise_signal(signal.SIGINT)
+        assert stop.is_set()
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

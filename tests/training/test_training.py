@@ -2,6 +2,7 @@ import errno
 from functools import partial
 from itertools import count
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,31 +10,51 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import candle_cli
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.imaging.images import read_image, write_image
+from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.tensors import CPU
 from candle_cli.metrics.fidelity import psnr
+from candle_cli.training import run_folder
 from candle_cli.training.losses import TERMS
-from candle_cli.training.state import RunState
-from candle_cli.training.step import TrainingStep
-from tests.runs import REFINE, TRAIN, column, last, stop_after
+from candle_cli.training.memory import random_batch
+from candle_cli.training.trainer import Trainer
+from tests.reports.figures import record_figures
+from tests.runs import REFINE, TRAIN, column, last, stop_after, tiny_trainer
 from tests.support import SET_REFINER, photo, tinted, write_pairs
 
 pytestmark = pytest.mark.usefixtures("data")
 
 
-def test_a_run_leaves_checkpoints_metrics_and_pictures(candle):
+def test_a_run_leaves_checkpoints_metrics_and_plots(candle, monkeypatch):
+    figures = record_figures(monkeypatch)
     outcome = candle(f"{TRAIN} -o run --set average_best=2 --set validate_every=2 --json").json
     assert (outcome["finished"], outcome["steps"], outcome["samples"]) == (True, 6, 12)
     assert column("run", "stage") == ["first"] * 2 + ["second"] * 4
     best = Checkpoint.read(Path("run/best.safetensors")).training
     assert best.validation["psnr"] == max(map(float, column("run", "psnr")))
     assert (best.extra_data, best.used_test_inputs) == (False, False)
-    assert read_image(Path("run/curves.png")).std() > 0
-    assert read_image(Path("run/samples.png")).std() > 0
+    loss, score, lr = ([list(line.get_ydata()) for line in a.lines] for a in figures[-1].axes)
+    drawn = {"loss": loss, "rate": lr, "psnr": score[:1], "input_psnr": score[1:]}
+    for name, lines in drawn.items():
+        assert [y for line in lines for y in line] == list(map(float, column("run", name)))
+    assert Path("run/curves.png").is_file()
+    assert Path("run/samples.png").is_file()
     assert list(Path("run/tensorboard").iterdir())
     first, second = (Checkpoint.read(path).weights for path in Path("run/top").iterdir())
     mean = {key: (first[key] + second[key]) / 2 for key in first}
     torch.testing.assert_close(Checkpoint.read(Path("run/average.safetensors")).weights, mean)
     assert "--resume" in candle(f"{TRAIN} -o run", code=1).err
+
+
+def test_the_samples_show_the_input_the_result_and_the_ground_truth(candle, monkeypatch):
+    write_pairs("pairs/train", 2)
+    write_pairs("pairs/val", 1, first=2)
+    sheet = Mock(wraps=run_folder.contact_sheet)
+    monkeypatch.setattr(run_folder, "contact_sheet", sheet)
+    scores = candle("train pairs -o run --recipe tiny.toml --json").json["last"]
+    ((image, result, gt),) = sheet.call_args.args[0]
+    assert (gt == photo(2)).all()
+    assert (image == tinted(photo(2))).all()
+    assert psnr(result, gt) == pytest.approx(scores["psnr"])
 
 
 def test_a_small_model_overfits_four_pairs_by_8_db(candle):
@@ -120,7 +141,7 @@ def test_a_batch_larger_than_the_data_set_trains(candle):
     ],
 )
 def test_what_would_fail_later_is_found_before_step_1(candle, monkeypatch, flags, message):
-    monkeypatch.delattr(TrainingStep, "run")
+    monkeypatch.delattr(Trainer, "train_step")
     assert message in candle(f"{TRAIN} -o run {flags}", code=1).err
 
 
@@ -183,13 +204,48 @@ def test_a_held_out_scene_is_not_trained_on_through_another_set(candle):
     assert "2_0.png" in ran.err
 
 
-def test_fp16_repeats_an_overflowing_step_and_so_matches_fp32(candle, monkeypatch):
-    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=2.0**26))
+LRS = {"backbone": 1e-3}
+
+
+def weights_of(trainer):
+    return torch.cat([weight.detach().flatten() for weight in trainer.model.parameters()])
+
+
+@pytest.mark.parametrize("method", ["adam", "muon"])
+def test_one_nan_gradient_skips_the_step_and_halves_the_fp16_loss_scale(monkeypatch, method):
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=1024.0))
+    trainer = tiny_trainer("precision=fp16", f"optimiser.method={method}")
+    batch, before = random_batch(trainer.recipe, 32, 2, CPU), weights_of(trainer)
+    hook = next(trainer.model.parameters()).register_hook(lambda gradient: gradient * torch.nan)
+    assert trainer.train_step([batch], LRS, 0)[0] is None
+    assert trainer.scaler.get_scale() == 512
+    assert torch.equal(weights_of(trainer), before)
+    hook.remove()
+    assert trainer.train_step([batch], LRS, 1)[0] is not None
+    assert trainer.scaler.get_scale() == 512
+    assert not torch.equal(weights_of(trainer), before)
+
+
+def test_fp16_matches_fp32(candle, monkeypatch):
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=1024.0))
     assert candle(f"{TRAIN} -o half --set precision=fp16 --json").json["skipped"] == 0
-    assert 1 < RunState.read(Path("half"))[1]["scaler"]["scale"] < 2**26
     candle(f"{TRAIN} -o full")
     half, full = (list(map(float, column(run, "loss"))) for run in ("half", "full"))
     assert half == pytest.approx(full, rel=0.02)
+
+
+def test_the_optimiser_gets_gradients_that_are_clipped_to_the_norm():
+    def norm_in_adam(clip):
+        torch.manual_seed(0)
+        trainer = tiny_trainer(f"optimiser.clip={clip}", "optimiser.betas=[0,0.9]")
+        trainer.train_step([random_batch(trainer.recipe, 32, 2, CPU)], LRS, 0)
+        # With a first beta of 0, the first moment is the gradient itself.
+        moments = [state["exp_avg"] for state in trainer.optimisers[0].state.values()]
+        return torch.nn.utils.get_total_norm(moments).item()
+
+    unclipped = norm_in_adam(0)
+    assert norm_in_adam(unclipped / 4) == pytest.approx(unclipped / 4, rel=1e-3)
+    assert norm_in_adam(unclipped * 4) == pytest.approx(unclipped)
 
 
 def test_each_part_has_its_own_rate(candle):

@@ -9,24 +9,13 @@ from torch.profiler import profile
 from candle_cli.errors import CandleError
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime import devices, parallel
-from candle_cli.runtime.progress import SILENT
-from candle_cli.training.distributed import Cluster
-from candle_cli.training.memory import MemoryCount, random_batch
-from candle_cli.training.plan import Fit
-from candle_cli.training.probe import confirm
-from candle_cli.training.recipe_files import load_recipe
-from candle_cli.training.step import TrainingStep
-from tests.runs import TRAIN
+from candle_cli.training.memory import MemoryEstimator, probe_plans, random_batch
+from candle_cli.training.trainer import Trainer
+from tests.runs import TRAIN, tiny_trainer
 
 pytestmark = pytest.mark.usefixtures("data")
 
 LARGE = "--set model.working_size=[512,512] --set stages.second.crop=512 --set stages.*.batch=4"
-
-
-def training_step(*overrides):
-    recipe = load_recipe("tiny.toml", overrides)
-    encoder = recipe.model.load_encoder()
-    return TrainingStep(recipe, recipe.model.build(encoder), encoder, Cluster(CPU))
 
 
 @pytest.mark.parametrize(
@@ -37,23 +26,29 @@ def training_step(*overrides):
         "model.network={kind='densesr',width=4,window=4,blocks=1,geometry='none'}",
     ],
 )
-def test_the_count_is_the_allocators_peak_and_checkpointing_lowers_it(network):
-    step = training_step(network, "model.working_size=[64,64]", "stages.second.crop=64")
-    stage, peaks = step.recipe.stages[1], []
-    count = MemoryCount(step.recipe, step.model, "fp32", 1)
+def test_the_estimate_is_the_allocators_peak_and_checkpointing_lowers_it(network):
+    trainer = tiny_trainer(network, "model.working_size=[64,64]", "stages.second.crop=64")
+    stage, peaks = trainer.stage, []
+    estimator = MemoryEstimator(trainer.recipe, trainer.model, "fp32")
+
+    def forward_and_backward():
+        batch = random_batch(trainer.recipe, stage.crop, 1, CPU)
+        trainer.loss(trainer.predict(trainer.model, batch), batch["gt"])[0].backward()
+
     for checkpointing in (False, True):
-        step.begin(stage, checkpointing)
-        step.backward(random_batch(step.recipe, stage.crop, 1, CPU))  # Allocates the gradients.
+        trainer.start_stage(stage, checkpointing)
+        forward_and_backward()  # Allocates the gradients.
         with profile(profile_memory=True) as profiler:
-            step.backward(random_batch(step.recipe, stage.crop, 1, CPU))
+            forward_and_backward()
         events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
         sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
         peaks.append(int(torch.tensor(sizes).cumsum(0).max()))
-        assert count.sample(stage, checkpointing, False) == pytest.approx(peaks[-1], rel=0.15)
+        estimate = estimator.training_peak(stage, checkpointing, False)
+        assert estimate == pytest.approx(peaks[-1], rel=0.15)
     assert peaks[1] < 0.8 * peaks[0]
 
 
-def test_a_smaller_card_gets_a_smaller_micro_batch_and_then_checkpointing(candle):
+def test_a_smaller_gpu_gets_a_smaller_micro_batch_and_then_checkpointing(candle):
     def second_stage(memory, flags=""):
         plan = candle(f"{TRAIN} -o run {LARGE} {flags} --dry-run --memory {memory} --json").json
         assert (plan["steps"], plan["hours"]) == (6, None)
@@ -77,20 +72,27 @@ def test_a_dry_run_on_a_real_device_gives_hours_and_finds_mistakes(candle, offli
     assert "cannot download" in candle(f"{absent} --memory 16 --json").json["problems"][0]
 
 
-def test_a_stage_that_runs_out_of_memory_in_its_trial_is_refitted(monkeypatch):
-    step, backward = training_step("stages.*.batch=4"), TrainingStep.backward
+def test_the_probe_takes_the_fastest_plan_that_fits_with_a_margin(monkeypatch):
+    trainer, predict, used = tiny_trainer("stages.*.batch=4"), Trainer.predict, []
 
-    def on_a_small_card(self, batch):
-        if batch["input"].numel() > room:
+    def on_a_small_gpu(self, model, batch):
+        used.append(batch["input"].numel() * 10**6)
+        if used[-1] > room:
             raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")
-        return backward(self, batch)
+        return predict(self, model, batch)
 
-    monkeypatch.setattr(TrainingStep, "backward", on_a_small_card)
-    room = 2 * 3 * 32 * 32
-    assert confirm(step, [Fit(4, False)] * 2, 1, SILENT) == [Fit(4, False), Fit(2, False)]
-    room = 3 * 16 * 16
+    monkeypatch.setattr(Trainer, "predict", on_a_small_gpu)
+    monkeypatch.setattr("candle_cli.training.memory.free_memory", lambda _: room)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 0)
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: used[-1])
+    sample = 3 * 32 * 32 * 10**6  # Of the second stage. The first stage's are a quarter of it.
+    for samples, expected in ((2.5, [4, 2]), (2.05, [4, 1])):
+        room = samples * sample
+        assert [plan.micro_batch for plan in probe_plans(trainer)] == expected
+    room = 0.9 * sample
     with pytest.raises(CandleError, match="stage second ran out of memory"):
-        confirm(step, [Fit(4, False)] * 2, 1, SILENT)
+        probe_plans(trainer)
 
 
 @pytest.mark.parametrize(
@@ -102,14 +104,14 @@ def test_a_stage_that_runs_out_of_memory_in_its_trial_is_refitted(monkeypatch):
         (True, (7, 0), r"sm_70\).\nInstall a torch for an older CUDA"),
     ],
 )
-def test_a_card_that_this_torch_cannot_use_gets_a_remedy(
+def test_a_gpu_that_this_torch_cannot_use_gets_a_remedy(
     monkeypatch, driver_starts, capability, message
 ):
     answers = {
         "device_count": 1,
         "is_available": driver_starts,
         "get_device_capability": capability,
-        "get_device_name": "a card",
+        "get_device_name": "a GPU",
         "get_arch_list": ["sm_75", "sm_80", "sm_86", "sm_120", "compute_120"],
     }
     for name, answer in answers.items():
