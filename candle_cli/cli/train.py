@@ -116,9 +116,7 @@ def _best_validation(result: dict[str, Any], output: Path) -> str:
 
 def report_ending(outcome: dict[str, Any]) -> None:
     if outcome["skipped"]:
-        say(
-            f"note: {outcome['skipped']} steps were skipped for a non-finite loss or gradient"
-        )
+        say(f"note: {outcome['skipped']} steps were skipped for a non-finite loss or gradient")
     if not outcome["finished"]:
         say(f"Stopped and saved after step {outcome['steps']}. Repeat the command with --resume.")
         raise Exit(1)

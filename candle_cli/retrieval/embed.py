@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from candle_cli.data.pairs import file_fingerprint
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import pooled_features
 from candle_cli.errors import CandleError
@@ -23,7 +22,7 @@ from candle_cli.imaging.tiling import strips
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import cache_folder
-from candle_cli.storage.hashing import content_hash, file_hash, file_stamp
+from candle_cli.storage.hashing import content_hash, file_hash, file_stamp, sampled_hash
 
 SIDE = 224
 _BATCH = 16
@@ -50,7 +49,7 @@ class EmbeddingCache:
 
     def hash_of(self, path: Path) -> str:
         """The hash is cached while the file is unchanged, because hashing CL3AN reads 150 GB."""
-        name, stamp = os.fsencode(path.absolute()), f"{file_stamp(path)}:{file_fingerprint(path)}"
+        name, stamp = os.fsencode(path.absolute()), f"{file_stamp(path)}:{sampled_hash(path)}"
         known = self._database.execute(
             "SELECT hash FROM hashes WHERE path=? AND stamp=?", (name, stamp)
         ).fetchone()

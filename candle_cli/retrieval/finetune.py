@@ -9,7 +9,7 @@ import torch
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
-from candle_cli.data.pairs import Pair, fingerprint
+from candle_cli.data.pairs import Pair, pairs_hash
 from candle_cli.data.results import select_role
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
@@ -165,7 +165,7 @@ class _Finder:
             names,
             provenance.model_copy(update={"used_test_inputs": True}),
             recipe.data.weights or (RETRIEVED_FRACTION, 1 - RETRIEVED_FRACTION)[: len(training)],
-            " ".join(map(fingerprint, [*parts, *held_out.values()])),
+            " ".join(map(pairs_hash, [*parts, *held_out.values()])),
             origins_of(pool),
         )
 

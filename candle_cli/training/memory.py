@@ -21,18 +21,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from candle_cli.errors import CandleError, first_line
+from candle_cli.errors import CandleError, first_line, is_out_of_memory
 from candle_cli.imaging.tensors import CPU
 from candle_cli.metrics.torch_metrics import tensor_ssim
 from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
-from candle_cli.runtime.devices import (
-    autocast,
-    free_memory,
-    is_out_of_memory,
-    main_memory,
-    synchronise,
-)
+from candle_cli.runtime.devices import autocast, free_memory, main_memory, synchronise
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.training.batches import Batch, priors_of
 from candle_cli.training.recipe import Recipe, Stage
