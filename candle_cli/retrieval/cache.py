@@ -1,0 +1,1 @@
+from candle_cli.retrieval.embed import EmbeddingCache  # noqa: F401  FORWARD
