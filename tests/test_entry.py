@@ -1,4 +1,4 @@
-"""The commands of docs/entry.md, with small networks, on a stand-in for CUDA."""
+"""Runs the commands of docs/entry.md, with small networks, on a simulated GPU."""
 
 import io
 import json
@@ -20,9 +20,9 @@ import pytest
 import torch
 
 from candle_cli.cli.app import run
-from candle_cli.imaging.images import read_image, write_image
+from candle_cli.imaging.io import read_image, write_image
 from candle_cli.metrics.fidelity import psnr
-from candle_cli.training.step import TrainingStep
+from candle_cli.training.trainer import Trainer
 from tests import pretend_cuda, random_networks
 from tests.pretend_cuda import WRONG_DEVICE
 from tests.support import ROOT, SET_REFINER, photo, tinted, write_photos
@@ -58,13 +58,13 @@ _SMALL_RECIPES = {
 
 
 def made_small(command):
-    """The manual's command on one card, with small networks and few steps. The last flag wins."""
+    """Add flags for one GPU, small networks and few steps. They override the manual's flags."""
     more = {
         "prepare": "--size 48x32",
         "synth": "--count 4",
         "train": "--devices 1",
         "evaluate": "--metrics psnr,lpips",
-        "release": "--device cpu",  # Its script runs in a new process, which has no stand-in.
+        "release": "--device cpu",  # The script runs in a new process, with no simulated GPU.
         "finetune": f"--steps 1 --top-k 1 --clip {random_networks.SMALL_CLIP}",
     }.get(command[0], "").split()
     if command[0] == "train":
@@ -84,10 +84,10 @@ def _start(start_method):
     pretend_cuda.install()
 
 
-def _call(folder, environment, card, function, *arguments):
+def _call(folder, environment, gpu, function, *arguments):
     os.chdir(folder)
     os.environ.update(environment)
-    vars(pretend_cuda.card).update(card)
+    vars(pretend_cuda.card).update(gpu)
     return function(*arguments)
 
 
@@ -101,30 +101,30 @@ def _run_command(command):
 
 @pytest.fixture(scope="module")
 def on_gpu(tmp_path_factory):
-    """`on_gpu(card, function, *arguments)`, in the one process that has the stand-in."""
+    """`on_gpu(gpu, function, *arguments)` calls the function in a process that simulates CUDA."""
     if not pretend_cuda.IS_POSSIBLE:
-        pytest.skip("this torch lacks the private parts that the stand-in uses")
+        pytest.skip("this torch lacks the private parts that the simulated GPU uses")
     pytest.importorskip("transformers")
     pytest.importorskip("spandrel")
     metric_weights = tmp_path_factory.mktemp("gpu") / "metrics"
     spawn, usual = multiprocessing.get_context("spawn"), multiprocessing.get_start_method()
     with ProcessPoolExecutor(1, spawn, _start, (usual,)) as process:
-        process.submit(int)  # Let it start meanwhile.
+        process.submit(int)  # The process starts while the weights are written.
         random_networks.write_metric_networks(metric_weights)
         environment = {"CANDLE_METRIC_WEIGHTS": str(metric_weights)}
         yield lambda *call: process.submit(_call, Path.cwd(), environment, *call).result()
 
 
-def candle_on(on_gpu, card, line):
-    return on_gpu(card, _run_command, line.split())
+def candle_on(on_gpu, gpu, line):
+    return on_gpu(gpu, _run_command, line.split())
 
 
-def follow(on_gpu, card, heading, tta="d4"):
-    """Run a section's commands. Returns what they did on the card, by command name."""
+def follow(on_gpu, gpu, heading, tta="d4"):
+    """Run a section's commands. Returns the operations that each command ran on the GPU."""
     work = {}
     for command in commands_under(heading):
         small = made_small([tta if word == "d4" else word for word in command])
-        work.setdefault(command[0], set()).update(on_gpu(card, _run_command, small).work)
+        work.setdefault(command[0], set()).update(on_gpu(gpu, _run_command, small).work)
     return work
 
 
@@ -165,12 +165,12 @@ def test_the_colour_chain_runs_in_bf16(on_gpu):
     work = follow(on_gpu, H100, "The last week", tta="none")
     assert convolutions(work["evaluate"]) == {"bfloat16", "float32"}  # The models, and LPIPS.
     sheet = Path("release/factsheet.md").read_text()
-    assert all(fact in sheet for fact in ("remade 0000.png", "| crop768 |", "| finetune |"))
+    assert all(fact in sheet for fact in ("reproduced 0000.png", "| crop768 |", "| finetune |"))
     check_the_zip()
 
 
 @pytest.mark.usefixtures("downloads")
-def test_the_white_chain_runs_in_fp16_on_an_older_card(on_gpu):
+def test_the_white_chain_runs_in_fp16_on_an_older_gpu(on_gpu):
     random_networks.write_depth_model("depth-model")
     work = follow(on_gpu, T4, "White track")
     for command in ("train", "ensemble"):
@@ -198,7 +198,7 @@ def test_lpips_and_fid_equal_the_cpus(on_gpu):
 
 @pytest.mark.parametrize("model", ["tiny.safetensors", "nafnet.pth"])
 @pytest.mark.usefixtures("weights")
-def test_tiles_on_two_cards_equal_the_cpus(on_gpu, model):
+def test_tiles_on_two_gpus_equal_the_cpus(on_gpu, model):
     random_networks.write_third_party_network("nafnet.pth")
     write_photos("in", ["a.png", "b.png"], (56, 36), tinted)
     infer = f"infer in --weights {model} --mode tiled --tile 32"
@@ -249,13 +249,13 @@ def _evaluate(expression):
         "np.asarray(gpu)",
     ],
 )
-def test_the_stand_in_refuses_what_cuda_refuses(on_gpu, expression):
+def test_the_simulated_gpu_refuses_what_cuda_refuses(on_gpu, expression):
     with pytest.raises((RuntimeError, TypeError), match=f"{WRONG_DEVICE}|to numpy"):
         on_gpu(H100, _evaluate, expression)
 
 
 @pytest.mark.parametrize("expression", ["gpu * cpu.sum()", "gpu[cpu.long()]", "gpu.copy_(other)"])
-def test_the_stand_in_allows_what_cuda_allows(on_gpu, expression):
+def test_the_simulated_gpu_allows_what_cuda_allows(on_gpu, expression):
     assert on_gpu(H100, _evaluate, expression) == "cuda:0"
 
 
@@ -264,22 +264,22 @@ def _gradients():
     network, image = torch.nn.Sequential(*layers), torch.rand(1, 3, 8, 8)
     moved = deepcopy(network).cuda()
     network(image).square().sum().backward()
-    recomputed = partial(torch.utils.checkpoint.checkpoint, moved, use_reentrant=False)
+    checkpointed = partial(torch.utils.checkpoint.checkpoint, moved, use_reentrant=False)
     with torch.autocast("cuda", torch.float16):
         types = [str(moved[:depth](image.cuda()).dtype) for depth in (1, 2)]
-        recomputed(image.cuda()).square().sum().backward()
+        checkpointed(image.cuda()).square().sum().backward()
     return types, *(model[0].weight.grad.cpu().numpy() for model in (moved, network))
 
 
-def test_the_stand_in_has_cudas_autocast_rules_and_the_cpus_gradients(on_gpu):
+def test_the_simulated_gpu_has_cudas_autocast_rules_and_the_cpus_gradients(on_gpu):
     types, gradient, expected = on_gpu(T4, _gradients)
     assert types == ["torch.float16", "torch.float32"]  # A CPU's LayerNorm would stay in half.
     np.testing.assert_allclose(gradient, expected, atol=0.01 * np.abs(expected).max())
 
 
 def _train_and_watch(command):
-    """The settings under which the networks' and the loss's products ran, and the waits."""
-    seen, compute, run_step, waits = set(), pretend_cuda._compute, TrainingStep.run, []
+    """Train, recording the TF32 and cuDNN settings, and the GPU-to-CPU syncs of each step."""
+    seen, compute, run_step, waits = set(), pretend_cuda._compute, Trainer.train_step, []
 
     def watching(operator, args, kwargs):
         if operator.overloadpacket.__name__ in ("convolution_backward", "abs", "sgn"):
@@ -287,21 +287,21 @@ def _train_and_watch(command):
             seen.add((operator.overloadpacket.__name__, *settings))
         return compute(operator, args, kwargs)
 
-    def counting(*arguments):
+    def counting(*arguments, **options):
         before = pretend_cuda.card.waits
-        outcome = run_step(*arguments)
+        outcome = run_step(*arguments, **options)
         waits.append(pretend_cuda.card.waits - before)
         return outcome
 
     with (
         mock.patch.object(pretend_cuda, "_compute", watching),
-        mock.patch.object(TrainingStep, "run", counting),
+        mock.patch.object(Trainer, "train_step", counting),
     ):
         return _run_command(command.split()), seen, waits
 
 
 @pytest.mark.usefixtures("data", "weights")
-def test_a_step_waits_once_with_no_tf32_in_the_loss_and_validates_on_the_card(on_gpu, candle):
+def test_a_step_syncs_once_with_no_tf32_in_the_loss_and_validates_on_the_gpu(on_gpu, candle):
     line = "train data -o run --recipe tiny.toml --set precision=fp32 --workers 0 --json"
     run, seen, waits = on_gpu(H100, _train_and_watch, line)
     assert set(waits) == {1}

@@ -1,4 +1,4 @@
-"""Every command that the manual shows."""
+"""Runs the examples in the manual, and checks its links and its lists of flags."""
 
 import re
 import shlex
@@ -29,10 +29,27 @@ def commands_of(page):
     ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def anchors_of(page):
+    """The names that GitHub gives to the page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+@each_page
+def test_each_link_leads_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
+
+
+@each_page
 def test_what_a_page_shows_works(candle, demo, page, monkeypatch):
-    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / link).exists()
     shutil.copytree(demo, "demo")
     monkeypatch.chdir("demo")
     programs = []
@@ -65,3 +82,12 @@ def test_the_reference_gives_each_flag_of_a_command_and_no_other(name):
 def flags_of(command):
     spellings = (flag for param in command.params for flag in param.opts + param.secondary_opts)
     return {flag for flag in spellings if flag.startswith("--")}
+
+
+@pytest.mark.parametrize("page", ["method.md", "development.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+(?:\.py|\.toml|/))`", text)
+    assert len(paths) > 10
+    for path in paths:
+        assert (ROOT / "candle_cli" / path).exists() or (ROOT / path).exists(), path
