@@ -1,25 +1,29 @@
-"""`candle_cli.load`."""
+"""The public Python API: `load`, `train`, `score` and `PairedDataset`.
 
+Each function turns its arguments into the library's types and calls the code behind the command of
+the same name. The heavy imports are inside the functions, so `import candle_cli` stays quick.
+"""
+
+import json
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.errors import CandleError
-from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from torch import nn
 
     from candle_cli.inference.pipeline import LoadedModel
+    from candle_cli.metrics.lookup import MetricLike
+    from candle_cli.models.inference_model import InferenceModel
+    from candle_cli.training.dataset import PairedDataset as PairedDataset
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-
-class _Warnings(Progress):
-    def notice(self, message: str) -> None:
-        warnings.warn(message, stacklevel=2)
 
 
 def load(
@@ -37,47 +41,187 @@ def load(
     depth_model: PathLike | None = None,
     code: PathLike | Sequence[PathLike] = (),
 ) -> "LoadedModel":
-    """Load a checkpoint, a bundled name, an `nn.Module` or, by default, the bundled model.
+    """Load a checkpoint file, a bundled model or an `nn.Module`. The default is `candle-small`.
 
-    Returns a function from an RGB array, a path or a batch of tensors to its restored version. The
-    options are those of `candle infer`; `encoder` names the encoder of a module that takes tokens.
-    A module is not copied, and stays on its device unless `device` names one. Mistakes raise
-    `CandleError`.
+    Returns a function that restores an RGB array, an image file or a batch of tensors. The options
+    are the flags of `candle infer`. `encoder` names the encoder for a module that takes tokens.
+    A module is not copied, and it stays on its device unless `device` names another.
     """
-    # Imported here, so that importing the package does not import torch.
     from torch import nn
 
-    from candle_cli.inference.loading import Weights, module_pipeline
-    from candle_cli.inference.pipeline import LoadedModel
+    from candle_cli.checkpoints.checkpoint import open_checkpoint
+    from candle_cli.inference.pipeline import LoadedModel, Pipeline
     from candle_cli.inference.settings import InferenceSettings
-    from candle_cli.models.config import ModelConfig
     from candle_cli.runtime.devices import choose_device
 
     options = {"mode": mode, "tile": tile, "overlap": overlap, "tta": tta, "precision": precision}
     settings = InferenceSettings.parse(options | {"working_size": working_size}, "load")
-    encoder_file = Path(encoder_weights) if encoder_weights else None
-    depth_name = os.fspath(depth_model) if depth_model else None
-
+    assets = _assets(encoder_weights, depth_model, code)
     if isinstance(weights, nn.Module):
-        parts = {
-            "encoder": {"file": encoder_file} | ({"name": encoder} if encoder else {}),
-            "depth": {"model": depth_name} if depth_name else {},
-        }
-        own = next(weights.parameters(), None) if device == "auto" else None
-        place = choose_device(str(device)) if own is None else own.device
-        config = ModelConfig.parse(parts, "load")
-        return LoadedModel(module_pipeline(weights, config, settings, place))
+        return LoadedModel(Pipeline(_wrap_module(weights, encoder, assets, device), settings))
 
     if not isinstance(weights, str | os.PathLike | None):
         kind = type(weights).__name__
         raise CandleError(f"load takes a file, a bundled name or an nn.Module, and got a {kind}")
     if encoder:
         raise CandleError("a checkpoint names its own encoder; encoder= is for an nn.Module")
-    sources = [code] if isinstance(code, str | os.PathLike) else code
-    name = os.fspath(weights) if weights else None
-    opened = Weights.open(
-        name, encoder_file, depth_name, [os.fspath(each) for each in sources], _Warnings()
+    checkpoint = open_checkpoint(os.fspath(weights) if weights else None, assets, _AsWarnings())
+    has_maps = checkpoint.geometry == "normals"  # Normal maps can only come with each call.
+    model = checkpoint.build(choose_device(str(device)), has_maps=has_maps)
+    return LoadedModel(Pipeline(model, settings))
+
+
+def train(
+    data: PathLike | Sequence[PathLike],
+    output: PathLike,
+    recipe: str | Path | Mapping[str, Any] | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    init: PathLike | None = None,
+    code: PathLike | Sequence[PathLike] = (),
+    encoder_weights: PathLike | None = None,
+    depth_model: str | None = None,
+    metric_weights: PathLike | None = None,
+    device: str = "auto",
+    devices: int = 1,
+    nodes: int = 1,
+    workers: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    compiled: bool = False,
+    dry_run: bool = False,
+    memory: float | None = None,
+    progress: Progress = SILENT,
+) -> dict[str, Any] | None:
+    """Train on one data set or several, and return what `candle train --json` prints.
+
+    `recipe` is a built-in name, a file, or a dict of settings. The other arguments are the
+    command's flags, and `overrides` holds each `--set`. With several devices, the calling script
+    is started again for each device, and every process but the main one gets None.
+    """
+    from candle_cli.training.setup import RunOptions, run_training
+
+    options = RunOptions(
+        device=device,
+        devices=devices,
+        nodes=nodes,
+        workers=workers,
+        resume=resume,
+        overwrite=overwrite,
+        compiled=compiled,
+        metric_weights=_path(metric_weights),
+        dry_run=dry_run,
+        memory=memory,
     )
-    # Normal maps can only come with each call.
-    has_maps = opened.geometry == "normals"
-    return LoadedModel(opened.pipeline(settings, choose_device(str(device)), has_maps=has_maps))
+    return run_training(
+        [Path(folder) for folder in _one_or_many(data)],
+        Path(output),
+        recipe,
+        overrides=_one_or_many(overrides),
+        init=os.fspath(init) if init else None,
+        assets=_assets(encoder_weights, depth_model, code),
+        options=options,
+        progress=progress,
+    )
+
+
+def score(
+    prediction: PathLike,
+    truth: PathLike,
+    *,
+    metrics: "str | Iterable[MetricLike] | None" = None,
+    protocol: str = "ntire",
+    luma: bool = False,
+    crop_border: int = 0,
+    inputs: PathLike | None = None,
+    against: PathLike | Sequence[PathLike] = (),
+    track: str | None = None,
+    partial: bool = False,
+    metric_weights: PathLike | None = None,
+    device: str = "auto",
+    csv: PathLike | None = None,
+    report: PathLike | None = None,
+    progress: Progress = SILENT,
+) -> dict[str, Any]:
+    """Score a folder or a zip of results against a folder of ground truth images.
+
+    Returns the document of `candle score --json`, in which a value that is infinite or was not
+    computed is None. The arguments are that command's flags. `metrics` may also hold functions of
+    two float32 RGB arrays.
+    """
+    from candle_cli.metrics.lookup import split_names
+    from candle_cli.metrics.protocols import find_protocol
+    from candle_cli.scoring.score import score_folders
+    from candle_cli.scoring.scorer import Scorer
+    from candle_cli.storage.files import to_json
+
+    scorer = Scorer(
+        find_protocol(protocol, luma=luma, crop_border=crop_border),
+        split_names(metrics) if isinstance(metrics, str) else metrics,
+        _path(metric_weights or os.environ.get("CANDLE_METRIC_WEIGHTS")),
+        device,
+    )
+    sheet = score_folders(
+        Path(prediction),
+        Path(truth),
+        scorer,
+        inputs=_path(inputs),
+        against=[Path(run) for run in _one_or_many(against)],
+        track=track,
+        partial=partial,
+        csv=_path(csv),
+        report=_path(report),
+        progress=progress,
+    )
+    return dict(json.loads(to_json(sheet.document())))
+
+
+def __getattr__(name: str) -> Any:
+    """`PairedDataset` is a torch `Dataset`, so it is imported on first use."""
+    if name != "PairedDataset":
+        raise AttributeError(f"candle_cli has no attribute {name!r}")
+    from candle_cli.training.dataset import PairedDataset
+
+    return PairedDataset
+
+
+class _AsWarnings(Progress):
+    """Turns the notes that a command would print into Python warnings."""
+
+    def notice(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+
+def _wrap_module(
+    module: "nn.Module", encoder: str | None, assets: Assets, device: str
+) -> "InferenceModel":
+    from candle_cli.models.config import ModelConfig
+    from candle_cli.models.inference_model import InferenceModel
+    from candle_cli.runtime.devices import choose_device
+
+    settings = {
+        "encoder": {"file": assets.encoder_weights} | ({"name": encoder} if encoder else {}),
+        "depth": {"model": assets.depth_model} if assets.depth_model else {},
+    }
+    parameter = next(module.parameters(), None) if device == "auto" else None
+    chosen = choose_device(str(device)) if parameter is None else parameter.device
+    return InferenceModel.from_module(module, ModelConfig.parse(settings, "load"), chosen)
+
+
+def _assets(
+    encoder_weights: PathLike | None,
+    depth_model: PathLike | None,
+    code: PathLike | Sequence[PathLike],
+) -> Assets:
+    depth_name = os.fspath(depth_model) if depth_model else None
+    return Assets(_path(encoder_weights), depth_name, _one_or_many(code))
+
+
+def _path(location: PathLike | None) -> Path | None:
+    return Path(location) if location else None
+
+
+def _one_or_many(given: PathLike | Sequence[PathLike]) -> list[str]:
+    return [
+        os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)
+    ]

@@ -15,8 +15,7 @@ from scoring import cell, miniature_pairs, print_table, read_pairs, scores
 
 import candle_cli
 from candle_cli.ensemble.blend import blend_images
-from candle_cli.ensemble.ensemble import ensemble
-from candle_cli.ensemble.members import ModelOptions
+from candle_cli.ensemble.ensemble import blend_members
 from candle_cli.imaging.arrays import convert, size_of
 from candle_cli.metrics.fidelity import colour_error
 
@@ -25,8 +24,7 @@ MEMBERS = ("densesr-small", "candle-small")
 
 def fitted_blend(split):
     with tempfile.TemporaryDirectory() as output:
-        options = ModelOptions(split / "input")
-        return ensemble(MEMBERS, Path(output), gt=split / "gt", options=options).blend
+        return blend_members(MEMBERS, Path(output), gt=split / "gt", inputs=split / "input").blend
 
 
 def main(miniature, *real_pairs):

@@ -23,7 +23,7 @@ from candle_cli.synthetic.render.renderer import Renderer
 
 SEED, SIDE, SAMPLES, SIZE = 7, 384, 4, (256, 192)
 LAMPS = (0, 2, 3)
-TRUTH_LEVEL = 0.5
+GT_LEVEL = 0.5
 SCENES = {"test": 3, "val": 3, "train": 8}
 
 
@@ -49,7 +49,7 @@ def main(objects, output):
     scenes = enumerate(table_tops(objects))
     for split, scene_count in SCENES.items():
         for number, (scene, rng) in islice(scenes, scene_count):
-            save(output / split / f"gt/{number:02d}.jpg", scene.gt, TRUTH_LEVEL)
+            save(output / split / f"gt/{number:02d}.jpg", scene.gt, GT_LEVEL)
             for lamp in LAMPS:
                 shot = scene.under_lamps([lamp], np.ones((1, 3), np.float32), 0, rng)
                 save(output / split / f"input/{number:02d}_{lamp}.jpg", shot, 0.7)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from ablation import SHIPPED, row_folder, run_row
+from candle_cli.training.launch import RunOptions, opening_run
 from scoring import print_table, spread
 from training_runs import RECIPE, SEEDS
 
@@ -27,7 +28,6 @@ from candle_cli.retrieval.search import SearchOptions, search
 from candle_cli.runtime.progress import SILENT
 from candle_cli.storage.records import Provenance
 from candle_cli.synthetic.synth import synthesise
-from candle_cli.training.launch import RunOptions, opening_run
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.training_data import TrainingData, pair_source
 

@@ -13,8 +13,7 @@ import numpy as np
 from candle_cli.data.dataset import find_data_set
 from candle_cli.encoders.pretrained import DINOV2_SMALL
 from candle_cli.imaging.io import find_images
-from candle_cli.retrieval.cache import EmbeddingCache
-from candle_cli.retrieval.embed import Embedder, embed
+from candle_cli.retrieval.embed import Embedder, EmbeddingCache, embed
 
 STRANGERS = 72
 

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 
 import candle_cli
-from candle_cli.training.history import validated
-from candle_cli.training.state import RunState
+from candle_cli.training.state import read_saved_run
 
 RECIPE = Path(__file__).parent / "small.toml"
 SEEDS = (1, 2, 3)
@@ -17,4 +16,4 @@ def trained(data, folder, seed, *settings, recipe=RECIPE):
     """The validations of a run, which is trained unless it is already done."""
     overrides = [f"seed={seed}", f"precision={PRECISION}", *settings]
     candle_cli.train(data, folder, recipe, overrides=overrides, device="cpu", resume=True)
-    return validated(RunState.read(folder)[0].history)
+    return read_saved_run(folder).state.validations

@@ -1,13 +1,11 @@
 """`candle score`: score a folder of results, and compare it with the inputs and with other runs."""
 
-import json
 import math
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from candle_cli.data.results import (
     check_distinct,
@@ -20,17 +18,14 @@ from candle_cli.data.results import (
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import ImageFile, open_images
 from candle_cli.imaging.io import IMAGE_SUFFIXES
-from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, split_names
+from candle_cli.metrics.lookup import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
-from candle_cli.metrics.protocols import find_protocol
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring.leaderboard import canonical_track, placing
 from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.scoring.statistics import PairedDifference, paired_difference
-from candle_cli.storage.files import find_files, make_output_folder, to_json, write_csv
-from candle_cli.storage.folder_record import inspect_folder
-
-PathLike: TypeAlias = str | os.PathLike[str]
+from candle_cli.storage.files import find_files, make_output_folder, write_csv
+from candle_cli.storage.records import verify_folder
 
 
 @dataclass(frozen=True)
@@ -211,61 +206,10 @@ def _check_record(location: Path, progress: Progress) -> bool:
         files = [location]
     else:
         return False
-    return bool(inspect_folder(location, files, progress).records)
+    return bool(verify_folder(location, files, progress).records)
 
 
 def _check_output(path: Path) -> None:
     if path.is_dir() or path.suffix.lower() in {".zip", *IMAGE_SUFFIXES}:
         raise CandleError(f"{path} is a folder, a zip or an image; name a .csv or .html file")
     make_output_folder(path.parent)
-
-
-def score(
-    prediction: PathLike,
-    truth: PathLike,
-    *,
-    metrics: str | Iterable[MetricLike] | None = None,
-    protocol: str = "ntire",
-    luma: bool = False,
-    crop_border: int = 0,
-    inputs: PathLike | None = None,
-    against: PathLike | Sequence[PathLike] = (),
-    track: str | None = None,
-    partial: bool = False,
-    metric_weights: PathLike | None = None,
-    device: str = "auto",
-    csv: PathLike | None = None,
-    report: PathLike | None = None,
-    progress: Progress = SILENT,
-) -> dict[str, Any]:
-    """Score a folder or a zip of results against a folder of ground truth images.
-
-    Returns the document of `candle score --json`, in which a value that is infinite or was not
-    computed is None. The arguments are that command's flags. `metrics` may also hold functions of
-    two float32 RGB arrays.
-    """
-    weights = metric_weights or os.environ.get("CANDLE_METRIC_WEIGHTS")
-    scorer = Scorer(
-        find_protocol(protocol, luma=luma, crop_border=crop_border),
-        split_names(metrics) if isinstance(metrics, str) else metrics,
-        _path(weights),
-        device,
-    )
-    other_runs = [against] if isinstance(against, str | os.PathLike) else against
-    sheet = score_folders(
-        Path(prediction),
-        Path(truth),
-        scorer,
-        inputs=_path(inputs),
-        against=[Path(run) for run in other_runs],
-        track=track,
-        partial=partial,
-        csv=_path(csv),
-        report=_path(report),
-        progress=progress,
-    )
-    return dict(json.loads(to_json(sheet.document())))
-
-
-def _path(location: PathLike | None) -> Path | None:
-    return Path(location) if location else None

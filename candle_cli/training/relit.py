@@ -75,7 +75,7 @@ class RelitSource:
             order = rng.permutation(3)
             views = [view[..., order] for view in views]
         gt, shots = (views[0], views[1:]) if capture.gt else (np.mean(views, 0), views)
-        exposure = camera.TRUTH_LEVEL / camera.white_level(gt)
+        exposure = camera.GT_LEVEL / camera.white_level(gt)
         return scene_from(gt * exposure, [shot * exposure for shot in shots], rng)
 
     def _repainted(self, path: Path, side: int, rng: Generator) -> Scene:

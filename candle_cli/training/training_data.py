@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from candle_cli.data.dataset import find_data_set
-from candle_cli.data.pairs import Pair, fingerprint, origin_of, split_by_scene, without_held_out
+from candle_cli.data.pairs import Pair, origin_of, pairs_hash, split_by_scene, without_held_out
 from candle_cli.encoders.depth import cached_depth_maps
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.files import check_same_size
@@ -75,7 +75,7 @@ def gather(
         names,
         data_provenance(len(folders), synthetic=synthetic, stated=settings.extra),
         settings.weights,
-        " ".join(fingerprint(side) for split in splits for side in split),
+        " ".join(pairs_hash(side) for split in splits for side in split),
         origins_of(pair for pairs, _ in splits for pair in pairs),
     )
 

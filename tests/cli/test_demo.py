@@ -11,6 +11,8 @@ import candle_cli
 from candle_cli.checkpoints.assets import find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import app
+from candle_cli.imaging.arrays import convert, to_float
+from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.io import find_images, read_image
 from candle_cli.metrics.fidelity import colour_error, psnr
 from candle_cli.metrics.protocols import PROTOCOLS
@@ -63,23 +65,44 @@ def test_one_recipe_describes_a_bundled_models_whole_training(name):
     assert samples == shipped.training.samples + shipped.training.earlier_samples
 
 
+def grey_world(image):
+    return white_balanced(image, 1)
+
+
+def shades_of_grey(image):
+    return white_balanced(image, 6)
+
+
+def white_balanced(image, power):
+    light = to_linear(image)
+    light /= np.mean(light**power, (0, 1)) ** (1 / power)
+    return convert(to_srgb(light * 0.85 / np.percentile(light.max(2), 99)), np.uint8)
+
+
+def square_root(image):
+    return convert(np.sqrt(to_float(image)), np.uint8)
+
+
 @pytest.mark.parametrize(
-    ("name", "colour_to_beat", "psnr_to_beat"),
+    ("name", "baseline", "metrics"),
     [
-        ("coloured", 12.5, 19.18),
-        ("challenge-colour", 19.0, 16.51),
-        ("challenge-white", np.inf, 13.64),
+        ("coloured", grey_world, "psnr colour"),
+        ("coloured", shades_of_grey, "psnr colour"),
+        ("challenge-colour", shades_of_grey, "psnr colour"),
+        ("challenge-white", square_root, "psnr"),  # Its light has no colour to remove.
     ],
 )
-def test_the_bundled_model_beats_plain_corrections(reference, name, colour_to_beat, psnr_to_beat):
-    """The figures are those of shades of grey, grey world, or a square-root curve.
+def test_the_bundled_model_beats_classical_corrections(reference, name, baseline, metrics):
+    """On sets this small, 1° and 0.5 dB are noise, so the lead must be larger."""
+    folder = reference / "data/pairs" / name
+    paths = find_images(folder / "input")
+    pairs = [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
 
-    On sets this small, 1° and 0.5 dB are noise.
-    """
-    restore, folder = candle_cli.load(), reference / "data/pairs" / name
-    pairs = [
-        (restore(read_image(path)), read_image(folder / "gt" / path.name))
-        for path in find_images(folder / "input")
-    ]
-    assert np.mean([colour_error(*pair) for pair in pairs]) < colour_to_beat - 1
-    assert np.mean([psnr(*pair) for pair in pairs]) > psnr_to_beat + 0.5
+    def mean_scores(restore):
+        results = [(restore(image), gt) for image, gt in pairs]
+        return np.mean([(psnr(*pair), colour_error(*pair)) for pair in results], 0)
+
+    psnr_gain, added_colour_error = mean_scores(candle_cli.load()) - mean_scores(baseline)
+    assert psnr_gain > 0.5
+    if "colour" in metrics:
+        assert added_colour_error < -1

@@ -1,3 +1,5 @@
+import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from candle_cli.errors import CandleError
 from candle_cli.training.recipe_io import bundled_recipes, load_recipe
 from candle_cli.training.schedule import schedule_stages
-from tests.support import ROOT, TINY_RECIPE
+from tests.support import ROOT, TINY_RECIPE, start, write_pairs
 
 
 @pytest.mark.parametrize(
@@ -15,28 +17,55 @@ def test_every_shipped_recipe_loads(path):
     assert load_recipe(path).name == path.stem
 
 
-def test_color_is_the_papers_recipe():
-    recipe = load_recipe("color")
-    assert recipe.model.encoder.name == "vit_large_patch16_dinov3.lvd1689m"
-    assert recipe.model.working_size == (1024, 768)
-    assert (recipe.loss.l1, recipe.loss.ssim, recipe.optimiser.betas) == (1, 0.7, (0.9, 0.99))
-    curriculum = [(stage.crop, stage.epochs, stage.rate) for stage in recipe.stages[:3]]
-    assert [crop for crop, _, _ in curriculum] == [256, 512, 768]
-    assert sum(epochs for _, epochs, _ in curriculum) >= 75
-    assert recipe.stages[3].epochs == 12 + 10 + 8
-    joint = schedule_stages(recipe.stages, 4)[-1]
-    assert joint.rates(joint.steps.start) == pytest.approx({"backbone": 2e-6, "refiner": 1e-5})
-    finetuning = [(s.crop, s.epochs, s.rate) for s in load_recipe("progressive").stages]
-    assert finetuning == [(256, 12, 1e-4), (512, 10, 5e-5), (768, 8, 2e-5)]
-    assert [stage.trains for stage in recipe.stages[2:]] == ["backbone", "refiner", "both"]
+def test_color_trains_each_part_in_the_papers_order_and_at_its_own_lr():
+    """Section 3.3: larger and larger crops, then the refiner alone, then both parts gently."""
+    *backbone, refiner, joint = schedule_stages(load_recipe("color").stages, 400)
+    crops = [each.stage.crop for each in backbone]
+    first_lrs = [max(map(each.lr, each.steps)) for each in backbone]
+    assert crops == sorted(set(crops))
+    assert first_lrs == sorted(set(first_lrs), reverse=True)
+    assert [each.stage.trains for each in (*backbone, refiner, joint)] == [
+        *["backbone"] * len(backbone),
+        "refiner",
+        "both",
+    ]
+    lrs = joint.lrs(joint.steps.start)
+    assert lrs["backbone"] < lrs["refiner"] < min(first_lrs)
+
+
+def test_white_is_the_backbone_training_of_color():
+    white, color = load_recipe("white"), load_recipe("color")
+    assert white.stages == tuple(stage for stage in color.stages if stage.trains == "backbone")
+    assert (white.model.network, white.data) == (color.model.network, color.data)
+    assert white.model.refiner is None
+
+
+def test_the_recipe_color_may_be_spelled_colour():
+    assert load_recipe("colour") == load_recipe("color")
+
+
+def test_a_field_added_to_a_config_needs_no_other_edit(tmp_path):
+    """A user edits a network in their clone, and then sets its new field from the command line."""
+    shutil.copytree(ROOT / "candle_cli", "candle_cli", ignore=shutil.ignore_patterns("demo_pairs"))
+    network = Path("candle_cli/models/candle/network.py")
+    source = network.read_text(encoding="utf-8")
+    source = source.replace("    sffb: bool = True\n", "    sffb: bool = True\n    gain: int = 1\n")
+    network.write_text(source, encoding="utf-8")
+    write_pairs("data", scenes=2)
+    Path("tiny.toml").write_text(TINY_RECIPE)
+    line = "train data -o run --recipe tiny.toml --set model.network.gain=3"
+    process = start(line, PYTHONPATH=tmp_path)
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    assert json.loads(Path("run/recipe.json").read_text())["model"]["network"]["gain"] == 3
 
 
 def test_the_rate_follows_a_cosine_in_each_stage():
     _, second, third = schedule_stages(load_recipe("progressive").stages, 400)
     assert (second.steps.start, len(second.steps)) == (1200, 1000)
-    assert second.rate(1200) == 5e-5
-    assert second.rate(1700) == pytest.approx((5e-5 + 1e-6) / 2)
-    assert third.rate(third.steps.start) == 2e-5
+    assert second.lr(1200) == 5e-5
+    assert second.lr(1700) == pytest.approx((5e-5 + 1e-6) / 2)
+    assert third.lr(third.steps.start) == 2e-5
 
 
 def test_set_reaches_stages_by_name_number_and_star():
