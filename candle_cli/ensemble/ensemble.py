@@ -70,6 +70,8 @@ def blend_members(
     Members that are models are first run on `inputs`, with `options`.
     """
     options = options or FolderOptions()
+
+    # Check the members, the ground truth and the output folder before any model runs.
     if blend_file:
         blend = read_blend(blend_file, names, progress)
     else:
@@ -104,6 +106,7 @@ def blend_members(
         ]
         folder.check(planned, keep=keep, protected=protected)
 
+        # Run the models, fit the blend, and write the blended images.
         members = run_models(members, output / _MEMBER_OUTPUTS, options, progress)
         groups: Sequence[Group] = group_by_image(members)
         note_other_inputs(members, groups, progress)

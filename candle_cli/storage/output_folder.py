@@ -123,9 +123,6 @@ class OutputFolder:
         if self.earlier is None or self.earlier.format_version == 1:
             self.files = {name: FileRecord() for name in find()} | self.files
 
-    def adopt(self, names: Iterable[str]) -> None:  # TEMPORARY: use migrate
-        self.migrate(lambda: names)
-
     def check(
         self, planned: Iterable[str], *, keep: Iterable[str] = (), protected: Iterable[Path] = ()
     ) -> None:

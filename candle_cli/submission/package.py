@@ -103,6 +103,7 @@ def write_submission(
     except CandleError as error:
         problems.append(str(error))
 
+    # Every image is read even after a problem, so that the error lists all problems at once.
     converted = {}
     entries = map_ahead(lambda pair: _as_entry(*pair, expected or {}), named)
     with atomic_write(target) as unfinished:
