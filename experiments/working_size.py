@@ -11,7 +11,7 @@ from pathlib import Path
 from scoring import cell, miniature_pairs, print_table, scores
 
 import candle_cli
-from candle_cli.checkpoints.loading import open_checkpoint
+from candle_cli.checkpoints.checkpoint import open_checkpoint
 
 TRIALS = ((96, 7), (96, 10), (128, 7), (128, 10), (160, 12))
 """The side of the working size, and of the token grid."""

@@ -16,8 +16,8 @@ from candle_cli.imaging.files import list_images
 from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import to_json, write_text
-from candle_cli.storage.folder_record import inspect_folder
 from candle_cli.storage.output_folder import lock_folder
+from candle_cli.storage.records import verify_folder
 
 DEFAULT_ENCODERS = (
     pretrained.DINOV3_LARGE,
@@ -51,7 +51,7 @@ def analyze_encoders(
     all_scenes, chosen = scenes_of(images, gts), _evenly_spaced(len(images), max_pairs)
     pairs, scenes = [(images[i], gts[i]) for i in chosen], [all_scenes[i] for i in chosen]
     for source, read in ((inputs, images), (gt, gts)):
-        inspect_folder(source, [source / image.name for image in read], progress)
+        verify_folder(source, [source / image.name for image in read], progress)
 
     with lock_folder(
         output, "analyze", [inputs, gt], overwrite=overwrite, progress=progress

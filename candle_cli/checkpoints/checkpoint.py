@@ -172,6 +172,3 @@ def mean_weights(checkpoints: Sequence[Checkpoint]) -> dict[str, Tensor]:
         else first
         for key, first in checkpoints[0].weights.items()
     }
-
-
-from candle_cli.checkpoints.checkpoint import mean_weights as average  # noqa: E402, F401  FORWARD

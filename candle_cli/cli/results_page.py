@@ -36,6 +36,3 @@ def write_results_page(
         for name, image in record.images.items()
     ]
     write_gallery(report, items, record.weights, progress)
-
-
-from candle_cli.cli.results_page import write_results_page as write_report  # noqa: E402, F401  FORWARD

@@ -95,6 +95,3 @@ class Marker(Stored):
     settings: dict[str, Any]
     origins: dict[str, SourceScene] = Field(default_factory=dict)
     """The key is the scene number at the start of each pair's name."""
-
-
-from candle_cli.data.manifest import SYNTHETIC_MARKER as SYNTHETIC_MARK  # noqa: E402, F401  FORWARD

@@ -175,7 +175,3 @@ def native_pairs(pairs: Sequence[Pair], progress: Progress = SILENT) -> list[Pai
         "prepare it again"
     )
     return list(pairs)
-
-
-from candle_cli.data.pairs import pairs_hash as fingerprint  # noqa: E402, F401  TEMPORARY: use pairs_hash
-from candle_cli.storage.hashing import sampled_hash as file_fingerprint  # noqa: E402, F401  FORWARD

@@ -209,7 +209,3 @@ class FeatureMaps:
             for hook in hooks:
                 hook.remove()
         return maps
-
-
-from candle_cli.encoders.dino import FeatureMaps as Layers  # noqa: E402, F401  FORWARD
-from candle_cli.encoders.dino import pooled_features as pooled  # noqa: E402, F401  FORWARD

@@ -187,6 +187,3 @@ def normalise(image: Tensor, network: Any) -> Tensor:
         image.new_tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std")
     )
     return (image - mean) / deviation
-
-
-find_weights = find_encoder_weights  # TEMPORARY: use find_encoder_weights

@@ -109,6 +109,3 @@ def synchronise(device: torch.device) -> None:
         torch.cuda.synchronize(device)
     elif device.type == "mps":
         torch.mps.synchronize()
-
-
-from candle_cli.errors import is_out_of_memory  # noqa: E402, F401  FORWARD

@@ -181,6 +181,3 @@ def _imported_by(path: Path) -> Iterator[str]:
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module.partition(".")[0]
-
-
-from candle_cli.runtime.user_code import user_code_errors as blaming  # noqa: E402, F401  FORWARD

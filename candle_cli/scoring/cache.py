@@ -19,7 +19,7 @@ from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import CodeFiles, is_reference, split_reference
 from candle_cli.scoring.scorer import Scorer, Scores
-from candle_cli.storage.files import cache_folder, replacing
+from candle_cli.storage.files import atomic_write, cache_folder
 from candle_cli.storage.hashing import joined_hashes, json_hash
 from candle_cli.version import __version__
 
@@ -80,7 +80,7 @@ class CachingScorer:
                     result, rows[index][_SECONDS] = restore(self._pairs[index], image)
                     values = self._scorer.measure(result, gt)
                     rows[index] |= {key: values[name] for name, key in self._metric_keys.items()}
-                    with replacing(paths[index]) as partial, partial.open("wb") as file:
+                    with atomic_write(paths[index]) as partial, partial.open("wb") as file:
                         np.savez(file, **rows[index])
         by_name = [{name: row[key] for name, key in self._metric_keys.items()} for row in rows]
         seconds = statistics.median(row[_SECONDS] for row in rows)

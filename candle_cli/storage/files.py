@@ -138,8 +138,3 @@ def _as_text(cell: object) -> object:
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "candle"
     return Path(os.environ.get("CANDLE_CACHE") or default)
-
-
-from candle_cli.storage.files import atomic_write as replacing  # noqa: E402, F401  FORWARD
-from candle_cli.storage.hashing import file_hash, file_stamp  # noqa: E402, F401  FORWARD
-from candle_cli.storage.hashing import joined_hashes as fingerprint  # noqa: E402, F401  FORWARD

@@ -332,8 +332,3 @@ class OutputFolder:
         record.write(self.path / RUN_RECORD)
         (self.path / JOURNAL).unlink(missing_ok=True)
         return record
-
-
-from candle_cli.storage.output_folder import (  # noqa: E402  FORWARD
-    lock_folder as claim_folder,  # noqa: F401
-)

@@ -66,6 +66,3 @@ def develop(light: Image, rng: Generator, *, harsh: bool = False) -> Image:
         saved = cv2.imdecode(cv2.imencode(".jpg", stored, options)[1], cv2.IMREAD_COLOR)
         stored = stored if saved is None else saved
     return stored
-
-
-from candle_cli.synthetic.camera import GT_LEVEL as TRUTH_LEVEL  # noqa: E402, F401  TEMPORARY: use GT_LEVEL

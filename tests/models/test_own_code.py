@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import candle_cli
+from candle_cli.api import train
 from candle_cli.imaging.io import read_image
 from candle_cli.metrics.fidelity import psnr
-from candle_cli.training.api import train
 from candle_cli.training.state import RunState
 from tests.runs import TRAIN, column, last, stop_after
 from tests.support import TINY_RECIPE, photo

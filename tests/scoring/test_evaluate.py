@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.data.pairs import file_fingerprint
 from candle_cli.imaging.io import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
 from candle_cli.scoring.ranking import recipe_differences
+from candle_cli.storage.hashing import sampled_hash
 from candle_cli.storage.records import TrainingRecord
 from tests.support import photo, tinted
 
@@ -160,7 +160,7 @@ def test_a_set_without_a_split_is_scored_on_what_training_held_out(candle):
 
 @pytest.mark.usefixtures("raw")
 def test_a_model_that_trained_on_the_pairs_or_does_harm_is_named(candle):
-    write_gain("bad", (0.2, 0.2, 0.2), trained_on=[file_fingerprint(Path("raw/val/gt/0.png"))[:12]])
+    write_gain("bad", (0.2, 0.2, 0.2), trained_on=[sampled_hash(Path("raw/val/gt/0.png"))[:12]])
     out = candle("evaluate bad --data raw --metrics psnr --code gain.py").out
     assert "bad has trained on 1 of these" in out
     assert "no better than leaving the inputs unchanged" in out

@@ -1,1 +1,0 @@
-from candle_cli.data.dataset import is_synthetic  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from candle_cli.data.guess.partners import pair_names  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from candle_cli.storage.hashing import content_hash  # noqa: F401  FORWARD

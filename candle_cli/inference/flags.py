@@ -1,1 +1,0 @@
-from candle_cli.inference.settings import as_flags  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from candle_cli.inference.pipeline import LoadedModel  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from candle_cli.models.external import SpandrelConfig  # noqa: F401  FORWARD

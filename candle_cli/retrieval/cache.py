@@ -1,1 +1,0 @@
-from candle_cli.retrieval.embed import EmbeddingCache  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from candle_cli.data.manifest import Marker as Mark  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from candle_cli.synthetic.render.renderer import Renderer  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from candle_cli.training.trainer import Trainer as TrainingStep  # noqa: F401  FORWARD
