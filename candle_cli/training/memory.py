@@ -240,7 +240,7 @@ def estimate_plans(
 ) -> list[MemoryPlan]:
     """For each stage, the fastest plan whose estimated peak is within `limit` bytes."""
     candidates = [candidate_plans(stage, model, world_size) for stage in recipe.stages]
-    plans: list[StagePlan] = []
+    plans: list[MemoryPlan] = []
     try:
         estimator = MemoryEstimator(recipe, model, precision)
         per_sample, validation = cache(estimator.training_peak), cache(estimator.validation_peak)
