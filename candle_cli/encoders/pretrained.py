@@ -103,6 +103,15 @@ def local_weights(name: str) -> Path | None:
     return next((Path(file) for file in cached if isinstance(file, str)), None)
 
 
+def _is_missing_file(error: BaseException) -> bool:
+    """Whether the server answered that it has no such file, so another name is worth trying.
+
+    A mirror's plain 404 arrives as the cause of the same error that a lost connection raises.
+    """
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return any(getattr(response, "status_code", None) == 404 for response in responses)
+
+
 def _download(name: str, advice: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
@@ -113,8 +122,7 @@ def _download(name: str, advice: str) -> Path:
             return Path(hf_hub_download(repository, file))
         except Exception as error:  # Refusals, proxies and offline mode share no exception type.
             failure = error
-        is_offline = isinstance(failure, errors.LocalEntryNotFoundError)
-        if is_offline or not isinstance(failure, errors.EntryNotFoundError):
+        if not _is_missing_file(failure):
             break
     reason = type(failure).__name__
     if isinstance(failure, errors.GatedRepoError):

@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from huggingface_hub import errors
 from safetensors.torch import save_file
 
 from candle_cli.encoders import pretrained
@@ -130,19 +129,13 @@ def test_metas_dinov3_keeps_its_biases_and_prints_nothing(capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_clip_is_asked_of_timms_repository(monkeypatch):
-    asked = []
-
-    def download(repository, file):
-        asked.append((repository, file))
-        if file != "open_clip_model.safetensors":
-            raise errors.EntryNotFoundError("absent")
-        return file
-
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert pretrained.find_encoder_weights(pretrained.CLIP) == Path("open_clip_model.safetensors")
-    assert asked[-1][0] == "timm/vit_base_patch16_clip_224.openai"
+@pytest.mark.parametrize(
+    "not_found", [{}, {"X-Error-Code": "EntryNotFound"}], ids=["mirror", "hub"]
+)
+def test_clip_is_downloaded_under_the_name_that_its_repository_uses(hub, not_found):
+    hub.not_found_headers = not_found
+    hub.files["timm/vit_base_patch16_clip_224.openai", "open_clip_model.safetensors"] = b"weights"
+    assert pretrained.find_encoder_weights(pretrained.CLIP).read_bytes() == b"weights"
 
 
 def test_the_encoder_stays_out_of_fp16():

@@ -1,0 +1,1 @@
+from tests.encoders.fake_hub import hub  # noqa: F401
