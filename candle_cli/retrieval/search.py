@@ -80,14 +80,16 @@ class Retrieval:
         for name, span in zip(sheets, strips(len(self.targets), _SHEET_TARGETS), strict=True):
             images, captions = [], []
             for target, row in zip(self.targets[span], self.neighbours[span], strict=True):
-                shown = [
-                    (self.pool[near.pair].input, near.similarity)
-                    for near in row[:_SHEET_NEIGHBOURS]
-                ]
-                images.append([thumbnail(target.path), *(thumbnail(path) for path, _ in shown)])
+                shown = [(self.pool[pair], value) for pair, value in row[:_SHEET_NEIGHBOURS]]
+                first = thumbnail(target.path)
+                images.append([first, *(thumbnail(pair.input) for pair, _ in shown)])
                 captions.append(
-                    [target.name.name, *(f"{value:.2f} {path.name}" for path, value in shown)]
+                    [target.name.name, *(f"{value:.2f} {pair.input.name}" for pair, value in shown)]
                 )
+                # A dark input shows little, so its ground truth goes beneath it.
+                blank = np.ones(first.shape, np.float32)
+                images.append([blank, *(thumbnail(pair.gt) for pair, _ in shown)])
+                captions.append(["", *["ground truth"] * len(shown)])
             sheet = contact_sheet(images, ("target", "neighbours"), captions, _THUMBNAIL)
             with folder.writing(name) as path:
                 write_image(path, sheet)

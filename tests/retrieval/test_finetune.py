@@ -53,9 +53,10 @@ def test_a_dry_run_finds_each_image_itself_and_never_a_held_out_scene(candle, da
     }
     assert found == training
     shown = sheet.call_args.args[0]
-    assert [len(row) for row in shown] == [1 + 3] * 8
+    assert [len(row) for row in shown] == [1 + 3] * 2 * 8
     assert (shown[0][0] == read_image(Path("targets", rows[0]["target"]))).all()
     assert (shown[0][1] == read_image(data / rows[0]["pair"])).all()
+    assert (shown[1][1] == read_image(data / rows[0]["pair"].replace("input", "gt"))).all()
     assert Path("run/neighbours.png").is_file()
     assert not Path("run/last.safetensors").exists()
 
