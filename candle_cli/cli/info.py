@@ -4,6 +4,7 @@ from typer import Argument
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table
+from candle_cli.imaging.sizes import format_size
 
 
 def info(
@@ -34,8 +35,9 @@ def info(
 
 
 def _print_model(found: dict[str, Any]) -> None:
-    width, height = found["model"]["working_size"]
-    print(f"{found['name']}: {found['architecture']}, working size {width}×{height}")
+    size = found["model"]["working_size"]
+    size = size if size == "native" else format_size(size)
+    print(f"{found['name']}: {found['architecture']}, working size {size}")
     parts = {f"  {name}": part for name, part in found["parts"].items()}
     rows = {"backbone": found, **parts, "refiner": found["refiner"]}
     if found["encoder"]:

@@ -17,10 +17,10 @@ def _check_device(name: str) -> str:
 
 def _check_size(size: str | None) -> str | None:
     try:
-        if size is not None:
+        if size is not None and size != "native":
             parse_size(size)
     except ValueError as error:
-        raise BadParameter(str(error)) from error
+        raise BadParameter(f"{error}, or write native") from error
     return size
 
 
@@ -74,17 +74,17 @@ Overrides = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in the output folder, exactly.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same images.")]
-ModeName = Literal["auto", "guided", "tiled", "tiled-plain", "resize"]
+ModeName = Literal["auto", "whole", "guided", "tiled", "tiled-plain", "resize"]
 Mode = Annotated[
     ModeName,
     Option(
-        help="guided and resize run the network on a downscaled image; tiled runs at full size."
+        help="guided and resize run the network on a downscaled image; whole and tiled do not."
     ),
 ]
 WorkingSize = Annotated[
     str | None,
     Option(
-        metavar="WxH",
+        metavar="WxH|native",
         callback=_check_size,
         help="The size to downscale an image to, for the network. By default, the checkpoint's.",
     ),

@@ -17,6 +17,7 @@ from candle_cli.imaging.arrays import (
     Image,
     convert,
     downscale_to_area,
+    full_scale,
     resize,
     shrink,
     size_of,
@@ -32,17 +33,22 @@ from candle_cli.inference.guided import ColorMap, apply_in_strips
 from candle_cli.inference.restorer import TTA, AutocastRestorer, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
+from candle_cli.models.config import DEFAULT_WORKING_SIZE
 from candle_cli.models.inference_model import InferenceModel
 from candle_cli.runtime import devices
 from candle_cli.storage.records import ImageRecord
 
 _FLAT_RANGE = 3 / 255
+_FLAT_CONTRAST = 0.05
 _BYTES_PER_TILE_PIXEL = 4096
 _MAX_BATCH = 16
+_FULL_SIZE_MODES = ("whole", "tiled-plain")
+"""The modes in which the network never restores a downscaled image."""
 
 
 @dataclass(frozen=True)
 class _Attempt:
+    mode: str
     precision: str
     tiling: Tiling
     limit: int | None = None
@@ -60,7 +66,9 @@ class Pipeline:
         self.model, self._device = model, model.device
         transforms = {"flips": FLIPS, "d4": D4}.get(settings.tta)
         self._restorer: Restorer = TTA(model, transforms) if transforms else model
-        self._working_size = settings.working_size or model.working_size
+        self.working_size = settings.working_size or model.working_size
+        default_mode = "whole" if self.working_size == "native" else "guided"
+        self._mode: str = default_mode if settings.mode == "auto" else settings.mode
         self._user_chose_tile = settings.tile is not None
         tile = settings.tile or max(model.tile, MIN_TILE)
         resolved = {
@@ -86,15 +94,14 @@ class Pipeline:
     ) -> tuple[Image, ImageRecord]:
         """Return the result as `dtype`, and a record of how it was made."""
         started = time.perf_counter()
-        downscale = to_working_size if self.settings.mode == "resize" else downscale_to_area
-        downscaled = to_float(downscale(image, self._working_size))
+        downscaled = to_float(self._downscale(image))
         maps = self.model.geometry(downscaled, map_file) if self.model.geometry else None
         geometry = None if maps is None else to_tensor(maps, self._device)
         mode = self._choose_mode(image, downscaled)
-        attempt, notes = _Attempt(self.settings.precision, self._first_tiling()), []
+        attempt, notes = _Attempt(mode, self.settings.precision, self._first_tiling()), []
         while True:
             try:
-                result = self._restore(image, downscaled, geometry, mode, attempt, dtype, on_tile)
+                result = self._restore(image, downscaled, geometry, attempt, dtype, on_tile)
                 break
             except NotFiniteError:
                 if attempt.precision == "fp32":
@@ -106,23 +113,33 @@ class Pipeline:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-                attempt = _with_less_memory(attempt, max(downscaled.shape))
+                if attempt.mode == self._mode == "whole":
+                    attempt = replace(attempt, mode="tiled-plain")
+                else:
+                    attempt = _with_less_memory(attempt, max(downscaled.shape))
                 side, batch = attempt.tiling.tile, attempt.tiling.batch
                 notes.append(f"out of memory; restarted with tiles of {side}, {batch} at a time")
         devices.synchronise(self._device)
-        tile = attempt.tiling.tile if mode.startswith("tiled") or attempt.limit else None
+        tile = attempt.tiling.tile if attempt.mode.startswith("tiled") or attempt.limit else None
         return result, ImageRecord(
-            seconds=time.perf_counter() - started, mode=mode, tile=tile, notes=tuple(notes)
+            seconds=time.perf_counter() - started, mode=attempt.mode, tile=tile, notes=tuple(notes)
         )
+
+    def _downscale(self, image: Image) -> Image:
+        """The image at the working size. The encoder and the depth model see this in every mode."""
+        if self.working_size == "native" and self._mode in _FULL_SIZE_MODES:
+            return image
+        size = DEFAULT_WORKING_SIZE if self.working_size == "native" else self.working_size
+        return (to_working_size if self._mode == "resize" else downscale_to_area)(image, size)
 
     def _choose_mode(self, image: Image, downscaled: Image) -> str:
         # Padding and learned maps make a network draw patterns on a featureless image.
-        if all(np.ptp(downscaled[..., channel]) < _FLAT_RANGE for channel in range(3)):
+        if _is_flat(downscaled if self._mode in ("guided", "resize") else image):
             return "flat"
         # An image no larger than the working size is processed in one pass.
-        if image.shape == downscaled.shape and self.settings.mode != "tiled-plain":
+        if image.shape == downscaled.shape and self._mode != "tiled-plain":
             return "whole"
-        return "guided" if self.settings.mode == "auto" else self.settings.mode
+        return self._mode
 
     def _first_tiling(self) -> Tiling:
         tile, overlap = self.settings.tile or MIN_TILE, self.settings.overlap or 0
@@ -139,12 +156,11 @@ class Pipeline:
         image: Image,
         downscaled: Image,
         geometry: torch.Tensor | None,
-        mode: str,
         attempt: _Attempt,
         dtype: DTypeLike,
         on_tile: OnTile,
     ) -> Image:
-        restorer = AutocastRestorer(self._restorer, attempt.precision)
+        mode, restorer = attempt.mode, AutocastRestorer(self._restorer, attempt.precision)
         network_input = shrink(downscaled, attempt.limit) if attempt.limit else downscaled
         before = to_tensor(network_input, self._device)
         context: Any = restorer.prepare(before, geometry)
@@ -156,6 +172,10 @@ class Pipeline:
 
         if mode == "tiled-plain":
             return tiled(image, None, dtype)
+        if mode == "whole" and image.shape != downscaled.shape:
+            pixels = to_tensor(image, self._device)
+            window = pixels.new_tensor([[0, 0, 1, 1]])
+            return convert(to_image(restorer.restore(pixels, window, context)), dtype)
         after = restorer.restore(before, None, context)
         if mode == "flat":  # Apply only the change in the mean colour.
             before, after = (pixels.mean((2, 3), keepdim=True) for pixels in (before, after))
@@ -170,6 +190,14 @@ class Pipeline:
         if mode == "tiled":
             return tiled(image, color_map, dtype)
         return apply_in_strips(image, color_map, dtype)
+
+
+def _is_flat(image: Image) -> bool:
+    """Whether the values vary very little, both absolutely and relative to the brightest one."""
+    channels = [image[..., channel] for channel in range(3)]
+    variation = max(np.ptp(channel) for channel in channels)
+    is_faint = variation <= _FLAT_CONTRAST * image.max()
+    return bool(is_faint and variation < _FLAT_RANGE * full_scale(image.dtype))
 
 
 def _enlarge(image: Image, size: Size, dtype: DTypeLike) -> Image:

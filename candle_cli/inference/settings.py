@@ -11,7 +11,7 @@ from candle_cli.runtime.settings import Settings
 MIN_TILE = 16
 MAX_WORKING_SIDE = 16384
 
-Mode = Literal["auto", "guided", "tiled", "tiled-plain", "resize"]
+Mode = Literal["auto", "whole", "guided", "tiled", "tiled-plain", "resize"]
 MODES: tuple[str, ...] = get_args(Mode)
 _Side = Annotated[int, Field(ge=MIN_TILE, le=MAX_WORKING_SIDE)]
 
@@ -24,13 +24,15 @@ class InferenceSettings(Settings):
     """By default, an eighth of the tile."""
     tta: Literal["none", "flips", "d4"] = "none"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    working_size: tuple[_Side, _Side] | None = None
-    """Width and height, also written as `1536x1024`. By default, the checkpoint's."""
+    working_size: tuple[_Side, _Side] | Literal["native"] | None = None
+    """Width and height, also written as `1536x1024`, or `native`. By default, the checkpoint's."""
 
     @field_validator("working_size", mode="before")
     @classmethod
     def _parse_size(cls, size: Any) -> Any:
-        return parse_size(size, MIN_TILE, MAX_WORKING_SIDE) if isinstance(size, str) else size
+        if isinstance(size, str) and size != "native":
+            return parse_size(size, MIN_TILE, MAX_WORKING_SIDE)
+        return size
 
     @model_validator(mode="after")
     def _check_overlap(self) -> Self:
@@ -49,7 +51,7 @@ def as_flags(settings: Mapping[str, Any]) -> list[str]:
     """Spell settings as flags of `candle infer`. None is left out, and a list repeats its flag."""
     words = []
     for key, value in settings.items():
-        if key == "working_size" and value:
+        if key == "working_size" and isinstance(value, list | tuple):
             value = "x".join(map(str, value))
         for each in value if isinstance(value, list) else [value]:
             if each is not None:

@@ -1,14 +1,15 @@
 """All that is needed to rebuild a model, apart from its weights."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Discriminator, PositiveInt, Tag, model_validator
+from pydantic import Discriminator, PositiveInt, Tag, field_validator, model_validator
 from torch import Tensor
 
 from candle_cli.encoders.depth import DepthConfig
 from candle_cli.encoders.dino import Encoder, EncoderConfig
+from candle_cli.imaging.sizes import Size
 from candle_cli.models.candle.network import CandleConfig
 from candle_cli.models.densesr import DenseSRConfig
 from candle_cli.models.external import CustomConfig, SpandrelConfig
@@ -18,6 +19,7 @@ from candle_cli.runtime.settings import Settings, unset_by
 from candle_cli.runtime.user_code import is_reference
 
 MAX_WORKING_SIDE = 16_384
+DEFAULT_WORKING_SIZE = (1024, 768)
 
 
 def _kind_of(network: Any) -> str:
@@ -46,16 +48,31 @@ class ModelConfig(Settings):
     refiner: Annotated[NafNetConfig | None, unset_by(False)] = None
     encoder: EncoderConfig = EncoderConfig()
     depth: DepthConfig = DepthConfig()
-    working_size: tuple[PositiveInt, PositiveInt] = (1024, 768)
-    """Training resizes images to this size. Inference scales them to the same area."""
+    working_size: tuple[PositiveInt, PositiveInt] | Literal["native"] = DEFAULT_WORKING_SIZE
+    """Training resizes images to this size, and inference downscales them to the same area.
+
+    With `native`, the network sees images as they are.
+    """
     tile: PositiveInt = 512
     """The default tile: the crop size that the model was trained on."""
 
+    @field_validator("working_size", mode="before")
+    @classmethod
+    def _check_word(cls, size: Any) -> Any:
+        if isinstance(size, str) and size != "native":
+            raise ValueError('write it like [1024, 768], or write "native"')
+        return size
+
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        if min(self.working_size) < 16 or max(self.working_size) > MAX_WORKING_SIDE:
+        if not all(16 <= side <= MAX_WORKING_SIDE for side in self.resize_to or ()):
             raise ValueError(f"working_size must be 16 to {MAX_WORKING_SIDE:,} pixels a side")
         return self
+
+    @property
+    def resize_to(self) -> Size | None:
+        """The working size, or None if it is native."""
+        return None if self.working_size == "native" else self.working_size
 
     @property
     def uses_encoder(self) -> bool:

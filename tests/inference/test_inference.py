@@ -1,5 +1,7 @@
 """The modes, on stand-in networks whose right result is known."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -8,13 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import candle_cli
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import convert, to_float
 from candle_cli.imaging.flips import D4
 from candle_cli.imaging.tiling import blend_weights, spread
 from candle_cli.inference.pipeline import Pipeline
-from candle_cli.inference.settings import InferenceSettings
+from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
+from candle_cli.models.config import ModelConfig
 from candle_cli.models.priors import Priors
 from tests.support import photo
 
@@ -231,3 +235,61 @@ def test_another_working_size_is_what_the_network_sees(mode, seen):
 def test_a_wrong_working_size_is_named(size):
     with pytest.raises(CandleError, match="working_size"):
         InferenceSettings.parse({"working_size": size}, "load")
+
+
+@pytest.mark.parametrize(
+    ("working_size", "settings"),
+    [
+        ("native", {}),
+        ((48, 32), {"mode": "whole"}),
+        ((48, 32), {"working_size": "native"}),
+    ],
+)
+def test_whole_mode_is_one_pass_over_the_native_pixels(working_size, settings):
+    image, model = photo(size=(1100, 801)), FakeModel(lambda pixels: pixels.flip(3))
+    model.working_size = working_size
+    result, record = Pipeline(model, InferenceSettings(**settings)).run(image, np.uint8)
+    assert (model.sizes, record.mode) == ([(801, 1100)], "whole")
+    np.testing.assert_array_equal(result, image[:, ::-1])
+
+
+def test_a_native_model_can_still_run_on_a_downscaled_image():
+    model = FakeModel()
+    Pipeline(model, InferenceSettings(working_size="50x25"))(photo(size=(200, 100)))
+    pipeline(model, "native", mode="guided")(photo(size=(1200, 900)))
+    assert model.sizes == [(25, 50), (768, 1024)]
+
+
+@pytest.mark.parametrize("working_size", ["native", (48, 32)])
+def test_whole_mode_falls_back_to_tiles_with_a_note(working_size):
+    def frugal(pixels):
+        if max(pixels.shape[2:]) > 64:
+            raise torch.OutOfMemoryError
+        return pixels**2
+
+    image = to_float(photo(size=(300, 200)))
+    run = pipeline(FakeModel(frugal), working_size, mode="whole", tile=128).run
+    result, record = run(image, np.float32)
+    np.testing.assert_allclose(result, image**2, atol=1e-6)
+    assert (record.mode, record.tile) == ("tiled-plain", 64)
+    assert "out of memory" in record.notes[0]
+
+
+@pytest.mark.parametrize("mode", ["whole", *MODES])
+def test_a_dark_photo_is_not_flat(mode):
+    gt = to_float(photo())
+    dark = convert(gt / 100, np.uint16)
+    result = pipeline(FakeModel(lambda pixels: pixels * 100), mode=mode)(dark)
+    assert psnr(to_float(result), gt) > 55
+
+
+def test_native_survives_a_checkpoint_and_the_command_line(weights, tmp_path):
+    checkpoint = Checkpoint.read(weights)
+    config = ModelConfig.parse(checkpoint.config.document() | {"working_size": "native"}, "test")
+    replace(checkpoint, config=config).write(tmp_path / "native.safetensors")
+    assert Checkpoint.read(tmp_path / "native.safetensors").config.resize_to is None
+
+    image, settings = photo(size=(70, 50)), InferenceSettings(working_size="native")
+    by_flag = candle_cli.load(weights, working_size="native")(image)
+    np.testing.assert_array_equal(candle_cli.load(tmp_path / "native.safetensors")(image), by_flag)
+    assert as_flags(settings.document())[-2:] == ["--working-size", "native"]
