@@ -3,7 +3,9 @@
 The values are those of `fidelity.py` under the challenge's protocol.
 """
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,14 +15,16 @@ from candle_cli.metrics.fidelity import LIT_LEVEL
 from candle_cli.metrics.lookup import ColourError, Psnr, Ssim
 from candle_cli.metrics.metric import Metric
 
+_GAUSSIAN = [math.exp(-(offset**2) / (2 * 1.5**2)) for offset in range(-5, 6)]
+_TAPS = [value / sum(_GAUSSIAN) for value in _GAUSSIAN]
+
 
 def tensor_ssim(a: Tensor, b: Tensor) -> Tensor:
     """The mean SSIM of two …×H×W tensors from 0 to 1, as a differentiable scalar.
 
     The window is an 11×11 Gaussian, and there is no padding.
     """
-    blur = _blur_by_matrices if a.requires_grad else _blur_by_shifts
-    mean_a, mean_b, squares, product = blur(torch.stack([a, b, a * a + b * b, a * b]))
+    mean_a, mean_b, squares, product = map(_GaussianBlur.apply, (a, b, a * a + b * b, a * b))
     means, mean_squares = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
     luminance = (2 * means + 0.01**2) / (mean_squares + 0.01**2)
     return (
@@ -28,28 +32,26 @@ def tensor_ssim(a: Tensor, b: Tensor) -> Tensor:
     ).mean()
 
 
-def _blur_by_matrices(planes: Tensor) -> Tensor:
-    """For training crops. On a CPU, a depthwise convolution's backward pass is far slower."""
+class _GaussianBlur(torch.autograd.Function):
+    """SSIM's window, as a weighted sum of shifted copies of the image.
 
-    def matrix(length: int) -> Tensor:
-        positions = torch.arange(length, device=planes.device)
-        offsets = positions - positions[5:-5, None]
-        rows = (offsets.square() / (-2 * 1.5**2)).clamp(min=-20).exp() * (offsets.abs() <= 5)
-        return (rows / rows.sum(1, keepdim=True)).to(planes.dtype)
+    A GPU may run a convolution or a matrix product in TF32, whose rounding error is as large as
+    SSIM's constant C2 and ruins the gradient. Elementwise sums always keep full precision.
+    """
 
-    return matrix(planes.shape[-2]) @ planes @ matrix(planes.shape[-1]).T
+    @staticmethod
+    def forward(ctx: Any, planes: Tensor) -> Tensor:
+        for axis in (-2, -1):
+            first, *others = planes.unfold(axis, len(_TAPS), 1).unbind(-1)
+            planes = first * _TAPS[0]
+            for shifted, tap in zip(others, _TAPS[1:], strict=True):
+                planes.add_(shifted, alpha=tap)
+        return planes
 
-
-def _blur_by_shifts(planes: Tensor) -> Tensor:
-    """For whole images. Unlike a matrix product, its cost per pixel does not grow with the size."""
-    offsets = torch.arange(-5, 6, dtype=planes.dtype, device=planes.device)
-    taps = (offsets.square() / (-2 * 1.5**2)).softmax(0)
-    for axis in (-2, -1):
-        windows = planes.unfold(axis, len(taps), 1)
-        planes = torch.zeros_like(windows[..., 0])
-        for shifted, tap in zip(windows.unbind(-1), taps, strict=True):
-            planes.addcmul_(shifted, tap)
-    return planes
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        # The window is symmetric, so the gradient is the same blur with full padding.
+        return _GaussianBlur.apply(F.pad(gradient, [len(_TAPS) - 1] * 4))
 
 
 def _as_float64(image: Tensor) -> Tensor:
