@@ -76,10 +76,21 @@ def placing(track: str, mean: Mapping[str, float]) -> dict[str, Any]:
     }
 
 
+def _ordinal(rank: int) -> str:
+    """`1st` or `12th`. No leaderboard has more than 20 entries."""
+    return {1: "1st", 2: "2nd", 3: "3rd"}.get(rank, f"{rank}th")
+
+
 def describe_placing(place: Mapping[str, Any]) -> str:
-    each = [f"{_METRICS[name].title} {rank}" for name, rank in place["ranks"].items() if rank]
+    each = [
+        f"{_ordinal(rank)} in {_METRICS[name].title}"
+        for name, rank in place["ranks"].items()
+        if rank
+    ]
     overall = (
-        f"fidelity {place['fidelity']}" if place["fidelity"] else "fidelity needs all four metrics"
+        f"{_ordinal(place['fidelity'])} in fidelity"
+        if place["fidelity"]
+        else "fidelity needs all four metrics"
     )
     return (
         f"Rank among {place['entries']} entries on the 2026 {place['name']} track: "
