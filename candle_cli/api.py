@@ -133,6 +133,8 @@ def score(
     protocol: str = "ntire",
     luma: bool = False,
     crop_border: int = 0,
+    gt_mean: bool = False,
+    masks: PathLike | None = None,
     inputs: PathLike | None = None,
     against: PathLike | Sequence[PathLike] = (),
     track: str | None = None,
@@ -141,37 +143,40 @@ def score(
     device: str = "auto",
     csv: PathLike | None = None,
     report: PathLike | None = None,
-    progress: Progress = SILENT,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Score a folder or a zip of results against a folder of ground truth images.
 
     Returns the document of `candle score --json`, in which a value that is infinite or was not
     computed is None. The arguments are that command's flags. `metrics` may also hold functions of
-    two float32 RGB arrays.
+    two float32 RGB arrays. Without `progress`, the command's notes become Python warnings.
     """
     from candle_cli.metrics.lookup import split_names
     from candle_cli.metrics.protocols import find_protocol
+    from candle_cli.scoring.named_paths import parse_named_path
     from candle_cli.scoring.score import score_folders
     from candle_cli.scoring.scorer import Scorer
     from candle_cli.storage.files import to_json
 
     scorer = Scorer(
-        find_protocol(protocol, luma=luma, crop_border=crop_border),
+        find_protocol(protocol, luma=luma, crop_border=crop_border, gt_mean=gt_mean),
         split_names(metrics) if isinstance(metrics, str) else metrics,
         _path(metric_weights or os.environ.get("CANDLE_METRIC_WEIGHTS")),
         device,
+        _path(masks),
     )
+    other_runs = [against] if isinstance(against, str | os.PathLike) else against
     sheet = score_folders(
-        Path(prediction),
+        parse_named_path(prediction),
         Path(truth),
         scorer,
         inputs=_path(inputs),
-        against=[Path(run) for run in _one_or_many(against)],
+        against=[parse_named_path(run) for run in other_runs],
         track=track,
         partial=partial,
         csv=_path(csv),
         report=_path(report),
-        progress=progress,
+        progress=progress or _AsWarnings(),
     )
     return dict(json.loads(to_json(sheet.document())))
 

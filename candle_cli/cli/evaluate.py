@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Exit, Option
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say, say_loading, showing_progress
-from candle_cli.cli.score import metric_names
+from candle_cli.cli.score import CropBorder, GtMean, Luma, Masks, ProtocolName, metric_names
 from candle_cli.errors import CandleError
 
 if TYPE_CHECKING:
@@ -18,7 +18,14 @@ _SHOWN_DIFFERENCES = 15
 
 
 def evaluate(
-    weights: Annotated[list[str], Argument(help="Checkpoints, or bundled names.")],
+    candidates: Annotated[
+        list[str],
+        Argument(
+            metavar="[NAME=]PATH...",
+            help="Checkpoints, bundled names, run folders, or folders of results. "
+            "Those with one NAME are seeds.",
+        ),
+    ],
     data: Annotated[Path, Option(metavar="DIR", help="A data set, raw or prepared.")],
     split: Annotated[
         Literal["val", "test", "all"],
@@ -28,9 +35,11 @@ def evaluate(
         str | None,
         Option(metavar="LIST", help="The metrics to rank by. By default, psnr,ssim,lpips,fid."),
     ] = None,
-    protocol: Annotated[
-        Literal["ntire", "candle", "rln2"], Option(help="The SSIM window and image size to use.")
-    ] = "ntire",
+    protocol: ProtocolName = "ntire",
+    luma: Luma = False,
+    crop_border: CropBorder = 0,
+    gt_mean: GtMean = False,
+    masks: Masks = None,
     mode: Annotated[
         list[str] | None,
         Option(metavar="M", help=f"{', '.join(get_args(options.ModeName))}. May be repeated."),
@@ -56,38 +65,46 @@ def evaluate(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Ignore the cached scores of earlier runs.")
     ] = False,
+    table: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a paper's table: .tex, .md or .csv.")
+    ] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write the ranking as an HTML page.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Rank checkpoints, modes and TTAs on a validation split, at its native size."""
+    """Rank checkpoints and folders of results on a split, and write a paper's table."""
     from candle_cli.metrics.protocols import find_protocol
     from candle_cli.reports.pages import check_page_path
+    from candle_cli.scoring.named_paths import parse_named_path
+    from candle_cli.scoring.table import check_table_path
 
     lists = {"mode": mode, "tta": tta, "working_size": working_size}
-    variants = _variants(lists, {"tile": tile, "precision": precision})
+    choices = _combinations(lists, {"tile": tile, "precision": precision})
     names = metric_names(metrics)
+    given = [parse_named_path(each) for each in candidates]
+    if table:
+        check_table_path(table)
     if report:
         check_page_path(report)
 
     say_loading("the models")
-    from candle_cli.scoring.evaluate import EvaluationOptions, rank_checkpoints
-    from candle_cli.scoring.ranking_report import write_ranking_report
+    from candle_cli.scoring.evaluate import EvaluationOptions, rank_candidates
 
     chosen = EvaluationOptions(
         split=split,
         metrics=names,
-        protocol=find_protocol(protocol),
+        protocol=find_protocol(protocol, luma=luma, crop_border=crop_border, gt_mean=gt_mean),
+        masks=masks,
         device=device,
         metric_weights=metric_weights,
         assets=Assets(encoder_weights, depth_model, code or ()),
         reuse=not overwrite,
+        table=table,
+        report=report,
     )
     with showing_progress() as progress:
-        ranking = rank_checkpoints(weights, data, variants, chosen, progress)
-    if report:
-        write_ranking_report(report, ranking)
+        ranking = rank_candidates(given, data, choices, chosen, progress)
 
     for name, reason in ranking.scorer.omitted.items():
         say(f"note: ranked without {ranking.scorer.metrics[name].title}: {reason}")
@@ -101,7 +118,7 @@ def evaluate(
         raise Exit(1)
 
 
-def _variants(
+def _combinations(
     lists: dict[str, list[str] | None], fixed: dict[str, object]
 ) -> list["InferenceSettings"]:
     """The settings for each distinct combination of the repeated flags."""
@@ -126,7 +143,9 @@ def _print_ranking(ranking: "Ranking") -> None:
         print_table(header, rows[:_SHOWN_DIFFERENCES])
         if rows[_SHOWN_DIFFERENCES:]:
             print(f"and {len(rows) - _SHOWN_DIFFERENCES} more, which --report and --json list")
-    if ranking.leads:
+    if (lead := report.lead_table(ranking)).rows:
         print()
-        print_table(*report.lead_table(ranking))
-    print("", *report.verdicts(ranking), "To run the winner:", ranking.winner.command, sep="\n")
+        print_table(*lead)
+    command = ["To run the best checkpoint:", ranking.command] if ranking.command else []
+    if lines := [*report.verdicts(ranking), *command]:
+        print("", *lines, sep="\n")

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,32 +12,49 @@ if TYPE_CHECKING:
     from candle_cli.scoring.score import ScoreSheet
 
 
+# `evaluate` has these options too.
+ProtocolName = Annotated[
+    Literal["ntire", "candle", "rln2", "shadow"],
+    Option(help="The SSIM window and image size to use."),
+]
+Luma = Annotated[bool, Option("--luma", help="Compute PSNR and SSIM on the Y channel.")]
+CropBorder = Annotated[int, Option(min=0, metavar="N", help="Crop N pixels from each side.")]
+GtMean = Annotated[
+    bool, Option("--gt-mean", help="Scale each result to its ground truth's mean brightness.")
+]
+Masks = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Shadow masks. Also score the shadow and non-shadow regions."),
+]
+
+
 def score(
     prediction: Annotated[
-        Path, Argument(metavar="PRED", help="A folder of results, or a submission zip.")
+        str, Argument(metavar="PRED", help="A folder of results, or a submission zip.")
     ],
     gt: Annotated[Path, Argument(metavar="GT", help="The folder of ground truth.")],
     metrics: Annotated[
         str | None,
         Option(
             metavar="LIST",
-            help="Any of psnr, ssim, lpips, fid, colour (or color), and your own FILE.py:NAME. "
-            "By default, the first four.",
+            help="Any of psnr, ssim, lpips, fid, colour (or color), lab-mae, and your own "
+            "FILE.py:NAME. By default, the first four.",
         ),
     ] = None,
-    protocol: Annotated[
-        Literal["ntire", "candle", "rln2"], Option(help="The SSIM window and image size to use.")
-    ] = "ntire",
-    luma: Annotated[bool, Option("--luma", help="Compute PSNR and SSIM on the Y channel.")] = False,
-    crop_border: Annotated[
-        int, Option(min=0, metavar="N", help="Crop N pixels from each side.")
-    ] = 0,
+    protocol: ProtocolName = "ntire",
+    luma: Luma = False,
+    crop_border: CropBorder = 0,
+    gt_mean: GtMean = False,
+    masks: Masks = None,
     inputs: Annotated[
         Path | None, Option(metavar="DIR", help="Also score the unchanged inputs.")
     ] = None,
     against: Annotated[
-        list[Path] | None,
-        Option(metavar="PRED2", help="Compare with another run, image by image. May be repeated."),
+        list[str] | None,
+        Option(
+            metavar="[NAME=]PRED2",
+            help="Compare with another run. May be repeated; runs with one NAME are seeds.",
+        ),
     ] = None,
     track: Annotated[
         Literal["color", "colour", "white"] | None,
@@ -51,25 +69,26 @@ def score(
         Path | None, Option(metavar="FILE", help="Write a CSV file with one row for each image.")
     ] = None,
     report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write an HTML report, as one file.")
+        Path | None, Option(metavar="FILE.html", help="Write an HTML report.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Score results against the ground truth: PSNR, SSIM, LPIPS and FID."""
     from candle_cli.metrics.protocols import find_protocol
     from candle_cli.scoring.leaderboard import describe_placing
+    from candle_cli.scoring.named_paths import parse_named_path
     from candle_cli.scoring.score import score_folders
     from candle_cli.scoring.scorer import Scorer
 
-    conventions = find_protocol(protocol, luma=luma, crop_border=crop_border)
-    scorer = Scorer(conventions, metric_names(metrics), metric_weights, device)
+    conventions = find_protocol(protocol, luma=luma, crop_border=crop_border, gt_mean=gt_mean)
+    scorer = Scorer(conventions, metric_names(metrics), metric_weights, device, masks)
     with showing_progress() as progress:
         sheet = score_folders(
-            prediction,
+            parse_named_path(prediction),
             gt,
             scorer,
             inputs=inputs,
-            against=against or (),
+            against=[parse_named_path(run) for run in against or ()],
             track=track,
             partial=partial,
             csv=csv,
@@ -100,27 +119,17 @@ def metric_names(text: str | None) -> list[str] | None:
 
 
 def _print_sheet(sheet: "ScoreSheet") -> None:
-    protocol, metrics = sheet.scorer.protocol, sheet.metrics
-    count = counted(len(sheet.gts), "image")
-    print(f"{count}, protocol {protocol.name} ({protocol.description})")
-    print_table(
-        ("", *(metric.title for metric in metrics.values())),
-        [
-            (
-                f"{run.location}{' (unchanged)' if role == 'inputs' else ''}",
-                *(metric.show(run.scores.mean[name]) for name, metric in metrics.items()),
-            )
-            for role, run in sheet.runs.items()
-        ],
-    )
-    interval = f"95% over {counted(len(set(sheet.scenes)), 'scene')}"
-    for role, gaps in sheet.comparisons.items():
-        rows = []
-        for name, gap in gaps.items():
-            metric = metrics[name]
-            mean, low, high = (metric.show(value, "+") for value in (gap.mean, gap.low, gap.high))
-            counts = gap.wins_and_losses(metric)
-            rows.append((metric.title, mean, f"{low} to {high}", *map(str, counts)))
-        if rows:
-            print(f"\n{sheet.prediction.location} minus {sheet.runs[role].location}")
-            print_table(("", "mean", interval, "better in", "worse in"), rows)
+    from candle_cli.scoring.text_tables import difference_table, means_table
+
+    print(f"{counted(len(sheet.gts), 'image')}, {sheet.scorer.description}")
+    variants = [
+        replace(variant, name=f"{variant.name} (unchanged)") if role == "inputs" else variant
+        for role, variant in sheet.variants.items()
+    ]
+    print_table(*means_table([(variant, []) for variant in variants], sheet.metrics.values()))
+    comparisons = [each for each in sheet.comparisons.values() if each.gaps]
+    for comparison in comparisons:
+        print(f"\n{comparison.first.name} minus {comparison.second.name}")
+        print_table(*difference_table(comparison, sheet.metrics))
+    if comparisons:
+        print("", *dict.fromkeys(each.caveat for each in comparisons), sep="\n")

@@ -1,4 +1,4 @@
-"""PSNR, SSIM and colour error in NumPy. They work in strips, so a 24 MP pair needs little RAM."""
+"""PSNR, SSIM and colour errors in NumPy. They work in strips, so 24 MP need little memory."""
 
 import math
 from collections.abc import Callable
@@ -81,6 +81,16 @@ def _ssim_sum(window: Window, a: Image, b: Image) -> float:
         numerator = (2 * means + 0.01**2) * (2 * covariance + 0.03**2)
         total += float((numerator / ((squares + 0.01**2) * (variances + 0.03**2))).sum())
     return total
+
+
+def lab_mae(result: Image, gt: Image) -> float:
+    """The absolute difference in CIELAB, summed over L, a and b, and averaged over the pixels."""
+    from skimage.color import rgb2lab  # Slow to import.
+
+    def error_sum(a: Image, b: Image) -> float:
+        return float(np.abs(rgb2lab(_unit_range(a)) - rgb2lab(_unit_range(b))).sum())
+
+    return sum(_over_strips(error_sum, result, gt)) / (gt.shape[0] * gt.shape[1])
 
 
 def colour_error(result: Image, gt: Image) -> float:

@@ -33,6 +33,7 @@ class BuiltIn(Metric):
 class Psnr(BuiltIn):
     name, title, digits, higher_is_better = "psnr", "PSNR", 3, True
     ceiling = fidelity.MAX_PSNR
+    masking = "zero"
 
     def measure(self, result: Image, gt: Image) -> float:
         return fidelity.psnr(self.protocol.channels(result), self.protocol.channels(gt))
@@ -40,6 +41,7 @@ class Psnr(BuiltIn):
 
 class Ssim(BuiltIn):
     name, title, higher_is_better = "ssim", "SSIM", True
+    masking = "zero"
 
     def __init__(self, protocol: Protocol = NTIRE, *options: Any) -> None:
         super().__init__(protocol, *options)
@@ -53,6 +55,7 @@ class Ssim(BuiltIn):
 class ColourError(BuiltIn):
     name, title, digits = "colour", "Colour°", 2
     undefined_when = "every ground truth image is dark"
+    masking = "select"
 
     def measure(self, result: Image, gt: Image) -> float:
         return fidelity.colour_error(result, gt)
@@ -60,6 +63,16 @@ class ColourError(BuiltIn):
     def summarise(self, values: Sequence[float]) -> float:
         """Pairs whose ground truth is dark everywhere have no value, and are left out."""
         return super().summarise([value for value in values if not math.isnan(value)])
+
+
+class LabMae(BuiltIn):
+    """Papers on shadow removal call this RMSE."""
+
+    name, title, digits = "lab-mae", "LAB MAE", 2
+    masking = "select"
+
+    def measure(self, result: Image, gt: Image) -> float:
+        return fidelity.lab_mae(result, gt)
 
 
 class _NetworkMetric(BuiltIn):
@@ -119,7 +132,7 @@ class Fid(_NetworkMetric):
 
 
 BUILT_IN: dict[str, type[BuiltIn]] = {
-    kind.name: kind for kind in (Psnr, Ssim, Lpips, Fid, ColourError)
+    kind.name: kind for kind in (Psnr, Ssim, Lpips, Fid, ColourError, LabMae)
 }
 CHALLENGE_METRICS = ("psnr", "ssim", "lpips", "fid")
 
@@ -156,7 +169,7 @@ def canonical_name(name: str) -> str:
     """`PSNR` becomes `psnr`, and `color` becomes `colour`. A FILE.py:NAME is returned as it is."""
     if is_reference(name):
         return name
-    spelled = name.lower().replace("color", "colour")
+    spelled = name.lower().replace("color", "colour").replace("_", "-")
     if spelled not in BUILT_IN:
         raise CandleError(
             f"{name} is not a metric; choose from {', '.join(BUILT_IN)}, or name your own "

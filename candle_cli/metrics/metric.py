@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image
@@ -34,6 +34,11 @@ class Metric(ABC):
     """Validation clamps each value to this, so that one infinite value cannot decide the mean."""
     undefined_when = "it gave NaN"
     """The reason that the user is given when the score is NaN."""
+    masking: Literal["zero", "select"] | None = None
+    """How to score one region: set the other pixels to zero, or select the region's pixels.
+    If it is None, the metric is computed for whole images only."""
+    region = ""
+    """`shadow` or `non-shadow` if the metric scores one region of a mask."""
 
     def load(self) -> None:  # noqa: B027
         """Load any weights before long work starts. Raises `UnavailableError`."""

@@ -1,14 +1,16 @@
 """Scoring protocols: the SSIM window, image size and channels that published scores use."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import cv2
+import numpy as np
+import PIL.Image
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.arrays import Image, convert, full_scale, size_of, to_float
 from candle_cli.imaging.color import luma
-from candle_cli.imaging.sizes import Size
+from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.metrics.fidelity import Window
 
 
@@ -17,24 +19,40 @@ class Protocol:
     name: str
     ssim_window: Window
     size: Size | None = None
+    resampling: Literal["Lanczos", "bicubic"] | None = None
+    """How images are resized to `size`: OpenCV's Lanczos, or Pillow's antialiased bicubic."""
     luma: bool = False
     """If True, PSNR and SSIM use only the Y channel of YCbCr."""
     crop_border: int = 0
     """How many pixels are cropped from each side, after any resizing, for all metrics."""
+    gt_mean: bool = False
+    """If True, each result is scaled to the mean luma of its ground truth, for all metrics."""
 
     @property
     def description(self) -> str:
         channels = "PSNR and SSIM on luma (BT.601 Y)" if self.luma else "RGB"
         window = {"gaussian": "11×11 Gaussian", "uniform": "7×7 uniform"}[self.ssim_window]
-        size = f"resized to {self.size[0]}×{self.size[1]}" if self.size else "sizes as stored"
-        border = f", {self.crop_border} px cropped from each border" if self.crop_border else ""
-        return f"{channels}, {window} SSIM, {size}{border}"
+        size = f"resized to {format_size(self.size)}" if self.size else "sizes as stored"
+        parts = [channels, f"{window} SSIM", size]
+        parts += [f"{self.crop_border} px cropped from each border"] if self.crop_border else []
+        parts += ["GT-mean: brightness matched to the ground truth"] if self.gt_mean else []
+        return ", ".join(parts)
+
+    @property
+    def label(self) -> str:
+        """The name with its options, for a cell of a CSV file: `ntire+luma+crop4`."""
+        options = {
+            "luma": self.luma,
+            f"crop{self.crop_border}": self.crop_border,
+            "gt-mean": self.gt_mean,
+        }
+        return "+".join([self.name, *(option for option, is_on in options.items() if is_on)])
 
     def document(self) -> dict[str, Any]:
         return asdict(self) | {"description": self.description}
 
     def scored_size(self, size: Size) -> Size:
-        """The size of an image after `resize_and_crop`."""
+        """The size of an image after resizing and cropping."""
         width, height = self.size or size
         if 2 * self.crop_border >= min(width, height):
             raise CandleError(
@@ -42,14 +60,55 @@ class Protocol:
             )
         return width - 2 * self.crop_border, height - 2 * self.crop_border
 
-    def resize_and_crop(self, image: Image) -> Image:
-        width, height = self.scored_size((image.shape[1], image.shape[0]))
+    def prepare_pair(self, result: Image, gt: Image) -> tuple[Image, Image]:
+        """The two images as the metrics get them."""
+        result, gt = (self._crop(self._resize(image)) for image in (result, gt))
+        return _match_mean_luma(result, gt) if self.gt_mean else result, gt
+
+    def prepare_mask(self, mask: Image) -> Image:
+        """An H×W array of booleans, resized by nearest neighbour and cropped like its images."""
         if self.size:
-            image = cv2.resize(image, self.size, interpolation=cv2.INTER_LANCZOS4)
+            mask = np.array(
+                PIL.Image.fromarray(mask).resize(self.size, PIL.Image.Resampling.NEAREST)
+            )
+        return self._crop(mask)
+
+    def _resize(self, image: Image) -> Image:
+        if not self.size:
+            return image
+        if self.resampling == "bicubic":
+            return _resize_bicubic(image, self.size)
+        return cv2.resize(image, self.size, interpolation=cv2.INTER_LANCZOS4)
+
+    def _crop(self, image: Image) -> Image:
+        width, height = self.scored_size(size_of(image))
         return image[self.crop_border :, self.crop_border :][:height, :width]
 
     def channels(self, image: Image) -> Image:
         return luma(image) if self.luma else image
+
+
+def _resize_bicubic(image: Image, size: Size) -> Image:
+    def resize(pixels: Image) -> Image:
+        return np.array(PIL.Image.fromarray(pixels).resize(size, PIL.Image.Resampling.BICUBIC))
+
+    if image.dtype == np.uint8:
+        return resize(image)
+    # Pillow has no RGB mode of more than 8 bits, so each channel is resized as floats.
+    channels = [resize(to_float(image[..., channel])) for channel in range(3)]
+    return convert(np.stack(channels, 2).clip(0, 1), image.dtype)
+
+
+def _match_mean_luma(result: Image, gt: Image) -> Image:
+    """Scale the result to the ground truth's mean luma, and clip it. Black stays black."""
+    own, wanted = (
+        float(np.dot(cv2.mean(image)[:3], (0.299, 0.587, 0.114))) / full_scale(image.dtype)
+        for image in (result, gt)
+    )
+    if own in (0, wanted):
+        return result
+    scaled = np.multiply(result, wanted / own / full_scale(result.dtype), dtype=np.float32)
+    return np.minimum(scaled, 1, out=scaled)
 
 
 NTIRE = Protocol("ntire", "gaussian")
@@ -58,14 +117,17 @@ PROTOCOLS = {
     for protocol in (
         NTIRE,
         Protocol("candle", "uniform"),
-        Protocol("rln2", "gaussian", (1440, 1080)),
+        Protocol("rln2", "gaussian", (1440, 1080), "Lanczos"),
+        Protocol("shadow", "gaussian", (256, 256), "bicubic"),
     )
 }
 
 
-def find_protocol(name: str = "ntire", *, luma: bool = False, crop_border: int = 0) -> Protocol:
+def find_protocol(
+    name: str = "ntire", *, luma: bool = False, crop_border: int = 0, gt_mean: bool = False
+) -> Protocol:
     if name not in PROTOCOLS:
         raise CandleError(f"{name} is not a protocol; choose from {', '.join(PROTOCOLS)}")
     if crop_border < 0:
         raise CandleError(f"a border cannot be {crop_border} px wide")
-    return replace(PROTOCOLS[name], luma=luma, crop_border=crop_border)
+    return replace(PROTOCOLS[name], luma=luma, crop_border=crop_border, gt_mean=gt_mean)

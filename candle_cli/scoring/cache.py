@@ -13,11 +13,13 @@ import numpy as np
 
 from candle_cli.data.pairs import Pair
 from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.io import read_image
 from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import CodeFiles, is_reference, split_reference
+from candle_cli.scoring.masks import read_mask
 from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.storage.files import atomic_write, cache_folder
 from candle_cli.storage.hashing import joined_hashes, json_hash
@@ -33,7 +35,7 @@ _SECONDS = "seconds per image"
 @dataclass(frozen=True)
 class TimedScores:
     scores: Scores
-    seconds_per_image: float
+    seconds_per_image: float | None
     """The median, so that the GPU's warm-up does not count against the first candidate."""
     reused: int
     """The number of pairs whose values came from the cache."""
@@ -45,6 +47,7 @@ class CachingScorer:
     def __init__(
         self,
         pairs: Sequence[Pair],
+        masks: Sequence[ImageFile] | None,
         scorer: Scorer,
         metric_keys: dict[str, str],
         *,
@@ -52,11 +55,14 @@ class CachingScorer:
         progress: Progress,
     ) -> None:
         self._pairs, self._scorer, self._metric_keys = pairs, scorer, metric_keys
-        self._reuse, self._progress = reuse, progress
+        self._masks, self._reuse, self._progress = masks, reuse, progress
         hash_of = cache(joined_hashes)  # Many inputs share one ground truth image.
-        contents = map_ahead(
-            lambda pair: [*map(hash_of, (pair.input, pair.gt, pair.depth, pair.normal))], pairs
-        )
+
+        def hashes(index: int) -> list[object]:
+            pair, mask = pairs[index], masks[index].path if masks else None
+            return [*map(hash_of, (pair.input, pair.gt, pair.depth, pair.normal, mask))]
+
+        contents = map_ahead(hashes, range(len(pairs)))
         self._pair_keys = [
             _cache_key(each) for each in progress.track("hashing", contents, len(pairs))
         ]
@@ -74,17 +80,21 @@ class CachingScorer:
         new = [index for index, row in enumerate(rows) if not wanted <= row.keys()]
         if new:
             restore = load()
-            with closing(map_ahead(_decode, (self._pairs[index] for index in new), 2)) as decoded:
+            with closing(map_ahead(self._decode, new, 2)) as decoded:
                 tracked = self._progress.track(title, decoded, len(new))
-                for (image, gt), index in zip(tracked, new, strict=True):
+                for (image, gt, mask), index in zip(tracked, new, strict=True):
                     result, rows[index][_SECONDS] = restore(self._pairs[index], image)
-                    values = self._scorer.measure(result, gt)
+                    values = self._scorer.measure(result, gt, mask)
                     rows[index] |= {key: values[name] for name, key in self._metric_keys.items()}
                     with atomic_write(paths[index]) as partial, partial.open("wb") as file:
                         np.savez(file, **rows[index])
         by_name = [{name: row[key] for name, key in self._metric_keys.items()} for row in rows]
         seconds = statistics.median(row[_SECONDS] for row in rows)
         return TimedScores(self._scorer.summarise(by_name), seconds, len(rows) - len(new))
+
+    def _decode(self, index: int) -> tuple[Image, Image, Image | None]:
+        pair, mask = self._pairs[index], read_mask(self._masks[index]) if self._masks else None
+        return read_image(pair.input), read_image(pair.gt), mask
 
 
 def metric_cache_keys(scorer: Scorer, names: Sequence[str], weights: Path | None) -> dict[str, str]:
@@ -102,10 +112,6 @@ def metric_cache_keys(scorer: Scorer, names: Sequence[str], weights: Path | None
 
 def _cache_key(value: object) -> str:
     return json_hash(value)[:32]
-
-
-def _decode(pair: Pair) -> tuple[Image, Image]:
-    return read_image(pair.input), read_image(pair.gt)
 
 
 def _read_cached(path: Path) -> dict[str, Any]:

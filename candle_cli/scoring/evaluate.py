@@ -1,39 +1,47 @@
-"""`candle evaluate`: run each checkpoint with each choice of settings on one split, and rank."""
+"""`candle evaluate`: score checkpoints and folders of results on one split, and rank them."""
 
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from candle_cli.checkpoints.assets import NO_ASSETS, Assets
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import without_paths
+from candle_cli.checkpoints.summary import summarise
 from candle_cli.data.dataset import VALIDATION_SHARE, find_data_set
 from candle_cli.data.guess.names import split_of
 from candle_cli.data.manifest import MANIFEST
 from candle_cli.data.pairs import Pair, native_pairs, origin_of
+from candle_cli.data.results import match_versions
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.files import check_same_size
-from candle_cli.imaging.io import read_header
+from candle_cli.imaging.files import ImageFile
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.devices import choose_device, device_name
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.user_code import CodeFiles
-from candle_cli.scoring.cache import CachingScorer, RestorePair, metric_cache_keys
+from candle_cli.runtime.user_code import CodeFiles, user_code_errors
+from candle_cli.scoring.cache import CachingScorer, RestorePair, TimedScores, metric_cache_keys
+from candle_cli.scoring.named_paths import NamedPath
 from candle_cli.scoring.ranking import Candidate, Ranking, ScoredSplit, recipe_differences
+from candle_cli.scoring.ranking_report import heading, write_ranking_report
+from candle_cli.scoring.results import open_results
 from candle_cli.scoring.scorer import Scorer
+from candle_cli.scoring.table import TableRow, write_table
 from candle_cli.storage.files import WriteError
-from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.records import FolderRecord, TrainingRecord
 
 SplitName = Literal["val", "test", "all"]
+
+_VARY_BETWEEN_SEEDS = ("name", "seed", "trained.steps")
 
 
 @dataclass(frozen=True)
@@ -41,69 +49,210 @@ class EvaluationOptions:
     split: SplitName = "val"
     metrics: Sequence[str] | None = None
     protocol: Protocol = NTIRE
+    masks: Path | None = None
     device: str = "auto"
     metric_weights: Path | None = None
     assets: Assets = NO_ASSETS
     reuse: bool = True
     """Whether to use the scores that earlier runs left in the cache."""
+    table: Path | None = None
+    report: Path | None = None
 
 
-def rank_checkpoints(
-    names: Sequence[str],
+def rank_candidates(
+    given: Sequence[NamedPath],
     data: Path,
-    variants: Sequence[InferenceSettings],
+    choices: Sequence[InferenceSettings],
     options: EvaluationOptions,
     progress: Progress = SILENT,
 ) -> Ranking:
-    """A checkpoint that cannot be opened is an error. One that cannot run is listed as failed."""
+    """Score and rank, and write the table and the report if asked.
+
+    Each checkpoint is run with each of `choices`. A checkpoint or a folder that cannot be opened
+    is an error. A checkpoint that cannot run is listed as failed.
+    """
     device = choose_device(options.device)
-    scorer = Scorer(options.protocol, options.metrics, options.metric_weights, options.device)
+    scorer = Scorer(
+        options.protocol, options.metrics, options.metric_weights, options.device, options.masks
+    )
+    entries = list(dict.fromkeys(_with_best_checkpoint(each, progress) for each in given))
     trainings, recipes = {}, {}
     # Each checkpoint is opened again below, so that only one is in memory at a time.
-    for name in dict.fromkeys(names):
-        checkpoint = open_checkpoint(name, options.assets, progress)
-        trainings[name], recipes[name] = checkpoint.training, _recipe_as_trained(checkpoint)
-    split = _choose_split(data, options.split, trainings, progress)
-    check_same_size([(pair.input, pair.gt) for pair in split.pairs], progress)
-    scorer.check_sizes({pair.name: read_header(pair.gt).size for pair in split.pairs})
-    scorer.load()
-    keys = metric_cache_keys(scorer, options.metrics or (), options.metric_weights)
-    caching = CachingScorer(split.pairs, scorer, keys, reuse=options.reuse, progress=progress)
-    # Scoring the inputs first reads every file, so a damaged one is not blamed on a model.
-    inputs = caching.score("inputs", None, lambda: lambda _, image: (image, 0.0)).scores
+    for entry in filter(_is_checkpoint, entries):
+        checkpoint = open_checkpoint(entry.location, options.assets, progress)
+        trainings[entry], recipes[entry] = checkpoint.training, _recipe_as_trained(checkpoint)
+    split = _choose_split(data, options.split, list(trainings.values()), progress)
+    scorer.check_headers(split.inputs, split.gts, progress)
+    masks = scorer.find_masks(split.inputs, split.gts, progress)
 
-    candidates, failed = [], {}
-    for name in trainings:
-        checkpoint = open_checkpoint(name, options.assets)
-        maps = _maps(split, checkpoint.geometry)
+    with ExitStack() as open_zips:  # The report reads images too, so zips stay open until the end.
+        folders = {
+            entry: _match_results(entry.path, split, scorer, open_zips, progress)
+            for entry in entries
+            if entry not in trainings
+        }
+        scorer.load()
+        keys = metric_cache_keys(scorer, options.metrics or (), options.metric_weights)
+        caching = CachingScorer(
+            split.pairs, masks, scorer, keys, reuse=options.reuse, progress=progress
+        )
+        # Scoring the inputs first reads every file, so a damaged one is not blamed on a model.
+        inputs = caching.score("inputs", None, lambda: lambda _, image: (image, 0.0)).scores
+        runner = _CheckpointRunner(split, caching, device, options.assets, progress)
+        candidates: list[Candidate] = []
+        for entry in entries:
+            if images := folders.get(entry):
+                measured = TimedScores(scorer.score(images, split.gts, masks, progress), None, 0)
+                candidates.append(Candidate(entry.name, entry.location, measured, images=images))
+            else:
+                candidates += runner.run(entry, choices)
+        if not candidates:
+            raise CandleError(name_some((f"{who}: {why}" for who, why in runner.failed.items()), 2))
+        if reused := sum(candidate.measured.reused for candidate in candidates):
+            total = len(candidates) * len(split.pairs)
+            progress.notice(f"reused the cached scores of {reused} of the {total} results")
+
+        ran = {candidate.location for candidate in candidates}
+        differences = _compare_recipes(
+            {e: recipes[e] for e in recipes if e.location in ran}, progress
+        )
+        ranking = Ranking(split, scorer, inputs, candidates, differences, runner.failed)
+        for row in ranking.rows:
+            row.variant.warn_of_copies(progress)
+        if options.table:
+            _write_table(options.table, ranking, options.assets, progress)
+        if options.report:
+            write_ranking_report(options.report, ranking)
+    return ranking
+
+
+def _is_checkpoint(entry: NamedPath) -> bool:
+    is_results = entry.path.is_dir() or entry.path.suffix.lower() == ".zip"
+    return entry.location in bundled_models() or not is_results
+
+
+def _with_best_checkpoint(entry: NamedPath, progress: Progress) -> NamedPath:
+    """The folder of a training run stands for its `best.safetensors`."""
+    if _is_checkpoint(entry):
+        return entry
+    best, record = entry.path / "best.safetensors", FolderRecord.read_in(entry.path)
+    if not best.is_file():
+        if (record and record.command in ("train", "finetune")) or any(
+            entry.path.glob("*.safetensors")
+        ):
+            raise CandleError(f"{entry.path} has no {best.name}; name one of its checkpoints")
+        return entry
+    if record and not record.finished:
+        progress.notice(f"the run in {entry.path} is unfinished, so {best.name} is its best so far")
+    return replace(entry, location=str(best))
+
+
+def _match_results(
+    location: Path, split: ScoredSplit, scorer: Scorer, open_zips: ExitStack, progress: Progress
+) -> list[ImageFile]:
+    """The result for each pair. The folder may also hold results for other pairs."""
+    folder = open_results(location, open_zips, progress)
+    images = match_versions(split.inputs, folder.images, location, partial=True, progress=progress)
+    if len(images) < len(folder.images):
+        progress.notice(
+            f"scored {len(images)} of the {len(folder.images)} images in {location}; the others "
+            "are not in this split"
+        )
+    folder.check_inputs(images, split.inputs, progress)
+    scorer.check_headers(images, split.gts, progress)
+    return images
+
+
+@dataclass
+class _CheckpointRunner:
+    split: ScoredSplit
+    caching: CachingScorer
+    device: torch.device
+    assets: Assets
+    progress: Progress
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def run(self, entry: NamedPath, choices: Sequence[InferenceSettings]) -> Iterator[Candidate]:
+        """Score one checkpoint with each choice of settings. Errors go to `failed`."""
+        checkpoint = open_checkpoint(entry.location, self.assets)
+        maps = _maps(self.split, checkpoint.geometry)
         code = CodeFiles.of(checkpoint.code).hashes()
-        identity = [checkpoint.sha256, checkpoint.sources, code, bool(maps), device_name(device)]
-        trained_on = _count_trained_on(split, trainings[name])
-        for settings, label in zip(variants, _labels(variants), strict=True):
-            title = f"{name} {label}".rstrip()
-            load = partial(_load_model, checkpoint, settings, device, maps, progress)
+        identity = [
+            checkpoint.sha256,
+            checkpoint.sources,
+            code,
+            bool(maps),
+            device_name(self.device),
+        ]
+        trained_on = _count_trained_on(self.split, checkpoint.training)
+        for settings, flags in zip(choices, _varying_flags(choices), strict=True):
+            title = f"{entry.location} {flags}".rstrip()
+            load = partial(_load_model, checkpoint, settings, self.device, maps, self.progress)
             try:
-                measured = caching.score(title, [*identity, settings.document()], load)
+                measured = self.caching.score(title, [*identity, settings.document()], load)
             except WriteError:
                 raise
             except CandleError as error:
-                failed[title] = str(error)
+                self.failed[title] = str(error)
                 continue
             command = _infer_command(
-                name, checkpoint, settings, options.assets, has_maps=bool(maps)
+                entry.location, checkpoint, settings, self.assets, has_maps=bool(maps)
             )
-            candidates.append(Candidate(name, title, settings, command, measured, trained_on))
-    if not candidates:
-        raise CandleError(name_some((f"{title}: {why}" for title, why in failed.items()), 2))
-    if reused := sum(candidate.measured.reused for candidate in candidates):
-        total = len(candidates) * len(split.pairs)
-        progress.notice(f"reused the cached scores of {reused} of the {total} results")
-    ran = {candidate.weights: recipes[candidate.weights] for candidate in candidates}
-    return Ranking(split, scorer, inputs, candidates, recipe_differences(ran), failed)
+            yield Candidate(
+                entry.name, entry.location, measured, flags, settings, command, trained_on
+            )
+
+
+def _compare_recipes(
+    recipes: Mapping[NamedPath, dict[str, Any]], progress: Progress
+) -> dict[str, dict[str, Any]]:
+    """The recipe keys that differ between names. Seeds whose recipes differ get a notice."""
+    by_name: dict[str, dict[str, Any]] = {}
+    for entry, recipe in recipes.items():
+        by_name.setdefault(entry.name, {})[entry.location] = recipe
+    for name, seeds in by_name.items():
+        if keys := [key for key in recipe_differences(seeds) if key not in _VARY_BETWEEN_SEEDS]:
+            progress.notice(
+                f"the runs named {name} count as seeds, but their recipes differ in "
+                f"{name_some(keys)}"
+            )
+    found = recipe_differences(
+        {name: next(iter(seeds.values())) for name, seeds in by_name.items()}
+    )
+    hidden = _VARY_BETWEEN_SEEDS if len(by_name) < len(recipes) else ()
+    return {key: values for key, values in found.items() if key not in hidden}
+
+
+def _write_table(path: Path, ranking: Ranking, assets: Assets, progress: Progress) -> None:
+    @cache
+    def cost(location: str) -> tuple[float | None, float | None]:
+        """Parameters and GMACs as `candle info` counts them, with the refiner."""
+        checkpoint = open_checkpoint(location, assets)
+        try:
+            with user_code_errors(f"cannot count the GMACs of {location}"):
+                summary = summarise(checkpoint.config, checkpoint.weights)
+        except CandleError as error:
+            progress.notice(str(error))
+            return None, None
+        parts = [summary, *filter(None, [summary["refiner"]])]
+        return sum(part["parameters"] for part in parts), sum(part["gmacs"] for part in parts)
+
+    rows = [TableRow("Input", [ranking.inputs.mean], is_ranked=False)]
+    for row in ranking.rows_as_given:
+        first = row.candidates[0]
+        parameters, gmacs = cost(first.location) if first.settings else (None, None)
+        seeds = [seed.mean for seed in row.variant.seeds]
+        rows.append(TableRow(row.variant.name, seeds, parameters, gmacs))
+    note = f"{heading(ranking)}."
+    if any(len(row.seeds) > 1 for row in rows):
+        note += " Scores are the mean ± the standard deviation over seeds."
+    if any(row.gmacs is not None for row in rows):
+        note += " GMACs are for one pass over 128×128 pixels. No cost includes a frozen encoder."
+    write_table(path, rows, ranking.scorer.computed, note)
 
 
 def _choose_split(
-    data: Path, name: SplitName, trainings: Mapping[str, TrainingRecord], progress: Progress
+    data: Path, name: SplitName, trainings: Sequence[TrainingRecord], progress: Progress
 ) -> ScoredSplit:
     """The pairs to score. `val` means the pairs that training validates on."""
     root, part = data, None
@@ -119,7 +268,7 @@ def _choose_split(
     elif splits.get(name):
         pairs = splits[name]
     elif name == "val" and splits.get("train"):
-        training, pairs = data_set.for_training(_validation_fraction(list(trainings.values())))
+        training, pairs = data_set.for_training(_validation_fraction(trainings))
         if not pairs:
             raise CandleError(f"{data} holds one scene, so none is held out; add --split all")
         progress.notice(
@@ -162,9 +311,9 @@ def _maps(split: ScoredSplit, geometry: str) -> dict[Pair, Path]:
     return {pair: path for pair, path in maps.items() if path} if all(maps.values()) else {}
 
 
-def _labels(variants: Sequence[InferenceSettings]) -> list[str]:
-    """A label for each variant: the flags that differ between the variants."""
-    documents = [variant.model_dump() for variant in variants]
+def _varying_flags(choices: Sequence[InferenceSettings]) -> list[str]:
+    """For each choice of settings, the flags in which the choices differ."""
+    documents = [settings.model_dump() for settings in choices]
     varied = [key for key in documents[0] if len({each[key] for each in documents}) > 1]
     return [" ".join(as_flags({key: each[key] for key in varied})) for each in documents]
 

@@ -1,23 +1,20 @@
 """The outcome of `candle evaluate`: the candidates in order, and how clear the winner's lead is."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from candle_cli.data.pairs import Pair
+from candle_cli.imaging.files import ImageFile
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.lookup import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
 from candle_cli.runtime.settings import differences
 from candle_cli.scoring.cache import TimedScores
 from candle_cli.scoring.scorer import Scorer, Scores
-from candle_cli.scoring.statistics import PairedDifference, paired_difference, rank_sums, ranks
-
-MIN_SCENES = 6
-"""With fewer scenes, one of two equal models wins them all more than 5% of the time."""
+from candle_cli.scoring.statistics import Comparison, Variant, compare, rank_sums, ranks
 
 
 @dataclass(frozen=True)
@@ -36,41 +33,53 @@ class ScoredSplit:
     def scenes(self) -> list[str]:
         return [pair.scene for pair in self.pairs]
 
+    @cached_property
+    def inputs(self) -> list[ImageFile]:
+        return [ImageFile(PurePath(p.name), p.input, p.input.read_bytes) for p in self.pairs]
+
+    @cached_property
+    def gts(self) -> list[ImageFile]:
+        return [ImageFile(PurePath(p.name), p.gt, p.gt.read_bytes) for p in self.pairs]
+
 
 @dataclass(frozen=True)
 class Candidate:
-    """A checkpoint, run with one choice of settings."""
+    """A checkpoint that was run with one choice of settings, or a folder of results."""
 
-    weights: str
-    title: str
-    """The weights, and the settings that vary between candidates."""
-    settings: InferenceSettings
-    command: str
-    """The `candle infer` command that runs it."""
+    name: str
+    """Its label or, without one, the path that the user gave."""
+    location: str
+    """The checkpoint or the folder."""
     measured: TimedScores
-    trained_on: int
-    """The number of scored pairs ownerse ground truth was in its training data."""
+    flags: str = ""
+    """The settings that vary between candidates."""
+    settings: InferenceSettings | None = None
+    command: str | None = None
+    """The `candle infer` command that runs it."""
+    trained_on: int | None = None
+    """The number of scored pairs whose ground truth was in its training data."""
+    images: list[ImageFile] | None = None
+    """A folder's results, in the order of the pairs."""
 
     @property
-    def mean(self) -> dict[str, float]:
-        return self.measured.scores.mean
+    def title(self) -> str:
+        """Candidates with the same title are seeds."""
+        return f"{self.name} {self.flags}".rstrip()
 
 
 @dataclass(frozen=True)
-class RankedCandidate:
-    candidate: Candidate
+class RankedVariant:
+    variant: Variant
+    candidates: list[Candidate]
+    """One for each seed."""
     rank: int
     rank_sum: int
 
-
-@dataclass(frozen=True)
-class Lead:
-    """The winner minus the runner-up, in one metric."""
-
-    metric: Metric
-    gap: PairedDifference
-    verdict: str
-    """One of `better`, `worse`, `within noise` and `unknown`."""
+    @property
+    def seconds_per_image(self) -> float | None:
+        times = [each.measured.seconds_per_image for each in self.candidates]
+        known = [seconds for seconds in times if seconds is not None]
+        return sum(known) / len(known) if known else None
 
 
 @dataclass(frozen=True)
@@ -81,64 +90,63 @@ class Ranking:
     """The scores of the unchanged inputs."""
     candidates: Sequence[Candidate]
     recipes: dict[str, dict[str, Any]]
-    """Each recipe key that differs between the checkpoints, with each checkpoint's value."""
+    """Each recipe key that differs between the checkpoints, with its value for each name."""
     failed: dict[str, str]
-    """The error of each candidate that could not run, by its title."""
+    """The error of each candidate that could not run, by its location and flags."""
 
     @property
     def metrics(self) -> list[Metric]:
-        """The metrics that could be computed."""
-        return [m for name, m in self.scorer.metrics.items() if name not in self.scorer.omitted]
+        """The metrics that decide the rank: those of whole images that could be computed."""
+        return [metric for metric in self.scorer.computed if not metric.region]
 
     @cached_property
-    def rows(self) -> list[RankedCandidate]:
+    def rows_as_given(self) -> list[RankedVariant]:
+        """A row for each title, in the order of the command's arguments."""
+        groups: dict[str, list[Candidate]] = {}
+        for candidate in self.candidates:
+            groups.setdefault(candidate.title, []).append(candidate)
+        variants = [
+            Variant(title, [s.location for s in seeds], [s.measured.scores for s in seeds])
+            for title, seeds in groups.items()
+        ]
+        sums = rank_sums([variant.mean for variant in variants], self.metrics)
+        return list(map(RankedVariant, variants, groups.values(), ranks(sums), sums))
+
+    @cached_property
+    def rows(self) -> list[RankedVariant]:
         """Best first, by rank sum. Ties share a rank, and are ordered by the first metric."""
-        means = [candidate.mean for candidate in self.candidates]
-        sums, first = rank_sums(means, self.metrics), rank_sums(means, self.metrics[:1])
-        rows = list(map(RankedCandidate, self.candidates, ranks(sums), sums))
-        return [rows[i] for i in sorted(range(len(rows)), key=lambda i: (sums[i], first[i]))]
+        rows = self.rows_as_given
+        first = rank_sums([row.variant.mean for row in rows], self.metrics[:1])
+        return [rows[i] for i in sorted(range(len(rows)), key=lambda i: (rows[i].rank, first[i]))]
 
     @property
-    def winner(self) -> Candidate:
-        return self.rows[0].candidate
+    def command(self) -> str | None:
+        """The command that runs the best row's first checkpoint. Folders have none."""
+        return next((c.command for row in self.rows for c in row.candidates if c.command), None)
 
     @cached_property
-    def leads(self) -> list[Lead]:
+    def lead(self) -> Comparison | None:
+        """The winner minus the runner-up."""
         if len(self.rows) < 2:
-            return []
-        ours, theirs = (row.candidate.measured.scores.images for row in self.rows[:2])
-        scenes, leads = self.split.scenes, []
-        for metric in (metric for metric in self.metrics if metric.per_image):
-            gap = paired_difference(ours[metric.name], theirs[metric.name], scenes)
-            if len(set(scenes)) < MIN_SCENES or math.isnan(gap.low):
-                verdict = "unknown"
-            elif gap.is_within_noise:
-                verdict = "within noise"
-            else:
-                verdict = "better" if metric.is_better(gap.mean, 0) else "worse"
-            leads.append(Lead(metric, gap, verdict))
-        return leads
+            return None
+        first, second = (row.variant for row in self.rows[:2])
+        return compare(first, second, self.metrics, self.split.scenes)
 
     @property
     def lead_is_clear(self) -> bool | None:
         """Whether the winner is better in some metric and worse in none. None if unknown."""
-        verdicts = {lead.verdict for lead in self.leads} - {"unknown"}
+        gaps = self.lead.gaps.values() if self.lead else ()
+        verdicts = {gap.verdict for gap in gaps} - {"unknown"}
         return "better" in verdicts and "worse" not in verdicts if verdicts else None
 
     @property
     def beats_inputs(self) -> bool:
-        winner, inputs = rank_sums([self.winner.mean, self.inputs.mean], self.metrics)
+        winner, inputs = rank_sums([self.rows[0].variant.mean, self.inputs.mean], self.metrics)
         return winner < inputs
 
     def document(self) -> dict[str, Any]:
         """The output of `--json`."""
-        lead = self.leads and {
-            "clear": self.lead_is_clear,
-            "difference": {
-                lead.metric.name: asdict(lead.gap) | {"verdict": lead.verdict}
-                for lead in self.leads
-            },
-        }
+        gaps = self.lead.document() if self.lead else None
         return {
             "protocol": self.scorer.protocol.document(),
             "count": len(self.split.pairs),
@@ -146,23 +154,26 @@ class Ranking:
             "native": self.split.is_native,
             "inputs": dict.fromkeys(CHALLENGE_METRICS) | self.inputs.mean,
             "rows": [self._row_document(row) for row in self.rows],
-            "lead": lead or None,
-            "command": self.winner.command,
+            "lead": {"clear": self.lead_is_clear, "difference": gaps} if gaps else None,
+            "command": self.command,
             "omitted": self.scorer.omitted,
             "failed": [{"weights": name, "error": why} for name, why in self.failed.items()],
         }
 
-    def _row_document(self, row: RankedCandidate) -> dict[str, Any]:
-        candidate = row.candidate
+    def _row_document(self, row: RankedVariant) -> dict[str, Any]:
+        first = row.candidates[0]
+        leaks = [each.trained_on for each in row.candidates if each.trained_on is not None]
         return {
-            "weights": candidate.weights,
-            "settings": candidate.settings.document(),
-            "mean": dict.fromkeys(CHALLENGE_METRICS) | candidate.mean,
+            "name": row.variant.name,
+            "weights": first.location,
+            "settings": first.settings.document() if first.settings else None,
+            "mean": dict.fromkeys(CHALLENGE_METRICS) | row.variant.mean,
+            **row.variant.seeds_document(),
             "rank": row.rank,
             "rank_sum": row.rank_sum,
-            "seconds_per_image": candidate.measured.seconds_per_image,
-            "recipe": {key: each.get(candidate.weights) for key, each in self.recipes.items()},
-            "trained_on": candidate.trained_on,
+            "seconds_per_image": row.seconds_per_image,
+            "recipe": {key: each.get(first.name) for key, each in self.recipes.items()},
+            "trained_on": max(leaks, default=None),
         }
 
 

@@ -2,62 +2,52 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from candle_cli.errors import counted
 from candle_cli.reports.pages import write_page
-from candle_cli.scoring.ranking import MIN_SCENES, Ranking
-
-
-class TextTable(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
+from candle_cli.scoring.ranking import Ranking
+from candle_cli.scoring.statistics import Variant
+from candle_cli.scoring.text_tables import TextTable, difference_table, means_table
 
 
 def heading(ranking: Ranking) -> str:
-    split, protocol = ranking.split, ranking.scorer.protocol
+    split = ranking.split
     return (
         f"{counted(len(split.pairs), 'image')} of {counted(len(set(split.scenes)), 'scene')} from "
         f"{split.data}, {'at native size' if split.is_native else 'as resized copies'}; "
-        f"protocol {protocol.name} ({protocol.description})"
+        f"{ranking.scorer.description}"
     )
 
 
 def scores_table(ranking: Ranking) -> TextTable:
-    metrics = ranking.metrics
-
-    def shown(mean: dict[str, float]) -> list[str]:
-        return [metric.show(mean[metric.name]) for metric in metrics]
-
     rows = [
-        [
-            row.candidate.title,
-            *shown(row.candidate.mean),
-            f"{row.candidate.measured.seconds_per_image:.2f}",
-            str(row.rank_sum),
-            str(row.rank),
-        ]
+        (
+            row.variant,
+            [
+                "-" if row.seconds_per_image is None else f"{row.seconds_per_image:.2f}",
+                str(row.rank_sum),
+                str(row.rank),
+            ],
+        )
         for row in ranking.rows
     ]
-    header = ["", *(metric.title for metric in metrics), "s/image", "rank sum", "rank"]
-    return TextTable(
-        header, [*rows, ["inputs, unchanged", *shown(ranking.inputs.mean), "", "", ""]]
-    )
+    inputs = Variant("inputs, unchanged", [], [ranking.inputs])
+    extra = ["s/image", "rank sum", "rank"]
+    return means_table([*rows, (inputs, [])], ranking.scorer.computed, extra)
 
 
 def lead_table(ranking: Ranking) -> TextTable:
-    rows = []
-    for lead in ranking.leads:
-        gap = lead.gap
-        mean, low, high = (lead.metric.show(value, "+") for value in (gap.mean, gap.low, gap.high))
-        interval = "-" if lead.verdict == "unknown" else f"{low} to {high}"
-        rows.append([lead.metric.title, mean, interval, lead.verdict])
-    return TextTable(["first minus second", "mean", "95% interval", "the first is"], rows)
+    if not ranking.lead:
+        return TextTable([], [])
+    return difference_table(ranking.lead, ranking.scorer.metrics, "first minus second")
 
 
 def recipes_table(ranking: Ranking) -> TextTable:
-    """A column for each checkpoint, best first."""
-    names = list(dict.fromkeys(row.candidate.weights for row in ranking.rows))
+    """A column for each name that has a checkpoint, best first."""
+    names = list(
+        dict.fromkeys(c.name for row in ranking.rows for c in row.candidates if c.settings)
+    )
     rows = [
         [key, *(_recipe_cell(values.get(name)) for name in names)]
         for key, values in ranking.recipes.items()
@@ -74,27 +64,26 @@ def _recipe_cell(value: Any) -> str:
 def verdicts(ranking: Ranking) -> list[str]:
     """Sentences that say how far the first place can be trusted."""
     lines = []
-    if ranking.leads:
+    if (lead := ranking.lead) and lead.gaps:
         ahead, behind = (
-            " and ".join(lead.metric.title for lead in ranking.leads if lead.verdict == verdict)
+            " and ".join(
+                ranking.scorer.metrics[name].title
+                for name, gap in lead.gaps.items()
+                if gap.verdict == verdict
+            )
             for verdict in ("better", "worse")
         )
-        scenes = len(set(ranking.split.scenes))
-        if scenes < MIN_SCENES:
-            lines.append(
-                f"Too few scenes ({scenes} of the {MIN_SCENES} needed) to test this difference."
-            )
-        elif ranking.lead_is_clear is None:
-            lines.append("This difference cannot be tested, because some scores are not finite.")
-        elif ranking.lead_is_clear:
-            lines.append(f"The winner's lead is more than noise in {ahead}.")
+        if ranking.lead_is_clear:
+            scope = "over scenes and seeds" if lead.covers_seeds else "over these scenes"
+            lines.append(f"The winner's lead in {ahead} holds {scope}.")
         elif behind:
             lines.append(f"The winner has no clear lead: the second is better in {behind}.")
-        else:
+        elif ranking.lead_is_clear is False:
             lines.append("The winner's lead is within noise.")
+        lines.append(lead.caveat)
     if not ranking.beats_inputs:
         lines.append("The winner is no better than leaving the inputs unchanged.")
-    leaks = {row.candidate.weights: row.candidate.trained_on for row in ranking.rows}
+    leaks = {each.location: each.trained_on for each in ranking.candidates}
     return lines + [
         f"{weights} has trained on {count} of these ground truth images, "
         "so its scores are too good."
@@ -104,19 +93,17 @@ def verdicts(ranking: Ranking) -> list[str]:
 
 
 def images_table(ranking: Ranking) -> TextTable:
-    """The first metric, for every image and every candidate."""
+    """The first metric, for every image and every row."""
     metric = next((metric for metric in ranking.metrics if metric.per_image), None)
     if metric is None:
         return TextTable([], [])
-    candidates = [row.candidate for row in ranking.rows]
-    columns = [*(candidate.measured.scores for candidate in candidates), ranking.inputs]
+    variants = [row.variant for row in ranking.rows]
+    columns = [*(variant.images for variant in variants), ranking.inputs.images]
     rows = [
-        [pair.name, *(metric.show(scores.images[metric.name][index]) for scores in columns)]
+        [pair.name, *(metric.show(images[metric.name][index]) for images in columns)]
         for index, pair in enumerate(ranking.split.pairs)
     ]
-    return TextTable(
-        [metric.title, *(each.title for each in candidates), "inputs, unchanged"], rows
-    )
+    return TextTable([metric.title, *(each.title for each in variants), "inputs, unchanged"], rows)
 
 
 def write_ranking_report(path: Path, ranking: Ranking) -> None:

@@ -3,35 +3,32 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from candle_cli.data.results import (
-    check_distinct,
-    check_one_version,
-    match_ground_truth,
-    match_versions,
-    scenes_of,
-    select_role,
-)
+from candle_cli.data.results import check_one_version, match_ground_truth, match_versions, scenes_of
 from candle_cli.errors import CandleError
-from candle_cli.imaging.files import ImageFile, open_images
+from candle_cli.imaging.files import ImageFile, list_images
 from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.metrics.lookup import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring.leaderboard import canonical_track, placing
+from candle_cli.scoring.named_paths import NamedPath
+from candle_cli.scoring.results import check_no_nested_run, open_results
 from candle_cli.scoring.scorer import Scorer, Scores
-from candle_cli.scoring.statistics import PairedDifference, paired_difference
-from candle_cli.storage.files import find_files, make_output_folder, write_csv
-from candle_cli.storage.records import verify_folder
+from candle_cli.scoring.statistics import Comparison, Variant, compare
+from candle_cli.storage.files import make_output_folder, write_csv
+from candle_cli.storage.records import require_finished, verify_folder
 
 
 @dataclass(frozen=True)
 class ScoredRun:
     """One folder or zip of images. They are in the same order as the ground truth."""
 
+    name: str
+    """Its label or, without one, its location."""
     location: Path
     images: list[ImageFile]
     scores: Scores
@@ -47,8 +44,10 @@ class ScoreSheet:
     """The scene of each image."""
     runs: dict[str, ScoredRun]
     """The runs by role: `prediction`, then any of `against`, `against2`, ... and `inputs`."""
-    comparisons: dict[str, dict[str, PairedDifference]]
-    """For each `against` run and each metric, the prediction minus that run."""
+    variants: dict[str, Variant]
+    """The runs grouped by label, each under the role of its first seed."""
+    comparisons: dict[str, Comparison]
+    """The prediction's variant minus each `against` variant, by that variant's role."""
     placing: dict[str, Any] | None
     """The prediction's ranks on a leaderboard, if a track was given."""
 
@@ -73,27 +72,31 @@ class ScoreSheet:
             **self._scores_document("prediction"),
             "omitted": self.scorer.omitted,
         }
+        # The first `against` may be a seed of the prediction.
+        repeated = {"against": next(iter(self.comparisons), ""), "inputs": "inputs"}
         document |= {
-            role: self._scores_document(role) for role in ("against", "inputs") if role in self.runs
+            key: self._scores_document(role) for key, role in repeated.items() if role in self.runs
         }
         if comparisons := [
             {"location": str(self.runs[role].location)}
             | self._scores_document(role)
-            | {"difference": {name: asdict(gap) for name, gap in gaps.items()}}
-            for role, gaps in self.comparisons.items()
+            | {"difference": comparison.document()}
+            for role, comparison in self.comparisons.items()
         ]:
             document |= {"difference": comparisons[0]["difference"], "comparisons": comparisons}
         return document | ({"track": self.placing} if self.placing else {})
 
     def _scores_document(self, role: str) -> dict[str, Any]:
-        scores = self.runs[role].scores
+        variant = self.variants[role]
         absent = {"psnr": None, "ssim": None, "lpips": None}
         return {
-            "mean": dict.fromkeys(CHALLENGE_METRICS) | scores.mean,
+            **({} if variant.name == variant.locations[0] else {"name": variant.name}),
+            "mean": dict.fromkeys(CHALLENGE_METRICS) | variant.mean,
+            **variant.seeds_document(),
             "images": [
                 {"name": name, "truth": gt.name.as_posix()}
                 | absent
-                | {metric: values[index] for metric, values in scores.images.items()}
+                | {metric: values[index] for metric, values in variant.images.items()}
                 for index, (name, gt) in enumerate(zip(self.names, self.gts, strict=True))
             ],
         }
@@ -105,24 +108,21 @@ class ScoreSheet:
             prefix = "" if role == "prediction" else f"{role}_"
             for metric, values in run.scores.images.items():
                 columns[prefix + metric] = ["" if math.isnan(value) else value for value in values]
-        protocol = self.scorer.protocol
-        options = ["luma"] if protocol.luma else []
-        options += [f"crop{protocol.crop_border}"] if protocol.crop_border else []
         columns |= {
             "scene": self.scenes,
-            "protocol": ["+".join([protocol.name, *options])] * len(self.scenes),
+            "protocol": [self.scorer.protocol.label] * len(self.scenes),
             "truth": [gt.name.as_posix() for gt in self.gts],
         }
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
 def score_folders(
-    prediction: Path,
+    prediction: NamedPath,
     gt: Path,
     scorer: Scorer,
     *,
     inputs: Path | None = None,
-    against: Sequence[Path] = (),
+    against: Sequence[NamedPath] = (),
     track: str | None = None,
     partial: bool = False,
     csv: Path | None = None,
@@ -134,29 +134,31 @@ def score_folders(
     for path in filter(None, (csv, report)):
         _check_output(path)
     other_runs = {f"against{n if n > 1 else ''}": path for n, path in enumerate(against, 1)}
-    locations = {"prediction": prediction} | other_runs | ({"inputs": inputs} if inputs else {})
+    given = {"prediction": prediction} | other_runs
+    given |= {"inputs": NamedPath(str(inputs), str(inputs))} if inputs else {}
 
     with ExitStack() as open_zips:  # The report reads images too, so zips stay open until the end.
-        images, gts = _pair_images(locations, gt, open_zips, partial=partial, progress=progress)
+        images, gts = _pair_images(given, gt, open_zips, partial=partial, progress=progress)
         for each in images.values():
             scorer.check_headers(each, gts, progress)
+        masks = scorer.find_masks(images["prediction"], gts, progress)
         scorer.load()
         runs = {
-            role: ScoredRun(location, images[role], scorer.score(images[role], gts, progress))
-            for role, location in locations.items()
+            role: ScoredRun(
+                run.name, run.path, images[role], scorer.score(images[role], gts, masks, progress)
+            )
+            for role, run in given.items()
         }
 
-        ours, scenes = runs["prediction"].scores, scenes_of(images["prediction"], gts)
+        variants = _group_seeds(given, runs, progress)
+        ours, scenes = variants["prediction"], scenes_of(images["prediction"], gts)
         comparisons = {
-            role: {
-                name: paired_difference(ours.images[name], values, scenes)
-                for name, values in runs[role].scores.images.items()
-                if name not in scorer.omitted
-            }
-            for role in other_runs
+            role: compare(ours, other, scorer.computed, scenes)
+            for role, other in variants.items()
+            if role in other_runs
         }
         place = placing(track, ours.mean) if track else None
-        sheet = ScoreSheet(scorer, gts, scenes, runs, comparisons, place)
+        sheet = ScoreSheet(scorer, gts, scenes, runs, variants, comparisons, place)
         if csv:
             write_csv(csv, *sheet.csv_table())
         if report:
@@ -169,44 +171,52 @@ def score_folders(
 
 
 def _pair_images(
-    locations: dict[str, Path], gt: Path, open_zips: ExitStack, *, partial: bool, progress: Progress
+    given: dict[str, NamedPath],
+    gt: Path,
+    open_zips: ExitStack,
+    *,
+    partial: bool,
+    progress: Progress,
 ) -> tuple[dict[str, list[ImageFile]], list[ImageFile]]:
     """The images of each run, and the ground truth, all in the same order."""
-
-    def open_run(role: str) -> list[ImageFile]:
-        found = open_zips.enter_context(open_images(locations[role]))
-        return select_role("input" if role == "inputs" else "result", found, progress)
-
-    has_record = _check_record(locations["prediction"], progress)
-    results = open_run("prediction")
-    check_distinct(results)
-    _check_record(gt, progress)
+    folders = {
+        role: open_results(run.path, open_zips, progress, "input" if role == "inputs" else "result")
+        for role, run in given.items()
+    }
+    results = folders["prediction"].images
+    require_finished(gt)
+    verify_folder(gt, [image.path for image in list_images(gt)], progress)
     gts = match_ground_truth(results, gt, partial=partial, progress=progress)
-    if "inputs" not in locations and not has_record:
+    if "inputs" not in folders and not folders["prediction"].has_record:
         check_one_version(results, gts)
+    if "inputs" not in folders and not folders["prediction"].is_one_run:
+        check_no_nested_run(results, gts)
     images = {"prediction": results}
-    for role, location in locations.items():
+    for role, folder in folders.items():
         if role != "prediction":
-            _check_record(location, progress)
-            others = open_run(role)
             images[role] = match_versions(
-                results, others, location, partial=partial, progress=progress
+                results, folder.images, folder.location, partial=partial, progress=progress
             )
+    for role, folder in folders.items():
+        if role != "inputs" and "inputs" in images:
+            folder.check_inputs(images[role], images["inputs"], progress)
     return images, gts
 
 
-def _check_record(location: Path, progress: Progress) -> bool:
-    """Whether candle wrote this folder and left a record in it.
-
-    An unfinished folder is an error, and files that were changed afterwards get a notice.
-    """
-    if location.is_dir():
-        files = find_files(location, IMAGE_SUFFIXES)
-    elif location.is_file() and location.suffix.lower() in IMAGE_SUFFIXES:
-        files = [location]
-    else:
-        return False
-    return bool(verify_folder(location, files, progress).records)
+def _group_seeds(
+    given: dict[str, NamedPath], runs: dict[str, ScoredRun], progress: Progress
+) -> dict[str, Variant]:
+    """Runs with the same label are seeds of one variant. A run without a label stands alone."""
+    groups: dict[object, list[str]] = {}
+    for role, run in given.items():
+        groups.setdefault(run.name if run.is_labelled else (role,), []).append(role)
+    variants = {}
+    for roles in groups.values():
+        locations = [given[role].location for role in roles]
+        variant = Variant(given[roles[0]].name, locations, [runs[role].scores for role in roles])
+        variant.warn_of_copies(progress)
+        variants[roles[0]] = variant
+    return variants
 
 
 def _check_output(path: Path) -> None:

@@ -41,8 +41,10 @@ def write_score_report(path: Path, sheet: "ScoreSheet") -> None:
         measured=measured,
         placing=describe_placing(sheet.placing) if sheet.placing else None,
         comparisons={
-            role: {name: _comparison_row(sheet.metrics[name], gap) for name, gap in gaps.items()}
-            for role, gaps in sheet.comparisons.items()
+            role: {
+                name: _comparison_row(sheet.metrics[name], gap) for name, gap in each.gaps.items()
+            }
+            for role, each in sheet.comparisons.items()
         },
         distributions=_histograms(sheet, measured) if measured else None,
         featured=[_case(sheet, index, title) for index, title in featured.items()],
@@ -52,7 +54,7 @@ def write_score_report(path: Path, sheet: "ScoreSheet") -> None:
 
 
 def _role_titles(sheet: "ScoreSheet") -> dict[str, str]:
-    others = list(sheet.comparisons)
+    others = [role for role in sheet.runs if role.startswith("against")]
     titles = {"inputs": "Input"} if "inputs" in sheet.runs else {}
     titles["prediction"] = "Result"
     return titles | {
@@ -77,16 +79,7 @@ def _featured(ranked: list[int], *, is_ranked: bool) -> dict[int, str]:
 
 def _comparison_row(metric: Metric, gap: PairedDifference) -> dict[str, Any]:
     better, worse = gap.wins_and_losses(metric)
-    direction = "better" if metric.is_better(gap.mean, 0) else "worse"
-    if math.isnan(gap.mean):
-        verdict = "-"
-    elif gap.mean == 0:
-        verdict = "the same"
-    elif math.isnan(gap.low):
-        verdict = f"{direction}, with no interval"
-    else:
-        verdict = "within the noise" if gap.is_within_noise else direction
-    return {"gap": gap, "better": better, "worse": worse, "verdict": verdict}
+    return {"gap": gap, "better": better, "worse": worse, "verdict": gap.verdict}
 
 
 def _histograms(sheet: "ScoreSheet", measured: list[str]) -> str:
@@ -95,7 +88,7 @@ def _histograms(sheet: "ScoreSheet", measured: list[str]) -> str:
     titles = _role_titles(sheet)
     colours = _COLOURS | {
         role: _OTHER_COLOURS[number % len(_OTHER_COLOURS)]
-        for number, role in enumerate(sheet.comparisons)
+        for number, role in enumerate(role for role in titles if role not in _COLOURS)
     }
     for axis, name in zip(axes, measured, strict=True):
         values = {

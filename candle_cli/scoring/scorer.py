@@ -11,10 +11,11 @@ from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile, check_same_size, profile_note
 from candle_cli.imaging.sizes import Size
 from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, find_metrics
-from candle_cli.metrics.metric import UnavailableError
+from candle_cli.metrics.metric import Metric, UnavailableError
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.scoring.masks import RegionMetric, find_masks, read_mask, region_metrics
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Scorer:
     """Holds the metrics, and tracks which of them cannot be computed.
 
     If the user named the metrics, one that cannot be computed is an error. With the default
-    metrics it is left out, and `omitted` holds the reason.
+    metrics it is left out, and `omitted` holds the reason. With a folder of `masks`, there are
+    also metrics for each region, such as `shadow/psnr`.
     """
 
     def __init__(
@@ -39,13 +41,33 @@ class Scorer:
         metrics: Iterable[MetricLike] | None = None,
         weights: Path | None = None,
         device: str = "auto",
+        masks: Path | None = None,
     ) -> None:
-        self.protocol, self._required = protocol, metrics is not None
+        self.protocol, self.masks, self._required = protocol, masks, metrics is not None
         self.metrics = find_metrics(
             metrics or CHALLENGE_METRICS, protocol=protocol, weights=weights, device=device
         )
+        if masks:
+            self.metrics |= region_metrics(self.metrics.values())
         self.omitted: dict[str, str] = {}
         self._skipped: set[str] = set()  # The omitted metrics that are not run on any image.
+
+    @property
+    def description(self) -> str:
+        """What must be printed with the scores."""
+        masks = f", masks from {self.masks}" if self.masks else ""
+        return f"protocol {self.protocol.name} ({self.protocol.description}){masks}"
+
+    @property
+    def computed(self) -> list[Metric]:
+        """The metrics that are not omitted."""
+        return [metric for name, metric in self.metrics.items() if name not in self.omitted]
+
+    def find_masks(
+        self, images: Sequence[ImageFile], gts: Sequence[ImageFile], progress: Progress = SILENT
+    ) -> list[ImageFile] | None:
+        """The mask of each image, or None if no masks were given."""
+        return find_masks(self.masks, images, gts, self.protocol, progress) if self.masks else None
 
     def check_headers(
         self, results: Sequence[ImageFile], gts: Sequence[ImageFile], progress: Progress = SILENT
@@ -58,9 +80,11 @@ class Scorer:
         if note := profile_note(headers):
             progress.notice(note)
         names = (result.name.as_posix() for result in results)
-        self.check_sizes({name: own.size for name, (_, own, _) in zip(names, headers, strict=True)})
+        self._check_sizes(
+            {name: own.size for name, (_, own, _) in zip(names, headers, strict=True)}
+        )
 
-    def check_sizes(self, sizes: Mapping[str, Size]) -> None:
+    def _check_sizes(self, sizes: Mapping[str, Size]) -> None:
         """Omit the metrics for which these images are too few or too small."""
         sides = {name: min(self.protocol.scored_size(size)) for name, size in sizes.items()}
         for name, metric in self.metrics.items():
@@ -84,18 +108,22 @@ class Scorer:
                 self._skipped.add(name)
 
     def _omit(self, name: str, reason: str) -> None:
-        if self._required:
+        if self._required and not self.metrics[name].region:
             raise CandleError(f"cannot compute {name}: {reason}")
         self.omitted[name] = reason
 
-    def measure(self, result: Image, gt: Image) -> dict[str, Any]:
+    def measure(self, result: Image, gt: Image, mask: Image | None = None) -> dict[str, Any]:
         """The values of one pair, for `summarise`. Skipped metrics are absent."""
-        result, gt = self.protocol.resize_and_crop(result), self.protocol.resize_and_crop(gt)
-        return {
-            name: metric(result, gt)
-            for name, metric in self.metrics.items()
-            if name not in self._skipped
-        }
+        result, gt = self.protocol.prepare_pair(result, gt)
+        mask = None if mask is None else self.protocol.prepare_mask(mask)
+        values = {}
+        for name, metric in self.metrics.items():
+            if isinstance(metric, RegionMetric):
+                assert mask is not None
+                values[name] = metric.in_mask(result, gt, mask)
+            elif name not in self._skipped:
+                values[name] = metric(result, gt)
+        return values
 
     def summarise(self, rows: Sequence[Mapping[str, Any]]) -> Scores:
         mean, images = {}, {}
@@ -109,12 +137,17 @@ class Scorer:
         return Scores(mean, images)
 
     def score(
-        self, results: Sequence[ImageFile], gts: Sequence[ImageFile], progress: Progress = SILENT
+        self,
+        results: Sequence[ImageFile],
+        gts: Sequence[ImageFile],
+        masks: Sequence[ImageFile] | None = None,
+        progress: Progress = SILENT,
     ) -> Scores:
-        def decode(pair: tuple[ImageFile, ImageFile]) -> list[Image]:
-            return list(map_ahead(ImageFile.read, pair, 2))
+        def decode(index: int) -> list[Image]:
+            pair = list(map_ahead(ImageFile.read, (results[index], gts[index]), 2))
+            return [*pair, read_mask(masks[index])] if masks else pair
 
-        decoded = map_ahead(decode, zip(results, gts, strict=True), workers=1)
+        decoded = map_ahead(decode, range(len(gts)), workers=1)
         return self.summarise(
-            [self.measure(*pair) for pair in progress.track("scoring", decoded, len(gts))]
+            [self.measure(*images) for images in progress.track("scoring", decoded, len(gts))]
         )

@@ -170,7 +170,7 @@ def test_the_users_functions_are_metrics(candle):
     error = np.mean([np.abs(photo(n) / 255 - tinted(photo(n)) / 255) for n in range(3)])
     assert (mean["mae"], mean["closeness"]) == pytest.approx((error, 1 - error))
     lines = candle("score pred gt", *flags).out.splitlines()
-    assert [line.split()[-2:] for line in lines[-2:]] == [["0", "3"]] * 2  # Worse in all three.
+    assert [line.split()[-2:] for line in lines[-4:-2]] == [["0", "3"]] * 2  # Worse in all three.
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,24 @@
 import pytest
 
+from candle_cli.metrics.lookup import Psnr
 from candle_cli.scoring.leaderboard import LEADERBOARDS, fidelity_ranks
-from candle_cli.scoring.statistics import paired_difference
+from candle_cli.scoring.scorer import Scores
+from candle_cli.scoring.statistics import Variant, compare
+
+
+def variant(name, *seeds):
+    """Each seed is a list with the PSNR of each image."""
+    scores = [Scores({"psnr": sum(seed) / len(seed)}, {"psnr": seed}) for seed in seeds]
+    return Variant(name, [f"{name}{n}" for n in range(len(seeds))], scores)
+
+
+def gap(first, second, scenes):
+    return compare(first, second, [Psnr()], [str(scene) for scene in scenes]).gaps["psnr"]
 
 
 def test_the_bootstrap_draws_scenes_and_not_images():
-    gains = [1.0] * 20 + [1.2] * 20 + [-1.0] * 20
-    by_scene = paired_difference(gains, [0] * 60, [str(n // 20) for n in range(60)])
-    by_image = paired_difference(gains, [0] * 60, [str(n) for n in range(60)])
+    runs = variant("a", [1.0] * 20 + [1.2] * 20 + [-1.0] * 20), variant("b", [0] * 60)
+    by_scene, by_image = gap(*runs, [n // 20 for n in range(60)]), gap(*runs, range(60))
     assert (by_scene.mean, by_scene.higher, by_scene.lower) == (pytest.approx(0.4), 40, 20)
     assert by_scene.low < 0 < by_image.low
 

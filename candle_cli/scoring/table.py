@@ -1,0 +1,204 @@
+"""The results table of a paper, as LaTeX, Markdown or CSV. This module does not import torch."""
+
+import html
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from candle_cli.errors import CandleError
+from candle_cli.metrics.metric import Metric
+from candle_cli.scoring.masks import RegionMetric
+from candle_cli.scoring.statistics import mean_and_std
+from candle_cli.storage.files import make_output_folder, write_csv, write_text
+
+
+@dataclass(frozen=True)
+class TableRow:
+    name: str
+    seeds: Sequence[Mapping[str, float]]
+    """For each seed, the score of each metric by its name."""
+    parameters: float | None = None
+    gmacs: float | None = None
+    is_ranked: bool = True
+    """False for a row that cannot be marked as best or second, such as the unchanged inputs."""
+
+    def mean_and_std(self, metric: Metric) -> tuple[float, float]:
+        return mean_and_std([seed.get(metric.name, math.nan) for seed in self.seeds])
+
+
+def check_table_path(path: Path) -> None:
+    """Call this before any long work."""
+    if path.suffix.lower() not in (".tex", ".md", ".csv"):
+        raise CandleError(f"cannot write the table to {path}; name a .tex, .md or .csv file")
+    make_output_folder(path.parent)
+
+
+def write_table(
+    path: Path, rows: Sequence[TableRow], metrics: Iterable[Metric], note: str = ""
+) -> None:
+    """The suffix of `path` chooses the format. `note` says how the scores were measured."""
+    check_table_path(path)
+    if path.suffix.lower() == ".csv":
+        write_csv(path, *_csv_table(rows, list(metrics), note))
+    else:
+        format_as = format_latex if path.suffix.lower() == ".tex" else format_markdown
+        write_text(path, format_as(rows, metrics, note))
+
+
+def _csv_table(
+    rows: Sequence[TableRow], metrics: Sequence[Metric], note: str
+) -> tuple[list[str], list[list[object]]]:
+    """Numbers are not rounded, and an unknown one is an empty cell."""
+    scores = [f"{metric.name}{ending}" for metric in metrics for ending in ("", "_std")]
+    lines: list[list[object]] = []
+    for row in rows:
+        values = [value for metric in metrics for value in row.mean_and_std(metric)]
+        cells = ["" if math.isnan(value) else value for value in values]
+        lines.append([row.name, len(row.seeds), *cells, row.parameters, row.gmacs, note])
+    return ["name", "seeds", *scores, "parameters", "gmacs", "note"], lines
+
+
+class _Cell(NamedTuple):
+    value: str
+    std: str = ""
+    place: int = 0
+    """1 for the best of its column, and 2 for the second best."""
+
+
+class _Column(NamedTuple):
+    title: str
+    cells: list[_Cell]
+    arrow: str = ""
+    group: str = ""
+    """The region of a mask that the column is about."""
+
+
+def _columns(rows: Sequence[TableRow], metrics: Iterable[Metric]) -> list[_Column]:
+    """Every column but the names. A column of seeds or of costs is left out if it is empty."""
+    columns = [_score_column(rows, metric) for metric in metrics]
+    if any(len(row.seeds) > 1 for row in rows):
+        seeds = [_Cell(str(len(row.seeds)) if row.is_ranked else "-") for row in rows]
+        columns.append(_Column("Seeds", seeds))
+    costs = {
+        "Params (M)": [row.parameters and row.parameters / 1e6 for row in rows],
+        "GMACs": [row.gmacs for row in rows],
+    }
+    for title, values in costs.items():
+        if any(value is not None for value in values):
+            columns.append(
+                _Column(title, [_Cell("-" if v is None else f"{v:.2f}") for v in values])
+            )
+    return columns
+
+
+def _score_column(rows: Sequence[TableRow], metric: Metric) -> _Column:
+    whole = metric.whole if isinstance(metric, RegionMetric) else metric
+    digits = 2 if whole.name in ("psnr", "fid") else metric.digits
+
+    def show(value: float) -> str:
+        return "" if math.isnan(value) else f"{value:.{digits}f}".replace("inf", "∞")
+
+    scores = [row.mean_and_std(metric) for row in rows]
+    # Rank the rounded values, so that numbers that look equal are marked alike.
+    ranked = [
+        round(mean, digits) if row.is_ranked and not math.isnan(mean) else None
+        for row, (mean, _) in zip(rows, scores, strict=True)
+    ]
+    best = sorted({value for value in ranked if value is not None}, reverse=metric.higher_is_better)
+    cells = [
+        _Cell(show(mean) or "-", show(std), best.index(value) + 1 if value in best[:2] else 0)
+        for (mean, std), value in zip(scores, ranked, strict=True)
+    ]
+    arrow = "↑" if metric.higher_is_better else "↓"
+    return _Column(whole.title, cells, arrow, metric.region.capitalize())
+
+
+def format_markdown(rows: Sequence[TableRow], metrics: Iterable[Metric], note: str = "") -> str:
+    def cell_text(cell: _Cell) -> str:
+        # GitHub underlines <ins>, and removes <u>.
+        marked = ("{}", "**{}**", "<ins>{}</ins>")[cell.place].format(cell.value)
+        return f"{marked} ± {cell.std}" if cell.std else marked
+
+    columns = _columns(rows, metrics)
+    lines = [
+        ["Method", *(_markdown_text(f"{c.group} {c.title} {c.arrow}") for c in columns)],
+        [":--", *("--:" for _ in columns)],
+    ]
+    for index, row in enumerate(rows):
+        lines.append([_markdown_text(row.name), *(cell_text(c.cells[index]) for c in columns)])
+    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{table}\n{_markdown_text(note)}\n" if note else table
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", html.escape(_one_line(text), quote=False))
+
+
+def format_latex(rows: Sequence[TableRow], metrics: Iterable[Metric], note: str = "") -> str:
+    """A `tabular`, to `\\input` inside a `table` with its own caption. It needs booktabs."""
+
+    def cell_text(cell: _Cell) -> str:
+        value = "--" if cell.value == "-" else _latex_text(cell.value)
+        marked = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.place].format(value)
+        return rf"{marked} $\pm$ {cell.std}" if cell.std else marked
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    columns = _columns(rows, metrics)
+    lines = [r"% Needs \usepackage{booktabs}.", *([f"% {_one_line(note)}"] if note else [])]
+    lines += [rf"\begin{{tabular}}{{l{'c' * len(columns)}}}", r"\toprule"]
+    if any(column.group for column in columns):
+        titles, rules, start = [""], "", 2
+        for group, members in groupby(column.group for column in columns):
+            count = len(list(members))
+            titles.append(rf"\multicolumn{{{count}}}{{c}}{{{group}}}")
+            rules += rf"\cmidrule(lr){{{start}-{start + count - 1}}}" if group else ""
+            start += count
+        lines += [line(titles), rules]
+    lines += [
+        line(["Method", *(_latex_text(f"{c.title} {c.arrow}") for c in columns)]),
+        r"\midrule",
+    ]
+    for index, row in enumerate(rows):
+        lines.append(line([_latex_text(row.name), *(cell_text(c.cells[index]) for c in columns)]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # Without braces, `[` or `*` at the start of a row would be an argument of the `\\` before it.
+    **{character: f"{{{character}}}" for character in "[*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+    "∞": r"$\infty$",
+    # pdfLaTeX has Greek letters only in formulas. Unicode spells lambda without the b.
+    **{
+        letter: f"$\\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"
+        for letter in "αβγδεζηθικλμνξπρστυφχψω"
+    },
+}
+
+
+def _latex_text(text: str) -> str:
+    escaped = _one_line(text).translate(str.maketrans(_LATEX))
+    return re.sub("-(?=-)", "-{}", escaped)  # `--tta` would get a dash.
+
+
+def _one_line(text: str) -> str:
+    """Line breaks and control characters become spaces, and accents join their letters."""
+    composed = unicodedata.normalize("NFC", text)
+    return " ".join("".join(c if c.isprintable() else " " for c in composed).split())
