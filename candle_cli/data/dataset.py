@@ -142,7 +142,7 @@ class _FolderIndex:
 
     synthetic: bool = False
     copies: dict[Path, Pair] = field(default_factory=dict)
-    """The key is the input's path."""
+    """Each pair, by the paths of both its input and its ground truth."""
     origins: dict[str, SourceScene] = field(default_factory=dict)
 
 
@@ -178,6 +178,15 @@ class _OriginLookup:
         scenes = merge_scenes([pair.scene for pair in updated], sources)
         return [replace(pair, scene=scene) for pair, scene in zip(updated, scenes, strict=True)]
 
+    def origin(self, gt: Path) -> str | None:
+        path = real_path(gt)
+        for index in self._indexes_of(path):
+            if copy := index.copies.get(path):
+                return copy.origin
+            if source := index.origins.get(scene_of(path.stem)):
+                return source.truth
+        return None
+
     def _indexes_of(self, file: Path) -> list[_FolderIndex]:
         """The indexes that cover a file. Each covers only its own split and role folders."""
         if file.parent not in self._above:
@@ -195,7 +204,8 @@ class _OriginLookup:
 def _read_index(folder: Path) -> _FolderIndex | None:
     if (folder / MANIFEST).is_file():
         manifest = Manifest.read(folder / MANIFEST)
-        copies = {pair.input: pair for pairs in manifest.pairs(folder).values() for pair in pairs}
+        pairs = [pair for pairs in manifest.pairs(folder).values() for pair in pairs]
+        copies = {path: pair for pair in pairs for path in (pair.input, pair.gt)}
         return _FolderIndex(manifest.synthetic, copies)
     if (marker := folder / SYNTHETIC_MARKER).is_file():
         try:
@@ -204,6 +214,11 @@ def _read_index(folder: Path) -> _FolderIndex | None:
             raise CandleError(f"{marker} is not valid JSON: {error}") from error
         return _FolderIndex(True, origins=MarkerOrigins.parse(document, marker).origins)
     return None
+
+
+def recorded_origins(gts: Sequence[Path]) -> list[str | None]:
+    """For each ground truth that was resized or relit, the hash of the file it was made from."""
+    return list(map(_OriginLookup(Path()).origin, gts))
 
 
 def is_synthetic(folder: Path) -> bool:

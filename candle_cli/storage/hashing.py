@@ -7,6 +7,7 @@ import hashlib
 import json
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from candle_cli.errors import CandleError
 
@@ -43,14 +44,18 @@ def sampled_hash(path: Path) -> str:
     """A quick hash for the images of a data set: the file's size and three 16 KiB samples of it."""
     try:
         with path.open("rb") as file:
-            size = file.seek(0, 2)
-            digest = hashlib.sha256(str(size).encode())
-            is_small = size <= 4 * _SAMPLE_BYTES
-            for start in (0,) if is_small else (size // 4, size // 2, 3 * size // 4):
-                file.seek(start)
-                digest.update(file.read(size if is_small else _SAMPLE_BYTES))
+            return sampled_hash_of_stream(file)
     except OSError as error:
         raise CandleError(f"cannot read {path}: {error.strerror}") from error
+
+
+def sampled_hash_of_stream(file: BinaryIO) -> str:
+    size = file.seek(0, 2)
+    digest = hashlib.sha256(str(size).encode())
+    is_small = size <= 4 * _SAMPLE_BYTES
+    for start in (0,) if is_small else (size // 4, size // 2, 3 * size // 4):
+        file.seek(start)
+        digest.update(file.read(size if is_small else _SAMPLE_BYTES))
     return digest.hexdigest()[:24]
 
 
