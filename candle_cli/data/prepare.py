@@ -108,7 +108,8 @@ def prepare_data_set(
             folder.remove(name)
 
         manifest = _manifest(usable, data_set, output, size)
-        notes = review_pairs(manifest.pairs(output), [item.pair for item in usable], size, progress)
+        written = _as_written(manifest, folder)
+        notes = review_pairs(written, [item.pair for item in usable], size, progress)
         for note in notes:
             progress.notice(note)
         _write_indexes(folder, manifest, markers)
@@ -208,6 +209,19 @@ def _manifest(
     return Manifest(
         size=size, synthetic=data_set.synthetic, source=(str(root), *nearby), splits=splits
     )
+
+
+def _as_written(manifest: Manifest, folder: OutputFolder) -> dict[str, list[Pair]]:
+    """The prepared pairs, at the paths that their images have before the run finishes."""
+    return {
+        split: [
+            Pair(
+                e.name, e.scene, folder.location(e.input), folder.location(e.truth), origin=e.origin
+            )
+            for e in entries
+        ]
+        for split, entries in manifest.splits.items()
+    }
 
 
 def _relative(path: Path, root: Path) -> str:

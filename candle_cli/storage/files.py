@@ -4,7 +4,11 @@ import csv
 import json
 import math
 import os
+import secrets
+import sys
 import tempfile
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +19,9 @@ from numpy.typing import NDArray
 
 from candle_cli.errors import CandleError
 from candle_cli.storage.hashing import text_hash
+
+_RETRY_SECONDS = (0.1, 0.4, 1.5) if sys.platform == "win32" else ()
+"""Windows cannot replace a file while another program, such as `candle infer`, is reading it."""
 
 
 class WriteError(CandleError):
@@ -74,24 +81,53 @@ def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None
         ) from error
 
 
-def partial_path(path: Path) -> Path:
-    """The temporary name of `path`. It is fixed, so a new run replaces what a killed run left."""
-    return path.with_name(f".{text_hash(os.fsencode(path.name))[:16]}.partial")
+def hidden_name(name: str) -> str:
+    """A short hidden name that stands for a file until it is complete."""
+    return f".{text_hash(os.fsencode(name))[:16]}"
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to, and rename it to `path` if the block succeeds."""
-    partial = partial_path(path)
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds.
+
+    The temporary name is random, so several processes may write the same file of a shared cache.
+    """
+    partial = path.with_name(f"{hidden_name(path.name)}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        partial.replace(path)
+        replace_file(partial, path)
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def replace_file(new: Path, path: Path) -> None:
+    """Rename `new` to `path`, such that a power cut leaves either the old file or the new one."""
+    if path.exists():
+        with new.open("rb+") as file:
+            os.fsync(file.fileno())
+    for seconds in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            new.replace(path)
+            return
+        time.sleep(seconds)
+    new.replace(path)
+
+
+def remove_partial_files(paths: Iterable[Path]) -> None:
+    """Delete the temporary files that a killed process left while it was writing `paths`."""
+    names = defaultdict(set)
+    for path in paths:
+        names[path.parent].add(path.name)
+    for folder in names:
+        if leftovers := list(folder.glob(".*.partial")):
+            prefixes = tuple(map(hidden_name, names[folder]))
+            for leftover in leftovers:
+                if leftover.name.startswith(prefixes):
+                    leftover.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, data: bytes | memoryview) -> None:

@@ -9,12 +9,17 @@
 The folder's record lists the files that candle wrote. With it, a second run skips the files that
 are up to date, deletes those that are stale, and never replaces a user's file without --overwrite.
 
+A finished folder is replaced only by a complete one. A run that would replace or delete any file
+writes its own files to a hidden staging folder, and `finish` moves them into place. If that run
+fails, the earlier output is untouched. Repeating it reuses the files that are already staged.
+
 The record is saved when a run begins and when it ends. In between, each file adds lines to a
 journal. So a killed run forgets no file, and the record is not rewritten for every file.
 """
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -23,12 +28,20 @@ from typing import Any, NamedTuple
 
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import WriteError, make_output_folder, partial_path, real_path
+from candle_cli.storage.files import (
+    WriteError,
+    hidden_name,
+    make_output_folder,
+    real_path,
+    remove_partial_files,
+    replace_file,
+)
 from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.locking import locked
 from candle_cli.storage.migrations import unrecorded_outputs
-from candle_cli.storage.records import RUN_RECORD, FileRecord, FolderRecord, changed_files
+from candle_cli.storage.records import RUN_RECORD, STAGING, FileRecord, FolderRecord, changed_files
 
-LOCK_FILE = ".candle-lock"
+WORKSPACE = ".candle-workspace"
 JOURNAL = ".candle-journal"
 
 
@@ -53,27 +66,16 @@ def lock_folder(
     `inside_inputs` allows `path` to be inside one of them.
     `overwrite` is the command's --overwrite flag, or None if it has no such flag.
     """
-    from filelock import FileLock, Timeout  # It is slow to import.
-
     is_new = not os.path.lexists(path)
     make_output_folder(path, apart_from=() if inside_inputs else inputs)
-    lock = FileLock(path / LOCK_FILE, timeout=0)
     try:
-        lock.acquire()
-    except Timeout:
-        raise CandleError(
-            f"{path} is in use by another candle command; wait for it, or choose another folder"
-        ) from None
-    try:
-        folder = OutputFolder(path, command, inputs, overwrite, progress)
-        try:
-            yield folder
-        finally:
-            folder.close()
+        with locked(path, progress):
+            folder = OutputFolder(path, command, inputs, overwrite, progress)
+            try:
+                yield folder
+            finally:
+                folder.close()
     finally:
-        with suppress(OSError):
-            (path / LOCK_FILE).unlink()
-        lock.release()
         if is_new:
             with suppress(OSError):
                 path.rmdir()  # This succeeds only if the command wrote nothing.
@@ -108,6 +110,9 @@ class OutputFolder:
         self._mutex = Lock()
         self._running: FolderRecord | None = None
         self._sources: Mapping[str, str | None] = {}
+        self._stale: dict[str, FileRecord] = {}
+        """The earlier output that this run replaces. While there is any, new files are staged."""
+        self._staged: set[str] = set()
         self.earlier = self._read_earlier()
         """The record that the last run left, if any."""
         self.files = dict(self.earlier.files) if self.earlier else {}
@@ -138,7 +143,7 @@ class OutputFolder:
         protected: Iterable[Path] = (),
         details: Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Mark the folder unfinished, delete stale files, and return the names still to be made.
+        """Start a run, and return the names of the files that are still to be made.
 
         - `settings` are the options that affect every file.
         - `planned` maps each file's name to a hash of its inputs. An earlier run's file is up to
@@ -158,32 +163,40 @@ class OutputFolder:
         )
         keep = set(keep)
         recorded, at_risk, changed, inputs = self._check_existing(sources, keep, protected)
-        may_reuse = self._has_settings(record.settings) and not self._overwrite
+        may_reuse = _has_same_settings(self.earlier, record) and not self._overwrite
 
-        def stays(name: str, file: FileRecord) -> bool:
-            is_up_to_date = may_reuse and file.source and file.source == sources.get(name)
-            return name not in changed and (name in keep or bool(is_up_to_date))
+        def is_up_to_date(name: str, file: FileRecord) -> bool:
+            return bool(file.source) and file.source == sources.get(name)
 
-        for name in self.files.keys() - recorded.keys():
-            self._delete(name)  # The file is gone, but a partial file may be left.
-        self.files = {name: file for name, file in recorded.items() if stays(name, file)}
-        todo = [name for name in sources if name not in self.files]
-        stale = [name for name in at_risk if name not in self.files and name not in inputs]
-
-        # Stale files stay on the record until they are deleted, in case this run is killed first.
-        for name in stale:
-            self.files[name] = FileRecord(sha256=recorded.get(name, FileRecord()).sha256)
-        self._running = self._save(record.model_copy(update={"missing": tuple(todo)}))
+        remove_partial_files(self.path / name for name in (*self.files, RUN_RECORD))
+        self.files = {
+            name: file
+            for name, file in recorded.items()
+            if name not in changed and (name in keep or (may_reuse and is_up_to_date(name, file)))
+        }
         self._sources = sources
-        for name in stale:
-            self._delete(name)
-            del self.files[name]
-        if removed := [name for name in stale if name not in sources]:
-            self._progress.notice(
-                f"removed {counted(len(removed), 'file')} of an earlier run from {self.path}: "
-                f"{name_some(removed, 3)}"
-            )
+        self._stale = {
+            name: FileRecord(sha256=recorded.get(name, FileRecord()).sha256)
+            for name in at_risk
+            if name not in self.files and name not in inputs
+        }
+        staging = bool(self._stale) and (self.earlier is None or self.earlier.finished)
+        if staging:
+            for name, file in self._staged_by_earlier_run(record).items():
+                if name not in self.files and is_up_to_date(name, file):
+                    self.files[name] = file
+                    self._staged.add(name)
+        todo = [name for name in sources if name not in self.files]
+        self._running = record.model_copy(update={"missing": tuple(todo)})
+        if staging:
+            self._save(self._running)
+        else:
+            self.replace_earlier()
         return todo
+
+    def location(self, name: str) -> Path:
+        """Where this run's file is now. Use it to read a file back before `finish`."""
+        return self._staged_path(name) if name in self._staged else self.path / name
 
     @contextmanager
     def writing(self, name: str, details: Mapping[str, Any] | None = None) -> Iterator[Path]:
@@ -192,9 +205,12 @@ class OutputFolder:
         The block must write atomically, with `storage.files`. The name need not have been planned,
         and may be written many times.
         """
-        path = self.path / name
-        if name not in self.files and os.path.lexists(path):
+        is_known = name in self.files or name in self._stale
+        if not is_known and os.path.lexists(self.path / name):
             self._refuse_user_files([name], ())
+        if self._stale:
+            self._staged.add(name)
+        path = self.location(name)
         self._add_to_journal(name, FileRecord())
         yield path
         source, details = self._sources.get(name), dict(details or {})
@@ -202,18 +218,80 @@ class OutputFolder:
             name, FileRecord(sha256=file_hash(path), source=source, details=details)
         )
 
+    @contextmanager
+    def workspace(self, planned: Collection[str], protected: Iterable[Path] = ()) -> Iterator[Path]:
+        """Yield an empty folder, in which the block makes and tests all the `planned` files.
+
+        If the block succeeds, they replace the earlier output. This calls `begin` and `finish`.
+        """
+        protected = list(protected)
+        self.check(planned, protected=protected)
+        workspace = self.path / WORKSPACE
+        shutil.rmtree(workspace, ignore_errors=True)
+        make_output_folder(workspace)
+        try:
+            yield workspace
+            for name in self.begin({}, planned, protected=protected):
+                with self.writing(name) as path:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    (workspace / name).replace(path)
+            self.finish()
+        finally:
+            shutil.rmtree(workspace, ignore_errors=True)
+
     def remove(self, name: str) -> None:
         """Delete a file, if candle wrote it."""
-        if name in self.files:
+        with self._mutex:
+            if (file := self.files.pop(name, None)) is None:
+                return
+            if name in self._staged:
+                self._staged.remove(name)
+            elif self._stale:
+                self._stale[name] = file
+            else:
+                self._delete(name)
+
+    def replace_earlier(self) -> None:
+        """Move the staged files into place, and delete the rest of the earlier output.
+
+        `finish` does this. Training does it sooner, as soon as it has saved a state.
+        """
+        if self._running is None:
+            raise RuntimeError("the run has not begun")
+        stale, staged, files = self._stale, self._staged, self.files
+        self._stale, self._staged = {}, set()
+        # In case this run is killed now, the record lists every file that may be there.
+        self.files = stale | files | dict.fromkeys(staged, FileRecord())
+        self._save(self._running)
+        removed = sorted(stale.keys() - staged)
+        for name in removed:
             self._delete(name)
-            with self._mutex:
-                self.files.pop(name, None)
+        for name in staged:
+            if (path := self._staged_path(name)).is_file():
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                replace_file(path, self.path / name)
+        self.files = files
+        if stale:
+            self._save(self._running)
+        shutil.rmtree(self.path / STAGING, ignore_errors=True)
+        if unplanned := [name for name in removed if name not in self._sources]:
+            self._progress.notice(
+                f"removed {counted(len(unplanned), 'file')} of an earlier run from {self.path}: "
+                f"{name_some(unplanned, 3)}"
+            )
+
+    @property
+    def is_staging(self) -> bool:
+        """Whether the folder still holds the earlier output, which this run will replace."""
+        return bool(self._stale)
 
     def finish(
         self, details: Mapping[str, Any] | None = None, *, failed: Iterable[str] = ()
     ) -> FolderRecord:
         """Mark the folder finished. `failed` names the files that could not be made."""
         with self._mutex:
+            if self.is_staging:
+                self.replace_earlier()
             record, self._running = self._running, None
             if record is None:
                 raise RuntimeError("finish() needs begin()")
@@ -229,9 +307,13 @@ class OutputFolder:
         """If the run did not finish, save the record of the files that it has written so far."""
         with self._mutex:
             record, self._running = self._running, None
-            if record:
-                with suppress(WriteError):  # On a full disk, the journal stays instead.
-                    self._save(record)
+            if record is None:
+                return
+            if self.is_staging and not any(self.files[name].source for name in self._staged):
+                shutil.rmtree(self.path / STAGING, ignore_errors=True)  # Nothing can be reused.
+                return
+            with suppress(WriteError):  # On a full disk, the journal stays instead.
+                self._save(record)
 
     def _read_earlier(self) -> FolderRecord | None:
         """Read the last run's record. If that run was killed, add the files in its journal."""
@@ -246,14 +328,28 @@ class OutputFolder:
             raise CandleError(
                 f"{self.path} holds the output of candle {record.command}; choose another folder"
             )
-        journal = self.path / JOURNAL
-        if record and not record.finished and journal.is_file():
-            self.files = dict(record.files)
-            for line in journal.read_bytes().splitlines():
-                with suppress(ValueError, TypeError):  # The last line may be cut off.
-                    self.files |= FolderRecord(command="", files=json.loads(line)).files
+        if record and not record.finished and (self.path / JOURNAL).is_file():
+            self.files = _with_journal(record, self.path)
             return self._save(record)
         return record
+
+    def _staged_path(self, name: str) -> Path:
+        return self.path / STAGING / (hidden_name(name) + PurePosixPath(name).suffix)
+
+    def _staged_by_earlier_run(self, record: FolderRecord) -> dict[str, FileRecord]:
+        """The intact files that an unfinished run with the same settings has staged."""
+        try:
+            earlier = FolderRecord.read_in(self.path / STAGING)
+        except CandleError:
+            return {}
+        if earlier is None or self._overwrite or not _has_same_settings(earlier, record):
+            return {}
+        files = _with_journal(earlier, self.path / STAGING)
+        hashes = {self._staged_path(name): file.sha256 for name, file in files.items()}
+        changed = set(changed_files(hashes))
+        return {
+            name: file for name, file in files.items() if self._staged_path(name) not in changed
+        }
 
     def _check_existing(
         self, planned: Collection[str], keep: Collection[str], protected: Iterable[Path]
@@ -273,10 +369,6 @@ class OutputFolder:
             [name for name in at_risk if name not in recorded], changed - inputs
         )
         return _Existing(recorded, at_risk, changed, inputs)
-
-    def _has_settings(self, settings: Mapping[str, Any]) -> bool:
-        earlier = self.earlier
-        return bool(earlier and (earlier.command, earlier.settings) == (self.command, settings))
 
     def _changed(self, files: Mapping[str, FileRecord]) -> set[str]:
         names = {self.path / name: name for name in files}
@@ -305,9 +397,7 @@ class OutputFolder:
         raise CandleError(f"{paths} {problem}; choose another folder{flag}")
 
     def _delete(self, name: str) -> None:
-        path = self.path / name
-        partial_path(path).unlink(missing_ok=True)
-        path.unlink(missing_ok=True)
+        (self.path / name).unlink(missing_ok=True)
         with suppress(OSError):  # Remove parent folders until one is not empty.
             for parent in PurePosixPath(name).parents[:-1]:
                 (self.path / parent).rmdir()
@@ -318,17 +408,37 @@ class OutputFolder:
             if self._running is None:
                 raise InterruptedError(f"{self.path} is not being written to")
             try:
-                with (self.path / JOURNAL).open("a", encoding="utf-8") as journal:
+                with (self._record_folder / JOURNAL).open("a", encoding="utf-8") as journal:
                     journal.write(line)
             except OSError as error:
                 raise WriteError(f"cannot write to {self.path}: {error.strerror}") from error
             self.files[name] = file
+
+    @property
+    def _record_folder(self) -> Path:
+        return self.path / STAGING if self.is_staging else self.path
 
     def _save(self, record: FolderRecord) -> FolderRecord:
         missing = tuple(name for name in record.missing if name not in self.files)
         record = record.model_copy(
             update={"files": dict(sorted(self.files.items())), "missing": missing}
         )
-        record.write(self.path / RUN_RECORD)
-        (self.path / JOURNAL).unlink(missing_ok=True)
+        record.write(self._record_folder / RUN_RECORD)
+        (self._record_folder / JOURNAL).unlink(missing_ok=True)
         return record
+
+
+def _has_same_settings(earlier: FolderRecord | None, record: FolderRecord) -> bool:
+    return bool(
+        earlier and (earlier.command, earlier.settings) == (record.command, record.settings)
+    )
+
+
+def _with_journal(record: FolderRecord, folder: Path) -> dict[str, FileRecord]:
+    """The files of a record, and those that a killed run added to the journal beside it."""
+    files = dict(record.files)
+    if (journal := folder / JOURNAL).is_file():
+        for line in journal.read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # The last line may be cut off.
+                files |= FolderRecord(command="", files=json.loads(line)).files
+    return files

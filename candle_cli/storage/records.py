@@ -24,6 +24,8 @@ from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.migrations import migrate_folder_record
 
 RUN_RECORD = "candle-run.json"
+STAGING = ".candle-new"
+"""The subfolder that holds a new run's files, until they replace the earlier output."""
 _HASHES_PER_TASK = 64
 
 
@@ -140,6 +142,11 @@ def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILE
             raise CandleError(
                 f"{as_given(place)} is unfinished: candle {record.command} was stopped there, or "
                 f"is still running; finish that run first, by repeating the command{flag}"
+            )
+        if (place / STAGING).is_dir():
+            progress.notice(
+                f"a newer run into {as_given(place)} has not finished, so the folder still holds "
+                "the earlier run's files"
             )
         status.records[as_given(place)] = record
         status.names[as_given(place)] = read = names[place]

@@ -22,6 +22,7 @@ from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import atomic_write
+from candle_cli.storage.output_file import check_output_file
 from candle_cli.storage.records import (
     RUN_RECORD,
     FolderRecord,
@@ -37,6 +38,7 @@ from candle_cli.submission.rules import README, Readme
 TEST_INPUTS_NOTE = (
     "Finetuned on training pairs that were retrieved with the unlabelled test inputs."
 )
+_ENTRY_DATE = (1980, 1, 1, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def write_submission(
     """Zip the results in `folder`. If there are problems, raise one error that lists them all."""
     if target.suffix.lower() != ".zip" or target.is_dir():
         raise CandleError(f"the output must be a .zip file, and {target} is not")
+    check_output_file(target, "package-submission", _is_own_zip)
     require_finished(folder)
     images = select_role("result", list_images(folder), progress)
     results = read_results(folder, [image.path for image in images], progress)
@@ -125,6 +128,17 @@ def write_submission(
         if any(FolderRecord.read_in(p) != r for p, r in results.status.records.items()):
             raise _refusal([f"another command wrote to {folder} meanwhile"])
     return PackageResult(findings.count, readme, converted, findings.warnings)
+
+
+def _is_own_zip(path: Path) -> bool:
+    """Our zips end with the readme, and all their entries have the same fixed date."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
+        return False
+    dates = {entry.date_time for entry in entries}
+    return dates == {_ENTRY_DATE} and entries[-1].filename == README
 
 
 def _inputs_of(
@@ -178,7 +192,7 @@ def _as_entry(name: str, image: ImageFile, expected: Mapping[str, Size]) -> _Ent
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
     """Add a file with a fixed date and permissions, and uncompressed, since PNG is compressed."""
-    entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
+    entry = zipfile.ZipInfo(name, date_time=_ENTRY_DATE)
     entry.create_system, entry.external_attr = 3, 0o100644 << 16
     archive.writestr(entry, data)
 

@@ -42,7 +42,7 @@ def synthetic_folder(
 def write_sheet(folder: OutputFolder, pairs: Sequence[tuple[str, str]]) -> None:
     """Write a contact sheet of the first pairs, which are given as (input, ground truth) names."""
     names = [name for pair in pairs[:_SHEET_PAIRS] for name in pair]
-    images = [shrink(read_image(folder.path / name), 256) for name in names]
+    images = [shrink(read_image(folder.location(name)), 256) for name in names]
     if images:
         rows = [images[start : start + 6] for start in range(0, len(images), 6)]
         with folder.writing(SYNTHETIC_SHEET) as path:

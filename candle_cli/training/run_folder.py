@@ -56,7 +56,7 @@ def lock_run_folder(
 
 
 def begin_run(folder: OutputFolder, *, resuming: bool, extra_files: Sequence[str] = ()) -> None:
-    """Declare the run's files. A new run also removes those of an earlier one."""
+    """Declare the run's files. A new run replaces an earlier one at its first save."""
     names = [*_RUN_FILES, *extra_files]
     if resuming:
         folder.begin({}, [n for n in names if n not in folder.files], keep=list(folder.files))
@@ -116,6 +116,8 @@ class RunFolder:
         self._try_to_write("metrics.csv", lambda path: write_csv(path, header, rows))
         self._board.flush()
         self._write(STATE_FILE, lambda path: self.state.write(path, trainer_state))
+        if self.output.is_staging:
+            self.output.replace_earlier()
         for step in self._best_steps()[self.average_best :]:
             self.output.remove(_top_checkpoint(step))
 

@@ -1,5 +1,6 @@
 """The lock, the record and the readers' check that all commands share."""
 
+import errno
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from candle_cli.errors import CandleError
+from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import find_files, write_text
 from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import verify_folder
@@ -32,6 +34,68 @@ def make(planned, settings=0, stop_at=None, command="infer", **options):
 
 def inspect(folder=OUT):
     return verify_folder(folder, find_files(folder, {".txt"}))
+
+
+class Notes(list, Progress):
+    notice = list.append
+
+
+def visible():
+    return {
+        path.relative_to(OUT).as_posix(): path.read_text() for path in find_files(OUT, {".txt"})
+    }
+
+
+def test_a_finished_folder_is_replaced_only_by_a_complete_one():
+    make({"a.txt": "a", "old/b.txt": "b"})
+    planned = {"a.txt": "a", "new/c.txt": "c", "d.txt": "d"}
+    with pytest.raises(KeyboardInterrupt):
+        make(planned, settings=1, stop_at="d.txt")
+    assert visible() == {"a.txt": "a0", "old/b.txt": "b0"}
+    assert not verify_folder(OUT, find_files(OUT, {".txt"}), notes := Notes()).differences
+    assert "still holds the earlier run's files" in notes[0]
+
+    assert make(planned, settings=1) == ["d.txt"]
+    assert visible() == {"a.txt": "a1", "new/c.txt": "c1", "d.txt": "d1"}
+    assert sorted(os.listdir(OUT)) == ["a.txt", "candle-run.json", "d.txt", "new"]
+    assert not inspect().differences
+
+
+def test_files_staged_with_other_settings_are_not_reused():
+    planned = {"a.txt": "a", "b.txt": "b"}
+    make(planned)
+    with pytest.raises(KeyboardInterrupt):
+        make(planned, settings=1, stop_at="b.txt")
+    make(planned, settings=2)
+    assert visible() == {"a.txt": "a2", "b.txt": "b2"}
+
+
+def test_a_workspace_replaces_the_output_only_if_its_block_succeeds():
+    def build(text):
+        with lock_folder(OUT, "release") as folder, folder.workspace(["deep/a.txt"]) as workspace:
+            write_text(workspace / "deep/a.txt", text)
+            if text == "bad":
+                raise CandleError("the check failed")
+
+    build("first")
+    with pytest.raises(CandleError, match="the check failed"):
+        build("bad")
+    assert visible() == {"deep/a.txt": "first"}
+    assert sorted(os.listdir(OUT)) == ["candle-run.json", "deep"]
+    build("second")
+    assert visible() == {"deep/a.txt": "second"}
+    assert not inspect().differences
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_gets_a_warning(monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    write_text(OUT / ".candle-lock", "4242\nanother-node\n")
+    assert make({"a.txt": "a"}, progress=(notes := Notes())) == ["a.txt"]
+    assert ".candle-lock" in notes[0]
 
 
 def test_only_what_changed_is_made_again():
@@ -108,8 +172,8 @@ def test_a_record_says_nothing_of_an_unrelated_folder_below_it():
 def test_a_second_writer_is_refused_and_a_killed_one_blocks_nobody():
     script = """
 from pathlib import Path
-from candle_cli.storage.output_folder import claim_folder
-with claim_folder(Path("out"), "infer") as folder:
+from candle_cli.storage.output_folder import lock_folder
+with lock_folder(Path("out"), "infer") as folder:
     folder.begin({"number": 0}, {"a.txt": "a", "b.txt": "b"})
     with folder.writing("a.txt") as path:
         path.write_text("a0")
