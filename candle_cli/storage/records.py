@@ -217,6 +217,8 @@ class TrainingRecord(Provenance):
     hours: float | None = None
     trained_on: tuple[str, ...] = ()
     """Short hashes of the ground truth images used in this run, or for its starting weights."""
+    imported_from: str | None = None
+    """The file that `candle import` read. If it is set, someone else trained these weights."""
     started_from: "TrainingRecord | None" = None
     """The record of the weights that training started from."""
 
