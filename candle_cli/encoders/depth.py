@@ -98,7 +98,7 @@ class DepthEstimator:
 
 
 def cached_depth_maps(
-    images: Sequence[Path], model: str, size: Size, device: torch.device, progress: Progress
+    images: Sequence[Path], model: str, size: Size | None, device: torch.device, progress: Progress
 ) -> dict[Path, Path]:
     """The cached depth map of each training image. The model is loaded only if a map is missing."""
     source = content_hash(Path(model)) if Path(model).is_dir() else model
@@ -109,5 +109,6 @@ def cached_depth_maps(
     if missing := [image for image in images if not maps[image].is_file()]:
         estimate = DepthEstimator(model, device)
         for image in progress.track("estimating depth", missing, len(missing)):
-            write_array(maps[image], estimate(to_working_size(read_image(image), size)))
+            pixels = read_image(image)
+            write_array(maps[image], estimate(to_working_size(pixels, size) if size else pixels))
     return maps

@@ -30,7 +30,7 @@ def continuation(checkpoint: Checkpoint, name: str) -> Document:
     rates = [stage["rate"] for stage in stages if not stage.get("refiner_rate")]
     stage = {
         "name": name,
-        "crop": min(config.tile, *config.working_size),
+        "crop": min(config.tile, *(config.resize_to or (256,))),
         "epochs": FINETUNING_EPOCHS,
         "batch": min(stages[-1]["batch"], 8),
         "rate": FINETUNING_LR_FRACTION * min(rates or [stages[-1]["rate"]]),

@@ -14,7 +14,7 @@ from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import SILENT
-from candle_cli.training.batches import HostBatch
+from candle_cli.training.batches import as_batch
 from candle_cli.training.samples import AUGMENTATIONS
 from candle_cli.training.sources import Sample, random_square
 from candle_cli.training.training_data import split_pairs
@@ -23,9 +23,9 @@ from candle_cli.training.training_data import split_pairs
 class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
     """The pairs of any folder that `candle train` reads, with the same split.
 
-    An item is an input and its truth, as 3×H×W float32 tensors in [0, 1]. `split` is train, val or
+    An item is an input and its ground truth, as 3×H×W float32 tensors in [0, 1]. `split` is train, val or
     test. `size` (width, height) resizes as training does. `crop` cuts a random square, and
-    `augment` is none, flips or d4; both draw from torch's generator. `pairs` lists the files.
+    `augment` is none, mirror, flips or d4; both draw from torch's generator. `pairs` lists the files.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
             self.pairs = find_data_set(Path(root)).splits.get(split, [])
         if not self.pairs:
             raise CandleError(f"{root} has no {split} split")
-        self.size, self.crop, self.symmetries = size, crop, AUGMENTATIONS[augment]
+        self.size, self.crop, self.flips = size, crop, AUGMENTATIONS[augment]
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -64,6 +64,6 @@ class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
                 raise CandleError(f"{pair.input} is smaller than the crop of {self.crop} px")
             square = random_square(size_of(image), self.crop, rng)
             image, gt = image[square], gt[square]
-        symmetry = self.symmetries[rng.integers(len(self.symmetries))]
-        batch = HostBatch.of([(Sample(image, gt), symmetry)]).to(CPU)
-        return batch["input"][0], batch["gt"][0]
+        flip = self.flips[rng.integers(len(self.flips))]
+        batch = as_batch(Sample(image, gt), CPU, flip)
+        return batch.input[0], batch.gt[0]

@@ -28,9 +28,10 @@ from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
 from candle_cli.runtime.devices import autocast, free_memory, main_memory, synchronise
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.training.batches import Batch, priors_of
+from candle_cli.training.batches import Batch
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.schedule import MemoryPlan
+from candle_cli.training.tokens import priors_of
 from candle_cli.training.trainer import Trainer, set_trained_parts, tf32
 
 GIB = 2**30
@@ -116,15 +117,16 @@ def candidate_plans(stage: Stage, model: Model, world_size: int) -> list[MemoryP
 
 def random_batch(recipe: Recipe, crop: int | None, count: int, device: torch.device) -> Batch:
     """A batch with the shapes that the loader gives. Without a crop, those of validation."""
-    whole = recipe.model.working_size[::-1]
+    # At native size the images' sizes are not known here, so a tile stands for them.
+    whole = (recipe.model.resize_to or (recipe.model.tile, recipe.model.tile))[::-1]
     size = (crop, crop) if crop else whole
-    batch = {key: torch.rand(count, 3, *size, device=device) for key in ("input", "gt")}
+    tensors = {key: torch.rand(count, 3, *size, device=device) for key in ("input", "gt")}
     if crop and recipe.data.context == "whole" and not recipe.data.relight:
-        batch["overview"] = torch.rand(count, 3, *whole, device=device)
-        batch["windows"], size = torch.full((count, 4), 0.25, device=device), whole
+        tensors["overview"] = torch.rand(count, 3, *whole, device=device)
+        tensors["windows"], size = torch.full((count, 4), 0.25, device=device), whole
     if channels := {"depth": 6, "normals": 3}.get(recipe.model.network.geometry):
-        batch["geometry"] = torch.rand(count, channels, *size, device=device)
-    return batch
+        tensors["geometry"] = torch.rand(count, channels, *size, device=device)
+    return Batch(**tensors, image_keys=())
 
 
 def _has_batch_norm(model: nn.Module) -> bool:
@@ -208,7 +210,7 @@ def _probe_pass(trainer: Trainer, stage: Stage, plan: MemoryPlan) -> float:
     batch = random_batch(trainer.recipe, stage.crop, plan.micro_batch, trainer.device)
     started = time.perf_counter()
     with tf32(trainer.device):
-        trainer.loss(trainer.predict(trainer.model, batch), batch["gt"])[0].backward()
+        trainer.loss(trainer.predict(trainer.model, batch), batch.gt)[0].backward()
     synchronise(trainer.device)
     return time.perf_counter() - started
 
@@ -307,9 +309,9 @@ class MemoryEstimator:
         with self._fake_tensors, _PeakTracker() as tracker:
             batch = random_batch(self.recipe, crop, 1, CPU)
             with autocast(CPU, self.precision):
-                restored = self.model(batch["input"], priors_of(batch, self.encoder), use_refiner)
+                restored = self.model(batch.input, priors_of(batch, self.encoder), use_refiner)
             if restored.requires_grad:
-                tensor_ssim(restored, batch["gt"]).backward()
+                tensor_ssim(restored, batch.gt).backward()
         return tracker.peak
 
     def _fake_copy(self, module: nn.Module) -> Any:

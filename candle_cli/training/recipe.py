@@ -25,6 +25,7 @@ FORMAT_VERSION = 1
 MAX_STEPS = 10**10
 MAX_EPOCHS = 10**6
 MAX_BATCH = 65_536
+MAX_CROPS_PER_IMAGE = 64
 
 
 def _metric_name(name: str) -> str:
@@ -42,10 +43,16 @@ class DataConfig(Settings):
     """How often each data set is sampled. By default, in proportion to its number of pairs."""
     validation_share: float = Field(default=VALIDATION_SHARE, ge=0, lt=1)
     """The fraction of scenes to hold out, if a data set has no validation split. 0 for none."""
-    augment: Literal["d4", "flips", "none"] = "d4"
-    """Random flips and 90° rotations, flips alone, or neither."""
+    augment: Literal["d4", "flips", "mirror", "none"] = "d4"
+    """Random flips and 90° rotations, flips alone, left-right flips alone, or none of these."""
+    jitter: float = Field(default=0.0, ge=0, le=1)
+    """The fraction of pairs whose shadow strength, exposure, colours and gamma are varied."""
     context: Literal["crop", "whole"] = "crop"
     """Whether the encoder is given the crop, or the whole image as in inference."""
+    crops_per_image: int = Field(default=1, ge=1, le=MAX_CROPS_PER_IMAGE)
+    """How many crops are taken from an image each time that it is decoded and encoded."""
+    token_cache: float = Field(default=0.0, ge=0, le=10**6)
+    """GiB of each machine's memory for keeping whole images' tokens from epoch to epoch."""
     relight: Annotated[LightMix | None, unset_by(False)] = None
     """Make the inputs during training, by putting white-lit images under synthetic lamps."""
     colourful: float = Field(default=0.0, ge=0, le=1)
@@ -86,6 +93,8 @@ class Stage(Settings):
     """Overrides the recipe's `loss`."""
     weights: tuple[NonNegativeFloat, ...] = ()
     """Overrides `data.weights`."""
+    crops_per_image: int | None = Field(default=None, ge=1, le=MAX_CROPS_PER_IMAGE)
+    """Overrides `data.crops_per_image`."""
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:
@@ -121,12 +130,12 @@ class Recipe(Stored):
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:
-        width, height = self.model.working_size
+        size = self.model.resize_to
         for stage in self.stages:
-            if stage.crop > min(width, height):
+            if size and stage.crop > min(size):
                 raise ValueError(
-                    f"stage {stage.name} crops {stage.crop} px from images of {width}×{height}; "
-                    "lower its crop, or raise model.working_size"
+                    f"stage {stage.name} crops {stage.crop} px from images of "
+                    f"{size[0]}×{size[1]}; lower its crop, or raise model.working_size"
                 )
             if stage.trains != "backbone" and self.model.refiner is None:
                 raise ValueError(
@@ -141,7 +150,12 @@ class Recipe(Stored):
                 raise ValueError(f"stage {stage.name} sets guided=false, which needs guidance=dog")
         if self.data.relight and self.model.network.geometry != "none":
             raise ValueError("data.relight makes no depth or normal maps; use candle synth first")
+        if self.data.relight and not size:
+            raise ValueError("data.relight needs a model.working_size other than native")
         return self
+
+    def crops_per_image(self, stage: Stage) -> int:
+        return stage.crops_per_image or self.data.crops_per_image
 
     def loss_of(self, stage: Stage) -> LossConfig:
         return stage.loss or self.loss

@@ -52,6 +52,10 @@ class RelitSource:
     def whole(self, index: int) -> Sample:
         return self.crop(index, min(self.size), np.random.default_rng([_VALIDATION_SEED, index]))
 
+    def crops(self, index: int, side: int, count: int, rng: Generator) -> list[Sample]:
+        """Each sample is a scene of its own, so there is no image to share."""
+        return [self.crop(index, side, rng) for _ in range(count)]
+
     def crop(self, index: int, side: int, rng: Generator) -> Sample:
         scene = self._scene(side, rng)
         # Most photos are grey on average, so a model learns to remove real colour from the rest.

@@ -2,22 +2,28 @@
 
 Sample n depends on the seed and on n alone. So a resumed run, or one on more devices, sees exactly
 the same data, and no loader state needs saving.
+
+With several crops per image, the stream takes `POOL` images, gives the first crop of each, then
+the second crop of each, and so on. So a batch still holds different images, while each image is
+decoded and encoded only once.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from candle_cli.imaging.flips import D4, FLIPS, FlipRotation
-from candle_cli.training.batches import HostBatch
-from candle_cli.training.sources import Sample, Source
+from candle_cli.imaging.flips import D4, FLIPS
+from candle_cli.training.batches import Arrays, HostBatch, ImageKey, to_arrays
+from candle_cli.training.sources import Source
 
-AUGMENTATIONS = {"d4": D4, "flips": FLIPS, "none": D4[:1]}
+AUGMENTATIONS = {"d4": D4, "flips": FLIPS, "mirror": D4[:2], "none": D4[:1]}
+POOL = 24
+"""A multiple of the usual numbers of GPUs, so that all crops of an image go to the same GPU."""
 
 
 class Request(NamedTuple):
@@ -26,6 +32,13 @@ class Request(NamedTuple):
     step: int
     numbers: range
     micro_batch: int
+
+
+class _CroppedImage(NamedTuple):
+    number: int
+    key: ImageKey | None
+    """None if the crops come without their whole image."""
+    crops: list[Arrays]
 
 
 @lru_cache(maxsize=16)
@@ -40,39 +53,54 @@ class Crops:
     side: int
     seed: int
     augment: str = "d4"
+    per_image: int = 1
+    _pool: dict[int, _CroppedImage] = field(default_factory=dict, init=False, repr=False)
 
     def micro_batches(self, request: Request) -> list[HostBatch]:
         """Samples share a micro-batch only if their whole images have one shape."""
         by_shape = defaultdict(list)
         for number in request.numbers:
-            sample, symmetry = self.sample(number, request.step)
-            shape = sample.context.image.shape[:2] if sample.context else ()
-            by_shape[shape[::-1] if symmetry.swap else shape].append((sample, symmetry))
-        return [
-            HostBatch.of(samples[offset::passes])
-            for samples in by_shape.values()
-            for passes in [-(-len(samples) // request.micro_batch)]
-            for offset in range(passes)
-        ]
+            arrays, key = self.sample(number, request.step)
+            by_shape[arrays["overview"].shape if key else ()].append((arrays, key))
+        batches = []
+        for samples in by_shape.values():
+            passes = -(-len(samples) // request.micro_batch)
+            for part in (samples[offset::passes] for offset in range(passes)):
+                keys = [key for _, key in part if key]
+                batches.append(HostBatch.stack([arrays for arrays, _ in part], keys))
+        return batches
 
-    def sample(self, number: int, step: int) -> tuple[Sample, FlipRotation]:
+    def sample(self, number: int, step: int) -> tuple[Arrays, ImageKey | None]:
+        if self.per_image == 1:
+            image = self._crop_image(number, group=step)
+            return image.crops[0], image.key
+        pool_number, place = divmod(number, POOL * self.per_image)
+        crop_number, slot = divmod(place, POOL)
+        image_number = pool_number * POOL + slot
+        if slot not in self._pool or self._pool[slot].number != image_number:
+            self._pool[slot] = self._crop_image(image_number, group=pool_number)
+        return self._pool[slot].crops[crop_number], self._pool[slot].key
+
+    def _crop_image(self, number: int, group: int) -> _CroppedImage:
+        """A group's images are rotated to be all tall or all wide, so that they form one batch."""
         rng = np.random.default_rng([self.seed, 0, number])
         source, index = self._pick(number, rng)
-        sample, symmetries = source.crop(index, self.side, rng), AUGMENTATIONS[self.augment]
-        symmetry = symmetries[rng.integers(len(symmetries))]
-        if sample.context and self.augment == "d4":
-            # A step's images are all tall or all wide, so that their tokens form one batch.
-            height, width = sample.context.image.shape[:2]
-            is_tall = np.random.default_rng([self.seed, 2, step]).random() < 0.5
-            symmetry = symmetry._replace(swap=is_tall != (height > width))
-        return sample, symmetry
+        crops = source.crops(index, self.side, self.per_image, rng)
+        flips, context = AUGMENTATIONS[self.augment], crops[0].context
+        flip = flips[rng.integers(len(flips))]
+        if context and self.augment == "d4":
+            height, width = context.image.shape[:2]
+            is_tall = np.random.default_rng([self.seed, 2, group]).random() < 0.5
+            flip = flip._replace(swap=is_tall != (height > width))
+        key = ImageKey(context.file or number, flip) if context else None
+        return _CroppedImage(number, key, to_arrays(crops, flip))
 
     def _pick(self, number: int, rng: np.random.Generator) -> tuple[Source, int]:
         if self.weights:
             odds = np.array(self.weights) / sum(self.weights)
             source = self.sources[rng.choice(len(odds), p=odds)]
             return source, int(rng.integers(len(source)))
-        # Without weights, every pair comes once in each epoch.
+        # Without weights, every pair comes once before any comes again.
         ends = np.cumsum([len(source) for source in self.sources])
         epoch, place = divmod(number, int(ends[-1]))
         index = int(_shuffled(self.seed, epoch, int(ends[-1]))[place])

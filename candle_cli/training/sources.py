@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from numpy.random import Generator
 
 from candle_cli.data.pairs import Pair
@@ -11,6 +13,10 @@ from candle_cli.encoders.depth import DepthConfig, read_geometry
 from candle_cli.imaging.arrays import Image, size_of, to_working_size
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
+from candle_cli.training.jitter import jitter_pair
+
+MAX_VALIDATION_SIDE = 1536
+"""At native size, validation scores the centre of a larger image, so that one pass fits."""
 
 
 class Context(NamedTuple):
@@ -19,6 +25,8 @@ class Context(NamedTuple):
     image: Image
     window: tuple[float, float, float, float]
     """The crop's centre and half sizes, as in `Priors.windows`."""
+    file: Path | None
+    """The file that holds this very image. None if jitter has changed it."""
 
 
 class Sample(NamedTuple):
@@ -34,8 +42,8 @@ class Source(Protocol):
 
     def __len__(self) -> int: ...
 
-    def crop(self, index: int, side: int, rng: Generator) -> Sample:
-        """A random square crop, for training."""
+    def crops(self, index: int, side: int, count: int, rng: Generator) -> list[Sample]:
+        """`count` random square crops of one image, for training."""
 
     def whole(self, index: int) -> Sample:
         """The whole sample at working size, for validation. It is the same on every call."""
@@ -49,30 +57,67 @@ def random_square(size: Size, side: int, rng: Generator) -> tuple[slice, slice]:
 
 @dataclass(frozen=True)
 class PairSource:
-    """Pairs of files, resized to the working size."""
+    """Pairs of image files."""
 
     pairs: Sequence[Pair]
-    size: Size
+    size: Size | None
+    """The working size. None leaves each image at its native size."""
     geometry: str = "none"
     depth: DepthConfig | None = None
     with_context: bool = False
     """Whether each crop comes with its whole image, for the encoder."""
+    jitter: float = 0.0
+    """The probability that a training pair gets photometric augmentation."""
 
     def __len__(self) -> int:
         return len(self.pairs)
 
     def whole(self, index: int) -> Sample:
+        sample = self._read(index)
+        if self.size:
+            return sample
+        top, left = (max(0, n - MAX_VALIDATION_SIDE) // 2 for n in sample.input.shape[:2])
+        rows, columns = (slice(start, start + MAX_VALIDATION_SIDE) for start in (top, left))
+        return _cut(sample, (rows, columns))
+
+    def crops(self, index: int, side: int, count: int, rng: Generator) -> list[Sample]:
+        sample = _padded(self._read(index), side)
+        file: Path | None = self.pairs[index].input
+        if self.jitter and rng.random() < self.jitter:
+            image, gt = jitter_pair(sample.input, sample.gt, rng)
+            sample, file = Sample(image, gt, sample.geometry), None
+        width, height = size_of(sample.input)
+        crops = []
+        for _ in range(count):
+            rows, columns = random_square((width, height), side, rng)
+            crop = _cut(sample, (rows, columns))
+            if self.with_context:
+                x, y = (2 * columns.start + side) / width - 1, (2 * rows.start + side) / height - 1
+                context = Context(sample.input, (x, y, side / width, side / height), file)
+                crop = crop._replace(geometry=sample.geometry, context=context)
+            crops.append(crop)
+        return crops
+
+    def _read(self, index: int) -> Sample:
         pair = self.pairs[index]
-        image, gt = (to_working_size(read_image(path), self.size) for path in (pair.input, pair.gt))
+        image, gt = read_image(pair.input), read_image(pair.gt)
+        if self.size:
+            image, gt = to_working_size(image, self.size), to_working_size(gt, self.size)
         path = {"depth": pair.depth, "normals": pair.normal}.get(self.geometry)
         return Sample(image, gt, read_geometry(path, size_of(image), self.depth) if path else None)
 
-    def crop(self, index: int, side: int, rng: Generator) -> Sample:
-        image, gt, geometry, _ = self.whole(index)
-        square = random_square(size_of(image), side, rng)
-        if self.with_context:
-            (width, height), (rows, columns) = size_of(image), square
-            x, y = (2 * columns.start + side) / width - 1, (2 * rows.start + side) / height - 1
-            context = Context(image, (x, y, side / width, side / height))
-            return Sample(image[square], gt[square], geometry, context)
-        return Sample(image[square], gt[square], None if geometry is None else geometry[square])
+
+def _cut(sample: Sample, part: tuple[slice, slice]) -> Sample:
+    geometry = None if sample.geometry is None else sample.geometry[part]
+    return Sample(sample.input[part], sample.gt[part], geometry)
+
+
+def _padded(sample: Sample, side: int) -> Sample:
+    """Extend an image that is smaller than the crop with its mirror image."""
+    height, width = sample.input.shape[:2]
+    if min(height, width) >= side:
+        return sample
+    margins = ((0, max(0, side - height)), (0, max(0, side - width)), (0, 0))
+    image, gt = np.pad(sample.input, margins, "symmetric"), np.pad(sample.gt, margins, "symmetric")
+    geometry = None if sample.geometry is None else np.pad(sample.geometry, margins, "symmetric")
+    return Sample(image, gt, geometry)

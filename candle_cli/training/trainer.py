@@ -28,7 +28,7 @@ from candle_cli.models.model import Model
 from candle_cli.runtime.devices import autocast, choose_precision, device_name
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.records import Provenance, TrainingRecord
-from candle_cli.training.batches import Batch, priors_of
+from candle_cli.training.batches import Batch
 from candle_cli.training.distributed import ProcessGroup
 from candle_cli.training.loader import loading
 from candle_cli.training.losses import Loss, load_term
@@ -37,6 +37,7 @@ from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Crops, Request
 from candle_cli.training.schedule import MemoryPlan, ScheduledStage, schedule_stages
 from candle_cli.training.state import HistoryRow, RunState
+from candle_cli.training.tokens import TokenCache, priors_of
 from candle_cli.training.training_data import TrainingData
 from candle_cli.training.validation import Validator
 
@@ -74,6 +75,7 @@ class Trainer:
         for stage, loss in zip(recipe.stages, self._losses, strict=True):
             loss.check(stage.crop, self.device)
         self.stage, self.loss = recipe.stages[0], self._losses[0]
+        self.token_cache: TokenCache | None = None
         self.use_refiner = False
         """The refiner stays off until a stage trains it, unless it came with trained weights."""
 
@@ -96,7 +98,7 @@ class Trainer:
                     output = self.predict(self.ddp_model, batch)
                 # The graph is cut here, so that the loss and its gradient run without TF32.
                 restored = output.detach().requires_grad_()
-                losses = self.loss(restored, batch["gt"]) * (len(restored) / self.stage.batch)
+                losses = self.loss(restored, batch.gt) * (len(restored) / self.stage.batch)
                 # DDP averages over the processes, but these fractions of the batch must add up.
                 self.scaler.scale(losses[0] * self.group.world_size).backward()
                 with tf32(self.device):
@@ -142,11 +144,17 @@ class Trainer:
         with autocast(self.device, self.precision):
             # A stage's own token grid is for training only. Validation uses the model's.
             grid = self.stage.grid if torch.is_grad_enabled() else None
-            priors = priors_of(batch, self.encoder if self.stage.guided else None, grid)
-            return model(batch["input"], priors, self.use_refiner)
+            encoder = self.encoder if self.stage.guided else None
+            priors = priors_of(batch, encoder, grid, self.token_cache)
+            return model(batch.input, priors, self.use_refiner)
 
     def start_stage(self, stage: Stage, checkpoint_activations: bool, *, ddp: bool = True) -> None:
         """Switch to the stage's loss and trained parts. The memory probe passes `ddp=False`."""
+        budget = self.recipe.data.token_cache * 2**30 / self.group.per_node
+        if not budget and self.recipe.crops_per_image(stage) == 1:
+            self.token_cache = None
+        elif self.token_cache is None or stage.grid != self.stage.grid:
+            self.token_cache = TokenCache(budget)
         self.stage, self.loss = stage, self._losses[self.recipe.stages.index(stage)]
         self.use_refiner |= stage.trains != "backbone"
         self.model.zero_grad()
@@ -275,7 +283,8 @@ class TrainingRun:
         stage, recipe, group, state = scheduled.stage, self.recipe, self.group, self.state
         steps = range(state.step, scheduled.steps.stop)
         weights = stage.weights or self.data.weights
-        crops = Crops(self.data.training, weights, stage.crop, recipe.seed, recipe.data.augment)
+        augment, per_image = recipe.data.augment, recipe.crops_per_image(stage)
+        crops = Crops(self.data.training, weights, stage.crop, recipe.seed, augment, per_image)
         requests = (
             Request(step, scheduled.samples(step)[group.rank :: group.world_size], plan.micro_batch)
             for step in steps

@@ -152,7 +152,8 @@ def _without_leakage(
 def _relit_sources(
     folders: Sequence[Path], recipe: Recipe, mix: LightMix, progress: Progress
 ) -> tuple[list[Split], list[tuple[Source, Source | None]]]:
-    settings, size = recipe.data, recipe.model.working_size
+    settings, size = recipe.data, recipe.model.resize_to
+    assert size, "the recipe refuses to relight at native size"
     progress.notice(
         "data.relight is on: inputs are made by relighting ground truths and white-lit images, for "
         "validation too. To train on pairs as they are, set data.relight=false"
@@ -196,7 +197,8 @@ def pair_source(
         )
     if geometry == "depth":
         images = [pair.input for pair in pairs if not pair.depth][: 1 if dry_run else None]
-        made = cached_depth_maps(images, model.depth.model, model.working_size, device, progress)
+        made = cached_depth_maps(images, model.depth.model, model.resize_to, device, progress)
         pairs = [replace(pair, depth=pair.depth or made.get(pair.input)) for pair in pairs]
     with_context = recipe.data.context == "whole"
-    return PairSource(pairs, model.working_size, geometry, model.used_depth, with_context)
+    depth, jitter = model.used_depth, recipe.data.jitter
+    return PairSource(pairs, model.resize_to, geometry, depth, with_context, jitter)

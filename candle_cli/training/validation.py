@@ -64,7 +64,7 @@ class Validator:
             metric.load()
         if sets:  # Score one image, so that a faulty metric of the user's fails before step 1.
             batch = as_batch(next(iter(sets.values())).whole(0), group.device)
-            self._score_image(_to_uint8(batch["input"]), _to_uint8(batch["gt"]))
+            self._score_image(_to_uint8(batch.input), _to_uint8(batch.gt))
 
     def validate(self) -> ValidationResult:
         by_set, samples = {}, []
@@ -90,7 +90,7 @@ class Validator:
         values = torch.zeros(2, len(source), len(self.metrics), dtype=torch.float64)
         for index, example in zip(indices, map_ahead(source.whole, indices, 1), strict=True):
             batch = as_batch(example, group.device)
-            image, result, gt = map(_to_uint8, (batch["input"], self.restore(batch), batch["gt"]))
+            image, result, gt = map(_to_uint8, (batch.input, self.restore(batch), batch.gt))
             values[0, index] = self._score_image(result, gt)
             if name not in self._input_scores:
                 values[1, index] = self._score_image(image, gt)

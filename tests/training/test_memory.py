@@ -33,7 +33,7 @@ def test_the_estimate_is_the_allocators_peak_and_checkpointing_lowers_it(network
 
     def forward_and_backward():
         batch = random_batch(trainer.recipe, stage.crop, 1, CPU)
-        trainer.loss(trainer.predict(trainer.model, batch), batch["gt"])[0].backward()
+        trainer.loss(trainer.predict(trainer.model, batch), batch.gt)[0].backward()
 
     for checkpointing in (False, True):
         trainer.start_stage(stage, checkpointing)
@@ -76,7 +76,7 @@ def test_the_probe_takes_the_fastest_plan_that_fits_with_a_margin(monkeypatch):
     trainer, predict, used = tiny_trainer("stages.*.batch=4"), Trainer.predict, []
 
     def on_a_small_gpu(self, model, batch):
-        used.append(batch["input"].numel() * 10**6)
+        used.append(batch.input.numel() * 10**6)
         if used[-1] > room:
             raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")
         return predict(self, model, batch)

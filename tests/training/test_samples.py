@@ -5,11 +5,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from candle_cli.data.dataset import find_data_set
+from candle_cli.imaging.flips import D4
+from candle_cli.imaging.io import read_image
 from candle_cli.imaging.tensors import CPU
-from candle_cli.training.batches import priors_of
+from candle_cli.training.batches import as_batch
 from candle_cli.training.dataset import PairedDataset
-from candle_cli.training.samples import Crops, Request
-from candle_cli.training.sources import PairSource
+from candle_cli.training.jitter import jitter_pair
+from candle_cli.training.samples import AUGMENTATIONS, POOL, Crops, Request
+from candle_cli.training.sources import PairSource, Sample
+from candle_cli.training.tokens import TokenCache, priors_of
 from tests.support import photo, write_pairs
 
 
@@ -20,27 +24,113 @@ def pairs(tmp_path):
     return find_data_set(tmp_path / "both").splits["train"]
 
 
+def stream(pairs, augment="d4", per_image=1, size=(48, 32), **options):
+    source = PairSource(pairs, size, **{"with_context": True} | options)
+    return Crops([source], (), 16, 0, augment, per_image)
+
+
+def batches_of(crops, step, micro_batch=4):
+    request = Request(step, range(4 * step, 4 * step + 4), micro_batch)
+    return [batch.to(CPU) for batch in crops.micro_batches(request)]
+
+
+def pixels_as_tokens(images, grid):
+    return [images]
+
+
+AUGMENTS = st.sampled_from(list(AUGMENTATIONS))
+
+
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.integers(0, 1000), st.sampled_from(["d4", "flips", "none"]), st.integers(1, 4))
-def test_the_whole_images_tokens_line_up_with_each_crop(pairs, step, augment, micro_batch):
-    crops = Crops([PairSource(pairs, (48, 32), with_context=True)], (), 16, 0, augment)
-    hosted = crops.micro_batches(Request(step, range(4 * step, 4 * step + 4), micro_batch))
-    batches = [batch.to(CPU) for batch in hosted]
-    assert sum(len(batch["input"]) for batch in batches) == 4
-    if augment == "d4":
-        assert len(batches) == -(-4 // micro_batch)
-    for batch in batches:
-        priors = priors_of(batch, lambda image, _: [image])  # Its tokens are the pixels.
-        assert sorted(priors.semantic[0].shape[2:]) == [32, 48]
-        seen = priors.aligned(priors.semantic[0], (16, 16))
-        torch.testing.assert_close(seen, batch["input"], atol=1e-4, rtol=0)
+@given(st.integers(0, 1000), AUGMENTS, st.integers(1, 4), st.integers(1, 3), st.booleans())
+def test_the_whole_images_tokens_line_up_with_each_crop(
+    pairs, step, augment, micro_batch, per_image, jitter
+):
+    crops, cache = stream(pairs, augment, per_image, jitter=jitter / 2), TokenCache(10**6)
+    for number in (step, step + 6):  # The second step takes other crops of the same images.
+        batches = batches_of(crops, number, micro_batch)
+        assert sum(len(batch.input) for batch in batches) == 4
+        if augment == "d4":
+            assert len(batches) == -(-4 // micro_batch)
+        for batch in batches:
+            priors = priors_of(batch, pixels_as_tokens, cache=cache)
+            assert sorted(priors.semantic[0].shape[2:]) == [32, 48]
+            seen = priors.aligned(priors.semantic[0], (16, 16))
+            torch.testing.assert_close(seen, batch.input, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("with_context", [False, True])
-@pytest.mark.parametrize(("augment", "count"), [("none", 1), ("flips", 4), ("d4", 8)])
-def test_augmentation_draws_each_of_its_symmetries(pairs, augment, count, with_context):
-    crops = Crops([PairSource(pairs[:1], (48, 32), with_context=with_context)], (), 16, 0, augment)
-    assert len({crops.sample(number, number)[1] for number in range(60)}) == count
+@pytest.mark.parametrize(
+    ("augment", "count"), [("none", 1), ("mirror", 2), ("flips", 4), ("d4", 8)]
+)
+def test_augmentation_draws_each_of_its_flips(pairs, augment, count):
+    crops = stream(pairs[:1], augment)
+    assert len({crops.sample(number, number)[1].flip for number in range(60)}) == count
+
+
+@pytest.mark.parametrize("flip", D4)
+def test_input_ground_truth_and_normals_are_flipped_together(flip):
+    image = photo(0)[:16, :20]
+    normals = np.random.default_rng(0).normal(size=image.shape).astype(np.float32)
+    batch = as_batch(Sample(image, 255 - image, normals), CPU, flip)
+    expected = flip.apply(torch.from_numpy(image).permute(2, 0, 1) / 255)
+    torch.testing.assert_close(batch.input[0], expected)
+    torch.testing.assert_close(batch.gt[0], 1 - expected)
+    vectors = flip.apply_to_vectors(torch.from_numpy(normals).permute(2, 0, 1))
+    torch.testing.assert_close(batch.geometry[0], vectors)
+
+
+def test_each_pair_comes_once_in_an_epoch_unless_the_sets_have_weights(pairs):
+    sources = [PairSource(part, (48, 32), with_context=True) for part in (pairs[:1], pairs[1:])]
+
+    def files(weights, count):
+        crops = Crops(sources, weights, 16, 0)
+        return [crops.sample(number, 0)[1].origin for number in range(count)]
+
+    assert sorted(files((), len(pairs))) == sorted(pair.input for pair in pairs)
+    assert files((9, 1), 200).count(pairs[0].input) == pytest.approx(180, abs=15)
+
+
+@pytest.mark.parametrize(("budget", "encoded"), [(0, 2 * POOL), (10**9, 4)])
+def test_an_image_is_encoded_once_for_all_its_crops_and_once_in_all_with_a_cache(
+    tmp_path, budget, encoded
+):
+    write_pairs(tmp_path / "set", 3 * POOL if not budget else 4, lights=1)
+    crops = stream(find_data_set(tmp_path / "set").splits["train"], "none", per_image=3)
+    cache, calls = TokenCache(budget), []
+
+    def encode(images, grid):
+        calls.append(len(images))
+        return [images]
+
+    for step in range(2 * POOL * 3 // 4):
+        for batch in batches_of(crops, step):
+            priors_of(batch, encode, cache=cache)
+    assert sum(calls) == encoded
+
+
+def test_jitter_leaves_evenly_lit_pixels_equal_and_changes_the_shadow():
+    gt = photo(0) // 2 + 60
+    image = np.concatenate([gt[:16], gt[16:] // 2])
+    depths = []
+    for seed in range(10):
+        new_image, new_gt = jitter_pair(image, gt, np.random.default_rng(seed))
+        np.testing.assert_allclose(new_image[:16], new_gt[:16].astype(int), atol=1)
+        depths.append(new_image[16:].mean() / new_gt[16:].mean())
+    assert max(depths) < 0.9
+    assert max(depths) - min(depths) > 0.15
+
+
+def test_native_size_crops_images_of_any_size_without_resizing_them(tmp_path):
+    write_pairs(tmp_path / "set", 1, size=(70, 40))
+    write_pairs(tmp_path / "set", 1, size=(12, 20), first=1)
+    pairs = find_data_set(tmp_path / "set").splits["train"]
+    source = PairSource(pairs, None)
+    for index, pair in enumerate(pairs):
+        gt, (crop,) = read_image(pair.gt), source.crops(index, 16, 1, np.random.default_rng(0))
+        assert crop.gt.shape == (16, 16, 3)
+        np.testing.assert_array_equal(source.whole(index).gt, gt)
+        places = np.lib.stride_tricks.sliding_window_view(gt, (16, 12, 3))
+        assert (places == crop.gt[:, :12]).all((-3, -2, -1)).any()
 
 
 def test_the_paired_data_set_gives_the_split_that_training_uses(data):
