@@ -42,9 +42,8 @@ def continuation(checkpoint: Checkpoint, name: str) -> Document:
     if loss := stages[-1].get("loss"):
         document["loss"] = loss
     data = trained.get("data", {})
-    document["data"] = {
-        key: data[key] for key in ("validation_share", "augment", "context") if key in data
-    }
+    kept_of_data = ("validation_share", "augment", "jitter", "context", "crops_per_image")
+    document["data"] = {key: data[key] for key in kept_of_data if key in data}
     return document | {"name": name, "model": config.document(), "stages": [stage]}
 
 

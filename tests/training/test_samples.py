@@ -94,7 +94,7 @@ def test_each_pair_comes_once_in_an_epoch_unless_the_sets_have_weights(pairs):
 def test_an_image_is_encoded_once_for_all_its_crops_and_once_in_all_with_a_cache(
     tmp_path, budget, encoded
 ):
-    write_pairs(tmp_path / "set", 3 * POOL if not budget else 4, lights=1)
+    write_pairs(tmp_path / "set", 4 if budget else 3 * POOL)
     crops = stream(find_data_set(tmp_path / "set").splits["train"], "none", per_image=3)
     cache, calls = TokenCache(budget), []
 
