@@ -1,26 +1,22 @@
 """`candle evaluate`: score checkpoints and folders of results on one split, and rank them."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
-from candle_cli.checkpoints.local_files import without_paths
 from candle_cli.checkpoints.summary import summarise
-from candle_cli.data.dataset import VALIDATION_SHARE, find_data_set
-from candle_cli.data.guess.names import split_of
-from candle_cli.data.manifest import MANIFEST
-from candle_cli.data.pairs import Pair, native_pairs, origin_of
+from candle_cli.data.pairs import Pair, origin_of
 from candle_cli.data.results import match_versions
-from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile
 from candle_cli.inference.pipeline import Pipeline
@@ -31,17 +27,15 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.user_code import CodeFiles, user_code_errors
 from candle_cli.scoring.cache import CachingScorer, RestorePair, TimedScores, metric_cache_keys
 from candle_cli.scoring.named_paths import NamedPath
-from candle_cli.scoring.ranking import Candidate, Ranking, ScoredSplit, recipe_differences
+from candle_cli.scoring.ranking import Candidate, Ranking
 from candle_cli.scoring.ranking_report import heading, write_ranking_report
+from candle_cli.scoring.recipe_differences import compare_recipes, recipe_as_trained
 from candle_cli.scoring.results import open_results
 from candle_cli.scoring.scorer import Scorer
+from candle_cli.scoring.split import ScoredSplit, SplitName, choose_split
 from candle_cli.scoring.table import TableRow, write_table
 from candle_cli.storage.files import WriteError
 from candle_cli.storage.records import FolderRecord, TrainingRecord
-
-SplitName = Literal["val", "test", "all"]
-
-_VARY_BETWEEN_SEEDS = ("name", "seed", "trained.steps")
 
 
 @dataclass(frozen=True)
@@ -80,8 +74,8 @@ def rank_candidates(
     # Each checkpoint is opened again below, so that only one is in memory at a time.
     for entry in filter(_is_checkpoint, entries):
         checkpoint = open_checkpoint(entry.location, options.assets, progress)
-        trainings[entry], recipes[entry] = checkpoint.training, _recipe_as_trained(checkpoint)
-    split = _choose_split(data, options.split, list(trainings.values()), progress)
+        trainings[entry], recipes[entry] = checkpoint.training, recipe_as_trained(checkpoint)
+    split = choose_split(data, options.split, list(trainings.values()), progress)
     scorer.check_headers(split.inputs, split.gts, progress)
     masks = scorer.find_masks(split.inputs, split.gts, progress)
 
@@ -113,7 +107,7 @@ def rank_candidates(
             progress.notice(f"reused the cached scores of {reused} of the {total} results")
 
         ran = {candidate.location for candidate in candidates}
-        differences = _compare_recipes(
+        differences = compare_recipes(
             {e: recipes[e] for e in recipes if e.location in ran}, progress
         )
         ranking = Ranking(split, scorer, inputs, candidates, differences, runner.failed)
@@ -203,26 +197,6 @@ class _CheckpointRunner:
             )
 
 
-def _compare_recipes(
-    recipes: Mapping[NamedPath, dict[str, Any]], progress: Progress
-) -> dict[str, dict[str, Any]]:
-    """The recipe keys that differ between names. Seeds whose recipes differ get a notice."""
-    by_name: dict[str, dict[str, Any]] = {}
-    for entry, recipe in recipes.items():
-        by_name.setdefault(entry.name, {})[entry.location] = recipe
-    for name, seeds in by_name.items():
-        if keys := [key for key in recipe_differences(seeds) if key not in _VARY_BETWEEN_SEEDS]:
-            progress.notice(
-                f"the runs named {name} count as seeds, but their recipes differ in "
-                f"{name_some(keys)}"
-            )
-    found = recipe_differences(
-        {name: next(iter(seeds.values())) for name, seeds in by_name.items()}
-    )
-    hidden = _VARY_BETWEEN_SEEDS if len(by_name) < len(recipes) else ()
-    return {key: values for key, values in found.items() if key not in hidden}
-
-
 def _write_table(path: Path, ranking: Ranking, assets: Assets, progress: Progress) -> None:
     @cache
     def cost(location: str) -> tuple[float | None, float | None]:
@@ -251,54 +225,10 @@ def _write_table(path: Path, ranking: Ranking, assets: Assets, progress: Progres
     write_table(path, rows, ranking.scorer.computed, note)
 
 
-def _choose_split(
-    data: Path, name: SplitName, trainings: Sequence[TrainingRecord], progress: Progress
-) -> ScoredSplit:
-    """The pairs to score. `val` means the pairs that training validates on."""
-    root, part = data, None
-    if (data.resolve().parent / MANIFEST).is_file():  # One split, such as ready/val.
-        root, part = data.resolve().parent, data.resolve().name
-    data_set = find_data_set(root, progress=progress)
-    splits = data_set.splits
-    own_name = split_of(data.resolve().name)
-    if part in splits:
-        pairs = splits[str(part)]
-    elif name == "all" or (own_name in ("val", "test") and len(splits) == 1):
-        pairs = [pair for each in splits.values() for pair in each]
-    elif splits.get(name):
-        pairs = splits[name]
-    elif name == "val" and splits.get("train"):
-        training, pairs = data_set.for_training(_validation_fraction(trainings))
-        if not pairs:
-            raise CandleError(f"{data} holds one scene, so none is held out; add --split all")
-        progress.notice(
-            f"{data} has no validation split, so the {counted(len(pairs), 'pair')} that training "
-            f"holds out are scored; --split all scores all {len(training) + len(pairs)}"
-        )
-    else:
-        raise CandleError(f"{data} has no {name} split, only {' and '.join(splits)}; see --split")
-    return ScoredSplit(data, native_pairs(pairs, progress))
-
-
-def _validation_fraction(trainings: Sequence[TrainingRecord]) -> float:
-    """The smallest fraction that any candidate held out. The others held out those scenes too."""
-    fractions = (each.recipe.get("data", {}).get("validation_share") for each in trainings)
-    return min(filter(None, fractions), default=VALIDATION_SHARE)
-
-
 def _count_trained_on(split: ScoredSplit, training: TrainingRecord) -> int:
     """The number of pairs whose ground truth the checkpoint lists as training data."""
     seen = tuple(training.trained_on)
     return sum(origin_of(pair).startswith(seen) for pair in split.pairs) if seen else 0
-
-
-def _recipe_as_trained(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The recipe, with the model as it was saved, and the training data and step count."""
-    training = checkpoint.training
-    return training.recipe | {
-        "model": without_paths(checkpoint.config.document()),
-        "trained": {"data": list(training.data), "steps": training.steps},
-    }
 
 
 def _maps(split: ScoredSplit, geometry: str) -> dict[Pair, Path]:

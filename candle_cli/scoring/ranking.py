@@ -1,45 +1,18 @@
 """The outcome of `candle evaluate`: the candidates in order, and how clear the winner's lead is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePath
 from typing import Any
 
-from candle_cli.data.pairs import Pair
 from candle_cli.imaging.files import ImageFile
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.lookup import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
-from candle_cli.runtime.settings import differences
 from candle_cli.scoring.cache import TimedScores
 from candle_cli.scoring.scorer import Scorer, Scores
+from candle_cli.scoring.split import ScoredSplit
 from candle_cli.scoring.statistics import Comparison, Variant, compare, rank_sums, ranks
-
-
-@dataclass(frozen=True)
-class ScoredSplit:
-    """The pairs that all candidates are scored on."""
-
-    data: Path
-    pairs: list[Pair]
-
-    @property
-    def is_native(self) -> bool:
-        """False if the original images of a prepared data set are gone, and copies are scored."""
-        return not any(pair.is_copy for pair in self.pairs)
-
-    @property
-    def scenes(self) -> list[str]:
-        return [pair.scene for pair in self.pairs]
-
-    @cached_property
-    def inputs(self) -> list[ImageFile]:
-        return [ImageFile(PurePath(p.name), p.input, p.input.read_bytes) for p in self.pairs]
-
-    @cached_property
-    def gts(self) -> list[ImageFile]:
-        return [ImageFile(PurePath(p.name), p.gt, p.gt.read_bytes) for p in self.pairs]
 
 
 @dataclass(frozen=True)
@@ -175,22 +148,3 @@ class Ranking:
             "recipe": {key: each.get(first.name) for key, each in self.recipes.items()},
             "trained_on": max(leaks, default=None),
         }
-
-
-def recipe_differences(values: Mapping[str, Any], key: str = "") -> dict[str, dict[str, Any]]:
-    """Each recipe key that differs, as `--set` spells it, with its value in each checkpoint.
-
-    A key is compared only between the recipes that have it, so the sizes of one architecture are
-    not listed against another. In `loss` and `args`, a missing key does count as a difference.
-    """
-    found: dict[str, dict[str, Any]] = {}
-    if key == "stages":  # Match stages by name, not by position.
-        values = {name: {s["name"]: s for s in stages} for name, stages in values.items() if stages}
-        found |= differences({name: list(stages) for name, stages in values.items()}, key)
-    tables = {name: value for name, value in values.items() if isinstance(value, Mapping)}
-    found |= differences({name: "yes" if name in tables else values[name] for name in values}, key)
-    missing = dict.fromkeys(tables) if key.endswith(("loss", "args")) else {}
-    for child in dict.fromkeys(child for table in tables.values() for child in table):
-        present = {name: table[child] for name, table in tables.items() if child in table}
-        found |= recipe_differences(missing | present, f"{key}.{child}".lstrip("."))
-    return found

@@ -12,7 +12,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.io import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
-from candle_cli.scoring.ranking import recipe_differences
+from candle_cli.scoring.recipe_differences import recipe_differences
 from candle_cli.storage.hashing import sampled_hash
 from candle_cli.storage.records import TrainingRecord
 from tests.support import photo, tinted
