@@ -1,7 +1,8 @@
 """The networks behind LPIPS and FID, with their official weights, for images of any size."""
 
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -100,9 +101,18 @@ def load_inception(folder: Path | None) -> nn.Module:
     return network.eval().requires_grad_(False)
 
 
-def _in_full_precision() -> AbstractContextManager[None]:
-    # Convolutions on a GPU use TF32 by default, which would change the fourth decimal.
-    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+@contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """Convolutions on a GPU use TF32 by default, which would change the fourth decimal.
+
+    This does not use `allow_tf32`, which raises if the caller has set an `fp32_precision`.
+    """
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
 
 
 class LpipsDistance:
@@ -115,6 +125,7 @@ class LpipsDistance:
         self.network, self.device, self.block = load_lpips(weights).to(device), device, block
 
     @torch.inference_mode()
+    @_in_full_precision()
     def __call__(self, result: Image, gt: Image) -> float:
         totals, counts = np.zeros(len(_STRIDES)), np.zeros(len(_STRIDES))
         for rows, columns in product(*(strips(side, self.block) for side in gt.shape[:2])):
@@ -135,10 +146,7 @@ class LpipsDistance:
         return float((totals / counts).sum())
 
     def _features(self, image: Image) -> list[Tensor]:
-        with _in_full_precision():
-            maps = self.network.net(
-                self.network.scaling_layer(to_tensor(image, self.device) * 2 - 1)
-            )
+        maps = self.network.net(self.network.scaling_layer(to_tensor(image, self.device) * 2 - 1))
         return [
             features / (features.square().sum(1, keepdim=True).sqrt() + 1e-10) for features in maps
         ]
