@@ -45,7 +45,8 @@ def find_metric_weights(name: str, folder: Path | None) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def _read_or_download(name: str, folder: Path | None) -> tuple[Path, dict[str, Tensor]]:
+def fetch_metric_weights(name: str, folder: Path | None, *, show_progress: bool = False) -> Path:
+    """Like `find_metric_weights`, but without a `folder` a missing file is downloaded."""
     path = find_metric_weights(name, folder)
     if path is None and folder is not None:
         raise UnavailableError(
@@ -56,18 +57,19 @@ def _read_or_download(name: str, folder: Path | None) -> tuple[Path, dict[str, T
         checksum = Path(_URLS[name]).stem.rpartition("-")[2]
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(_URLS[name], str(path), checksum, progress=False)
+            torch.hub.download_url_to_file(_URLS[name], str(path), checksum, progress=show_progress)
         except (OSError, RuntimeError) as error:
             raise UnavailableError(
                 f"cannot download {_URLS[name]}; save it as {name}.pth in a folder, and name the "
                 "folder with --metric-weights or CANDLE_METRIC_WEIGHTS"
             ) from error
-    return path, read_weights(path)
+    return path
 
 
 def load_lpips(folder: Path | None) -> Any:
     """LPIPS v0.1 on AlexNet."""
-    path, weights = _read_or_download("alexnet", folder)
+    path = fetch_metric_weights("alexnet", folder)
+    weights = read_weights(path)
     import lpips
 
     with warnings.catch_warnings(action="ignore"):  # It uses torchvision's old arguments.
@@ -89,7 +91,8 @@ def load_lpips(folder: Path | None) -> Any:
 
 def load_inception(folder: Path | None) -> nn.Module:
     """pytorch-fid's Inception. It takes B×3×299×299 in [0, 1]."""
-    path, weights = _read_or_download("inception", folder)
+    path = fetch_metric_weights("inception", folder)
+    weights = read_weights(path)
     from pytorch_fid import inception
 
     # InceptionV3 has no argument for a weights file, and would download its own.
