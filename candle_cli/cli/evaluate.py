@@ -48,7 +48,7 @@ def evaluate(
         list[str] | None, Option(metavar="T", help="none, flips or d4. May be repeated.")
     ] = None,
     working_size: Annotated[
-        list[str] | None, Option(metavar="WxH", help="As for infer. May be repeated.")
+        list[str] | None, Option(metavar="WxH|native", help="As for infer. May be repeated.")
     ] = None,
     tile: Annotated[
         int | None, Option(min=16, metavar="N", help="Tile side. By default, the checkpoint's.")

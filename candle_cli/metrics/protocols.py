@@ -33,6 +33,7 @@ class Protocol:
         channels = "PSNR and SSIM on luma (BT.601 Y)" if self.luma else "RGB"
         window = {"gaussian": "11×11 Gaussian", "uniform": "7×7 uniform"}[self.ssim_window]
         size = f"resized to {format_size(self.size)}" if self.size else "sizes as stored"
+        size += " (bicubic)" if self.resampling == "bicubic" else ""
         parts = [channels, f"{window} SSIM", size]
         parts += [f"{self.crop_border} px cropped from each border"] if self.crop_border else []
         parts += ["GT-mean: brightness matched to the ground truth"] if self.gt_mean else []

@@ -256,3 +256,25 @@ def test_another_colour_profile_than_the_ground_truth_is_said(candle):
     assert candle(SCORE).err == ""
     write_image(Path("pred/1.png"), photo(1), WIDE_PROFILE)
     assert "profile differs from the ground truth's in 1 image" in candle(SCORE).err
+
+
+@pytest.mark.usefixtures("weights")
+def test_two_runs_in_one_folder_are_refused(candle):
+    candle("infer pred -o out --weights tiny.safetensors")
+    candle("infer pred -o out/tta --weights tiny.safetensors --mode resize")
+    write_photos("pred/again", NAMES)  # Another program leaves no record.
+    for folder in ("out", "pred"):
+        assert "results of two runs" in candle(f"score {folder} gt", code=1).err
+    assert candle("score out/tta gt --metrics psnr --json").json["count"] == 3
+
+
+@pytest.mark.usefixtures("weights")
+def test_results_made_from_other_inputs_get_a_note_and_a_python_warning(candle):
+    candle("infer pred -o out --weights tiny.safetensors")
+    shutil.copytree("pred", "moved")
+    assert candle("score out gt --inputs moved --metrics psnr").err == ""
+    write_image(Path("moved/1.png"), photo(7))
+    note = f"made from other files than {Path('moved/1.png')}"
+    assert note in candle("score out gt --inputs moved --metrics psnr").err
+    with pytest.warns(UserWarning, match="made from other files"):
+        score("out", "gt", inputs="moved", metrics="psnr")

@@ -1,4 +1,8 @@
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
 from candle_cli.metrics.lookup import Psnr
 from candle_cli.scoring.leaderboard import LEADERBOARDS, fidelity_ranks
@@ -21,6 +25,33 @@ def test_the_bootstrap_draws_scenes_and_not_images():
     by_scene, by_image = gap(*runs, [n // 20 for n in range(60)]), gap(*runs, range(60))
     assert (by_scene.mean, by_scene.higher, by_scene.lower) == (pytest.approx(0.4), 40, 20)
     assert by_scene.low < 0 < by_image.low
+
+
+@given(st.integers(0, 1000), st.integers(1, 4), st.integers(2, 4))
+def test_with_equal_scenes_the_interval_is_students_over_the_seeds(seed, first_count, second_count):
+    rng = np.random.default_rng(seed)
+    first, second = rng.normal(21, 0.5, first_count), rng.normal(20, 0.5, second_count)
+    runs = [variant(name, *([x] * 6 for x in xs)) for name, xs in (("a", first), ("b", second))]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("candle_cli.scoring.statistics.RESAMPLES", 10)
+        found = gap(*runs, range(6))
+    test = stats.ttest_ind(first, second)
+    assert (found.low, found.high) == pytest.approx(tuple(test.confidence_interval()))
+    assert (found.verdict == "within noise") == (test.pvalue > 0.05)
+    assert runs[1].std["psnr"] == pytest.approx(second.std(ddof=1))
+
+
+def test_the_same_checkpoints_with_other_settings_are_paired_by_seed():
+    first, second = [20.11, 22.1, 24.12], [20.0, 22.0, 24.0]
+    found = gap(*(variant("a", *([x] * 6 for x in xs)) for xs in (first, second)), range(6))
+    interval = stats.ttest_rel(first, second).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(tuple(interval))
+
+
+@pytest.mark.parametrize(("scenes", "verdict"), [(5, "unknown"), (6, "better")])
+def test_a_verdict_needs_six_scenes(scenes, verdict):
+    runs = variant("a", [21.0] * 30), variant("b", [20.0] * 30)
+    assert gap(*runs, [n % scenes for n in range(30)]).verdict == verdict
 
 
 PUBLISHED_FIDELITY = {

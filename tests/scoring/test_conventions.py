@@ -1,0 +1,149 @@
+"""The conventions of papers on shadow removal and low light, against scikit-image and Pillow."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from skimage.color import rgb2lab
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from candle_cli import score
+from candle_cli.imaging.arrays import convert
+from candle_cli.imaging.io import write_image
+from tests.support import photo, tinted, write_photos
+
+NAMES = ["0.png", "1.png"]
+METRICS = "--metrics psnr,ssim,lab-mae"
+SCORE = f"score data/test/input data/test/gt {METRICS}"
+WINDOW = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+PAIR = tinted(photo()), photo()
+MASK = np.pad(np.ones((14, 25), bool), [(5, 13), (3, 20)])
+
+
+@pytest.fixture(autouse=True)
+def _folders(_isolated):
+    write_photos("data/test/gt", NAMES)
+    write_photos("data/test/input", NAMES, change=tinted)
+    Path("masks").mkdir()
+    for name in NAMES:
+        Image.fromarray(MASK).convert("L").save(Path("masks", name))
+
+
+def expected(result, gt, region=None):
+    result, gt = result / 255, gt / 255
+    lab_errors = np.abs(rgb2lab(result) - rgb2lab(gt)).sum(2)
+    if region is not None:
+        result, gt = result * region[..., None], gt * region[..., None]
+        lab_errors = lab_errors[region]
+    return pytest.approx(
+        [
+            peak_signal_noise_ratio(gt, result, data_range=1),
+            structural_similarity(gt, result, data_range=1, channel_axis=2, **WINDOW),
+            lab_errors.mean(),
+        ],
+        abs=1e-4,
+    )
+
+
+def values(row, prefix=""):
+    return [row[prefix + name] for name in ("psnr", "ssim", "lab-mae")]
+
+
+def at_256(image, method=Image.Resampling.BICUBIC):
+    return np.array(Image.fromarray(image).resize((256, 256), method))
+
+
+def test_lab_mae_is_scikit_images(candle):
+    assert values(candle(f"{SCORE} --json").json["images"][0]) == expected(*PAIR)
+
+
+def test_the_shadow_protocol_resizes_both_images_as_pillow_does(candle):
+    gt = photo(0, (600, 300))  # Shrinking shows whether there is antialiasing.
+    write_image(Path("data/test/gt/0.png"), gt)
+    row = candle(f"{SCORE} --protocol shadow --json").json["images"][0]
+    assert values(row) == expected(at_256(PAIR[0]), at_256(gt))
+
+    write_image(Path("data/test/gt/0.png"), convert(gt, np.uint16))
+    deep = candle(f"{SCORE} --protocol shadow --json").json["images"][0]
+    assert deep["psnr"] == pytest.approx(row["psnr"], abs=0.01)
+
+
+def test_gt_mean_scales_by_luma_and_clips(candle):
+    result = PAIR[0] // 3
+    result[:4] = 250
+    write_image(Path("data/test/input/0.png"), result)
+    write_image(Path("data/test/input/1.png"), np.zeros_like(result))
+    own, wanted = ((image @ [0.299, 0.587, 0.114]).mean() for image in (result, photo()))
+    rows = candle(f"{SCORE} --gt-mean --json").json["images"]
+    assert values(rows[0]) == expected((result * (wanted / own)).clip(0, 255), photo())
+    assert values(rows[1]) == expected(np.zeros_like(result), photo(1))
+
+
+def test_regions_are_zeroed_for_psnr_and_ssim_and_selected_for_lab(candle):
+    row = candle(f"{SCORE} --masks masks --json").json["images"][0]
+    assert values(row) == expected(*PAIR)
+    assert values(row, "shadow/") == expected(*PAIR, MASK)
+    assert values(row, "non-shadow/") == expected(*PAIR, ~MASK)
+
+    row = candle(f"{SCORE} --masks masks --protocol shadow --crop-border 9 --json").json
+    resized = *map(at_256, PAIR), at_256(MASK, Image.Resampling.NEAREST)
+    assert values(row["images"][0], "shadow/") == expected(*(x[9:-9, 9:-9] for x in resized))
+
+
+@pytest.mark.parametrize(
+    ("name", "image"),
+    [
+        ("{}.png", Image.fromarray(MASK)),
+        ("{}.png", Image.fromarray(MASK.astype(np.uint8))),
+        ("{}.png", Image.fromarray(MASK * np.uint16(65535))),
+        ("{}.png", Image.fromarray(MASK[..., None] * np.uint8([128, 0, 0])).convert("P")),
+        ("{}_mask.png", Image.fromarray(MASK).convert("RGB")),
+        ("{}.jpg", Image.fromarray(MASK).convert("L")),
+    ],
+)
+def test_a_mask_may_be_saved_in_any_usual_way(candle, name, image):
+    Path("saved").mkdir()
+    for number in range(2):
+        image.save(Path("saved", name.format(number)))
+    row = candle(f"{SCORE} --masks saved --json").json["images"][0]
+    assert values(row, "shadow/") == expected(*PAIR, MASK)
+
+
+def test_an_image_without_shadow_is_left_out_of_that_mean(candle):
+    Image.new("L", (48, 32)).save("masks/1.png")
+    scores = candle(f"{SCORE} --masks masks --json").json
+    assert scores["images"][1]["shadow/psnr"] is None
+    assert values(scores["mean"], "shadow/") == expected(*PAIR, MASK)
+
+
+@pytest.mark.parametrize("command", [SCORE, "evaluate data/test/input --data data --split test"])
+def test_a_missing_or_mis_sized_mask_is_named(candle, command):
+    Image.new("L", (24, 16)).save("masks/1.png")
+    for protocol in ("ntire", "shadow"):
+        error = candle(f"{command} --masks masks --protocol {protocol}", code=1).err
+        assert f"{Path('masks/1.png')} is 24×16" in error
+    Path("masks/1.png").unlink()
+    error = candle(f"{command} --masks masks", code=1).err
+    assert re.search("masks lacks 1 image: .*1.png", error)
+
+
+def test_every_convention_is_printed_and_is_the_same_in_score_evaluate_and_python(candle):
+    flags = "--protocol shadow --gt-mean --masks masks --luma --crop-border 2"
+    evaluate = f"evaluate data/test/input --data data --split test {METRICS} {flags}"
+    scores = candle(f"{SCORE} {flags} --json").json
+    ranking = candle(f"{evaluate} --json").json
+    assert ranking["rows"][0]["mean"] == ranking["inputs"] == scores["mean"]
+    options = {"protocol": "shadow", "gt_mean": True, "masks": "masks", "luma": True}
+    folders = "data/test/input", "data/test/gt"
+    assert score(*folders, metrics="psnr,ssim,lab-mae", crop_border=2, **options) == scores
+
+    for command in (f"{SCORE} {flags} --csv scores.csv", evaluate):
+        heading, *lines = candle(command).out.splitlines()
+        assert all(word in heading for word in ("256×256", "GT-mean", "masks", "luma", "2 px"))
+        assert lines[2].split()[:2] == ["shadow", f"{scores['mean']['shadow/psnr']:.3f}"]
+        assert lines[3].split()[0] == "non-shadow"
+    with open("scores.csv", encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["protocol"] == "shadow+luma+crop2+gt-mean"
