@@ -31,7 +31,7 @@ from candle_cli.scoring.ranking import Candidate, Ranking
 from candle_cli.scoring.ranking_report import heading, write_ranking_report
 from candle_cli.scoring.recipe_differences import compare_recipes, recipe_as_trained
 from candle_cli.scoring.results import open_results
-from candle_cli.scoring.scorer import Scorer
+from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.scoring.split import ScoredSplit, SplitName, choose_split
 from candle_cli.scoring.table import TableRow, write_table
 from candle_cli.storage.files import WriteError
@@ -95,15 +95,16 @@ def rank_candidates(
         runner = _CheckpointRunner(split, caching, device, options.assets, progress)
         candidates: list[Candidate] = []
         for entry in entries:
-            if images := folders.get(entry):
-                measured = TimedScores(scorer.score(images, split.gts, masks, progress), None, 0)
-                candidates.append(Candidate(entry.name, entry.location, measured, images=images))
+            if entry in folders:
+                images, weights = folders[entry]
+                scores = scorer.score(images, split.gts, masks, progress)
+                candidates.append(_folder_candidate(entry, images, weights, scores, split))
             else:
                 candidates += runner.run(entry, choices)
         if not candidates:
             raise CandleError(name_some((f"{who}: {why}" for who, why in runner.failed.items()), 2))
         if reused := sum(candidate.measured.reused for candidate in candidates):
-            total = len(candidates) * len(split.pairs)
+            total = (len(candidates) - len(folders)) * len(split.pairs)
             progress.notice(f"reused the cached scores of {reused} of the {total} results")
 
         ran = {candidate.location for candidate in candidates}
@@ -143,10 +144,18 @@ def _with_best_checkpoint(entry: NamedPath, progress: Progress) -> NamedPath:
 
 def _match_results(
     location: Path, split: ScoredSplit, scorer: Scorer, open_zips: ExitStack, progress: Progress
-) -> list[ImageFile]:
-    """The result for each pair. The folder may also hold results for other pairs."""
+) -> tuple[list[ImageFile], str | None]:
+    """The result for each pair, and the checkpoint that made them if it is known.
+
+    The folder may also hold results for other pairs.
+    """
     folder = open_results(location, open_zips, progress)
-    images = match_versions(split.inputs, folder.images, location, partial=True, progress=progress)
+    try:
+        images = match_versions(
+            split.inputs, folder.images, location, partial=True, progress=progress
+        )
+    except CandleError as error:
+        raise CandleError(f"{error}; to score other pairs of {split.data}, see --split") from error
     if len(images) < len(folder.images):
         progress.notice(
             f"scored {len(images)} of the {len(folder.images)} images in {location}; the others "
@@ -154,7 +163,23 @@ def _match_results(
         )
     folder.check_inputs(images, split.inputs, progress)
     scorer.check_headers(images, split.gts, progress)
-    return images
+    return images, folder.find_weights()
+
+
+def _folder_candidate(
+    entry: NamedPath,
+    images: list[ImageFile],
+    weights: str | None,
+    scores: Scores,
+    split: ScoredSplit,
+) -> Candidate:
+    trained_on = None
+    if weights:
+        trained_on = _count_trained_on(split, open_checkpoint(weights, require_code=False).training)
+    measured = TimedScores(scores, seconds_per_image=None, reused=0)
+    return Candidate(
+        entry.name, entry.location, measured, trained_on=trained_on, images=images, weights=weights
+    )
 
 
 @dataclass
@@ -193,7 +218,14 @@ class _CheckpointRunner:
                 entry.location, checkpoint, settings, self.assets, has_maps=bool(maps)
             )
             yield Candidate(
-                entry.name, entry.location, measured, flags, settings, command, trained_on
+                entry.name,
+                entry.location,
+                measured,
+                flags,
+                settings,
+                command,
+                trained_on,
+                weights=entry.location,
             )
 
 
@@ -201,20 +233,20 @@ def _write_table(path: Path, ranking: Ranking, assets: Assets, progress: Progres
     @cache
     def cost(location: str) -> tuple[float | None, float | None]:
         """Parameters and GMACs as `candle info` counts them, with the refiner."""
-        checkpoint = open_checkpoint(location, assets)
         try:
-            with user_code_errors(f"cannot count the GMACs of {location}"):
+            checkpoint = open_checkpoint(location, assets)
+            with user_code_errors("the network failed"):
                 summary = summarise(checkpoint.config, checkpoint.weights)
         except CandleError as error:
-            progress.notice(str(error))
+            progress.notice(f"the table has no parameters or GMACs for {location}: {error}")
             return None, None
         parts = [summary, *filter(None, [summary["refiner"]])]
         return sum(part["parameters"] for part in parts), sum(part["gmacs"] for part in parts)
 
     rows = [TableRow("Input", [ranking.inputs.mean], is_ranked=False)]
     for row in ranking.rows_as_given:
-        first = row.candidates[0]
-        parameters, gmacs = cost(first.location) if first.settings else (None, None)
+        weights = row.candidates[0].weights
+        parameters, gmacs = cost(weights) if weights else (None, None)
         seeds = [seed.mean for seed in row.variant.seeds]
         rows.append(TableRow(row.variant.name, seeds, parameters, gmacs))
     note = f"{heading(ranking)}."

@@ -33,6 +33,8 @@ class Candidate:
     """The number of scored pairs whose ground truth was in its training data."""
     images: list[ImageFile] | None = None
     """A folder's results, in the order of the pairs."""
+    weights: str | None = None
+    """The checkpoint. For a folder, it is known only if `infer` made the results."""
 
     @property
     def title(self) -> str:

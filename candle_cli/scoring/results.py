@@ -27,8 +27,16 @@ class ResultFolder:
     """Whether candle wrote the folder."""
     is_one_run: bool
     """Whether one record lists all of the images."""
+    run: RunRecord | None
+    """The record of the `infer` or `ensemble` run that made exactly these images."""
     input_hashes: dict[Path, str]
     """For each result that `infer` or `ensemble` made, the SHA-256 of its input."""
+
+    def find_weights(self) -> str | None:
+        """The checkpoint that made the results, if that file is still there and unchanged."""
+        if not (self.run and (path := self.run.weights_path)):
+            return None
+        return None if changed_files({Path(path): self.run.weights_sha256}) else path
 
     def check_inputs(
         self, results: Sequence[ImageFile], inputs: Sequence[ImageFile], progress: Progress
@@ -63,7 +71,12 @@ def open_results(
     check_distinct(images)
     listed = sum(len(names) for names in status.names.values()) - len(status.added)
     is_one_run = len(status.records) == 1 and listed == len(found)
-    return ResultFolder(location, images, bool(status.records), is_one_run, _input_hashes(status))
+    run = None
+    if is_one_run and not status.changed:
+        ((folder, record),) = status.records.items()
+        run = RunRecord.of_folder(record, folder)
+    hashes = _input_hashes(status)
+    return ResultFolder(location, images, bool(status.records), is_one_run, run, hashes)
 
 
 def _input_hashes(status: FolderStatus) -> dict[Path, str]:

@@ -90,10 +90,16 @@ def _columns(rows: Sequence[TableRow], metrics: Iterable[Metric]) -> list[_Colum
     }
     for title, values in costs.items():
         if any(value is not None for value in values):
-            columns.append(
-                _Column(title, [_Cell("-" if v is None else f"{v:.2f}") for v in values])
-            )
+            columns.append(_Column(title, [_Cell(_format_cost(value)) for value in values]))
     return columns
+
+
+def _format_cost(value: float | None) -> str:
+    """Two decimals, or two significant digits for a tiny network."""
+    if value is None:
+        return "-"
+    digits = 1 - math.floor(math.log10(value)) if 0 < value < 0.1 else 2
+    return f"{value:.{digits}f}"
 
 
 def _score_column(rows: Sequence[TableRow], metric: Metric) -> _Column:
@@ -185,6 +191,10 @@ _LATEX = {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "∞": r"$\infty$",
+    "\N{MINUS SIGN}": "$-$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "Δ": r"$\Delta$",
     # pdfLaTeX has Greek letters only in formulas. Unicode spells lambda without the b.
     **{
         letter: f"$\\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"

@@ -1,5 +1,7 @@
+import csv
 import shlex
 import shutil
+import statistics
 import sys
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from candle_cli.models.config import ModelConfig
 from candle_cli.scoring.recipe_differences import recipe_differences
 from candle_cli.storage.hashing import sampled_hash
 from candle_cli.storage.records import TrainingRecord
-from tests.support import photo, tinted
+from tests.support import photo, tinted, write_photos
 
 GAIN = """\
 import torch
@@ -127,6 +129,69 @@ def test_a_lead_is_not_claimed_from_equals_or_from_few_scenes(candle):
     assert "Too few scenes (3 of the 6 needed)" in out
 
 
+def write_results(folder, green):
+    """Results for the validation pairs, which are better the closer `green` is to 1."""
+    names = [f"{scene}.png" for scene in range(6)]
+    write_photos(folder, names, (96, 64), lambda image: tinted(image, (1, green, 1)))
+
+
+@pytest.mark.usefixtures("raw")
+def test_score_and_evaluate_judge_a_lead_alike_with_and_without_seeds(candle):
+    for folder, green in {"a0": 0.9, "a1": 0.8, "b0": 0.88, "b1": 0.78}.items():
+        write_results(folder, green)
+
+    def both(first, *others):
+        against = " ".join(f"--against {other}" for other in others)
+        lines = (
+            f"evaluate {first} {' '.join(others)} --data raw",
+            f"score {first} raw/val/gt {against}",
+        )
+        ranking, scores = (candle(f"{line} --metrics psnr --json").json for line in lines)
+        assert ranking["lead"]["difference"] == scores["difference"]
+        return ranking, [candle(f"{line} --metrics psnr").out for line in lines]
+
+    one_seed, outputs = both("a0", "b0")
+    assert one_seed["lead"]["clear"] is True
+    assert all("covers scenes only" in out for out in outputs)
+
+    two_seeds, outputs = both("a=a0", "a=a1", "b=b0", "b=b1")
+    assert two_seeds["lead"]["clear"] is False
+    first = two_seeds["rows"][0]
+    seeds = [seed["mean"]["psnr"] for seed in first["seeds"]]
+    assert (first["name"], seeds[0]) == ("a", one_seed["rows"][0]["mean"]["psnr"])
+    shown = f"{statistics.mean(seeds):.3f} ± {statistics.stdev(seeds):.3f}"
+    assert all(shown in out and "spread of the seeds" in out for out in outputs)
+
+
+@pytest.mark.usefixtures("raw")
+def test_a_table_holds_checkpoints_run_folders_and_results_with_their_known_costs(candle):
+    Path("run").mkdir()
+    shutil.copy("good", "run/best.safetensors")
+    candle("infer raw/val/input -o made --weights good --code gain.py")
+    write_results("theirs", 0.5)
+    shutil.make_archive("theirs", "zip", "theirs")
+
+    def table():
+        candle(f"evaluate theirs.zip file=good run made --data raw {QUICK} --table t.csv")
+        with open("t.csv", encoding="utf-8") as file:
+            return {row["name"]: row for row in csv.DictReader(file)}
+
+    rows = table()
+    assert list(rows) == ["Input", "theirs.zip", "file", "run", "made"]
+    assert rows["file"]["psnr"] == rows["run"]["psnr"] == rows["made"]["psnr"]
+    assert [row["parameters"] for row in rows.values()] == ["", "", "3", "3", "3"]
+    write_gain("good", (1.0, 1.0, 1.0))  # Now it is not the file that made the results.
+    assert table()["made"]["parameters"] == ""
+
+
+@pytest.mark.usefixtures("raw")
+def test_seeds_that_are_copies_or_have_other_recipes_are_named(candle):
+    shutil.copy("good", "twin")
+    notes = candle(f"evaluate a=good a=twin a=fair --data raw {QUICK}").err
+    assert "two seeds of a have identical scores" in notes
+    assert "recipes differ in ema" in notes
+
+
 @pytest.mark.usefixtures("raw")
 def test_a_repeat_computes_only_what_is_new(candle, runs):
     def new_runs(arguments):
@@ -147,6 +212,7 @@ def test_a_repeat_computes_only_what_is_new(candle, runs):
         file.write(" * 1")
     assert new_runs("good")[1] == 6
     assert new_runs("good --protocol candle")[1] == 6
+    assert new_runs("good --gt-mean")[1] == 6
     assert new_runs("good --overwrite")[1] == 6
 
 
@@ -164,6 +230,8 @@ def test_a_model_that_trained_on_the_pairs_or_does_harm_is_named(candle):
     out = candle("evaluate bad --data raw --metrics psnr --code gain.py").out
     assert "bad has trained on 1 of these" in out
     assert "no better than leaving the inputs unchanged" in out
+    candle("infer raw/val/input -o made --weights bad --code gain.py")
+    assert "made has trained on 1 of these" in candle("evaluate made --data raw --metrics psnr").out
 
 
 @pytest.mark.usefixtures("raw")
@@ -194,6 +262,8 @@ def test_a_diverged_checkpoint_does_not_stop_the_others(candle):
         ("good", 1, "--code gain.py"),
         ("good --code gain.py --split test", 1, "no test split"),
         ("good --mode sharp", 2, "guided"),
+        ("good --table table.docx", 1, ".tex, .md or .csv"),
+        ("good raw/train/input --code gain.py", 1, "see --split"),
         ("good --report raw/val/gt/0.png", 1, ".html"),
     ],
 )
