@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import cv2
 import numpy as np
@@ -151,7 +151,23 @@ def _decode_pixels(opened: PIL.Image.Image, data: bytes, name: object) -> Image:
         raise damaged(name)
     if image.dtype not in (np.uint8, np.uint16):
         raise unsupported(name, f"it holds {image.dtype} samples")
+    white = _white_level(opened, data)
+    if white and white != np.iinfo(image.dtype).max:
+        image = convert(image / np.float32(white), image.dtype)
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def _white_level(opened: Any, data: bytes) -> int | None:
+    """The value of white, for the formats that declare one. OpenCV does not scale their samples."""
+    if opened.format == "JPEG2000":
+        # Byte 42 of the codestream holds the bit depth minus one.
+        return 2 ** (data[data.index(b"\xff\x4f\xff\x51") + 42] + 1) - 1
+    if opened.format == "PPM" and opened.mode != "1":
+        header = re.sub(rb"#[^\r\n]*", b"", data[: opened.tile[0].offset])
+        white = int(header.split()[3])
+        # The exception: OpenCV does scale 8-bit samples that are written as text.
+        return None if data.startswith((b"P2", b"P3")) and white < 256 else white
+    return None
 
 
 def _apply_orientation(pixels: Image, orientation: int) -> Image:

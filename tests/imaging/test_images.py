@@ -348,3 +348,32 @@ def test_the_size_check_names_each_file_that_differs_or_is_unreadable():
         CandleError, match=r"2 problems.*a.png is 24×16 but .*b.png is 16×24.*c.png"
     ):
         check_same_size([(a, b), (a, c.path)])
+
+
+def ramp(white, channels):
+    return np.linspace(0, white, 32 * 32 * channels).round().reshape(32, 32, channels)
+
+
+def assert_same_brightness(image, samples, white):
+    top = np.iinfo(image.dtype).max
+    expected = np.broadcast_to(samples / white * top, image.shape)
+    np.testing.assert_allclose(image, expected, atol=1)
+    assert top >= white
+
+
+@pytest.mark.parametrize("white", [1, 15, 255, 256, 1023, 4095, 65535])
+@pytest.mark.parametrize("kind", ["P2", "P3", "P5", "P6"])
+def test_a_ppm_is_scaled_by_its_own_maximum(kind, white):
+    samples = ramp(white, 3 if kind in ("P3", "P6") else 1).astype(">u2" if white > 255 else "u1")
+    text = " ".join(map(str, samples.flat)).encode() + b"\n"
+    header = f"{kind}\n# made by dcraw 9 28\n32 32\n{white}\n".encode()
+    image = decode(header + (text if kind in ("P2", "P3") else samples.tobytes()), "a.ppm")
+    assert_same_brightness(image, samples, white)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize(("container", "channels"), [("jp2", 1), ("jp2", 3), ("j2k", 3)])
+def test_jpeg_2000_is_scaled_by_its_own_bit_depth(bits, container, channels):
+    samples = ramp(2**bits - 1, channels).astype(np.uint16 if bits > 8 else np.uint8)
+    data = imagecodecs.jpeg2k_encode(samples.squeeze(), bitspersample=bits, codecformat=container)
+    assert_same_brightness(decode(data, "a.jp2"), samples, 2**bits - 1)
