@@ -31,9 +31,13 @@ Vector = NDArray[np.float32]
 
 
 class EmbeddingCache:
-    """Embeddings on disk, keyed by the encoder and by the content of the image."""
+    """Embeddings on disk, keyed by the encoder and by the content of the image.
+
+    Several jobs may share it, so only `put` writes, and it holds SQLite's lock for a moment.
+    """
 
     def __init__(self) -> None:
+        self._new_hashes: dict[tuple[bytes, str], str] = {}
         path = cache_folder() / "embeddings-1.sqlite"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,21 +59,25 @@ class EmbeddingCache:
         ).fetchone()
         if known:
             return str(known[0])
-        digest = file_hash(path)
-        self._database.execute("REPLACE INTO hashes VALUES (?, ?, ?)", (name, stamp, digest))
-        return digest
+        if (name, stamp) not in self._new_hashes:
+            self._new_hashes[name, stamp] = file_hash(path)
+        return self._new_hashes[name, stamp]
 
     def get(self, key: str) -> Vector | None:
         row = self._database.execute("SELECT vector FROM vectors WHERE key=?", (key,)).fetchone()
         return np.frombuffer(row[0], np.float32) if row else None
 
     def put(self, vectors: dict[str, Vector]) -> None:
-        rows = ((key, vector.tobytes()) for key, vector in vectors.items())
+        """Store these vectors, and the hashes that were computed since the last call."""
+        rows = [(key, vector.tobytes()) for key, vector in vectors.items()]
+        hashes = [(*key, digest) for key, digest in self._new_hashes.items()]
         with self._database:
             self._database.executemany("REPLACE INTO vectors VALUES (?, ?)", rows)
+            self._database.executemany("REPLACE INTO hashes VALUES (?, ?, ?)", hashes)
+        self._new_hashes.clear()
 
     def close(self) -> None:
-        self._database.commit()
+        self.put({})
         self._database.close()
 
 
