@@ -34,6 +34,9 @@ def is_out_of_memory(error: BaseException) -> bool:
         "_ALLOC_FAILED",
         "_ALLOCATION_FAILED",
         "Insufficient memory",
+        "not enough memory",  # torch on Windows
+        "unable to find an engine",  # cuDNN has no room for the workspace of any kernel.
+        "Unable to find a valid cuDNN algorithm",
     )
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True

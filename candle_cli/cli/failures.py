@@ -15,7 +15,7 @@ def explain(error: Exception) -> str | None:
     if isinstance(error, CandleError):
         return str(error) + (hint if error.__cause__ and find_user_line(error.__cause__) else "")
     if is_out_of_memory(error):
-        if re.search("CUDA|CUBLAS|CUDNN|HIP|MPS", str(error)):
+        if re.search("CUDA|CUBLAS|CUDNN|cuDNN|an engine|HIP|MPS", str(error)):
             return (
                 "the GPU is out of memory; use smaller tiles, crops or batches, or choose another "
                 "GPU with --device"

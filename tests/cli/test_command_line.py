@@ -128,6 +128,9 @@ def _raise(error):
         (lambda: _raise(RuntimeError("Error while serializing: No space left on device")), "full"),
         (lambda: _raise(torch.OutOfMemoryError("CUDA out of memory. Tried {1}")), "GPU is out"),
         (lambda: _raise(RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")), "GPU is out"),
+        (lambda: _raise(RuntimeError("GET was unable to find an engine to execute")), "GPU is out"),
+        (lambda: _raise(RuntimeError("Unable to find a valid cuDNN algorithm")), "GPU is out"),
+        (lambda: _raise(RuntimeError("DefaultCPUAllocator: not enough memory")), "close other"),
         (lambda: open("absent.txt"), "error: absent.txt: No such file"),  # noqa: SIM115
     ],
 )
