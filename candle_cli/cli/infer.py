@@ -96,6 +96,8 @@ def infer(
             if result.written
             else []
         )
+        modes = sorted({record.images[name].mode for name in result.written})
+        parts += [f"mode {' and '.join(modes)}"] if modes else []
         parts += [f"{len(result.skipped)} already done"] if result.skipped else []
         parts += [f"{len(result.failed)} failed"] if result.failed else []
         print(", ".join(parts))

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
-from candle_cli.errors import CandleError
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.io import read_header, read_image, write_image
+from candle_cli.inference.advice import advise_on_mode
 from candle_cli.inference.jobs import Job, is_part_of_data_set, plan_jobs, with_maps
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.runtime.parallel import core_count, map_ahead
@@ -140,6 +141,21 @@ def run_jobs(
             written.append(job.name)
             for note in outcome.notes:
                 progress.notice(f"{job.source}: {note}")
+
+    if (
+        folder.is_staging
+        and not is_same
+        and folder.earlier
+        and folder.earlier.files.keys() & missing
+    ):
+        raise CandleError(
+            f"{name_some(failed.values(), 2)}\nThe earlier results in {folder.path} were kept. "
+            "Mend that and repeat the command, which reuses the images that it has finished"
+        )
+    if options.settings.mode == "auto":
+        sizes = [read_header(job.source).size for job in pending if str(job.source) not in failed]
+        for advice in advise_on_mode(checkpoint, pipelines[0].working_size, sizes):
+            progress.notice(advice)
 
     images = {n: ImageRecord(**file.details) for n, file in folder.files.items() if file.details}
     record = record.with_images(images)

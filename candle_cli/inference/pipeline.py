@@ -1,5 +1,6 @@
 """Restoring one image: choosing the mode, and recovering from NaN or a lack of memory."""
 
+import math
 import os
 import time
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ from candle_cli.imaging.headers import MAX_PIXELS
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
+from candle_cli.imaging.tiling import Region
 from candle_cli.inference.guided import ColorMap, apply_in_strips
 from candle_cli.inference.restorer import TTA, AutocastRestorer, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
@@ -36,6 +38,7 @@ from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
 from candle_cli.models.config import DEFAULT_WORKING_SIZE
 from candle_cli.models.inference_model import InferenceModel
 from candle_cli.runtime import devices
+from candle_cli.runtime.peak_memory import PeakTracker
 from candle_cli.storage.records import ImageRecord
 
 _FLAT_RANGE = 3 / 255
@@ -44,6 +47,9 @@ _BYTES_PER_TILE_PIXEL = 4096
 _MAX_BATCH = 16
 _FULL_SIZE_MODES = ("whole", "tiled-plain")
 """The modes in which the network never restores a downscaled image."""
+_MAX_NATIVE_CONTEXT = (2048, 1536)
+"""The encoder's cost is quadratic in the pixels, so even at native size it sees no more."""
+_TRIAL_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -127,9 +133,9 @@ class Pipeline:
 
     def _downscale(self, image: Image) -> Image:
         """The image at the working size. The encoder and the depth model see this in every mode."""
-        if self.working_size == "native" and self._mode in _FULL_SIZE_MODES:
-            return image
-        size = DEFAULT_WORKING_SIZE if self.working_size == "native" else self.working_size
+        size = self.working_size
+        if size == "native":
+            size = _MAX_NATIVE_CONTEXT if self._mode in _FULL_SIZE_MODES else DEFAULT_WORKING_SIZE
         return (to_working_size if self._mode == "resize" else downscale_to_area)(image, size)
 
     def _choose_mode(self, image: Image, downscaled: Image) -> str:
@@ -172,6 +178,8 @@ class Pipeline:
 
         if mode == "tiled-plain":
             return tiled(image, None, dtype)
+        if mode == self._mode == "whole":
+            _check_main_memory(image, restorer, context, self._device)
         if mode == "whole" and image.shape != downscaled.shape:
             pixels = to_tensor(image, self._device)
             window = pixels.new_tensor([[0, 0, 1, 1]])
@@ -198,6 +206,25 @@ def _is_flat(image: Image) -> bool:
     variation = max(np.ptp(channel) for channel in channels)
     is_faint = variation <= _FLAT_CONTRAST * image.max()
     return bool(is_faint and variation < _FLAT_RANGE * full_scale(image.dtype))
+
+
+def _check_main_memory(
+    image: Image, restorer: Restorer, context: Any, device: torch.device
+) -> None:
+    """Raise MemoryError if a trial on one corner shows that the whole image would not fit.
+
+    A GPU raises such an error itself. On a CPU, the system would kill the process instead.
+    """
+    width, height = size = size_of(image)
+    limit = 0.75 * (devices.main_memory() or math.inf)
+    if device.type != "cpu" or width * height * _BYTES_PER_TILE_PIXEL < limit:
+        return
+    corner = Region(slice(0, min(height, _TRIAL_SIDE)), slice(0, min(width, _TRIAL_SIDE)))
+    pixels = to_tensor(image[corner.rows, corner.columns], device)
+    with PeakTracker() as tracker:
+        restorer.restore(pixels, pixels.new_tensor([corner.window(size)]), context)
+    if tracker.peak * image.size / pixels.numel() > limit:
+        raise MemoryError
 
 
 def _enlarge(image: Image, size: Size, dtype: DTypeLike) -> Image:

@@ -18,7 +18,7 @@ from candle_cli.inference.pipeline import Pipeline
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import TrainingRecord
-from tests.support import TINY_ENCODER, photo, start, wait_for, write_photos
+from tests.support import TINY_ENCODER, photo, start, tiny_config, wait_for, write_photos
 
 INFER = "infer in -o out --weights tiny.safetensors"
 
@@ -275,3 +275,39 @@ def test_the_report_shows_each_result(candle):
     write_photos("in", ["a.png", "deep/b.png"])
     candle(f"{INFER} --report page.html")
     assert "deep/b.png" in Path("page.html").read_text()
+
+
+@pytest.fixture
+def own_network():
+    """The command that runs a trained network of the user's, whose code is in `mine.py`."""
+    Path("mine.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, image):\n"
+        "        return image / 2\n"
+    )
+    config = tiny_config(kind="mine.py:Net").with_code(["mine.py"])
+    Checkpoint(config, {}, TrainingRecord(steps=1)).write(Path("mine.safetensors"))
+    return "infer in -o out --weights mine.safetensors --code mine.py"
+
+
+@pytest.mark.parametrize(
+    ("size", "mode", "advice"),
+    [((30, 20), "whole", "--mode resize"), ((96, 64), "guided", "--mode whole or --mode tiled")],
+)
+def test_the_default_mode_is_named_and_so_is_a_better_one(candle, own_network, size, mode, advice):
+    write_photos("in", ["a.png"], size)
+    ran = candle(own_network)
+    assert f"mode {mode}" in ran.out
+    assert advice in ran.err
+    assert advice not in candle(f"{own_network} --mode resize").err
+
+
+@pytest.mark.parametrize("broken", ["imgae / 2", "image * torch.nan"])
+def test_a_broken_network_keeps_the_earlier_results(candle, own_network, broken):
+    write_photos("in", ["a.png", "b.png"])
+    candle(own_network)
+    before = {path: path.read_bytes() for path in Path("out").glob("*.*") if path.is_file()}
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("image / 2", broken))
+    candle(own_network, code=1)
+    assert {path: path.read_bytes() for path in before} == before

@@ -293,3 +293,12 @@ def test_native_survives_a_checkpoint_and_the_command_line(weights, tmp_path):
     by_flag = candle_cli.load(weights, working_size="native")(image)
     np.testing.assert_array_equal(candle_cli.load(tmp_path / "native.safetensors")(image), by_flag)
     assert as_flags(settings.document())[-2:] == ["--working-size", "native"]
+
+
+@pytest.mark.parametrize(("copies", "mode"), [(1, "whole"), (100, "tiled-plain")])
+def test_a_cpu_uses_tiles_before_the_system_would_kill_it(monkeypatch, copies, mode):
+    monkeypatch.setattr("candle_cli.runtime.devices.main_memory", lambda: 200_000_000)
+    model = FakeModel(lambda pixels: pixels.repeat(copies, 1, 1, 1)[:1])
+    _, record = pipeline(model, "native", tile=256).run(photo(size=(600, 400)), np.uint8)
+    assert record.mode == mode
+    assert ((400, 600) in model.sizes) == (mode == "whole")
