@@ -1,9 +1,11 @@
-"""Reading other projects' weights: DenseSR's, and those of any network that spandrel knows."""
+"""Reading other projects' weights: into a given module, or as a network that candle knows."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from torch import nn
 
 from candle_cli.encoders.depth import DepthConfig
 from candle_cli.encoders.dino import EncoderConfig
@@ -18,6 +20,9 @@ from candle_cli.models.external import (
 )
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.torch_files import StateDict, by_prefix, read_weights, state_dicts
+
+_Place = tuple[str, str]
+"""Where a network lies in a file: the path of keys to its state dict, and its keys' prefix."""
 
 # The keys under which training scripts save a state dict, in order of preference.
 _USUAL_KEYS = (
@@ -69,60 +74,138 @@ _ENCODER = EncoderConfig(
 
 
 def read_foreign(path: Path, progress: Progress) -> tuple[ModelConfig, StateDict]:
-    """The config and weights of the network in the file. No code in the file is ever run."""
-    saved = read_weights(path)
-    try:
-        return _convert(saved, path, progress)
-    except CandleError as error:
-        raise CandleError(f"{path}: {error}") from error
+    """The config and weights of a network that candle or spandrel recognises."""
+    return ForeignFile(path, progress).as_known_network()
 
 
-def _convert(
-    saved: dict[str, Any], path: Path, progress: Progress
-) -> tuple[ModelConfig, StateDict]:
-    if {"format_version", "run", "learner"} <= saved.keys():
-        last = path.with_name("last.safetensors")
-        raise CandleError(f"this is a run's resume state; its weights are in {last}")
-    tables = dict(state_dicts(saved))
-    if not tables:
-        raise CandleError(
-            "it holds no state dict. Anything more than tensors is skipped, and never run"
-        )
-    convert, found = from_densesr, _networks(tables, is_densesr)
-    if not found:
-        convert, found = from_spandrel, _networks(tables, detect_architecture)
-    if not found:
-        largest = max(tables.values(), key=len)
-        keys = name_some(largest, 2)
-        raise CandleError(
-            f"it holds no network that candle or spandrel knows (its keys are {keys}).\n"
-            "For your own, load the weights into the module, and call candle_cli.load(module)"
-        )
-    place, prefix = chosen = _choose(list(found))
-    # The file may hold a larger network of which only this part is known, so name the rest.
-    left_out = [_place_name(other) for other in found if other != chosen]
-    left_out += [_place_name((place, key)) for key in tables[place] if not key.startswith(prefix)]
-    if left_out:
-        progress.notice(
-            f"{path}: took {_place_name(chosen)}, and left out {name_some(left_out, 3)}"
-        )
-    return convert(found[chosen])
+class ForeignFile:
+    """The state dicts in a file that another project wrote. No code in the file is ever run.
 
+    `key` is the place of the network in a file that holds several, as the messages spell it.
+    """
 
-def _networks(
-    tables: dict[str, StateDict], is_known: Callable[[StateDict], object]
-) -> dict[tuple[str, str], StateDict]:
-    """Find each known network. The key is (its state dict's place in the file, its key prefix)."""
-    found: dict[tuple[str, str], StateDict] = {}
-    for place, table in tables.items():
-        for prefix, weights in by_prefix(table):
+    def __init__(self, path: Path, progress: Progress, key: str | None = None) -> None:
+        self.path, self._progress = path, progress
+        saved = read_weights(path)
+        if {"format_version", "run", "learner"} <= saved.keys():
+            last = path.with_name("last.safetensors")
+            raise CandleError(f"{path}: this is a run's resume state; its weights are in {last}")
+        self._candidates = {
+            (place, prefix): weights
+            for place, table in state_dicts(saved)
+            for prefix, weights in by_prefix(table)
+        }
+        if not self._candidates:
+            raise CandleError(
+                f"{path}: it holds no state dict. Anything more than tensors is skipped, and "
+                "never run"
+            )
+        if key:
+            self._keep_only(key)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of every tensor, under its key with and without each prefix."""
+        tables = self._candidates.values()
+        return {key: tuple(value.shape) for table in tables for key, value in table.items()}
+
+    def as_known_network(self) -> tuple[ModelConfig, StateDict]:
+        """Recognise DenseSR, or a network that spandrel knows."""
+        with self._naming_the_file():
+            for is_known, convert in (
+                (is_densesr, from_densesr),
+                (detect_architecture, from_spandrel),
+            ):
+                if found := self._outermost(is_known):
+                    chosen = _choose(found)
+                    self._note_the_rest(chosen, found)
+                    return convert(self._candidates[chosen])
+            keys = name_some(max(self._candidates.values(), key=len), 2)
+            raise CandleError(
+                f"it holds no network that candle or spandrel knows (its keys are {keys}).\n"
+                f"Name its class: candle import {self.path} -o FILE.safetensors --network "
+                "FILE.py:CLASS. In Python, load the weights and call candle_cli.load(module)"
+            )
+
+    def load_into(self, module: nn.Module, remedy: str) -> None:
+        """Find the state dict that fits `module`, and load it strictly, or fail with `remedy`."""
+        own = module.state_dict()
+
+        def fit(weights: StateDict) -> tuple[int, int]:
+            shared = own.keys() & weights.keys()
+            return len(shared), -len(_wrong_shapes(own, weights))
+
+        best = max(map(fit, self._candidates.values()))
+        found = self._outermost(lambda weights: fit(weights) == best)
+        with self._naming_the_file():
+            # If nothing fits, the message is about the largest state dict.
+            chosen = (
+                _choose(found) if best[0] else max(found, key=lambda at: len(self._candidates[at]))
+            )
+            if problems := "; ".join(_load(module, self._candidates[chosen])):
+                name = type(module).__name__
+                raise CandleError(f"its weights do not fit {name}: {problems}. {remedy}")
+        self._note_the_rest(chosen, found)
+
+    def _keep_only(self, key: str) -> None:
+        inside = re.compile(re.escape(key.rstrip("./")) + "([./]|$)")
+        kept = {
+            at: weights for at, weights in self._candidates.items() if inside.match(_place_name(at))
+        }
+        if not kept:
+            places = map(_place_name, self._outermost(bool))
+            raise CandleError(f"{self.path} has no weights under {key}, only {name_some(places)}")
+        self._candidates = kept
+
+    def _outermost(self, is_wanted: Callable[[StateDict], object]) -> list[_Place]:
+        found: list[_Place] = []
+        for (place, prefix), weights in self._candidates.items():
             is_inside = any(place == where and prefix.startswith(outer) for where, outer in found)
-            if not is_inside and is_known(weights):
-                found[place, prefix] = weights
-    return found
+            if not is_inside and is_wanted(weights):
+                found.append((place, prefix))
+        return found
+
+    def _note_the_rest(self, chosen: _Place, found: list[_Place]) -> None:
+        """The file may hold a larger network, of which only this part was taken."""
+        place, prefix = chosen
+        beside = self._candidates.get((place, ""), {})
+        left_out = [_place_name(other) for other in found if other != chosen]
+        left_out += [_place_name((place, key)) for key in beside if not key.startswith(prefix)]
+        if left_out:
+            self._progress.notice(
+                f"{self.path}: took {_place_name(chosen)}, and left out {name_some(left_out, 3)}"
+            )
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except CandleError as error:
+            raise CandleError(f"{self.path}: {error}") from error
 
 
-def _choose(networks: list[tuple[str, str]]) -> tuple[str, str]:
+def _wrong_shapes(own: StateDict, weights: StateDict) -> list[str]:
+    shared = (key for key in own if key in weights and not nn.parameter.is_lazy(own[key]))
+    return [key for key in shared if own[key].shape != weights[key].shape]
+
+
+def _load(module: nn.Module, weights: StateDict) -> list[str]:
+    """Load the weights, and return a phrase for each way in which they do not fit."""
+    own, problems = module.state_dict(), []
+    if wrong := _wrong_shapes(own, weights):
+        saved, built = (tuple(table[wrong[0]].shape) for table in (weights, own))
+        problems.append(f"{wrong[0]} has the shape {saved} in the file, and {built} in the network")
+    # torch itself decides what is missing, since it converts the keys of its older releases.
+    fitting = {key: value for key, value in weights.items() if key not in wrong}
+    missing, unexpected = module.load_state_dict(fitting, strict=False)
+    if missing := [key for key in missing if key not in wrong]:
+        problems.append(f"the file lacks {name_some(missing, 2)}")
+    if unexpected:
+        problems.append(f"the network lacks {name_some(unexpected, 2)}")
+    return problems
+
+
+def _choose(networks: list[_Place]) -> _Place:
     """Prefer a network under one of the usual keys. Among several there, prefer the EMA."""
     usual = ([each for each in networks if each[0] == place] for place in _USUAL_KEYS)
     networks = next(filter(None, usual), networks)
@@ -130,7 +213,7 @@ def _choose(networks: list[tuple[str, str]]) -> tuple[str, str]:
     if len(emas or networks) > 1:
         raise CandleError(
             f"it holds several networks ({name_some(map(_place_name, networks))}); "
-            "save the one that you want in a file of its own"
+            "choose one with candle import --key NAME"
         )
     return (emas or networks)[0]
 
