@@ -14,11 +14,11 @@ import torch
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
-from candle_cli.data.pairs import Pair, origin_of
+from candle_cli.data.leakage import note_seen, trained_on_by
+from candle_cli.data.pairs import Pair
 from candle_cli.data.results import match_versions
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.files import ImageFile
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.protocols import NTIRE, Protocol
@@ -30,12 +30,12 @@ from candle_cli.scoring.named_paths import NamedPath
 from candle_cli.scoring.ranking import Candidate, Ranking
 from candle_cli.scoring.ranking_report import heading, write_ranking_report
 from candle_cli.scoring.recipe_differences import compare_recipes, recipe_as_trained
-from candle_cli.scoring.results import open_results
+from candle_cli.scoring.results import ResultFolder, open_results
 from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.scoring.split import ScoredSplit, SplitName, choose_split
 from candle_cli.scoring.table import TableRow, write_table
 from candle_cli.storage.files import WriteError
-from candle_cli.storage.records import FolderRecord, TrainingRecord
+from candle_cli.storage.records import FolderRecord
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,8 @@ def rank_candidates(
         candidates: list[Candidate] = []
         for entry in entries:
             if entry in folders:
-                images, weights = folders[entry]
-                scores = scorer.score(images, split.gts, masks, progress)
-                candidates.append(_folder_candidate(entry, images, weights, scores, split))
+                scores = scorer.score(folders[entry].images, split.gts, masks, progress)
+                candidates.append(_folder_candidate(entry, folders[entry], scores, split))
             else:
                 candidates += runner.run(entry, choices)
         if not candidates:
@@ -144,11 +143,8 @@ def _with_best_checkpoint(entry: NamedPath, progress: Progress) -> NamedPath:
 
 def _match_results(
     location: Path, split: ScoredSplit, scorer: Scorer, open_zips: ExitStack, progress: Progress
-) -> tuple[list[ImageFile], str | None]:
-    """The result for each pair, and the checkpoint that made them if it is known.
-
-    The folder may also hold results for other pairs.
-    """
+) -> ResultFolder:
+    """The folder, with its images narrowed to the result of each pair."""
     folder = open_results(location, open_zips, progress)
     try:
         images = match_versions(
@@ -163,22 +159,20 @@ def _match_results(
         )
     folder.check_inputs(images, split.inputs, progress)
     scorer.check_headers(images, split.gts, progress)
-    return images, folder.find_weights()
+    return replace(folder, images=images)
 
 
 def _folder_candidate(
-    entry: NamedPath,
-    images: list[ImageFile],
-    weights: str | None,
-    scores: Scores,
-    split: ScoredSplit,
+    entry: NamedPath, folder: ResultFolder, scores: Scores, split: ScoredSplit
 ) -> Candidate:
-    trained_on = None
-    if weights:
-        trained_on = _count_trained_on(split, open_checkpoint(weights, require_code=False).training)
-    measured = TimedScores(scores, seconds_per_image=None, reused=0)
+    seen = trained_on_by(folder.runs)
     return Candidate(
-        entry.name, entry.location, measured, trained_on=trained_on, images=images, weights=weights
+        entry.name,
+        entry.location,
+        TimedScores(scores, seconds_per_image=None, reused=0),
+        trained_on=note_seen(entry.name, seen, split.pairs) if seen else None,
+        images=folder.images,
+        weights=folder.find_weights(),
     )
 
 
@@ -203,7 +197,7 @@ class _CheckpointRunner:
             bool(maps),
             device_name(self.device),
         ]
-        trained_on = _count_trained_on(self.split, checkpoint.training)
+        trained_on = note_seen(entry.name, checkpoint.training.trained_on, self.split.pairs)
         for settings, flags in zip(choices, _varying_flags(choices), strict=True):
             title = f"{entry.location} {flags}".rstrip()
             load = partial(_load_model, checkpoint, settings, self.device, maps, self.progress)
@@ -255,12 +249,6 @@ def _write_table(path: Path, ranking: Ranking, assets: Assets, progress: Progres
     if any(row.gmacs is not None for row in rows):
         note += " GMACs are for one pass over 128×128 pixels. No cost includes a frozen encoder."
     write_table(path, rows, ranking.scorer.computed, note)
-
-
-def _count_trained_on(split: ScoredSplit, training: TrainingRecord) -> int:
-    """The number of pairs whose ground truth the checkpoint lists as training data."""
-    seen = tuple(training.trained_on)
-    return sum(origin_of(pair).startswith(seen) for pair in split.pairs) if seen else 0
 
 
 def _maps(split: ScoredSplit, geometry: str) -> dict[Pair, Path]:

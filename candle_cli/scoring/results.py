@@ -27,16 +27,16 @@ class ResultFolder:
     """Whether candle wrote the folder."""
     is_one_run: bool
     """Whether one record lists all of the images."""
-    run: RunRecord | None
-    """The record of the `infer` or `ensemble` run that made exactly these images."""
+    runs: list[RunRecord]
+    """The records of the `infer` and `ensemble` runs that made the images."""
     input_hashes: dict[Path, str]
     """For each result that `infer` or `ensemble` made, the SHA-256 of its input."""
 
     def find_weights(self) -> str | None:
         """The checkpoint that made the results, if that file is still there and unchanged."""
-        if not (self.run and (path := self.run.weights_path)):
+        if not (self.is_one_run and self.runs and (path := self.runs[0].weights_path)):
             return None
-        return None if changed_files({Path(path): self.run.weights_sha256}) else path
+        return None if changed_files({Path(path): self.runs[0].weights_sha256}) else path
 
     def check_inputs(
         self, results: Sequence[ImageFile], inputs: Sequence[ImageFile], progress: Progress
@@ -71,21 +71,22 @@ def open_results(
     check_distinct(images)
     listed = sum(len(names) for names in status.names.values()) - len(status.added)
     is_one_run = len(status.records) == 1 and listed == len(found)
-    run = None
-    if is_one_run and not status.changed:
-        ((folder, record),) = status.records.items()
-        run = RunRecord.of_folder(record, folder)
-    hashes = _input_hashes(status)
-    return ResultFolder(location, images, bool(status.records), is_one_run, run, hashes)
+    runs = {
+        folder: run
+        for folder, record in status.records.items()
+        if (run := RunRecord.of_folder(record, folder))
+    }
+    has_record, hashes = bool(status.records), _input_hashes(status, runs)
+    return ResultFolder(location, images, has_record, is_one_run, list(runs.values()), hashes)
 
 
-def _input_hashes(status: FolderStatus) -> dict[Path, str]:
+def _input_hashes(status: FolderStatus, runs: dict[Path, RunRecord]) -> dict[Path, str]:
+    """The hash of each result's input. Two runs that restored the same input are an error."""
     hashes: dict[Path, str] = {}
     first_made: dict[tuple[str, str], tuple[Path, Path]] = {}
-    for folder, record in status.records.items():
-        run = RunRecord.of_folder(record, folder)
+    for folder, run in runs.items():
         for file, name in status.names[folder].items():
-            if run and name in run.images:
+            if name in run.images:
                 image = run.images[name]
                 other_folder, other = first_made.setdefault(
                     (file.stem, image.source), (folder, file)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from candle_cli.data.leakage import note_seen, trained_on_by
 from candle_cli.data.results import check_one_version, match_ground_truth, match_versions, scenes_of
-from candle_cli.errors import CandleError
 from candle_cli.imaging.files import ImageFile, list_images
-from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.metrics.lookup import CHALLENGE_METRICS
 from candle_cli.metrics.metric import Metric
 from candle_cli.runtime.progress import SILENT, Progress
@@ -19,8 +18,11 @@ from candle_cli.scoring.named_paths import NamedPath
 from candle_cli.scoring.results import check_no_nested_run, open_results
 from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.scoring.statistics import Comparison, Variant, compare
-from candle_cli.storage.files import make_output_folder, write_csv
+from candle_cli.storage.files import write_csv
+from candle_cli.storage.output_file import check_output_file, starts_with
 from candle_cli.storage.records import require_finished, verify_folder
+
+_CSV_HEADER = rb"name,(.*,)?scene,protocol\b"
 
 
 @dataclass(frozen=True)
@@ -131,8 +133,12 @@ def score_folders(
 ) -> ScoreSheet:
     """Pair the images by name, score them, and write the CSV file and the report if asked."""
     track = canonical_track(track) if track else None
-    for path in filter(None, (csv, report)):
-        _check_output(path)
+    if csv:
+        check_output_file(csv, "score", starts_with(_CSV_HEADER))
+    if report:
+        from candle_cli.reports.pages import check_page_path  # Imports jinja2.
+
+        check_page_path(report)
     other_runs = {f"against{n if n > 1 else ''}": path for n, path in enumerate(against, 1)}
     given = {"prediction": prediction} | other_runs
     given |= {"inputs": NamedPath(str(inputs), str(inputs))} if inputs else {}
@@ -198,6 +204,7 @@ def _pair_images(
                 results, folder.images, folder.location, partial=partial, progress=progress
             )
     for role, folder in folders.items():
+        note_seen(given[role].name, trained_on_by(folder.runs), gts, progress)
         if role != "inputs" and "inputs" in images:
             folder.check_inputs(images[role], images["inputs"], progress)
     return images, gts
@@ -217,9 +224,3 @@ def _group_seeds(
         variant.warn_of_copies(progress)
         variants[roles[0]] = variant
     return variants
-
-
-def _check_output(path: Path) -> None:
-    if path.is_dir() or path.suffix.lower() in {".zip", *IMAGE_SUFFIXES}:
-        raise CandleError(f"{path} is a folder, a zip or an image; name a .csv or .html file")
-    make_output_folder(path.parent)

@@ -14,7 +14,11 @@ from candle_cli.errors import CandleError
 from candle_cli.metrics.metric import Metric
 from candle_cli.scoring.masks import RegionMetric
 from candle_cli.scoring.statistics import mean_and_std
-from candle_cli.storage.files import make_output_folder, write_csv, write_text
+from candle_cli.storage.files import write_csv, write_text
+from candle_cli.storage.hashing import text_hash
+from candle_cli.storage.output_file import check_output_file, starts_with
+
+_CSV_HEADER = rb"name,seeds,.*,parameters,gmacs,note\r?\n"
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,20 @@ def check_table_path(path: Path) -> None:
     """Call this before any long work."""
     if path.suffix.lower() not in (".tex", ".md", ".csv"):
         raise CandleError(f"cannot write the table to {path}; name a .tex, .md or .csv file")
-    make_output_folder(path.parent)
+    is_own = _is_unedited if path.suffix.lower() != ".csv" else starts_with(_CSV_HEADER)
+    check_output_file(path, "evaluate", is_own)
+
+
+def _checksum_line(table: str, path: Path) -> str:
+    """The last line of a table. It keeps one that the user has edited from being replaced."""
+    words = f"Written by candle evaluate, checksum {text_hash(table.encode(errors='replace'))[:8]}"
+    return f"% {words}\n" if path.suffix.lower() == ".tex" else f"\n<!-- {words} -->\n"
+
+
+def _is_unedited(path: Path) -> bool:
+    text = path.read_text(encoding="utf-8", errors="replace")
+    table = text[: -len(_checksum_line("", path))]
+    return text == table + _checksum_line(table, path)
 
 
 def write_table(
@@ -47,7 +64,8 @@ def write_table(
         write_csv(path, *_csv_table(rows, list(metrics), note))
     else:
         format_as = format_latex if path.suffix.lower() == ".tex" else format_markdown
-        write_text(path, format_as(rows, metrics, note))
+        table = format_as(rows, metrics, note)
+        write_text(path, table + _checksum_line(table, path))
 
 
 def _csv_table(

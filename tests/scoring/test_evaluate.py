@@ -232,6 +232,7 @@ def test_a_model_that_trained_on_the_pairs_or_does_harm_is_named(candle):
     assert "no better than leaving the inputs unchanged" in out
     candle("infer raw/val/input -o made --weights bad --code gain.py")
     assert "made has trained on 1 of these" in candle("evaluate made --data raw --metrics psnr").out
+    assert "1 of the 6 scored images" in candle("score made raw/val/gt --metrics psnr").err
 
 
 @pytest.mark.usefixtures("raw")

@@ -278,3 +278,14 @@ def test_results_made_from_other_inputs_get_a_note_and_a_python_warning(candle):
     assert note in candle("score out gt --inputs moved --metrics psnr").err
     with pytest.warns(UserWarning, match="made from other files"):
         score("out", "gt", inputs="moved", metrics="psnr")
+
+
+def test_the_csv_file_replaces_only_an_earlier_one(candle, weights):
+    candle(f"{SCORE} --csv scores.csv")
+    candle("score pred gt --metrics colour --csv scores.csv")
+    assert Path("scores.csv").read_text().startswith("name,colour,")
+    Path("mine.csv").write_text("name,psnr\nours,30\n")
+    for path in (weights, Path("mine.csv")):
+        before = path.read_bytes()
+        assert "not an earlier output" in candle(f"{SCORE} --csv", path, code=1).err
+        assert path.read_bytes() == before

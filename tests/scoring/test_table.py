@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from candle_cli.errors import CandleError
 from candle_cli.metrics.lookup import LabMae, Psnr
 from candle_cli.scoring.masks import region_metrics
 from candle_cli.scoring.table import TableRow, format_latex, format_markdown, write_table
@@ -72,6 +73,19 @@ def test_csv_has_unrounded_numbers_and_no_formula():
     assert (rows[1]["psnr"], rows[1]["psnr_std"], rows[3]["lab-mae"]) == ("20.004", "", "")
     assert (float(rows[2]["psnr_std"]), rows[2]["parameters"]) == (math.sqrt(0.5), "1234000")
     assert rows[4]["name"] == '\'=A1,"é"'
+
+
+@pytest.mark.parametrize("name", ["t.tex", "t.md", "t.csv"])
+def test_a_table_replaces_only_a_table_that_candle_wrote(name):
+    path = Path(name)
+    write_table(path, ROWS, METRICS)
+    write_table(path, ROWS[:2], METRICS)
+    assert b"ours" not in path.read_bytes()
+    edited = path.read_bytes().replace(b"Method", b"Model").replace(b"name", b"method")
+    path.write_bytes(edited)
+    with pytest.raises(CandleError, match="not an earlier output"):
+        write_table(path, ROWS, METRICS)
+    assert path.read_bytes() == edited
 
 
 @given(st.sampled_from(AWKWARD) | st.text("ab\\|*_`[]()<>&#!~$;é \n", min_size=1))
