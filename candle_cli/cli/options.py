@@ -77,9 +77,7 @@ Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the s
 ModeName = Literal["auto", "whole", "guided", "tiled", "tiled-plain", "resize"]
 Mode = Annotated[
     ModeName,
-    Option(
-        help="guided and resize run the network on a downscaled image; whole and tiled do not."
-    ),
+    Option(help="guided and resize run the network on a downscaled image; whole and tiled do not."),
 ]
 WorkingSize = Annotated[
     str | None,

@@ -32,6 +32,12 @@ class LightMix(Settings):
     """The probability that coloured, pure or night lamps are LEDs outside the sRGB gamut."""
     rendered_white: float = Field(default=0.0, ge=0, le=1)
     """The probability that a rendered scene gets white lamps, whatever the weights above."""
+    close_up: float = Field(default=0.0, ge=0, le=1)
+    """The probability of a tight crop under lamps that all have one saturated colour."""
+    own_shadow: float = Field(default=0.0, ge=0, le=1)
+    """The probability that a real pair keeps its own shadow, and gets no lamps."""
+    borrowed_shadow: float = Field(default=0.0, ge=0, le=1)
+    """The probability that a photo or a rendered scene gets the shadow of a real pair."""
 
     @property
     def shares(self) -> dict[str, float]:

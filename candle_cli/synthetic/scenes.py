@@ -133,15 +133,26 @@ def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Imag
     return camera.expose(lit, log_uniform(rng, 0.15, 1)) + scene.gt * patch * rng.uniform(1, 3)
 
 
-def photograph(scene: Scene, mix: lamps.LightMix, rng: Generator) -> Image:
-    """Light the scene with random lamps, and return the 8-bit image."""
-    is_white = isinstance(scene, PaintedScene) and rng.random() < mix.rendered_white
-    kind = "white" if is_white else mix.draw(rng)
+def photograph(
+    scene: Scene, mix: lamps.LightMix, rng: Generator, *, one_colour: bool = False
+) -> Image:
+    """Light the scene with random lamps, and return the 8-bit image.
+
+    With `one_colour`, all the lamps have the same saturated colour.
+    """
+    if one_colour:
+        kind = str(rng.choice(["coloured", "pure"]))
+    elif isinstance(scene, PaintedScene) and rng.random() < mix.rendered_white:
+        kind = "white"
+    else:
+        kind = mix.draw(rng)
     if kind == "even":
         dimming = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.3, 1.1)
         return camera.develop(scene.gt * dimming, rng)
     led = kind in lamps.SATURATED and rng.random() < mix.led
     colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng, led=led)
+    if one_colour:
+        colours[1:] = colours[0]
     fill, harsh = lamps.draw_fill(kind, rng, led=led), led or kind == "white"
     lit = (
         _at_night(scene, colours, fill, rng) if kind == "night" else scene.under(colours, fill, rng)

@@ -12,11 +12,11 @@ from candle_cli.imaging.arrays import Image, convert, resize, shrink, size_of
 from candle_cli.imaging.color import mean_saturation, to_linear, to_srgb
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
-from candle_cli.synthetic import camera, staging
+from candle_cli.synthetic import camera, shadows, staging
 from candle_cli.synthetic.captures import Capture
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.painting import paint
-from candle_cli.synthetic.scenes import Scene, photograph, scene_from
+from candle_cli.synthetic.scenes import Scene, ShadowedScene, photograph, scene_from
 from candle_cli.synthetic.shading import Shading
 from candle_cli.training.sources import Sample, random_square
 
@@ -27,7 +27,10 @@ Loaded = TypeVar("Loaded")
 
 
 class RelitSource:
-    """Each sample is a random view of a capture under random lamps, shrunk to the crop size."""
+    """Each sample is a random view of a capture under random lamps, shrunk to the crop size.
+
+    `real_pairs` are the captures, of any data set, whose shadows other scenes may borrow.
+    """
 
     def __init__(
         self,
@@ -36,9 +39,10 @@ class RelitSource:
         mix: LightMix,
         length: int = 0,
         colourful: float = 0.0,
+        real_pairs: Sequence[Capture] = (),
     ) -> None:
         self.captures, self.size, self.mix, self.colourful = captures, size, mix, colourful
-        self.length = length or len(captures)
+        self.length, self.real_pairs = length or len(captures), real_pairs
         # A folder is sampled by the square root of its size, so that large ones do not dominate.
         folders = [capture.files[0].parent for capture in captures]
         counts = Counter(folders)
@@ -57,24 +61,42 @@ class RelitSource:
         return [self.crop(index, side, rng) for _ in range(count)]
 
     def crop(self, index: int, side: int, rng: Generator) -> Sample:
-        scene = self._scene(side, rng)
+        is_close = _happens(self.mix.close_up, rng)
+        zoom = rng.uniform(0.35, 0.6) if is_close else 1.0
+        scene = self._scene(side, zoom, rng)
         # Most photos are grey on average, so a model learns to remove real colour from the rest.
-        if self.colourful and rng.random() < self.colourful:
-            scene = max(scene, self._scene(side, rng), key=lambda s: mean_saturation(s.gt))
-        return Sample(photograph(scene, self.mix, rng), to_srgb(scene.gt))
+        if _happens(self.colourful, rng):
+            scene = max(scene, self._scene(side, zoom, rng), key=lambda s: mean_saturation(s.gt))
+        image = None if is_close else self._with_real_shadow(scene, side, rng)
+        if image is None:
+            image = photograph(scene, self.mix, rng, one_colour=is_close)
+        return Sample(image, to_srgb(scene.gt))
 
-    def _scene(self, side: int, rng: Generator) -> Scene:
+    def _with_real_shadow(self, scene: Scene, side: int, rng: Generator) -> Image | None:
+        """The scene's image with a real shadow, or None if this sample gets lamps instead."""
+        if isinstance(scene, ShadowedScene):
+            is_drawn = _happens(self.mix.own_shadow, rng)
+            return shadows.with_own_shadow(scene, rng) if is_drawn else None
+        if not (self.real_pairs and _happens(self.mix.borrowed_shadow, rng)):
+            return None
+        lender = self.real_pairs[rng.integers(len(self.real_pairs))]
+        gt, shadowed = self._views(lender.files, side, rng.uniform(0.55, 1), rng)
+        shadow = np.rot90(shadows.measure_shadow(gt, shadowed), rng.integers(4))
+        return shadows.with_borrowed_shadow(scene, shadow, rng)
+
+    def _scene(self, side: int, zoom: float, rng: Generator) -> Scene:
+        """A random scene. `zoom` below 1 narrows the view of it."""
+
         def view(smallest: float, largest: float) -> Image:
-            return self._views(
-                self._draw(rng).files[:1], side, rng.uniform(smallest, largest), rng
-            )[0]
+            photo = self._draw(rng).files[:1]
+            return self._views(photo, side, zoom * rng.uniform(smallest, largest), rng)[0]
 
         capture = self._draw(rng)
         if capture.shading:
-            return self._repainted(capture.shading, side, rng)
+            return self._repainted(capture.shading, side, zoom, rng)
         if not capture.shots:
             return staging.stage(view, rng)
-        views = self._views(capture.files, side, rng.uniform(0.55, 1), rng)
+        views = self._views(capture.files, side, zoom * rng.uniform(0.55, 1), rng)
         if rng.random() < 0.15:  # Augmentation: shuffle the RGB channels.
             order = rng.permutation(3)
             views = [view[..., order] for view in views]
@@ -82,13 +104,13 @@ class RelitSource:
         exposure = camera.GT_LEVEL / camera.white_level(gt)
         return scene_from(gt * exposure, [shot * exposure for shot in shots], rng)
 
-    def _repainted(self, path: Path, side: int, rng: Generator) -> Scene:
+    def _repainted(self, path: Path, side: int, zoom: float, rng: Generator) -> Scene:
         """A crop of a rendered scene, painted with the textures of another scene."""
         shading, other = (
             self._cached(file, Shading.read) for file in (path, self._draw(rng).shading or path)
         )
         size = size_of(shading.label)
-        square = random_square(size, max(1, int(min(size) * rng.uniform(0.7, 1))), rng)
+        square = random_square(size, max(1, int(min(size) * zoom * rng.uniform(0.7, 1))), rng)
         return paint(shading.cropped(*square), other.prints, (side, side), rng)
 
     def _draw(self, rng: Generator) -> Capture:
@@ -117,3 +139,8 @@ class RelitSource:
             while self._loaded_bytes > _CACHE_BYTES and len(self._loaded) > 1:
                 self._loaded_bytes -= self._loaded.popitem(last=False)[1].nbytes
         return self._loaded[path]
+
+
+def _happens(probability: float, rng: Generator) -> bool:
+    """A probability of 0 draws no number, so an option that is off leaves all samples the same."""
+    return bool(probability) and rng.random() < probability

@@ -170,11 +170,20 @@ def _relit_sources(
         fraction = settings.validation_share
         splits.append(split_by_scene(pairs, fraction) if fraction else (pairs, []))
     splits = _without_leakage(folders, splits, progress)
-    sides = ([[captures[pair] for pair in side] for side in split] for split in splits)
+    sides = [[[captures[pair] for pair in side] for side in split] for split in splits]
+    # Validation borrows its shadows from held-out pairs, and training from the others.
+    kept_pairs, held_pairs = (
+        [capture for split in sides for capture in split[side] if capture.kind == "pairs"]
+        for side in (0, 1)
+    )
+    if mix.borrowed_shadow and not kept_pairs:
+        raise CandleError("data.relight.borrowed_shadow needs a data set of pairs, such as SRD")
     return splits, [
         (
-            RelitSource(kept, size, mix, colourful=settings.colourful),
-            RelitSource(held_out, size, mix, settings.relit_validation) if held_out else None,
+            RelitSource(kept, size, mix, colourful=settings.colourful, real_pairs=kept_pairs),
+            RelitSource(held_out, size, mix, settings.relit_validation, real_pairs=held_pairs)
+            if held_out
+            else None,
         )
         for kept, held_out in sides
     ]

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from candle_cli.errors import CandleError
+from candle_cli.imaging.color import to_linear
+from candle_cli.imaging.io import write_image
+from candle_cli.synthetic.shadows import measure_shadow
+from candle_cli.training.recipe_io import load_recipe
+from candle_cli.training.training_data import gather
+from tests.support import photo, write_photos
+
+pytestmark = pytest.mark.usefixtures("data")
+
+
+def test_a_measured_shadow_has_the_real_depth_and_tint_and_no_exposure():
+    gt = to_linear(photo(0, (64, 64)))
+    shadowed = 0.8 * gt
+    shadowed[:, :24] *= np.float32([0.2, 0.25, 0.3])
+    shadow = measure_shadow(gt, shadowed)
+    np.testing.assert_allclose(shadow[:, :20].mean((0, 1)), [0.2, 0.25, 0.3], atol=0.04)
+    np.testing.assert_allclose(shadow[:, 28:], 1, atol=0.02)
+
+
+def relit(folders, setting):
+    recipe = load_recipe("tiny.toml", [f"data.relight={{{setting}}}"])
+    return gather(list(map(Path, folders)), recipe)
+
+
+def test_validation_and_training_never_borrow_each_others_shadows():
+    write_photos("photos", [f"{n}.png" for n in range(4)], size=(40, 40))
+    for scene in range(6):
+        gt = photo(10 + scene)
+        write_image(Path(f"pairs/gt/{scene}.png"), gt)
+        write_image(Path(f"pairs/input/{scene}.png"), np.hstack([gt[:, :24] // 3, gt[:, 24:]]))
+    data = relit(["photos", "pairs"], "borrowed_shadow=1")
+    assert data.training[0].real_pairs == data.training[1].captures
+    assert data.validation["photos"].real_pairs == data.validation["pairs"].captures
+    with pytest.raises(CandleError, match="needs a data set of pairs"):
+        relit(["photos"], "borrowed_shadow=1")
+
+
+def test_a_close_up_is_under_one_saturated_colour_whatever_the_mix():
+    write_photos("photos", ["a.png", "b.png"], change=lambda image: image[..., :1].repeat(3, 2))
+    source = relit(["photos"], "even=1000,close_up=1").training[0]
+    means = [source.crop(0, 16, np.random.default_rng(n)).input.mean((0, 1)) for n in range(20)]
+    assert np.mean([mean.min() / mean.max() for mean in means]) < 0.55
