@@ -8,15 +8,22 @@ import jinja2
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, to_float
-from candle_cli.imaging.io import encode
-from candle_cli.storage.files import make_output_folder, write_text
+from candle_cli.imaging.io import IMAGE_SUFFIXES, encode
+from candle_cli.storage.files import write_text
+from candle_cli.storage.output_file import check_output_file, starts_with
+
+# The pages of earlier releases have no generator tag, so their first style identifies them.
+_is_own_page = starts_with(
+    rb'(?s)<!doctype html>.*?</title>\n(<meta name="generator" content="candle">'
+    rb'|<link rel="icon" href="data:,">\n<style>\n  body { font: 15px/1.5 system-ui)'
+)
 
 
 def check_page_path(path: Path) -> None:
-    """Check the path before any long work, so that a page never replaces another kind of file."""
-    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+    """Check the path before any long work. A page replaces only an earlier page."""
+    if path.suffix.lower() in {".zip", *IMAGE_SUFFIXES}:
         raise CandleError(f"cannot write the report to {path}; name a .html file")
-    make_output_folder(path.parent)
+    check_output_file(path, "--report", _is_own_page)
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

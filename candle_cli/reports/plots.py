@@ -15,9 +15,9 @@ def new_figure(columns: int, height: float = 3.2) -> tuple[Any, Sequence[Any]]:
     return figure, list(axes)
 
 
-def as_png(figure: Any) -> bytes:
+def as_png(figure: Any, dpi: int = 100) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=100)
+    figure.savefig(buffer, format="png", dpi=dpi)
     return buffer.getvalue()
 
 

@@ -28,7 +28,8 @@ from candle_cli.runtime.user_code import CodeFiles, user_code_errors
 from candle_cli.scoring.cache import CachingScorer, RestorePair, TimedScores, metric_cache_keys
 from candle_cli.scoring.named_paths import NamedPath
 from candle_cli.scoring.ranking import Candidate, Ranking
-from candle_cli.scoring.ranking_report import heading, write_ranking_report
+from candle_cli.scoring.ranking_page import write_ranking_page
+from candle_cli.scoring.ranking_report import heading
 from candle_cli.scoring.recipe_differences import compare_recipes, recipe_as_trained
 from candle_cli.scoring.results import ResultFolder, open_results
 from candle_cli.scoring.scorer import Scorer, Scores
@@ -116,7 +117,7 @@ def rank_candidates(
         if options.table:
             _write_table(options.table, ranking, options.assets, progress)
         if options.report:
-            write_ranking_report(options.report, ranking)
+            write_ranking_page(options.report, ranking, progress)
     return ranking
 
 

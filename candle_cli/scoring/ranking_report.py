@@ -1,11 +1,9 @@
 """The tables and sentences of `candle evaluate`, for the terminal and for the HTML page."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from candle_cli.errors import counted
-from candle_cli.reports.pages import write_page
 from candle_cli.scoring.ranking import Ranking
 from candle_cli.scoring.statistics import Variant
 from candle_cli.scoring.text_tables import TextTable, difference_table, means_table
@@ -90,31 +88,3 @@ def verdicts(ranking: Ranking) -> list[str]:
         for weights, count in leaks.items()
         if count
     ]
-
-
-def images_table(ranking: Ranking) -> TextTable:
-    """The first metric, for every image and every row."""
-    metric = next((metric for metric in ranking.metrics if metric.per_image), None)
-    if metric is None:
-        return TextTable([], [])
-    variants = [row.variant for row in ranking.rows]
-    columns = [*(variant.images for variant in variants), ranking.inputs.images]
-    rows = [
-        [pair.name, *(metric.show(images[metric.name][index]) for images in columns)]
-        for index, pair in enumerate(ranking.split.pairs)
-    ]
-    return TextTable([metric.title, *(each.title for each in variants), "inputs, unchanged"], rows)
-
-
-def write_ranking_report(path: Path, ranking: Ranking) -> None:
-    write_page(
-        path,
-        "ranking.html",
-        ranking=ranking,
-        heading=heading(ranking),
-        verdicts=verdicts(ranking),
-        scores=scores_table(ranking),
-        lead=lead_table(ranking),
-        recipes=recipes_table(ranking),
-        images=images_table(ranking),
-    )

@@ -170,7 +170,7 @@ def score_folders(
         if report:
             from candle_cli.scoring.score_report import write_score_report  # Imports jinja2.
 
-            write_score_report(report, sheet)
+            write_score_report(report, sheet, progress)
     for name, reason in scorer.omitted.items():
         progress.notice(f"no {scorer.metrics[name].title}: {reason}")
     return sheet
