@@ -1,0 +1,259 @@
+"""`candle figure`: choose the images and the crops that compare several methods in a paper."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+import cv2
+import numpy as np
+
+from candle_cli.data.guess.names import parse_names
+from candle_cli.data.guess.partners import pair_versions
+from candle_cli.data.results import match_ground_truth
+from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.imaging.arrays import Image, to_float
+from candle_cli.imaging.files import ImageFile, check_same_size
+from candle_cli.imaging.sizes import Size, format_size
+from candle_cli.metrics.protocols import NTIRE, Protocol
+from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, is_own_figure
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.scoring.named_paths import NamedPath
+from candle_cli.scoring.results import open_results
+from candle_cli.scoring.score_report import best_median_worst
+from candle_cli.scoring.scorer import Scorer
+from candle_cli.storage.files import make_output_folder, write_bytes
+from candle_cli.storage.output_file import check_output_file
+
+MAX_METHODS = 16
+MAX_ROWS = 12
+_MAX_ASPECT = 4
+"""A box may be this many times taller than wide. A taller one would fill the page."""
+_SAMPLED_SIDE = 1000
+
+
+@dataclass(frozen=True)
+class FigureRow:
+    name: str
+    reason: str | None
+    """Why the image was chosen, such as "best". None if the user named it."""
+    box: Box
+    psnr: list[float]
+    """The PSNR of the input and then of each method. Empty without ground truth."""
+
+
+@dataclass(frozen=True)
+class ComparisonFigure:
+    """What the figure shows."""
+
+    methods: list[str]
+    rows: list[FigureRow]
+    chosen_by: str | None
+    """The measure that chose the images. None if the user named them."""
+
+    def document(self) -> dict[str, Any]:
+        """The output of `--json`."""
+        images = [
+            {
+                "name": row.name,
+                "chosen_as": row.reason,
+                "zoom": list(row.box),
+                "input_psnr": row.psnr[0] if row.psnr else None,
+                "psnr": dict(zip(self.methods, row.psnr[1:], strict=True)) if row.psnr else None,
+            }
+            for row in self.rows
+        ]
+        return {"methods": self.methods, "chosen_by": self.chosen_by, "images": images}
+
+
+@dataclass(frozen=True)
+class _Versions:
+    """The files of one image."""
+
+    input: ImageFile
+    results: list[ImageFile]
+    gt: ImageFile | None
+
+    @property
+    def files(self) -> list[ImageFile]:
+        return [self.input, *self.results, *filter(None, [self.gt])]
+
+    @property
+    def reference(self) -> ImageFile:
+        return self.gt or self.input
+
+
+def write_figure(
+    path: Path,
+    methods: Sequence[NamedPath],
+    inputs: Path,
+    gt: Path | None = None,
+    *,
+    names: Sequence[str] = (),
+    boxes: Sequence[Box | None] = (None,),
+    protocol: Protocol = NTIRE,
+    progress: Progress = SILENT,
+) -> ComparisonFigure:
+    """`boxes` holds one box for all images, or one for each name. None finds a box."""
+    labels = [method.name for method in methods]
+    _check_request(path, labels, names)
+    if path.suffix.lower() == ".png":  # The next command would take it for one of the images.
+        sources = [inputs, *(method.path for method in methods), *filter(None, [gt])]
+        make_output_folder(path.parent, apart_from=sources)
+    with ExitStack() as open_zips:
+        images = _find_versions(methods, inputs, gt, names, open_zips, progress)
+        check_same_size([image.files for image in images], progress)
+        chosen: list[tuple[_Versions, str | None]] = [(image, None) for image in images]
+        measure = None
+        if not names:
+            chosen = list(_choose_images(images, protocol if gt else NTIRE, progress))
+            measure = f"the PSNR of {labels[-1]}" if gt else f"how much {labels[-1]} changes them"
+        images = [image for image, _ in chosen]
+        sizes = [image.input.header().size for image in images]
+        given = list(boxes) * len(images) if len(boxes) == 1 else boxes
+        for image, size, box in zip(images, sizes, given, strict=True):
+            _check_box(box, size, image.input.name)
+        zooms = [
+            box or _where_methods_differ(image, size)
+            for image, size, box in progress.track(
+                "choosing crops", zip(images, sizes, given, strict=True), len(images)
+            )
+        ]
+        grid = FigureGrid(
+            ["Input", *labels, *(["Ground truth"] if gt else [])],
+            list(zip(sizes, zooms, strict=True)),
+        )
+        rows, panels = [], []
+        for (image, reason), box in progress.track(
+            "drawing", zip(chosen, zooms, strict=True), len(images)
+        ):
+            row_panels, scores = _read_row(image, box, grid, protocol)
+            panels.append(row_panels)
+            rows.append(FigureRow(image.input.name.as_posix(), reason, box, scores))
+    captions = [[f"{value:.2f} dB".replace("inf", "∞") for value in row.psnr] for row in rows]
+    write_bytes(path, grid.draw(panels, captions, path.suffix.lower()[1:], progress))
+    return ComparisonFigure(labels, rows, measure)
+
+
+def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> None:
+    if path.suffix.lower() not in (".pdf", ".png"):
+        raise CandleError(f"cannot write the figure to {path}; name a .pdf or .png file")
+    if len(labels) > MAX_METHODS or len(names) > MAX_ROWS:
+        raise CandleError(f"a figure holds at most {MAX_METHODS} methods and {MAX_ROWS} images")
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise CandleError(f"two methods are called {repeated[0]}; each column needs its own name")
+    check_output_file(path, "figure", is_own_figure)
+
+
+def _find_versions(
+    methods: Sequence[NamedPath],
+    inputs: Path,
+    gt: Path | None,
+    names: Sequence[str],
+    open_zips: ExitStack,
+    progress: Progress,
+) -> list[_Versions]:
+    """The files of the named images, or of all inputs. Only those images need a result."""
+    images = open_results(inputs, open_zips, progress, "input").images
+    wanted = [_find_image(name, images, inputs) for name in names] or range(len(images))
+    gts = gt and match_ground_truth(images, gt, partial=True, noun="input", progress=progress)
+    columns = []
+    for method in methods:
+        results = open_results(method.path, open_zips, progress).images
+        # Names are paired by what they have in common, so the whole set is paired.
+        partners = pair_versions(
+            *(parse_names([file.name for file in files]) for files in (images, results))
+        )
+        found = {index: results[n] for index, n in enumerate(partners) if n is not None}
+        if lacking := [images[index].name for index in wanted if index not in found]:
+            advice = "; choose among the others with --image" if found and not names else ""
+            raise CandleError(
+                f"{method.location} has no result for {counted(len(lacking), 'input')}: "
+                f"{name_some(lacking)}{advice}"
+            )
+        columns.append(found)
+    return [
+        _Versions(images[index], [found[index] for found in columns], gts[index] if gts else None)
+        for index in wanted
+    ]
+
+
+def _find_image(name: str, images: Sequence[ImageFile], folder: Path) -> int:
+    """The index of the input with this name. Its folder and its suffix may be left out."""
+    for spell in (
+        lambda image: image.name,
+        lambda image: image.path,
+        lambda image: image.name.with_suffix(""),
+        lambda image: PurePath(image.name.name),
+        lambda image: PurePath(image.name.stem),
+    ):
+        found = [index for index, image in enumerate(images) if spell(image) == PurePath(name)]
+        if len(found) > 1:
+            choices = name_some(images[index].name for index in found)
+            raise CandleError(f"--image {name} could be any of {choices}; give the whole name")
+        if found:
+            return found[0]
+    raise CandleError(
+        f"--image {name} is not in {folder}, which has {name_some(image.name for image in images)}"
+    )
+
+
+def _psnr(result: Image, gt: Image, protocol: Protocol) -> float:
+    """The value that `candle score` gives this pair."""
+    return float(Scorer(protocol, ["psnr"]).measure(result, gt)["psnr"])
+
+
+def _choose_images(
+    images: Sequence[_Versions], protocol: Protocol, progress: Progress
+) -> list[tuple[_Versions, str]]:
+    """Rank the images by the last method, where a paper puts its own, and take three."""
+
+    def measure(image: _Versions) -> float:
+        return _psnr(image.results[-1].read(), image.reference.read(), protocol)
+
+    values = list(progress.track("choosing images", map_ahead(measure, images, 2), len(images)))
+    chosen = best_median_worst(values, higher_is_better=True)
+    words = {} if images[0].gt else {"best": "least changed", "worst": "most changed"}
+    return [(images[index], words.get(place, place)) for index, place in chosen.items()]
+
+
+def _check_box(box: Box | None, size: Size, name: PurePath) -> None:
+    if box and (box.x + box.width > size[0] or box.y + box.height > size[1]):
+        raise CandleError(f"--zoom {box} reaches outside {name}, which is {format_size(size)}")
+    if box and box.height > _MAX_ASPECT * box.width:
+        raise CandleError(f"--zoom {box} is over {_MAX_ASPECT} times taller than wide; widen it")
+
+
+def _where_methods_differ(image: _Versions, size: Size) -> Box:
+    """The box in which the results vary most. One method is compared with the reference."""
+    files = image.results if len(image.results) > 1 else [*image.results, image.reference]
+    # Take every nth pixel. Averaging would hide differences in noise and in fine detail.
+    step = -(-max(size) // _SAMPLED_SIDE)
+    samples = [to_float(file.read()[::step, ::step].copy()) for file in files]
+    variance = np.var(samples, axis=0).sum(2)
+    width = max(1, min(size[0] // 4, size[1]))
+    height = max(1, width * 2 // 3)
+    # Two blurs of half the box's size weigh its centre most, so a small spot is centred.
+    window = (width // (2 * step) | 1, height // (2 * step) | 1)
+    row, column = divmod(
+        int(cv2.blur(cv2.blur(variance, window), window).argmax()), variance.shape[1]
+    )
+    x = min(max(column * step - width // 2, 0), size[0] - width)
+    y = min(max(row * step - height // 2, 0), size[1] - height)
+    return Box(x, y, width, height)
+
+
+def _read_row(
+    image: _Versions, box: Box, grid: FigureGrid, protocol: Protocol
+) -> tuple[list[Panel], list[float]]:
+    """The row's panels and PSNRs. Only the ground truth and one other image are in memory."""
+    gt = image.gt.read() if image.gt else None
+    panels, scores = [], []
+    for file in (image.input, *image.results):
+        pixels = file.read()
+        panels.append(grid.panel(pixels, box))
+        if gt is not None:
+            scores.append(_psnr(pixels, gt, protocol))
+    return panels + ([] if gt is None else [grid.panel(gt, box)]), scores
