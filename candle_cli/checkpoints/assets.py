@@ -25,7 +25,7 @@ class Assets:
     depth_model: str | None = None
     """A name on the Hugging Face hub, or a local folder."""
     code: Sequence[str] = ()
-    """The user's files and modules that may be imported. No other code is ever run."""
+    """The user's files, folders and modules that may be imported. No other code is ever run."""
 
 
 NO_ASSETS = Assets()

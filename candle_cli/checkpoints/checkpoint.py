@@ -22,6 +22,7 @@ from candle_cli.checkpoints.local_files import (
     LocalFiles,
     identify_assets,
     with_assets,
+    with_users_code,
     without_paths,
 )
 from candle_cli.errors import CandleError
@@ -30,6 +31,7 @@ from candle_cli.models.external import CustomConfig
 from candle_cli.models.inference_model import GeometrySource, InferenceModel
 from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.seeds import seeded
 from candle_cli.runtime.settings import Stored
 from candle_cli.storage.files import to_json, write_bytes
 from candle_cli.storage.hashing import file_hash
@@ -40,7 +42,7 @@ _METADATA_KEY = "candle"
 
 
 class _Metadata(Stored):
-    format_version: int = 2
+    format_version: int = 3
     model: ModelConfig
     training: TrainingRecord
     local_files: LocalFiles = LocalFiles()
@@ -104,7 +106,9 @@ class Checkpoint:
         """
         geometry = GeometrySource(self.geometry, self.config.depth, device, has_maps=has_maps)
         encoder = self.config.load_encoder()
-        network = self.config.build(encoder, self.weights)
+        # A network may draw numbers that are not among its weights, as it did in training.
+        with seeded(self.training.recipe.get("seed", 0), device):
+            network = self.config.build(encoder, self.weights)
         load_strictly(network, self.weights, "the checkpoint's weights do not fit its architecture")
         network.eval()
         if compiled:
@@ -120,14 +124,14 @@ class Checkpoint:
 
     @property
     def code(self) -> tuple[str, ...]:
-        """The user's files and modules, if the network is their own."""
+        """The value of --code that holds the network, if it is the user's own."""
         network = self.config.network
         return network.code if isinstance(network, CustomConfig) else ()
 
     @property
     def sources(self) -> dict[str, str]:
         """The hash or name of each asset that is not the default. Run records store these."""
-        return identify_assets(self.config, self.code)
+        return identify_assets(self.config)
 
     @property
     def provenance(self) -> Provenance:
@@ -154,7 +158,7 @@ def open_checkpoint(
         checkpoint = Checkpoint(*read_foreign(path, progress), TrainingRecord())
     config = with_assets(checkpoint.config, checkpoint.local_files, assets, progress)
     if assets.code or require_code:
-        config = config.with_code(assets.code)
+        config = with_users_code(config, assets.code, progress)
     return replace(checkpoint, config=config, path=path, sha256=file_hash(path))
 
 

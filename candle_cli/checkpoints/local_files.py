@@ -17,9 +17,10 @@ from candle_cli.checkpoints.assets import Assets
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import DepthConfig
 from candle_cli.models.config import ModelConfig
+from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import Settings
-from candle_cli.runtime.user_code import CodeFiles, is_file_source, split_reference
+from candle_cli.runtime.user_code import is_file_source, split_reference
 from candle_cli.storage.files import WriteError, cache_folder, write_bytes
 from candle_cli.storage.hashing import content_hash
 
@@ -90,7 +91,23 @@ def with_assets(
     )
 
 
-def identify_assets(config: ModelConfig, code: Sequence[str]) -> dict[str, str]:
+def with_users_code(config: ModelConfig, code: Sequence[str], progress: Progress) -> ModelConfig:
+    """Import a checkpoint's network from `code`, and warn if that may not be the right code."""
+    stored = config.network
+    if not isinstance(stored, CustomConfig):
+        return config
+    network = stored.with_code(code)
+    if warning := network.changes_since(stored.files):
+        progress.notice(warning)
+    elif not stored.main_file and network.main_file and len(set(code)) > 1:
+        progress.notice(
+            f"a checkpoint holds no hashes of its code, so {stored.kind} was matched by name to "
+            f"{network.user_code.source}"
+        )
+    return config.model_copy(update={"network": network})
+
+
+def identify_assets(config: ModelConfig) -> dict[str, str]:
     """The hash or name of each asset that is not the default."""
 
     def identify(path: Path) -> str:
@@ -102,8 +119,8 @@ def identify_assets(config: ModelConfig, code: Sequence[str]) -> dict[str, str]:
     if config.used_depth and config.depth.model != _PUBLISHED_DEPTH:
         folder = depth_folder(config.depth.model)
         found["depth_model"] = identify(folder) if folder else config.depth.model
-    if code:
-        found["code"] = " ".join(sorted(CodeFiles.of(code).hashes().values()))
+    if isinstance(config.network, CustomConfig):
+        found["code"] = " ".join(sorted(config.network.files.values()))
     return found
 
 

@@ -2,14 +2,14 @@
 
 import re
 
-from candle_cli.errors import CandleError, first_line, is_out_of_memory
+from candle_cli.errors import CandleError, is_out_of_memory
 
 _DISK_FULL = re.compile("no space left on device|disk quota exceeded|disk is full", re.IGNORECASE)
 
 
 def explain(error: Exception) -> str | None:
     """The cause of an error and its remedy, or None if the traceback should be shown."""
-    from candle_cli.runtime.user_code import find_user_line
+    from candle_cli.runtime.user_code import describe_error, find_user_line
 
     hint = "\nSet CANDLE_DEBUG=1 to see the whole traceback."
     if isinstance(error, CandleError):
@@ -23,8 +23,8 @@ def explain(error: Exception) -> str | None:
         return "out of memory; close other programs, or use smaller images, crops or batches"
     if _DISK_FULL.search(str(error)):
         return "the disk is full; free some space, and run the command again"
-    if line := find_user_line(error):
-        return f"{type(error).__name__}: {first_line(error)} ({line}){hint}"
+    if find_user_line(error):
+        return describe_error(error) + hint
     if isinstance(error, UnicodeEncodeError):
         name = error.object[max(0, error.start - 60) : error.end + 20]
         return f"a name is not valid {error.encoding.upper()}; rename it: {name!a}"

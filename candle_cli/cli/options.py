@@ -52,7 +52,7 @@ DepthModel = Annotated[
 ]
 Code = Annotated[
     list[str] | None,
-    Option(metavar="FILE.py|MODULE", help="The code that defines your own network."),
+    Option(metavar="FILE.py|DIR", help="Your network's file, folder or module. May be repeated."),
 ]
 Maps = Annotated[
     Path | None,

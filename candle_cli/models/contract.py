@@ -6,9 +6,12 @@ A network is an `nn.Module` that maps B×3×H×W in [0, 1] to the same shape. It
 
 import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from torch import Tensor, nn
+
+from candle_cli.errors import CandleError, name_some
 
 
 class NetworkSpec(Protocol):
@@ -26,28 +29,77 @@ class NetworkSpec(Protocol):
         """Build the network. It may read its sizes from `weights`, but the caller loads them."""
 
 
-def takes_priors(network: nn.Module | type[nn.Module]) -> bool:
-    """Whether `forward` has a second argument that is required, or that is called `priors`."""
+def priors_argument(network: Any) -> str | None:
+    """The name of `forward`'s second argument, if that is required or is called `priors`."""
+    if not hasattr(network, "forward"):  # A function that builds a network.
+        return None
     arguments = list(inspect.signature(network.forward).parameters.values())
-    return any(
-        argument.name == "priors"
-        or (argument.default is argument.empty and argument.kind == argument.POSITIONAL_OR_KEYWORD)
-        for argument in arguments[1 + isinstance(network, type) :][:1]
-    )
+    for second in arguments[1 + isinstance(network, type) :][:1]:
+        is_required = second.default is second.empty and second.kind == second.POSITIONAL_OR_KEYWORD
+        if second.name == "priors" or is_required:
+            return second.name
+    return None
 
 
 def declared_needs(network: Any) -> dict[str, Any]:
     """The `dino` and `geometry` that a network, or its class, asks for."""
     dino, geometry = (getattr(network, name, None) for name in ("uses_dino", "uses_geometry"))
-    is_module = hasattr(network, "forward")
     return {
-        "dino": is_module and takes_priors(network) if dino is None else dino,
+        "dino": bool(priors_argument(network)) if dino is None else dino,
         "geometry": geometry or "none",
     }
 
 
 def size_multiple(network: nn.Module) -> int:
     return int(getattr(network, "size_multiple", 1))
+
+
+def tensors_in(returned: Any) -> list[Tensor]:
+    """The tensors that a network returned, in order. Nested lists and dicts are flattened."""
+    if isinstance(returned, Mapping):
+        returned = list(returned.values())
+    if isinstance(returned, list | tuple):
+        return [tensor for item in returned for tensor in tensors_in(item)]
+    return [returned] if isinstance(returned, Tensor) else []
+
+
+class AmbiguousOutputError(CandleError):
+    """The user must say which of the network's outputs is the restored image."""
+
+
+def choose_output(name: str, outputs: list[Tensor], image: Tensor, index: int | None) -> int:
+    """The index of the restored image: `index`, or else the one output with the input's shape."""
+    fitting = [number for number, output in enumerate(outputs) if output.shape == image.shape]
+    # Some networks return their other outputs only in training mode, so one output needs no index.
+    if len(fitting) == 1 and (index is None or len(outputs) == 1):
+        return fitting[0]
+    if index is not None and (index + len(outputs) if index < 0 else index) in fitting:
+        return index
+    shapes = name_some((tuple(output.shape) for output in outputs), 8) or "no tensor"
+    found = f"{name} returned {shapes} for an input of {tuple(image.shape)}"
+    if not fitting:
+        raise CandleError(
+            f"{found}, and must return a tensor of that shape; declare size_multiple if it "
+            "downsamples"
+        )
+    raise AmbiguousOutputError(
+        f"{found}. Say which is the restored image ({' or '.join(map(str, fitting))}), with "
+        "--output-index N in candle import, model.network.output_index in a recipe, or "
+        "output_index in the class"
+    )
+
+
+@contextmanager
+def eval_mode(network: nn.Module) -> Iterator[None]:
+    """Put a network in eval mode for a while. `train()` is called, since layers may override it."""
+    modes = [(module, module.training) for module in network.modules()]
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:  # A parent comes before its children, and sets them too.
+            if module.training != training:
+                module.train(training)
 
 
 def declaring(network: nn.Module, method: str) -> Iterator[Any]:

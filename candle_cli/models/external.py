@@ -10,19 +10,15 @@ from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
 import torch.nn.functional as F
-from pydantic import Field, JsonValue, PrivateAttr
+from pydantic import Field, JsonValue, PositiveInt, PrivateAttr
 from torch import Tensor, nn
 
-from candle_cli.errors import CandleError, first_line
-from candle_cli.models.contract import declared_needs
+from candle_cli.errors import CandleError, first_line, name_some
+from candle_cli.models.contract import declared_needs, priors_argument
+from candle_cli.models.priors import Priors
+from candle_cli.runtime.code_roots import ImportedFiles
 from candle_cli.runtime.settings import Settings
-from candle_cli.runtime.user_code import (
-    import_object,
-    import_source,
-    locate,
-    split_reference,
-    user_code_errors,
-)
+from candle_cli.runtime.user_code import UserCode, find_code, split_reference, user_code_errors
 
 
 class CustomConfig(Settings):
@@ -34,41 +30,105 @@ class CustomConfig(Settings):
     dino: bool = False
     geometry: Literal["depth", "normals", "none"] = "none"
     """By default, `dino` and `geometry` come from the class's `uses_dino` and `uses_geometry`."""
+    output_index: int | None = None
+    """Which of the returned tensors is the restored image, if several have the input's shape."""
+    size_multiple: PositiveInt | None = None
+    """By default, the class's own. If it has none, `try_network` finds it."""
+    main_file: str = ""
+    files: dict[str, str] = Field(default_factory=dict)
+    """The hash of `main_file`, which defines the network, and of each file that it imports.
 
-    _code: tuple[str, ...] = PrivateAttr(())
+    Their names are paths from the root. candle fills in both fields.
+    """
+
+    _code: UserCode | None = PrivateAttr(None)
+
+    # A subclass for a published network overrides these four.
 
     @property
-    def code(self) -> tuple[str, ...]:
-        return self._code
+    def reference(self) -> str:
+        return self.kind
 
-    def _factory(self, code: Sequence[str]) -> Any:
-        reference = locate(self.kind, code)
-        factory = import_object(reference)
-        # The checkpoint chooses the name and the arguments. So that it cannot call an imported
-        # function such as `os.system`, a function must be defined in the user's own code.
-        home = import_source(split_reference(reference)[0]).__name__
-        is_own = f"{getattr(factory, '__module__', '')}.".startswith(f"{home}.")
-        if not is_own and not (isinstance(factory, type) and issubclass(factory, nn.Module)):
-            raise CandleError(f"{reference} is neither an nn.Module nor a function defined there")
-        return factory
+    def needs(self, factory: Any) -> dict[str, Any]:
+        """The values of the fields that the user has not set."""
+        return declared_needs(factory)
 
-    def with_code(self, code: Sequence[str]) -> Self:
-        factory = self._factory(code)
-        given = self.model_dump(exclude_unset=True)
-        bound = self.parse(declared_needs(factory) | given, self.kind)
-        bound._code = tuple(code)
-        return bound
-
-    def build(self, token_width: int, weights: object = None) -> nn.Module:
-        factory = self._factory(self._code)
+    def create(self, factory: Any, token_width: int) -> nn.Module:
         arguments: dict[str, Any] = dict(self.args)
         if self.dino and "token_width" in inspect.signature(factory).parameters:
             arguments["token_width"] = token_width
-        with user_code_errors(f"cannot build {self.kind} from model.network.args"):
-            network = factory(**arguments)
+        return factory(**arguments)
+
+    def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
+        return network(image, priors) if priors_argument(network) else network(image)
+
+    def with_code(self, code: Sequence[str]) -> Self:
+        """Import the network from the matching file in `code`, and record that code's hashes."""
+        found = find_code(self.reference, code, self.main_file, self.files)
+        given = self.model_dump(exclude_unset=True)
+        bound = self.parse(self.needs(self._factory(found)) | given, self.kind)
+        bound._code = found
+        return bound.with_imported_files()
+
+    def with_imported_files(self) -> Self:
+        recorded = {"main_file": self.user_code.main_file, "files": self.code_files().hashes}
+        return self.model_copy(update=recorded)
+
+    @property
+    def user_code(self) -> UserCode:
+        """What `with_code` found. Before that, this raises the error that asks for --code."""
+        return self._code or find_code(self.reference, ())
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """The value of --code that holds the network."""
+        return (self._code.given,) if self._code else ()
+
+    def code_files(self) -> ImportedFiles:
+        return self.user_code.files(also=self.files)
+
+    def _factory(self, code: UserCode) -> Any:
+        name = split_reference(self.reference)[1]
+        factory = code.get(name)
+        # The checkpoint chooses the name and the arguments. So that it cannot call an imported
+        # function such as `os.system`, a function must be defined in the user's own code.
+        is_own = f"{getattr(factory, '__module__', '')}.".startswith(f"{code.load().__name__}.")
+        if not is_own and not (isinstance(factory, type) and issubclass(factory, nn.Module)):
+            raise CandleError(
+                f"{code.source}:{name} is neither an nn.Module nor a function defined there"
+            )
+        return factory
+
+    def build(self, token_width: int, weights: object = None) -> nn.Module:
+        factory = self._factory(self.user_code)
+        failure = f"cannot build {self.kind} from model.network.args"
+        with user_code_errors(failure), redirect_stdout(sys.stderr):
+            network = self.create(factory, token_width)
         if not isinstance(network, nn.Module):
             raise CandleError(f"{self.kind} gave a {type(network).__name__}, not an nn.Module")
         return network
+
+    def misnamed_priors(self, network: nn.Module | None = None) -> str | None:
+        """A remark, if `forward` gets the priors in an argument that may be meant for a mask."""
+        name = priors_argument(self._factory(self.user_code) if network is None else network)
+        if name in (None, "priors") or self.reference != self.kind:
+            return None
+        return (
+            f"{self.kind} takes a second argument, {name}, and candle passes its priors (DINO "
+            "features) there. It cannot pass a mask or a second image. If the network does not "
+            f"need {name}, give it a default; if it wants the priors, rename it to priors"
+        )
+
+    def changes_since(self, recorded: Mapping[str, str]) -> str | None:
+        """A warning, if files with the `recorded` hashes have been edited or removed since."""
+        changed = [name for name, digest in recorded.items() if digest not in self.files.values()]
+        if not changed or not (root := self.user_code.root):
+            return None
+        return (
+            f"{name_some(changed)} in {root.folder} {'has' if len(changed) == 1 else 'have'} "
+            "changed since the weights were made, so the network may compute something else. "
+            "A run keeps its own code in RUN/code, which you can name with --code"
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A model that is ready for inference: its network, encoder and depth model, on one device."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,9 +18,11 @@ from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.models.config import ModelConfig
+from candle_cli.models.contract import eval_mode
 from candle_cli.models.external import BuiltNetwork
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
+from candle_cli.runtime.seeds import seeded
 
 
 class GeometrySource:
@@ -69,7 +70,7 @@ class InferenceModel:
         self.network = network.to(device)
         self.encoder = encoder.to(device) if encoder else None
         self.geometry = geometry
-        self._is_borrowed = False
+        self._is_foreign, self._is_borrowed = config.is_foreign, False
 
     @classmethod
     def from_module(
@@ -82,24 +83,16 @@ class InferenceModel:
         encoder = Encoder.load(config.encoder) if spec.dino else None
         network = Model(spec, None, encoder.width if encoder else 0)
         model = cls(config, network, encoder, device, geometry)
-        model._is_borrowed = True
+        model._is_foreign = model._is_borrowed = True
         return model
 
     def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> Priors:
         return Priors(self.encoder(downscaled) if self.encoder else (), geometry, downscaled)
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
-        # The user may still be training a borrowed module, so each call restores its mode.
-        with _eval_mode(self.network) if self._is_borrowed else nullcontext():
+        with ExitStack() as stack:
+            if self._is_foreign:  # Some networks draw random numbers in eval mode too.
+                stack.enter_context(seeded(0, self.device))
+            if self._is_borrowed:  # The user may still be training it.
+                stack.enter_context(eval_mode(self.network))
             return self.network(regions, replace(context, windows=windows))
-
-
-@contextmanager
-def _eval_mode(network: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in network.modules()}
-    network.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

@@ -1,14 +1,23 @@
 """A backbone and its optional refiner: what a checkpoint holds."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candle_cli.errors import CandleError
-from candle_cli.models.contract import NetworkSpec, declaring, size_multiple, takes_priors
+from candle_cli.models.contract import (
+    NetworkSpec,
+    choose_output,
+    declaring,
+    priors_argument,
+    size_multiple,
+    tensors_in,
+)
+from candle_cli.models.external import CustomConfig
 from candle_cli.models.nafnet import NafNetConfig
 from candle_cli.models.priors import Priors
 
@@ -31,18 +40,39 @@ class Model(nn.Module):
         }
         self.backbone = network.build(token_width, backbone_weights)
         self.refiner = refiner.build() if refiner else None
-        self._takes_priors = takes_priors(self.backbone)
+        self.size_multiple = size_multiple(self.backbone)
+        self._output_index = getattr(self.backbone, "output_index", None)
+        self._takes_priors = bool(priors_argument(self.backbone))
+        self._custom = network if isinstance(network, CustomConfig) else None
+        if self._custom:
+            self.size_multiple = math.lcm(self.size_multiple, self._custom.size_multiple or 1)
+            if self._custom.output_index is not None:
+                self._output_index = self._custom.output_index
         self._checkpointing = False
         for part in self.children():
             if _layout(part) == torch.channels_last:
                 part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, image: Tensor, priors: Priors, refine: bool = True) -> Tensor:
-        restored = run_padded(self.backbone, image, priors if self._takes_priors else None)
+    def forward(
+        self, image: Tensor, priors: Priors, refine: bool = True, *, all_outputs: bool = False
+    ) -> Any:
+        """Returns the restored image. `all_outputs` adds a list of the backbone's outputs."""
+        padded = _padded(image, self.size_multiple, self.backbone)
+        if padded.shape != image.shape:
+            priors = _priors_after_padding(priors, image, padded)
+        if self._custom:
+            returned = self._custom.call(self.backbone, padded, priors)
+        else:
+            returned = self.backbone(padded, *([priors] if self._takes_priors else []))
+        outputs = tensors_in(returned)
+        index = choose_output(type(self.backbone).__name__, outputs, padded, self._output_index)
+        restored = _without_padding(outputs[index], image, padded)
         if self.refiner is not None and refine:
             # Eq. 10. The caller clamps the result, because a clamp here would stop gradients.
-            restored = run_padded(self.refiner, restored, None)
-        return restored
+            restored = run_padded(self.refiner, restored)
+        if not all_outputs:
+            return restored
+        return restored, [_without_padding(each, image, padded) for each in outputs]
 
     def checkpoint_activations(self, enable: bool) -> None:
         if enable != self._checkpointing:
@@ -66,25 +96,34 @@ def _layout(network: nn.Module) -> torch.memory_format:
     return torch.channels_last if asks else torch.contiguous_format
 
 
-def run_padded(network: nn.Module, image: Tensor, priors: Priors | None) -> Tensor:
-    """Pad the bottom and right edges to the network's multiple, and keep the priors aligned."""
-    height, width = image.shape[2:]
-    pad_y, pad_x = (-side % size_multiple(network) for side in (height, width))
+def run_padded(network: nn.Module, image: Tensor, _: None = None) -> Tensor:
+    """Run a network that takes only an image, at any size."""
+    padded = _padded(image, size_multiple(network), network)
+    return _without_padding(network(padded), image, padded)
+
+
+def _padded(image: Tensor, multiple: int, network: nn.Module) -> Tensor:
+    """Pad the bottom and right edges. It is always a copy, which a network may change in place."""
+    pad_y, pad_x = (-side % multiple for side in image.shape[2:])
     if pad_y or pad_x:
-        priors = priors and _priors_after_padding(priors, image, pad_x / width, pad_y / height)
-        image = F.pad(image, (0, pad_x, 0, pad_y), mode="replicate")
-    image = image.contiguous(memory_format=_layout(network))
-    restored = network(image) if priors is None else network(image, priors)
-    if not isinstance(restored, Tensor) or restored.shape != image.shape:
-        found = tuple(restored.shape) if isinstance(restored, Tensor) else type(restored).__name__
-        raise CandleError(
-            f"{type(network).__name__} returned {found} for an input of {tuple(image.shape)}, and "
-            "must return one tensor of that shape; declare size_multiple if it downsamples"
-        )
-    return restored[..., :height, :width].float()
+        padded = F.pad(image, (0, pad_x, 0, pad_y), mode="replicate")
+        return padded.contiguous(memory_format=_layout(network))
+    return image.clone(memory_format=_layout(network))
 
 
-def _priors_after_padding(priors: Priors, image: Tensor, wider: float, taller: float) -> Priors:
+def _without_padding(output: Tensor, image: Tensor, padded: Tensor) -> Tensor:
+    """Crop a map of the padded image, at whatever scale it has. Floats become float32."""
+    (height, width), (padded_height, padded_width) = image.shape[2:], padded.shape[2:]
+    if output.ndim == 4 and output.shape[2] * padded_width == output.shape[3] * padded_height:
+        rows, columns = (-(-side * output.shape[2] // padded_height) for side in (height, width))
+        output = output[..., :rows, :columns]
+    return output.float() if output.is_floating_point() else output
+
+
+def _priors_after_padding(priors: Priors, image: Tensor, padded: Tensor) -> Priors:
+    taller, wider = (
+        (padded.shape[axis] - image.shape[axis]) / image.shape[axis] for axis in (2, 3)
+    )
     whole = image.new_tensor([[0, 0, 1, 1]])
     centres, halves = (whole if priors.windows is None else priors.windows).chunk(2, 1)
     growth = halves * image.new_tensor([wider, taller])

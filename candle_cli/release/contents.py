@@ -13,10 +13,10 @@ from packaging.version import Version
 
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
-from candle_cli.models.external import SpandrelConfig
+from candle_cli.models.external import CustomConfig, SpandrelConfig
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.user_code import CodeFiles, is_file_source, split_reference
+from candle_cli.runtime.user_code import is_file_source, split_reference
 from candle_cli.storage.files import find_files, is_hidden, to_json
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.version import __version__
@@ -28,13 +28,9 @@ _PACKAGE = Path(__file__).parent.parent
 _LAUNCHER_TEXT = '''\
 """Runs the copy of candle in this folder, even if another version is installed."""
 
-import os
-import sys
-
 from candle_cli.cli.app import main
 
 if __name__ == "__main__":
-    sys.path.append(os.getcwd())  # A model's own code is run from its folder.
     main()
 '''
 
@@ -88,9 +84,9 @@ class Contents:
             paths["maps"] = PurePosixPath("maps", step.name)
             for path in find_files(model.maps, MAP_SUFFIXES):
                 self.copies[str(paths["maps"] / path.relative_to(model.maps).as_posix())] = path
-        if model.code:
+        if model.own_network:
             paths["code"] = PurePosixPath("code", step.name)
-            self._add_code(model.code, includes, paths["code"])
+            self._add_code(model.own_network, includes, paths["code"])
         losses = _own_losses(model.checkpoint.training)
         self._include(losses, [], PurePosixPath("code", step.name))
         if model.depth_model:
@@ -114,11 +110,13 @@ class Contents:
                 self.copies[f"{stem}/{path.name}"] = path
         return PurePosixPath(stem)
 
-    def _add_code(self, source: str, includes: Sequence[Path], folder: PurePosixPath) -> None:
-        code = CodeFiles.of([source])
-        self.copies |= {str(folder / name): path for name, path in code.files.items()}
+    def _add_code(
+        self, network: CustomConfig, includes: Sequence[Path], folder: PurePosixPath
+    ) -> None:
+        code = network.code_files()
+        self.copies |= {str(folder / name): path for name, path in code.paths.items()}
         self.libraries |= code.libraries
-        roots = [path.parents[name.count("/")] for name, path in code.files.items()]
+        roots = [path.parents[name.count("/")] for name, path in code.paths.items()]
         self._include(includes, roots, folder)
 
     def _include(self, paths: Sequence[Path], roots: Sequence[Path], folder: PurePosixPath) -> None:

@@ -23,7 +23,6 @@ from candle_cli.metrics.fidelity import psnr
 from candle_cli.release.contents import LAUNCHER
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
 from candle_cli.runtime.devices import available_devices
-from candle_cli.runtime.user_code import is_file_source
 from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.records import ImageRecord, RunRecord
 
@@ -83,8 +82,8 @@ def _settings(step: InferStep, paths: Mapping[str, PurePosixPath]) -> dict[str, 
     settings = {key: step.record.settings.get(key) for key in keys}
     if "depth_model" not in paths:
         settings["depth_model"] = step.model.depth_model
-    if code := step.model.code:
-        settings["code"] = f"./{Path(code).name}" if is_file_source(code) else code
+    if network := step.model.own_network:  # The script runs the step in the code's root.
+        settings["code"] = f"./{network.main_file}" if network.main_file else network.code[0]
     return settings
 
 
@@ -175,7 +174,7 @@ def check_release(
         )
         if ran.returncode:
             problem = " ".join(ran.stderr.splitlines()[-2:]).removeprefix("error: ")
-            has_code = any(step.model.code for step in infer_steps(last))
+            has_code = any(step.model.own_network for step in infer_steps(last))
             remedy = "\nAdd any other file that your code needs with --include" if has_code else ""
             raise CandleError(f"{release / SCRIPT} failed: {problem}{remedy}")
         reproduced, result = read_image(output / check_image.name), read_image(check_image.result)

@@ -5,6 +5,7 @@ Both are read from the folder's record. Files that have moved are recognised by 
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,10 +14,10 @@ from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import depth_folder, recall_location
 from candle_cli.encoders import pretrained
 from candle_cli.ensemble.blend import Blend
-from candle_cli.errors import CandleError
+from candle_cli.errors import CandleError, name_some
 from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.user_code import is_file_source, locate, split_reference
+from candle_cli.runtime.user_code import is_file_source
 from candle_cli.storage.hashing import content_hash, joined_hashes
 from candle_cli.storage.records import RunRecord
 
@@ -34,9 +35,12 @@ class UsedModel:
     """The model that one run of `infer` used."""
 
     checkpoint: Checkpoint
-    code: str | None
-    """The file or module that defines the network, if it is the user's own."""
     maps: Path | None
+
+    @property
+    def own_network(self) -> CustomConfig | None:
+        network = self.checkpoint.config.network
+        return network if isinstance(network, CustomConfig) else None
 
     @property
     def encoder(self) -> str | None:
@@ -160,19 +164,23 @@ class StepReader:
 
 def _find_used_model(record: RunRecord, moved: MovedFiles, progress: Progress) -> UsedModel:
     assets = _used_assets(record, moved.assets)
-    checkpoint = open_checkpoint(_weights_file(record, moved.weights), assets, progress)
-    source, network = None, checkpoint.config.network
-    if isinstance(network, CustomConfig):
-        source = _unchanged_code(record, network.kind, assets.code)
+    weights = _weights_file(record, moved.weights)
+    checkpoint = open_checkpoint(weights, replace(assets, code=()), progress, require_code=False)
+    if isinstance(network := checkpoint.config.network, CustomConfig):
+        used = _with_unchanged_code(network, record, assets.code, progress)
+        checkpoint = replace(
+            checkpoint, config=checkpoint.config.model_copy(update={"network": used})
+        )
     maps = Path(record.maps) if record.maps else None
     if maps and not maps.is_dir():
         raise CandleError(f"the maps that the run used are no longer in {maps}; put them back")
-    return UsedModel(checkpoint, source, maps)
+    return UsedModel(checkpoint, maps)
 
 
 def _used_assets(record: RunRecord, given: Assets) -> Assets:
     """Find the assets that a run used, among those `given` and those at the recorded paths."""
-    code = [*given.code, *(c for c in record.code if not is_file_source(c) or Path(c).is_file())]
+    modules = (c for c in record.code if not is_file_source(c) and not Path(c).is_absolute())
+    code = [*given.code, *modules, *(c for c in record.code if Path(c).exists())]
     if record.format_version == 1:  # It recorded no encoder and no depth model.
         return replace(given, code=code)
     encoder = _local_asset(record, "encoder", given.encoder_weights, record.encoder_weights)
@@ -209,16 +217,21 @@ def _local_asset(
     )
 
 
-def _unchanged_code(record: RunRecord, kind: str, code: Sequence[str]) -> str:
-    """The source that defines `kind`, chosen by hash, since two members' files may share a name."""
+def _with_unchanged_code(
+    network: CustomConfig, record: RunRecord, code: Sequence[str], progress: Progress
+) -> CustomConfig:
+    """The network, from the code that made the results. That may not be the code that trained it."""
     hashes = record.sources.get("code", "").split()
-    same = [
-        each for each in code if not is_file_source(each) or joined_hashes(Path(each)) in hashes
-    ]
-    try:
-        return split_reference(locate(kind, same))[0]
-    except CandleError as error:
-        raise CandleError(
-            f"{split_reference(locate(kind, code))[0]} has changed since it made the results; run "
-            "infer again, or name the earlier file with --code"
-        ) from error
+    for each in code:
+        with suppress(CandleError):  # It may be the code of another member.
+            found = network.with_code([each])
+            if set(found.files.values()) <= set(hashes):
+                if warning := found.changes_since(network.files):
+                    progress.notice(warning)
+                return found
+    found = network.with_code(code)
+    changed = [name for name, digest in found.files.items() if digest not in hashes]
+    raise CandleError(
+        f"{name_some(changed)} {'has' if len(changed) == 1 else 'have'} changed since the results "
+        "were made; run infer again, or name the earlier code with --code"
+    )

@@ -1,28 +1,34 @@
-"""The user's own code: importing it, reporting its errors, and listing its files.
+"""The user's own code: finding it among what the user named, loading it, and reporting its errors.
 
 A *reference* is `FILE.py:NAME` or `package.module:NAME`. Its *source* is the file or module.
+`code` is always the values of `--code`: files, folders and modules. No other code is ever run.
 """
 
-import ast
 import importlib
-import importlib.util
-import site
+import re
 import sys
-import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
 from candle_cli.errors import CandleError, first_line, is_out_of_memory
-from candle_cli.storage.files import find_files
-from candle_cli.storage.hashing import file_hash, text_hash
-
-_user_folders: set[Path] = set()
-"""The folders from which the user's code has been imported."""
+from candle_cli.runtime.code_roots import (
+    PRIVATE_PREFIX,
+    CodeRoot,
+    ImportedFiles,
+    find_root,
+    is_installed,
+    is_users_file,
+    module_file,
+    places_of,
+)
+from candle_cli.storage.hashing import file_hash, json_hash
 
 
 def is_reference(name: str) -> bool:
@@ -41,61 +47,194 @@ def is_file_source(source: str) -> bool:
     return source.lower().endswith(".py")
 
 
-def locate(reference: str, code: Sequence[str]) -> str:
-    """Point a stored reference at the matching source in `code`. No other code is ever run."""
+@dataclass(frozen=True)
+class UserCode:
+    """A file or module of the user's that has been found, and may be imported."""
+
+    given: str
+    """The file, folder or module in `code` that led to it."""
+    source: str
+    """The file or module itself."""
+    file: Path | None = None
+    root: CodeRoot | None = None
+    """Both are None for a module that is installed."""
+
+    @property
+    def main_file(self) -> str:
+        """The file's path from the root."""
+        return self.file.relative_to(self.root.folder).as_posix() if self.root and self.file else ""
+
+    def load(self) -> ModuleType:
+        with user_code_errors(f"cannot import {self.source}"), redirect_stdout(sys.stderr):
+            # A script that has imported the module itself must get that one, and not a second.
+            imported = getattr(sys.modules.get(self.source), "__file__", None)
+            if not (self.root and self.file) or (imported and self.file.samefile(imported)):
+                return importlib.import_module(self.source)
+            return self.root.import_file(self.file)
+
+    def get(self, name: str) -> Any:
+        found = getattr(self.load(), name, None)
+        if not callable(found):
+            raise CandleError(f"{self.source} defines no class or function called {name}")
+        return found
+
+    def import_beside(self, reference: str) -> Any:
+        """Import from another file under the same root, as if this file had imported it."""
+        source, name = split_reference(reference)
+        if not (self.root and self.file):
+            raise CandleError(f"{self.source} is installed, and has no {source} beside it")
+        module = source.removesuffix(".py").replace("/", ".")
+        with user_code_errors(f"cannot import {reference}"):
+            return getattr(self.root.import_module(self.file, module), name)
+
+    def files(self, also: Iterable[str] = ()) -> ImportedFiles:
+        """The file and all that it imports. `also` names files that it was once seen to import."""
+        if not (self.root and self.file):
+            return ImportedFiles(libraries={self.source.partition(".")[0]})
+        names = (name for name in also if is_file_source(name) and ".." not in name)
+        paths = (self.root.folder / name for name in names)
+        inside = (path for path in paths if self.root.folder in path.parents and path.is_file())
+        return self.root.files_of([*inside, self.file])
+
+
+def find_code(
+    reference: str, code: Sequence[str], main_file: str = "", hashes: Mapping[str, str] = {}
+) -> UserCode:
+    """The file or module in `code` that a reference means. Only an installed module may be run.
+
+    `main_file` and `hashes` are what a checkpoint recorded of its code. The candidate with the
+    most unchanged files wins. After that, the one whose path is most like the reference's wins.
+    """
     source, attribute = split_reference(reference)
-    name = PureWindowsPath(source).name  # Takes both kinds of separator.
-    alike = [given for given in code if given == source]
-    alike += [given for given in code if PureWindowsPath(given).name == name]
-    # A file may have been renamed, and a module may be given as its file.
-    if found := alike or [given for given in code if hasattr(import_source(given), attribute)]:
-        return f"{found[0]}:{attribute}"
-    raise CandleError(
-        f"this needs {attribute} from {name}, and stored files never run code on their own; "
-        f"add --code {name} (in Python, code=)"
+    wanted = _as_path(source)
+
+    def rank(found: UserCode) -> tuple[int, int]:
+        present = found.files(hashes).hashes.values() if hashes else ()
+        unchanged = sum(digest in present for digest in hashes.values())
+        if source == found.source or found.file == Path(source).resolve():
+            return unchanged, sys.maxsize
+        return unchanged, max(_shared_end(found.file, each) for each in (wanted, main_file))
+
+    def is_alike(file: Path) -> bool:
+        is_named = any(_shared_end(file, each) for each in (wanted, main_file))
+        return is_named or (main_file in hashes and file_hash(file) == hashes[main_file])
+
+    def mentions_name(file: Path) -> bool:
+        return re.search(rb"\b%b\b" % attribute.encode(), file.read_bytes()) is not None
+
+    candidates, missing = [], []
+    # Folders come first. So if the user names a file and also a folder above it, that is its root.
+    for given in sorted(dict.fromkeys(code), key=lambda each: not Path(each).is_dir()):
+        if Path(given).is_dir() and given != source:
+            folder = Path(given).resolve()
+            files = (file for file in sorted(folder.rglob("*.py")) if file.is_file())
+            for file in (f for f in files if not is_installed(f) or is_installed(folder)):
+                if is_alike(file) and mentions_name(file):
+                    root = _recorded_root(file, main_file) or find_root(file, folder)
+                    path = str(Path(given, file.relative_to(folder)))
+                    candidates.append(UserCode(given, path, file, CodeRoot.at(root)))
+        elif is_file_source(given) and not Path(given).is_file():
+            missing.append(given)
+        else:
+            found = open_source(given, main_file)
+            if given == source or (
+                is_alike(found.file) or mentions_name(found.file)
+                if found.file
+                else hasattr(found.load(), attribute)
+            ):
+                candidates.append(found)
+
+    ranks = [rank(each) for each in candidates]
+    if missing and not any(map(any, ranks)):
+        raise CandleError(f"no Python file at {missing[0]}")
+    if not candidates:
+        name = PureWindowsPath(source).name
+        raise CandleError(
+            f"this needs {attribute} from {name}, and stored files never run code on their own; "
+            f"add --code {name}, or --code with the folder that holds it (in Python, code=)"
+        )
+    best, *equals = (each for each, r in zip(candidates, ranks, strict=True) if r == max(ranks))
+    for other in (each for each in equals if each.file != best.file):
+        if set(other.files().hashes.values()) != set(best.files().hashes.values()):
+            raise CandleError(
+                f"{attribute} could be from {best.source} or from {other.source}; name only the "
+                "right one with --code"
+            )
+    return best
+
+
+def _as_path(source: str) -> str:
+    return source if is_file_source(source) else f"{source.replace('.', '/')}.py"
+
+
+def _shared_end(file: Path | None, path: str) -> int:
+    """How many parts two paths have in common, counted from the file's name upwards."""
+    pairs = zip(
+        reversed(file.parts if file else ()), PureWindowsPath(path).parts[::-1], strict=False
     )
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _recorded_root(file: Path, main_file: str) -> Path | None:
+    """The root that a checkpoint recorded, if the file still lies in the same folders below it."""
+    folders = PurePosixPath(main_file).parts[:-1]
+    is_same = main_file and _shared_end(file.parent, "/".join(folders)) == len(folders)
+    return file.parents[len(folders)] if is_same and len(file.parents) > len(folders) else None
+
+
+def open_source(source: str, main_file: str = "") -> UserCode:
+    """Find a file, or a module in the working directory or on Python's path. Nothing is run."""
+    if is_file_source(source):
+        if not Path(source).is_file():
+            raise CandleError(f"no Python file at {source}")
+        file = Path(source).resolve()
+        root = _recorded_root(file, main_file) or find_root(file)
+        return UserCode(source, source, file, CodeRoot.at(root))
+    if not all(part.isidentifier() for part in source.split(".")):
+        raise CandleError(f"there is no folder or Python file at {source}")
+    places = (place for place in places_of(source.partition(".")[0]) if not is_installed(place))
+    for folder in (Path.cwd().resolve(), *(place.parent for place in places)):
+        if module := module_file(folder, source):
+            return UserCode(source, source, module, CodeRoot.at(folder))
+    return UserCode(source, source)
+
+
+def locate(reference: str, code: Sequence[str]) -> str:
+    """Point a stored reference at the matching file or module in `code`."""
+    return f"{find_code(reference, code).source}:{split_reference(reference)[1]}"
 
 
 def import_object(reference: str) -> Any:
-    source, attribute = split_reference(reference)
+    """Import what the user has named. A stored reference must go through `locate` first."""
     if not is_reference(reference):
         raise CandleError(f"{reference} is not of the form FILE.py:NAME or package.module:NAME")
-    found = getattr(import_source(source), attribute, None)
-    if not callable(found):
-        raise CandleError(f"{source} defines no class or function called {attribute}")
-    return found
+    source, attribute = split_reference(reference)
+    return open_source(source).get(attribute)
 
 
-def import_source(source: str) -> ModuleType:
-    """Import a file or a module. A file may import the other files in its folder."""
-    if is_file_source(source) and not Path(source).is_file():
-        raise CandleError(f"no Python file at {source}")
-    with user_code_errors(f"cannot import {source}"):
-        if is_file_source(source):
-            return _import_file(Path(source).resolve())
-        if spec := importlib.util.find_spec(source.partition(".")[0]):
-            places = spec.submodule_search_locations or filter(None, [spec.origin])
-            _user_folders.update(Path(place).resolve().parent for place in places)
-        return importlib.import_module(source)
+def code_hashes(references: Iterable[str]) -> list[str]:
+    """The hashes of all of the user's files that these references import."""
+    sources = (open_source(split_reference(reference)[0]) for reference in references)
+    return sorted({digest for source in sources for digest in source.files().hashes.values()})
 
 
-def _import_file(path: Path) -> ModuleType:
-    _user_folders.add(path.parent)
-    # The name is a hash of path and content: it shadows no real module, and changes with an edit.
-    text = path.read_bytes()
-    name = f"_candle_code_{text_hash(bytes(path) + text)[:16]}"
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = str(path)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        sys.modules[name] = module
-        try:
-            exec(compile(text, path, "exec", dont_inherit=True), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+class CodeFiles(list[str]):
+    """The hashes of some sources. `code_hashes` replaces this."""
+
+    @classmethod
+    def of(cls, sources: Iterable[str]) -> "CodeFiles":
+        return cls(code_hashes(f"{each}:_" for each in sources if not Path(each).is_dir()))
+
+    def hashes(self) -> list[str]:
+        return list(self)
+
+
+@cache
+def candle_source_hash() -> str:
+    """The hash of candle's own source. In a clone, it can change while the version does not."""
+    package = Path(__file__).parents[1]
+    files = package.rglob("*.py")
+    return json_hash({file.relative_to(package).as_posix(): file_hash(file) for file in files})
 
 
 @contextmanager
@@ -103,81 +242,29 @@ def user_code_errors(what: str) -> Iterator[None]:
     """Report an exception in the user's code in one line, with its file and line number."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, CandleError) or is_out_of_memory(error):
             raise
-        where = f" ({line})" if (line := find_user_line(error)) else ""
-        raise CandleError(f"{what}: {type(error).__name__}: {first_line(error)}{where}") from error
+        raise CandleError(f"{what}: {describe_error(error)}") from error
+
+
+def describe_error(error: BaseException) -> str:
+    """The error, the user's line that caused it, and the remedy for a missing library."""
+    text = f"{type(error).__name__}: {PRIVATE_PREFIX.sub('', first_line(error))}"
+    if line := find_user_line(error):
+        text += f" ({line})"
+    name = error.name if isinstance(error, ModuleNotFoundError) else None
+    if name and "." not in name:
+        text += (
+            f".\nIf {name} is a library, install it with pip install. If it is a part of the "
+            "repository, name the folder that holds it with --code (--root in candle import)"
+        )
+    return text
 
 
 def find_user_line(error: BaseException) -> str | None:
     """The last line of the user's code in an error's traceback, as `FILE, line N`."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename).resolve()
-        # A project folder may also hold a virtual environment, or a clone of candle.
-        is_library = _is_installed(path) or path.is_relative_to(Path(__file__).resolve().parents[1])
-        if path.is_file() and _user_folders.intersection(path.parents) and not is_library:
+        if is_users_file(Path(frame.filename)):
             return f"{frame.filename}, line {frame.lineno}"
     return None
-
-
-def _is_installed(path: Path) -> bool:
-    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)
-
-
-@dataclass
-class CodeFiles:
-    """The sources that the user named, and all of the user's files that those import."""
-
-    files: dict[str, Path] = field(default_factory=dict)
-    """Each key is the file's relative path in a folder from which all could be imported."""
-    libraries: set[str] = field(default_factory=set)
-    """The installed packages that they import, by import name."""
-
-    @classmethod
-    def of(cls, sources: Iterable[str]) -> "CodeFiles":
-        """Follow `import` statements. A module that is imported by a computed name is missed."""
-        found = cls()
-        for source in sources:
-            import_source(source)  # This also makes the files beside it importable.
-            if is_file_source(source):
-                found._add_file(Path(source).name, Path(source).resolve())
-            else:
-                found._add_package(source.partition(".")[0])
-        return found
-
-    def hashes(self) -> dict[str, str]:
-        return {name: file_hash(path) for name, path in sorted(self.files.items())}
-
-    def _add_file(self, name: str, path: Path) -> None:
-        if name not in self.files:
-            self.files[name] = path
-            for package in _imported_by(path):
-                self._add_package(package)
-        elif self.files[name] != path:
-            raise CandleError(f"{self.files[name]} and {path} have the same name; rename one")
-
-    def _add_package(self, name: str) -> None:
-        if name in (*sys.stdlib_module_names, "candle_cli", "__main__"):
-            return
-        spec = importlib.util.find_spec(name)
-        places = spec and (spec.submodule_search_locations or [spec.origin or ""])
-        for place in (Path(place).resolve() for place in places or () if place):
-            if _is_installed(place):
-                self.libraries.add(name)
-            else:
-                for path in find_files(place, {".py"}) if place.is_dir() else [place]:
-                    self._add_file(path.relative_to(place.parent).as_posix(), path)
-
-
-def _imported_by(path: Path) -> Iterator[str]:
-    try:
-        tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError):  # A compiled module, or a draft that nothing imports.
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]

@@ -4,14 +4,20 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.checkpoints.assets import Assets, find_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError, open_checkpoint
+from candle_cli.checkpoints.foreign import ForeignFile
 from candle_cli.errors import CandleError
+from candle_cli.models.config import ModelConfig
+from candle_cli.runtime.progress import Progress
+from candle_cli.storage.records import TrainingRecord
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import (
     Document,
     RecipeLike,
     build_recipe,
     find_built_in,
+    names_own_network,
     read_recipe,
     recipe_label,
 )
@@ -55,6 +61,40 @@ def locations(encoder_weights: Path | None, depth_model: str | None) -> list[str
         for key, place in places.items()
         if place
     ]
+
+
+def open_start(
+    recipe: RecipeLike | None,
+    init: str | Path | None,
+    overrides: Sequence[str],
+    assets: Assets,
+    progress: Progress,
+) -> tuple[Recipe, Checkpoint | None]:
+    """The recipe of a new run, and the weights of `--init`."""
+    if not init:
+        return starting_recipe(recipe, None, overrides, assets.code), None
+    path = find_checkpoint(init)
+    if not names_own_network(recipe, overrides) or _is_checkpoint(path):
+        # The recipe may name the user's code too, so the code is checked with the recipe.
+        checkpoint = open_checkpoint(init, assets, progress, require_code=False)
+        return starting_recipe(recipe, checkpoint, overrides, assets.code), checkpoint
+
+    # Someone else's state dict, for the class that the recipe names.
+    record = TrainingRecord(imported_from=path.name)
+    blank = Checkpoint(ModelConfig(working_size="native"), {}, record)
+    settings = starting_recipe(recipe, blank, overrides, assets.code)
+    config = settings.model.model_copy(update={"refiner": None})
+    model = config.build(config.meta_encoder())
+    ForeignFile(path, progress).load_into(model.backbone, "Check model.network.args")
+    return settings, Checkpoint(config, model.state_dict(), record, path=path)
+
+
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        Checkpoint.read(path)
+    except ForeignCheckpointError:
+        return False
+    return True
 
 
 def starting_recipe(

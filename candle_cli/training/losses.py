@@ -1,12 +1,15 @@
 """The loss: a weighted sum of named terms. The default is Eq. 9 of the paper.
 
 A term maps the restored batch and its ground truth to a scalar tensor. It must be a mean over the
-batch, so that the batch can be split into micro-batches and between devices.
+batch, so that the batch can be split into micro-batches and between devices. A user's term may
+also ask for `image` and `outputs`, by having further arguments with those names.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from pydantic import ConfigDict, Field, NonNegativeFloat, ValidationError, model_validator
@@ -23,7 +26,17 @@ from candle_cli.runtime.user_code import (
     user_code_errors,
 )
 
-Term = Callable[[Tensor, Tensor], Tensor]
+Term = Callable[..., Tensor]
+
+
+class Prediction(NamedTuple):
+    """What a loss may compare with the ground truth."""
+
+    restored: Tensor
+    image: Tensor
+    """The network's input."""
+    outputs: Sequence[Tensor] = ()
+    """Every tensor that the backbone returned, if a term asks for them."""
 
 
 class LossConfig(Settings):
@@ -92,32 +105,59 @@ def load_term(key: str, device: torch.device, metric_weights: Path | None = None
         return term.to(device).eval().requires_grad_(False) if isinstance(term, nn.Module) else term
 
 
+def _extra_arguments(term: Term) -> list[str]:
+    """Which of `image` and `outputs` a term asks for, after its first two arguments."""
+    with suppress(ValueError):  # A compiled function has no signature.
+        arguments = inspect.signature(term.forward if isinstance(term, nn.Module) else term)
+        return [name for name in list(arguments.parameters)[2:] if name in ("image", "outputs")]
+    return []
+
+
 class Loss:
     def __init__(self, config: LossConfig, load: Callable[[str], Term]) -> None:
-        self._terms = [(key, weight, load(key)) for key, weight in config.weights.items()]
-        short = [split_reference(key)[1] for key in config.weights]
+        self._weights = config.weights
+        self._terms = {key: load(key) for key in self._weights}
+        self._extras = {key: _extra_arguments(term) for key, term in self._terms.items()}
+        self.needs_outputs = any("outputs" in names for names in self._extras.values())
+        short = [split_reference(key)[1] for key in self._terms]
         self.names = [
             name if short.count(name) == 1 else key
-            for name, key in zip(short, config.weights, strict=True)
+            for name, key in zip(short, self._terms, strict=True)
         ]
 
-    def __call__(self, restored: Tensor, gt: Tensor) -> Tensor:
+    def __call__(self, prediction: Prediction, gt: Tensor) -> Tensor:
         """Returns a vector: the weighted sum, and then the value of each term in `names`."""
-        restored, gt = restored.contiguous(), gt.contiguous()
-        values = [term(restored, gt).reshape(()).float() for _, _, term in self._terms]
-        total = sum(
-            weight * value for (_, weight, _), value in zip(self._terms, values, strict=True)
+        prediction, gt = (
+            prediction._replace(restored=prediction.restored.contiguous()),
+            gt.contiguous(),
         )
-        return torch.stack([torch.as_tensor(total), *(value.detach() for value in values)])
+        values = {key: self._value(key, prediction, gt) for key in self._terms}
+        total = sum(self._weights[key] * value for key, value in values.items())
+        return torch.stack([torch.as_tensor(total), *(v.detach() for v in values.values())])
+
+    def _value(self, key: str, prediction: Prediction, gt: Tensor) -> Tensor:
+        restored, image, outputs = prediction
+        if not is_reference(key):
+            return self._terms[key](restored, gt).reshape(()).float()
+        offered = {"image": image.contiguous(), "outputs": [each.contiguous() for each in outputs]}
+        extras = {name: offered[name] for name in self._extras[key]}
+        with user_code_errors(f"the loss term {key} failed"):
+            value = self._terms[key](restored, gt, **extras)
+        if not (isinstance(value, Tensor) and value.numel() == 1):
+            raise CandleError(f"the loss term {key} must return a scalar tensor")
+        return value.reshape(()).float()
 
     def check(self, side: int, device: torch.device) -> None:
-        """Call the user's terms once, so that a late stage's term cannot fail days later."""
-        for key, _, term in self._terms:
-            if is_reference(key):
-                restored, gt = torch.rand(2, 2, 3, side, side, device=device)
-                with user_code_errors(f"the loss term {key} failed"):
-                    value = term(restored.requires_grad_(), gt)
-                if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
+        """Call the user's terms once, so that a late stage's term cannot fail days later.
+
+        A term that needs the network's outputs is left to a pass with the network.
+        """
+        for key in filter(is_reference, self._terms):
+            if "outputs" not in self._extras[key]:
+                restored, gt, image = torch.rand(3, 2, 3, side, side, device=device)
+                if not self._value(
+                    key, Prediction(restored.requires_grad_(), image), gt
+                ).requires_grad:
                     raise CandleError(
                         f"the loss term {key} must return a scalar tensor that has a gradient"
                     )

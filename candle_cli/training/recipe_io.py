@@ -58,21 +58,32 @@ def build_recipe(
     for path, value in map(_parse_override, overrides):
         _assign(document, path, value, ".".join(path))
 
-    only_stored = set(_references_in(stored)) - set(_references_in(written))
+    only_stored = set(references_in(stored)) - set(references_in(written))
     named_by_user = (
         reference
-        for reference in _references_in(document)
+        for reference in references_in(document)
         if reference not in only_stored or any(reference in typed for typed in overrides)
     )
     trusted = [*code, *(split_reference(reference)[0] for reference in named_by_user)]
+    # `with_code` finds the network, since it also knows the hashes of its files.
+    table = {"model": document.pop("model", {})}
     document = with_references(document, lambda reference: locate(reference, trusted))
     # A user's network class says whether it needs an encoder, and the stages' checks depend on it.
-    model = _ModelTable.parse({"model": document.get("model", {})}, source).model
+    model = _ModelTable.parse(table, source).model
     return Recipe.parse(document | {"model": model.with_code(trusted)}, source)
 
 
 class _ModelTable(Settings):
     model: ModelConfig
+
+
+def names_own_network(recipe: RecipeLike | None, overrides: Sequence[str]) -> bool:
+    """Whether the recipe, or a `--set`, chooses a network of the user's."""
+    document = {} if recipe is None else read_recipe(recipe)
+    for path, value in map(_parse_override, overrides):
+        if path[0] == "model":
+            _assign(document, path, value, ".".join(path))
+    return bool(references_in({"model": document.get("model")}))
 
 
 def recipe_label(recipe: RecipeLike | None) -> str:
@@ -255,7 +266,7 @@ def with_references(value: Any, change: Callable[[str], str], key: str = "") -> 
     return change(value) if is_code else value
 
 
-def _references_in(document: Document) -> list[str]:
+def references_in(document: Document) -> list[str]:
     found: list[str] = []
 
     def collect(reference: str) -> str:

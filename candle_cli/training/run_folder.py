@@ -1,20 +1,22 @@
 """The files in a run's folder: checkpoints, resume state, metrics, curves and sample images."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from candle_cli.checkpoints.checkpoint import Checkpoint, mean_weights
-from candle_cli.errors import CandleError
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.io import write_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.metrics.metric import Metric
 from candle_cli.reports.plots import as_png, literal, new_figure
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import WriteError, to_json, write_bytes, write_csv, write_text
+from candle_cli.storage.hashing import text_hash
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.state import STATE_FILE, HistoryRow, RunState
@@ -87,6 +89,21 @@ class RunFolder:
         self._try_to_write("recipe.json", lambda path: write_text(path, text))
         # `purge_step` hides what a killed run logged after its last save.
         self._board = SummaryWriter(str(output.path / "tensorboard"), purge_step=state.step + 1)
+
+    def keep_code(self, texts: Mapping[str, bytes]) -> None:
+        """Copy the user's code into code/. Code that has changed on resuming gets another folder."""
+        earlier, hashes = self.state.code, {name: text_hash(text) for name, text in texts.items()}
+        if set(hashes.values()) == set(earlier.values()):
+            return
+        folder = f"code-from-step-{self.state.step + 1}" if earlier else "code"
+        if changed := [name for name, digest in earlier.items() if digest not in hashes.values()]:
+            self.progress.notice(
+                f"{name_some(changed)} changed since the run was saved, and it goes on with the new "
+                f"code. To go on with the old, name its copy in {self.output.path} with --code"
+            )
+        for name, text in texts.items():
+            self._write(f"{folder}/{name}", partial(write_bytes, data=text))
+        self.state.code = hashes
 
     def log(self, row: HistoryRow) -> None:
         for key, value in row.items():

@@ -12,22 +12,26 @@ from typing import Any
 import torch
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
-from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.imaging.tensors import CPU
+from candle_cli.models.external import CustomConfig
 from candle_cli.models.model import Model
 from candle_cli.models.restormer.strips import convert_to_strips
-from candle_cli.runtime.devices import choose_devices
+from candle_cli.models.trial import try_network
+from candle_cli.runtime.devices import choose_devices, choose_precision
 from candle_cli.runtime.parallel import core_count
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.seeds import seed_everything
+from candle_cli.runtime.user_code import open_source, split_reference
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.storage.torch_files import load_strictly
-from candle_cli.training.continuation import locations, resumed_recipe, starting_recipe
+from candle_cli.training.continuation import locations, open_start, resumed_recipe
 from candle_cli.training.distributed import ProcessGroup, process_group
 from candle_cli.training.memory import plan_for_device, plan_for_gpu_size, probe_plans, time_steps
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.recipe_io import RecipeLike
+from candle_cli.training.recipe_io import RecipeLike, references_in
 from candle_cli.training.run_folder import RunFolder, begin_run, lock_run_folder
 from candle_cli.training.samples import Crops, Request
 from candle_cli.training.state import STATE_FILE, RunState, SavedRun, read_saved_run
@@ -80,9 +84,7 @@ def run_training(
     if saved := options.run_to_resume(output):
         settings = resumed_recipe(saved.state.recipe, recipe, overrides, assets.code)
     else:
-        if init:  # The recipe may name the user's code too, so the code is checked with the recipe.
-            checkpoint = open_checkpoint(init, assets, progress, require_code=False)
-        settings = starting_recipe(recipe, checkpoint, overrides, assets.code)
+        settings, checkpoint = open_start(recipe, init, overrides, assets, progress)
 
     def load_data(device: torch.device, progress: Progress) -> TrainingData:
         return gather(folders, settings, device, progress, dry_run=options.dry_run)
@@ -143,6 +145,7 @@ def setup_run(
             else:
                 progress = SILENT
         _check_batch_sizes(recipe, group.world_size)
+        _warn_about_network(recipe, None if saved else init, progress)
 
         # The data and the model. The main process goes first, to download and fill the caches.
         with group.main_first():
@@ -156,6 +159,9 @@ def setup_run(
             state.record_data(data)
             encoder, problems = _load_encoder(recipe, options, progress)
             model = build_model(recipe, encoder or recipe.model.meta_encoder(), init, saved)
+            if not options.memory:  # The network may need the GPU that is only being planned for.
+                recipe = _tried(recipe, model, encoder, group.device)
+                state.recipe = recipe.document()
             trainer = Trainer(recipe, model, encoder, group, options.metric_weights)
             validator = Validator(
                 trainer.evaluate, data.validation, recipe, group, options.metric_weights
@@ -173,6 +179,8 @@ def setup_run(
         else:
             plans = plan_for_device(trainer, progress, always_estimate=options.dry_run)
         step_seconds = []
+        if trainer.has_loss_on_outputs and not options.dry_run:
+            time_steps(trainer, plans)  # Such a loss can only be checked with the network.
         if options.dry_run:
             for source in data.training:  # Load one sample, to check that it can be read.
                 Crops([source], (), recipe.stages[0].crop, 0).micro_batches(Request(0, range(1), 1))
@@ -201,6 +209,7 @@ def setup_run(
             begin_run(locked, resuming=saved is not None, extra_files=extra_files)
             folder = RunFolder(locked, recipe, state, validator.best_metric, progress)
             stack.enter_context(closing(folder))
+            folder.keep_code(_users_files(recipe))
         workers = _default_workers(group) if options.workers is None else options.workers
         yield TrainingRun(
             trainer, validator, data, plans, state, summary, folder, workers, progress
@@ -211,7 +220,7 @@ def build_model(
     recipe: Recipe, encoder: Encoder | None, init: Checkpoint | None, saved: SavedRun | None = None
 ) -> Model:
     """Build the recipe's model. A new run loads the weights of `init` into it."""
-    torch.manual_seed(recipe.seed)
+    seed_everything(recipe.seed)
     weights = saved.trainer["model"] if saved else init.weights if init else None
     model = recipe.model.build(encoder, weights)
     if init and not saved:
@@ -219,11 +228,47 @@ def build_model(
         optional = {
             key: value
             for key, value in model.state_dict().items()
-            if (key.startswith("refiner.") and not init.config.refiner) or not value.any()
+            if (key.startswith("refiner.") and not init.config.refiner)
+            or (key not in init.weights and not value.any())
         }
         mismatch = f"--init does not fit the network of the recipe {recipe.name}"
         load_strictly(model, optional | init.weights, mismatch)
     return model
+
+
+def _tried(recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device) -> Recipe:
+    """The recipe, with what a trial of the user's network has found out."""
+    config = try_network(
+        recipe.model,
+        model,
+        encoder.to(device) if encoder else None,
+        device,
+        precision=choose_precision(recipe.precision, device),
+        more_sides=[stage.crop for stage in recipe.stages],
+    )
+    return recipe.model_copy(update={"model": config})
+
+
+def _warn_about_network(recipe: Recipe, init: Checkpoint | None, progress: Progress) -> None:
+    network, start = recipe.model.network, init.config.network if init else None
+    if not isinstance(network, CustomConfig):
+        return
+    if remark := network.misnamed_priors():
+        progress.notice(remark)
+    if isinstance(start, CustomConfig) and (warning := network.changes_since(start.files)):
+        progress.notice(warning)
+
+
+def _users_files(recipe: Recipe) -> dict[str, bytes]:
+    """The text of every file that the recipe's network, losses and metrics import."""
+    network = recipe.model.network
+    texts = network.code_files().texts if isinstance(network, CustomConfig) else {}
+    for reference in references_in(recipe.document() | {"model": None}):
+        source, name = split_reference(reference)
+        own = open_source(source).files().texts
+        has_clash = any(texts.get(path, text) != text for path, text in own.items())
+        texts |= {f"{name}/{path}" if has_clash else path: text for path, text in own.items()}
+    return texts
 
 
 def _load_encoder(

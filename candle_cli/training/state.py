@@ -23,10 +23,11 @@ from candle_cli.training.recipe_io import with_references
 from candle_cli.training.training_data import TrainingData
 
 STATE_FILE = "state.pt"
-FORMAT_VERSION = 2
-# These recipe keys may change on resume. They affect logging, memory or paths, and not learning.
+FORMAT_VERSION = 3
+# These recipe keys may change on resume. They affect logging, memory or paths, or candle sets them.
 _FREE_TO_CHANGE = re.compile(
     r"name|validate_every|log_every|precision|metrics|model\.encoder\.file|model\.depth\.model"
+    r"|model\.network\.(main_file|files.*|size_multiple)"
     r"|stages\.\d+\.(accumulate|micro_batch|checkpoint_activations)"
 )
 
@@ -53,6 +54,8 @@ class RunState:
     seconds: float | None = 0.0
     history: list[HistoryRow] = field(default_factory=list)
     starting_scores: dict[str, float] = field(default_factory=dict)
+    code: dict[str, str] = field(default_factory=dict)
+    """The hash of each of the user's files, by its name in the run's latest copy of them."""
 
     @property
     def validations(self) -> list[HistoryRow]:
@@ -120,7 +123,7 @@ def read_saved_run(folder: Path) -> SavedRun:
     check_format(saved.get("format_version"), FORMAT_VERSION, path)
     if saved.keys() != {"format_version", "run", "learner"}:
         raise CandleError(f"{path} is not candle's resume state")
-    if saved["format_version"] < FORMAT_VERSION:
+    if saved["format_version"] == 1:
         last = folder / "last.safetensors"
         record = Checkpoint.read(last).training.document() if last.is_file() else None
         migrate_run_state(saved["run"], record)

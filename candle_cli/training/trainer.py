@@ -23,15 +23,18 @@ from torch import Tensor, nn
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
+from candle_cli.models.contract import eval_mode
 from candle_cli.models.layers import CheckpointedBlock
 from candle_cli.models.model import Model
 from candle_cli.runtime.devices import autocast, choose_precision, device_name
 from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.seeds import seed_everything, seeded
 from candle_cli.storage.records import Provenance, TrainingRecord
 from candle_cli.training.batches import Batch
 from candle_cli.training.distributed import ProcessGroup
+from candle_cli.training.ema import Ema
 from candle_cli.training.loader import loading
-from candle_cli.training.losses import Loss, load_term
+from candle_cli.training.losses import Loss, Prediction, load_term
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Crops, Request
@@ -65,11 +68,11 @@ class Trainer:
         self.optimisers = recipe.optimiser.build(model)
         self.precision = choose_precision(recipe.precision, self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
-        self.ema: Any = None
+        self.ema = None
         if recipe.ema:
-            from timm.utils import ModelEmaV3  # Slow to import.
-
-            self.ema = ModelEmaV3(model).requires_grad_(False)
+            with seeded(recipe.seed, self.device):
+                twin = recipe.model.build(encoder, model.state_dict())
+            self.ema = Ema(model, twin.to(self.device))
         load = cache(lambda key: load_term(key, self.device, metric_weights))
         self._losses = [Loss(recipe.loss_of(stage), load) for stage in recipe.stages]
         for stage, loss in zip(recipe.stages, self._losses, strict=True):
@@ -95,14 +98,17 @@ class Trainer:
         for number, batch in enumerate(micro_batches, 1):
             with self.group.no_sync(self.ddp_model, enabled=number < len(micro_batches)):
                 with tf32(self.device):
-                    output = self.predict(self.ddp_model, batch)
+                    restored, image, outputs = self.predict(self.ddp_model, batch)
                 # The graph is cut here, so that the loss and its gradient run without TF32.
-                restored = output.detach().requires_grad_()
-                losses = self.loss(restored, batch.gt) * (len(restored) / self.stage.batch)
+                tensors = [restored, *outputs]
+                cut = [each.detach().requires_grad_(each.requires_grad) for each in tensors]
+                losses = self.loss(Prediction(cut[0], image, cut[1:]), batch.gt)
+                losses = losses * (len(restored) / self.stage.batch)
                 # DDP averages over the processes, but these fractions of the batch must add up.
                 self.scaler.scale(losses[0] * self.group.world_size).backward()
+                used = [number for number, each in enumerate(cut) if each.grad is not None]
                 with tf32(self.device):
-                    output.backward(restored.grad)
+                    torch.autograd.backward([tensors[n] for n in used], [cut[n].grad for n in used])
             micro_losses.append(losses.detach())
 
         # Unscale (fp16 only) and clip.
@@ -133,20 +139,26 @@ class Trainer:
         self.scaler.update()
         if self.ema:
             # EMA warm-up: start with a low decay.
-            self.ema.decay = min(self.recipe.ema, (1 + step) / (10 + step))
-            self.ema.update(self.model)
+            self.ema.update(min(self.recipe.ema, (1 + step) / (10 + step)))
 
         names = ["loss", *(f"loss/{name}" for name in self.loss.names)]
         return dict(zip(names, loss_values, strict=True)), bool(stop_requests)
 
-    def predict(self, model: nn.Module, batch: Batch) -> Tensor:
+    def predict(self, model: nn.Module, batch: Batch) -> Prediction:
         """Run the frozen encoder and then `model` on a batch, under autocast."""
         with autocast(self.device, self.precision):
             # A stage's own token grid is for training only. Validation uses the model's.
             grid = self.stage.grid if torch.is_grad_enabled() else None
             encoder = self.encoder if self.stage.guided else None
             priors = priors_of(batch, encoder, grid, self.token_cache)
-            return model(batch.input, priors, self.use_refiner)
+            if not self.loss.needs_outputs:
+                return Prediction(model(batch.input, priors, self.use_refiner), batch.input)
+            restored, outputs = model(batch.input, priors, self.use_refiner, all_outputs=True)
+            return Prediction(restored, batch.input, outputs)
+
+    @property
+    def has_loss_on_outputs(self) -> bool:
+        return any(loss.needs_outputs for loss in self._losses)
 
     def start_stage(self, stage: Stage, checkpoint_activations: bool, *, ddp: bool = True) -> None:
         """Switch to the stage's loss and trained parts. The memory probe passes `ddp=False`."""
@@ -176,14 +188,9 @@ class Trainer:
 
     def evaluate(self, batch: Batch) -> Tensor:
         """Restore a batch with `eval_model`, in eval mode and without gradients."""
-        modes = [(module, module.training) for module in self.eval_model.modules()]
-        try:
-            # Eager mode, because each new image size would be compiled again.
-            with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-                return self.predict(self.eval_model.eval(), batch)
-        finally:
-            for module, mode in modes:
-                module.training = mode
+        # Eager mode, because each new image size would be compiled again.
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"), eval_mode(self.eval_model):
+            return self.predict(self.eval_model, batch).restored
 
     def compile(self) -> None:
         """Compile block by block. This is quicker, since blocks of one width share their code."""
@@ -297,7 +304,7 @@ class TrainingRun:
                 micro_batches = next(loader)
                 # Each step has its own seed, so a resumed run draws the same random numbers.
                 seeds = np.random.SeedSequence([recipe.seed, step, group.rank])
-                torch.manual_seed(int(seeds.generate_state(1)[0]))
+                seed_everything(int(seeds.generate_state(1)[0]))
                 losses, must_stop = self.trainer.train_step(
                     micro_batches, scheduled.lrs(step), step, stop.is_set()
                 )

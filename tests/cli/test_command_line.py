@@ -148,15 +148,11 @@ def test_an_unknown_error_keeps_its_traceback(candle, monkeypatch, error):
 
 
 @pytest.fixture
-def user_function(monkeypatch):
+def user_function():
     """Write a user's project whose helper fails on line 4, inside NumPy."""
     Path("my_net.py").write_text("from my_helper import fail\n\ndef forward(*_):\n    fail()\n")
     Path("my_helper.py").write_text("import numpy\n\ndef fail():\n    numpy.stack([])\n")
-    monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setattr(user_code, "_user_folders", set())
-    yield user_code.import_object
-    for name in ("my_net", "my_helper"):
-        sys.modules.pop(name, None)
+    return user_code.import_object
 
 
 @pytest.mark.parametrize("reference", ["my_net.py:forward", "my_net:forward"])

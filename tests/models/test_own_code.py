@@ -93,7 +93,7 @@ def test_a_skipped_step_leaves_batch_norm_clean(candle, monkeypatch):
         CODE + "class Once(Net):\n"
         "    calls = 0\n"
         "    def forward(self, image):\n"
-        "        self.calls += 1\n"
+        "        self.calls += self.training\n"
         "        return super().forward(image * torch.nan if self.calls == 2 else image)\n"
     )
     flags = "--set model.network.kind=once.py:Once --json"
@@ -155,7 +155,7 @@ def test_a_network_that_cannot_be_counted_still_gets_a_plan(candle):
         ("--set model.network.kind=mine.py:Absent", "no class or function called Absent"),
         ("--set model.network.kind=other.py:Net", "no Python file at other.py"),
         ("--set model.network.kind=mine.py:run", "neither an nn.Module"),
-        ("--set model.network.kind=mine.py:Halving", "returned (2, 3, 8, 8)"),
+        ("--set model.network.kind=mine.py:Halving", "returned (1, 3, 32, 32)"),
         ("--set model.network.kind=mine", "FILE.py:NAME"),
         (f"{NET} --set model.network.args.depth=3", "depth"),
         (f"{NET} --set stages.1.checkpoint_activations=true", "set_grad_checkpointing"),

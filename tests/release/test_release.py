@@ -15,7 +15,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.io import read_image, write_image
 from candle_cli.models.config import ModelConfig
 from candle_cli.release import factsheet, script
-from candle_cli.runtime.user_code import CodeFiles
+from candle_cli.runtime.user_code import open_source
 from candle_cli.storage.records import TrainingRecord
 from tests.support import ROOT, photo, tinted, write_photos
 
@@ -127,8 +127,8 @@ def test_the_users_code_and_its_libraries_are_carried_and_nothing_else(candle):
 
 def test_code_in_a_package_is_found_by_its_module_name():
     sys.path.append(str(Path("mine").resolve()))
-    found = CodeFiles.of(["release_parts.layers"])
-    assert (list(found.files), found.libraries) == (["release_parts/layers.py"], {"torch"})
+    found = open_source("release_parts.layers").files()
+    assert (list(found.paths), found.libraries) == (["release_parts/layers.py"], {"torch"})
 
 
 @pytest.mark.usefixtures("unchecked", "weights")
