@@ -29,10 +29,10 @@ def try_network(
     precision: str = "fp32",
     more_sides: Sequence[int] = (),
 ) -> ModelConfig:
-    """Run the user's network on `device`, where `encoder` is, and return `config` with what it shows.
+    """Run the user's network, and return `config` with what that shows. `encoder` is on `device`.
 
-    That is the files that the network imports, and its size multiple if none was declared. `model`
-    pads to that multiple from now on. This also gives lazy modules their weights.
+    It shows the files that the network imports, and its size multiple if none was declared.
+    `model` pads to that multiple from now on, and its lazy modules have their weights.
     """
     network = config.network
     if not isinstance(network, CustomConfig):

@@ -220,7 +220,7 @@ def _local_asset(
 def _with_unchanged_code(
     network: CustomConfig, record: RunRecord, code: Sequence[str], progress: Progress
 ) -> CustomConfig:
-    """The network, from the code that made the results. That may not be the code that trained it."""
+    """The network, from the code that made the results. Other code may have trained it."""
     hashes = record.sources.get("code", "").split()
     for each in code:
         with suppress(CandleError):  # It may be the code of another member.

@@ -57,12 +57,14 @@ def _why_unreadable(path: Path, start: bytes) -> str:
 
 def load_strictly(module: torch.nn.Module, weights: Mapping[str, Tensor], mismatch: str) -> None:
     """Load every tensor, or fail with `mismatch` and the first key that does not fit."""
-    expected = {key: value.shape for key, value in module.state_dict().items()}
+    expected = module.state_dict()
     for key in (*expected, *weights):
         if key not in weights or key not in expected:
             raise CandleError(f"{mismatch}: {key} is {'missing' if key in expected else 'unknown'}")
-        if getattr(weights[key], "shape", None) != expected[key]:
-            raise CandleError(f"{mismatch}: {key} should have the shape {tuple(expected[key])}")
+        if torch.nn.parameter.is_lazy(expected[key]):  # A lazy module takes any shape.
+            continue
+        if getattr(weights[key], "shape", None) != (shape := expected[key].shape):
+            raise CandleError(f"{mismatch}: {key} should have the shape {tuple(shape)}")
     module.load_state_dict(weights)
 
 

@@ -91,15 +91,15 @@ class RunFolder:
         self._board = SummaryWriter(str(output.path / "tensorboard"), purge_step=state.step + 1)
 
     def keep_code(self, texts: Mapping[str, bytes]) -> None:
-        """Copy the user's code into code/. Code that has changed on resuming gets another folder."""
+        """Copy the user's code into code/. If it changes on resuming, it gets another folder."""
         earlier, hashes = self.state.code, {name: text_hash(text) for name, text in texts.items()}
         if set(hashes.values()) == set(earlier.values()):
             return
         folder = f"code-from-step-{self.state.step + 1}" if earlier else "code"
         if changed := [name for name, digest in earlier.items() if digest not in hashes.values()]:
             self.progress.notice(
-                f"{name_some(changed)} changed since the run was saved, and it goes on with the new "
-                f"code. To go on with the old, name its copy in {self.output.path} with --code"
+                f"{name_some(changed)} changed since the run was saved, and it goes on with the "
+                f"new code. To go on with the old, name its copy in {self.output.path} with --code"
             )
         for name, text in texts.items():
             self._write(f"{folder}/{name}", partial(write_bytes, data=text))

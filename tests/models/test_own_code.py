@@ -11,7 +11,7 @@ import candle_cli
 from candle_cli.api import train
 from candle_cli.imaging.io import read_image
 from candle_cli.metrics.fidelity import psnr
-from candle_cli.training.state import RunState
+from candle_cli.training.state import read_saved_run
 from tests.runs import TRAIN, column, last, stop_after
 from tests.support import TINY_RECIPE, photo
 
@@ -78,7 +78,7 @@ def test_a_network_with_batch_norm_trains_with_ema_and_resumes(candle, monkeypat
         stop_after(patch, 1)
         candle(f"{TRAIN} -o broken {flags}", code=1)
     # One step in, the average has moved nine tenths of the way from its start of 0.
-    trained = RunState.read(Path("broken"))[1]["model"]["backbone.norm.running_mean"]
+    trained = read_saved_run(Path("broken")).trainer["model"]["backbone.norm.running_mean"]
     assert trained.abs().min() > 0
     torch.testing.assert_close(last("broken").weights["backbone.norm.running_mean"], 0.9 * trained)
     assert "--code mine.py" in candle("train data -o broken --resume", code=1).err
@@ -145,7 +145,7 @@ def test_a_network_that_takes_priors_gets_tokens_in_training_and_in_tiles(candle
 
 def test_a_network_that_cannot_be_counted_still_gets_a_plan(candle):
     ran = candle(f"{TRAIN} -o run --set model.network.kind=mine.py:Curious --dry-run --json")
-    assert "cannot be counted" in ran.err
+    assert "cannot be estimated" in ran.err
     assert [stage["gigabytes"] for stage in ran.json["stages"]] == [None, None]
 
 
@@ -160,7 +160,7 @@ def test_a_network_that_cannot_be_counted_still_gets_a_plan(candle):
         (f"{NET} --set model.network.args.depth=3", "depth"),
         (f"{NET} --set stages.1.checkpoint_activations=true", "set_grad_checkpointing"),
         ("--set stages.1.loss.mine.py:each_image=1", "scalar tensor"),
-        ("--set metrics=['fid']", "image by image"),
+        ("--set metrics=['fid']", "one image at a time"),
     ],
 )
 def test_a_mistake_in_the_users_code_is_named(candle, flags, message):
