@@ -8,10 +8,10 @@ from itertools import product
 import cv2
 import numpy as np
 
+from candle_cli.data.edges import correlation, edges_of
 from candle_cli.data.pairs import Pair, without_held_out
 from candle_cli.errors import counted, name_some
-from candle_cli.imaging.arrays import Image, resize, shrink, size_of, to_float
-from candle_cli.imaging.color import brightness
+from candle_cli.imaging.arrays import Image, resize, shrink, size_of
 from candle_cli.imaging.files import profile_note
 from candle_cli.imaging.io import read_header, read_image
 from candle_cli.imaging.sizes import Size, format_size, scaled_size
@@ -99,17 +99,17 @@ def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
     It compares edges, so the lighting does not matter. If the images were downscaled, pass their
     `native_width` to get the shift in original pixels.
     """
-    a, b = _edges(image), _edges(gt)
+    a, b = (edges_of(shrink(each, ALIGNMENT_SIDE)) for each in (image, gt))
     height, width = a.shape[:2]
     if min(height, width) < 24 or a.shape != b.shape:
         return None
     scale = (native_width or size_of(gt)[0]) / width
     if shift := _shift(a, b, (0, 0, width, height), max(width, height) // 4):
         return f"shifted by about {shift * scale:.0f} px"
-    still = _correlation(a, b)
+    still = correlation(a, b)
     for how, axes in (("mirrored", (1,)), ("upside down", (0,)), ("rotated by 180°", (0, 1))):
         signs = np.array([-1 if axis in axes else 1 for axis in (1, 0)], np.float32)
-        if _correlation(np.flip(a, axes) * signs, b) > max(MIN_CORRELATION, 2 * still):
+        if correlation(np.flip(a, axes) * signs, b) > max(MIN_CORRELATION, 2 * still):
             return how
     if min(height, width) < 24 * _GRID:
         return None
@@ -124,28 +124,14 @@ def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
     return None
 
 
-def _edges(image: Image) -> Image:
-    """Gradients of the log brightness, normalised so that strong shadow edges do not dominate."""
-    gray = np.log(brightness(to_float(shrink(image, ALIGNMENT_SIDE))) + 0.03)
-    gray = cv2.GaussianBlur(gray, (0, 0), 0.8)
-    gray = cv2.subtract(gray, cv2.GaussianBlur(gray, (0, 0), 3))
-    slopes = np.dstack([cv2.Sobel(gray, -1, 1, 0), cv2.Sobel(gray, -1, 0, 1)])
-    strength = cv2.magnitude(slopes[..., 0], slopes[..., 1])
-    return slopes / (strength + strength.mean() + 1e-3)[..., None]
-
-
-def _correlation(a: Image, b: Image) -> float:
-    return float((a * b).sum() / max(math.sqrt((a * a).sum() * (b * b).sum()), 1e-6))
-
-
 def _shift(a: Image, b: Image, box: tuple[int, int, int, int], reach: int) -> float | None:
     """The length of the shift that best aligns a box of `a` with `b`, if it clearly helps."""
     left, top, width, height = box
     part = np.ascontiguousarray(a[top : top + height, left : left + width])
     padded = cv2.copyMakeBorder(b, reach, reach, reach, reach, cv2.BORDER_CONSTANT)
     around = padded[top : top + height + 2 * reach, left : left + width + 2 * reach]
-    correlation = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
-    _, best, _, (x, y) = cv2.minMaxLoc(correlation)
+    scores = cv2.matchTemplate(around, part, cv2.TM_CCORR_NORMED)
+    _, best, _, (x, y) = cv2.minMaxLoc(scores)
     length = math.hypot(x - reach, y - reach)
-    is_clear = best > max(MIN_CORRELATION, MIN_GAIN * correlation[reach, reach])
+    is_clear = best > max(MIN_CORRELATION, MIN_GAIN * scores[reach, reach])
     return length if is_clear and length >= MIN_SHIFT else None

@@ -1,0 +1,84 @@
+"""The paths of the resized copies that `prepare` writes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+
+from candle_cli.data.guess.names import fold_case, is_distinguishing, parse_names
+from candle_cli.data.guess.partners import pair_with_gt
+from candle_cli.data.manifest import PairFiles
+from candle_cli.data.pairs import Pair
+from candle_cli.errors import CandleError
+
+ROLE_FOLDERS = {"input": "input", "truth": "gt", "depth": "depth", "normal": "normal"}
+"""The folder for each of a pair's files. The keys are attributes of `Pair` and `PairFiles`."""
+
+
+def name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[PairFiles]:
+    """Choose the copies' paths, such that `score` can pair the prepared folders by name.
+
+    The copies keep their names if those pair correctly. Otherwise all files of a pair take the
+    input's name or, as a last resort, the input's whole path.
+    """
+
+    def parts(path: Path) -> list[str]:
+        below = (
+            path.relative_to(root) if path.is_relative_to(root) else path.relative_to(path.anchor)
+        )
+        return [part for part in below.parts if part != ".."]
+
+    def own_name(pair: Pair, role: str) -> str:
+        path = getattr(pair, role)
+        return "/".join([*filter(is_distinguishing, parts(path)[:-1]), path.stem])
+
+    def inputs_name(pair: Pair, _: str) -> str:
+        return own_name(pair, "input")
+
+    def whole_path(pair: Pair, _: str) -> str:
+        return "-".join([*parts(pair.input)[:-1], pair.input.stem])
+
+    for naming in (own_name, inputs_name, whole_path):
+        copies = [_copy_paths(split, pair, naming) for pair in pairs]
+        clash = _clash(pairs, copies)
+        if not clash and (naming is whole_path or _pair_by_name(copies)):
+            return copies
+    raise CandleError(f"{clash} would be copied to the same file name; rename one")
+
+
+def _copy_paths(split: str, pair: Pair, naming: Callable[[Pair, str], str]) -> PairFiles:
+    # BMP is not compressed: ten times faster to read than PNG, and any viewer opens it.
+    suffixes = {"input": "bmp", "truth": "bmp"}
+    return PairFiles(
+        **{
+            role: f"{split}/{folder}/{naming(pair, role)}.{suffixes.get(role, 'npy')}"
+            for role, folder in ROLE_FOLDERS.items()
+            if getattr(pair, role)
+        }
+    )
+
+
+def _clash(pairs: Sequence[Pair], copies: Sequence[PairFiles]) -> str | None:
+    """Name two different source files that would get the same copy, if there are any."""
+    sources: dict[str, Path] = {}
+    for pair, files in zip(pairs, copies, strict=True):
+        for role in ROLE_FOLDERS:
+            source = getattr(pair, role)
+            if (
+                source
+                and (other := sources.setdefault(fold_case(getattr(files, role)), source)) != source
+            ):
+                return f"{other} and {source}"
+    return None
+
+
+def _pair_by_name(copies: Sequence[PairFiles]) -> bool:
+    """Whether guessing from the copies' names gives exactly these pairs."""
+    inputs, gts = (
+        [PurePosixPath(getattr(files, role).split("/", 2)[2]) for files in copies]
+        for role in ("input", "truth")
+    )
+    distinct = list(dict.fromkeys(gts))
+    try:
+        found = pair_with_gt(parse_names(inputs), parse_names(distinct))
+    except CandleError:
+        return False
+    return [None if index is None else distinct[index] for index in found] == gts
