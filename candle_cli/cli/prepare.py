@@ -46,7 +46,8 @@ def prepare(
         raise BadParameter("give patterns or --pairs, not both")
     from candle_cli.data.dataset import Finder
     from candle_cli.data.explicit import PairList, Patterns
-    from candle_cli.data.prepare import PAIR_LIST, prepare_data_set
+    from candle_cli.data.manifest import PAIR_LIST
+    from candle_cli.data.prepare import prepare_data_set
 
     finder: Finder | None = PairList(pairs) if pairs else None
     if input_pattern is not None and truth_pattern is not None:

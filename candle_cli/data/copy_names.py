@@ -1,13 +1,17 @@
 """The paths of the resized copies that `prepare` writes."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path, PurePosixPath
+
+import tifffile
 
 from candle_cli.data.guess.names import fold_case, is_distinguishing, parse_names
 from candle_cli.data.guess.partners import pair_with_gt
 from candle_cli.data.manifest import PairFiles
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError
+from candle_cli.imaging.io import read_header, read_image
 
 ROLE_FOLDERS = {"input": "input", "truth": "gt", "depth": "depth", "normal": "normal"}
 """The folder for each of a pair's files. The keys are attributes of `Pair` and `PairFiles`."""
@@ -36,24 +40,47 @@ def name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[PairFiles
     def whole_path(pair: Pair, _: str) -> str:
         return "-".join([*parts(pair.input)[:-1], pair.input.stem])
 
+    suffix = cache(_image_suffix)
     for naming in (own_name, inputs_name, whole_path):
-        copies = [_copy_paths(split, pair, naming) for pair in pairs]
+        copies = [_copy_paths(split, pair, naming, suffix) for pair in pairs]
         clash = _clash(pairs, copies)
         if not clash and (naming is whole_path or _pair_by_name(copies)):
             return copies
     raise CandleError(f"{clash} would be copied to the same file name; rename one")
 
 
-def _copy_paths(split: str, pair: Pair, naming: Callable[[Pair, str], str]) -> PairFiles:
-    # BMP is not compressed: ten times faster to read than PNG, and any viewer opens it.
-    suffixes = {"input": "bmp", "truth": "bmp"}
+def _copy_paths(
+    split: str, pair: Pair, naming: Callable[[Pair, str], str], image_suffix: Callable[[Path], str]
+) -> PairFiles:
+    suffixes = {"input": image_suffix(pair.input), "truth": image_suffix(pair.gt)}
     return PairFiles(
         **{
-            role: f"{split}/{folder}/{naming(pair, role)}.{suffixes.get(role, 'npy')}"
+            role: f"{split}/{folder}/{naming(pair, role)}{suffixes.get(role, '.npy')}"
             for role, folder in ROLE_FOLDERS.items()
             if getattr(pair, role)
         }
     )
+
+
+def _image_suffix(source: Path) -> str:
+    """BMP is not compressed, so it is ten times faster to read than PNG. But it has only 8 bits."""
+    try:
+        return ".png" if _has_16_bits(source) else ".bmp"
+    except CandleError:
+        return ".bmp"  # The error is reported when the file is copied.
+
+
+def _has_16_bits(path: Path) -> bool:
+    match read_header(path).format:
+        case "PNG":
+            with path.open("rb") as file:
+                return file.read(25)[-1] == 16  # The bit depth, in the first chunk.
+        case "TIFF":
+            with tifffile.TiffFile(path) as tiff:
+                return tiff.pages.first.bitspersample > 8
+        case "PPM" | "JPEG2000":
+            return read_image(path).itemsize > 1
+    return False
 
 
 def _clash(pairs: Sequence[Pair], copies: Sequence[PairFiles]) -> str | None:
@@ -61,11 +88,10 @@ def _clash(pairs: Sequence[Pair], copies: Sequence[PairFiles]) -> str | None:
     sources: dict[str, Path] = {}
     for pair, files in zip(pairs, copies, strict=True):
         for role in ROLE_FOLDERS:
-            source = getattr(pair, role)
-            if (
-                source
-                and (other := sources.setdefault(fold_case(getattr(files, role)), source)) != source
-            ):
+            if not (source := getattr(pair, role)):
+                continue
+            name = fold_case(getattr(files, role).rpartition(".")[0])
+            if (other := sources.setdefault(name, source)) != source:
                 return f"{other} and {source}"
     return None
 

@@ -1,12 +1,16 @@
 """Opening a folder as a `DataSet`: its pairs, grouped into splits and scenes."""
 
 import json
+import os
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path, PurePath
 from typing import TypeAlias
 
+from candle_cli.data.guess.earlier_rules import uses_earlier_rules
 from candle_cli.data.guess.groups import guess_scenes, guess_splits
 from candle_cli.data.guess.layout import (
     FoundPairs,
@@ -17,6 +21,7 @@ from candle_cli.data.guess.layout import (
 from candle_cli.data.guess.names import ParsedName, is_distinguishing, parse_names, scene_of
 from candle_cli.data.manifest import (
     MANIFEST,
+    PAIR_LIST,
     SYNTHETIC_MARKER,
     Manifest,
     MarkerOrigins,
@@ -29,7 +34,8 @@ from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import read_text
 from candle_cli.storage.files import find_files, real_path
-from candle_cli.storage.records import require_finished, verify_folder
+from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.records import FolderRecord, require_finished, verify_folder
 
 VALIDATION_SHARE = 0.1
 
@@ -48,7 +54,9 @@ class DataSet:
     notes: list[str] = field(default_factory=list)
     """Messages for the user about what was left out, and why."""
 
-    def for_training(self, share: float = VALIDATION_SHARE) -> tuple[list[Pair], list[Pair]]:
+    def for_training(
+        self, share: float = VALIDATION_SHARE, progress: Progress = SILENT
+    ) -> tuple[list[Pair], list[Pair]]:
         """Return the training pairs and the validation pairs. The test split is in neither.
 
         Without a validation split, `share` is the fraction of the training scenes to hold out.
@@ -61,7 +69,7 @@ class DataSet:
             )
         if self.splits.get("val"):
             return self.splits["train"], self.splits["val"]
-        return split_by_scene(self.splits["train"], share)
+        return split_by_scene(self.splits["train"], share, progress)
 
 
 def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None = None) -> DataSet:
@@ -76,17 +84,34 @@ def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None
         data_set = DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
         if progress is not SILENT:
             verify_folder(root, find_files(root, MAP_SUFFIXES), progress)
+            _note_edited_list(root, manifest, progress)
         return data_set
 
-    files = find_files(root, MAP_SUFFIXES)
+    files = find_files(root, MAP_SUFFIXES, each_once=uses_earlier_rules())
     # If changes are not reported, one file per folder is enough to find unfinished records.
-    samples = {file.parent: file for file in files}.values()
-    verify_folder(root, samples if progress is SILENT else files, progress)
-    names = parse_names([PurePath(*file.parts[len(root.parts) :]) for file in files])
+    samples = {file.parts[:-1]: file for file in files}.values() if progress is SILENT else files
+    verify_folder(root, samples, progress)
+    depth = len(root.parts)
+    names = parse_names([PurePath(*file.parts[depth:]) for file in files])
     data_set = _assemble(root, (finder or guess_pairs)(root, names))
     for note in data_set.notes:
         progress.notice(note)
     return data_set
+
+
+def _note_edited_list(root: Path, manifest: Manifest, progress: Progress) -> None:
+    """Commands read the manifest, so an edit of `pairs.csv` counts only after another `prepare`."""
+    record, path = FolderRecord.read_in(root), root / PAIR_LIST
+    if not (record and PAIR_LIST in record.files and path.is_file()):
+        return
+    applied = (record.model_extra or {}).get("pair_list_sha256") or record.files[PAIR_LIST].sha256
+    if file_hash(path) != applied:
+        source, size = manifest.source_folder(root) or "DATA", "{}x{}".format(*manifest.size)
+        command = ["candle", "prepare", source, "--pairs", path, "-o", root, "--size", size]
+        progress.notice(
+            f"{path} was edited, and the edits are not in use yet; to apply them, run: "
+            + shlex.join(map(str, command))
+        )
 
 
 def _assemble(root: Path, found: FoundPairs) -> DataSet:
@@ -96,6 +121,9 @@ def _assemble(root: Path, found: FoundPairs) -> DataSet:
         by_split[match.split or split].append(match)
 
     notes, orphans = list(found.notes), [root / name.path for name in found.orphans]
+    if orphans:  # A folder that is linked into several splits has its partners in only one of them.
+        partnered = {real_path(root / path) for path in {match.gt.path for match in found.matches}}
+        orphans = [path for path in orphans if real_path(path) not in partnered]
     if orphans:
         notes.append(f"{counted(len(orphans), 'image')} with no partner: {name_some(orphans, 20)}")
     if unknown := by_split.pop(None, []):
@@ -118,7 +146,8 @@ def _assemble(root: Path, found: FoundPairs) -> DataSet:
 
 
 def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
-    gts = [root / match.gt.path for match in matches]
+    below_root = cache(root.joinpath)  # Many inputs may share one ground truth.
+    gts = [below_root(match.gt.path) for match in matches]
     if all(match.scene for match in matches):
         scenes = merge_scenes([str(m.scene) for m in matches], content_keys(gts))
     else:
@@ -155,19 +184,20 @@ class _OriginLookup:
     def __init__(self, root: Path) -> None:
         self._root = real_path(root)
         self._indexes: dict[Path, _FolderIndex | None] = {}
-        self._above: dict[Path, list[_FolderIndex]] = {}
+        self._above: dict[str, tuple[Path, list[_FolderIndex]]] = {}
+        self._found: dict[str, list[tuple[_FolderIndex, Path]]] = {}
 
     def is_synthetic(self, files: Iterable[Path]) -> bool:
         return (self._root / SYNTHETIC_MARKER).is_file() or any(
-            index.synthetic for file in files for index in self._indexes_of(real_path(file))
+            index.synthetic for file in files for index, _ in self._indexes_of(file)
         )
 
     def annotate(self, pairs: list[Pair]) -> list[Pair]:
         """Fill in each pair's `origin` and `native`, and merge scenes with the same source."""
         updated, sources = [], []
         for pair in pairs:
-            path, source = real_path(pair.input), f"own {pair.scene}"
-            for index in self._indexes_of(path):
+            source = f"own {pair.scene}"
+            for index, path in self._indexes_of(pair.input):
                 if copy := index.copies.get(path):
                     pair = replace(pair, origin=copy.origin, is_copy=True, native=copy.native)
                     source = f"{id(index)} {copy.scene}"
@@ -176,24 +206,36 @@ class _OriginLookup:
             updated.append(pair)
             sources.append(source)
         scenes = merge_scenes([pair.scene for pair in updated], sources)
-        return [replace(pair, scene=scene) for pair, scene in zip(updated, scenes, strict=True)]
+        return [
+            pair if pair.scene == scene else replace(pair, scene=scene)
+            for pair, scene in zip(updated, scenes, strict=True)
+        ]
 
     def origin(self, gt: Path) -> str | None:
-        path = real_path(gt)
-        for index in self._indexes_of(path):
+        for index, path in self._indexes_of(gt):
             if copy := index.copies.get(path):
                 return copy.origin
             if source := index.origins.get(scene_of(path.stem)):
                 return source.truth
         return None
 
-    def _indexes_of(self, file: Path) -> list[_FolderIndex]:
-        """The indexes that cover a file. Each covers only its own split and role folders."""
-        if file.parent not in self._above:
-            steps = zip(file.parents, file.parents[1:], strict=False)
+    def _indexes_of(self, file: Path) -> list[tuple[_FolderIndex, Path]]:
+        """The indexes that cover a file, each with the file's real path."""
+        path = os.fspath(file)
+        if (found := self._found.get(path)) is None:
+            folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
+            real_folder, indexes = self._indexes_above(folder)
+            found = self._found[path] = [(index, real_folder / name) for index in indexes]
+        return found
+
+    def _indexes_above(self, folder: str) -> tuple[Path, list[_FolderIndex]]:
+        """A folder's real path and its indexes. Each covers only its own split and role folders."""
+        if folder not in self._above:
+            real = real_path(Path(folder))
+            steps = zip((real, *real.parents), real.parents, strict=False)
             indexes = (self._index(top) for step, top in steps if not is_distinguishing(step.name))
-            self._above[file.parent] = list(filter(None, indexes))
-        return self._above[file.parent]
+            self._above[folder] = real, list(filter(None, indexes))
+        return self._above[folder]
 
     def _index(self, folder: Path) -> _FolderIndex | None:
         if folder not in self._indexes:

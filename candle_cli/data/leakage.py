@@ -18,14 +18,15 @@ from candle_cli.errors import name_some
 from candle_cli.imaging.files import ImageFile
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.hashing import content_hash, sampled_hash, sampled_hash_of_stream
-from candle_cli.storage.records import RunRecord
+from candle_cli.storage.records import Provenance, RunRecord
 
 _STORED_DIGITS = 12
 
 
 def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
     """The origins of training pairs, as a checkpoint's `trained_on` stores them."""
-    return frozenset(origin_of(pair)[:_STORED_DIGITS] for pair in pairs)
+    by_gt = {pair.gt: pair for pair in pairs}
+    return frozenset(origin_of(pair)[:_STORED_DIGITS] for pair in by_gt.values())
 
 
 def note_seen(
@@ -41,17 +42,47 @@ def note_seen(
     `images` are pairs, or ground truth files. `who` names the weights, and `role` says what the
     images are used for.
     """
-    if not trained_on:
-        return 0
-    known = frozenset(trained_on)
-    origins = zip(images, _origins(images), strict=True)
-    seen = [image.name for image, origin in origins if origin[:_STORED_DIGITS] in known]
-    if seen:
+    if seen := _seen(trained_on, images):
         progress.notice(
             f"{who} has trained on the ground truth of {len(seen)} of the {len(images)} {role} "
             f"images, so its scores are too good: {name_some(dict.fromkeys(seen), 3)}"
         )
     return len(seen)
+
+
+def overlap_note(training: Iterable[Pair], tests: Sequence[Pair], what: str) -> str | None:
+    """A warning about test pairs whose ground truth is also in the training data, or None.
+
+    Nothing is left out, so that scores on a benchmark stay comparable with the published ones.
+    """
+    if not (tests and (seen := _seen(origins_of(training), tests))):
+        return None
+    return (
+        f"{len(seen)} of the {len(tests)} {what} have a ground truth that is also in the training "
+        f"data: {name_some(seen, 3)}. The splits stay as they are, so test scores will be too good"
+    )
+
+
+def are_one_data_set(trained_on: Iterable[Collection[str]]) -> bool:
+    """Whether one of these sets of origins holds all the others.
+
+    If not, two real data sets were used, and at most one of them is the challenge's own.
+    """
+    sets = [frozenset(origins) for origins in trained_on]
+    return not sets or max(map(len, sets)) == len(frozenset().union(*sets))
+
+
+def mixed_data(trained_on: Iterable[Collection[str]]) -> Provenance:
+    """What combining models adds to their provenance: with two data sets, the user must say."""
+    return Provenance(extra_data=False if are_one_data_set(trained_on) else None)
+
+
+def _seen(trained_on: Collection[str], images: Sequence[Pair] | Sequence[ImageFile]) -> list[str]:
+    """The names of the images whose origin is in `trained_on`."""
+    if not (known := frozenset(trained_on)):
+        return []
+    origins = zip(images, _origins(images), strict=True)
+    return [str(image.name) for image, origin in origins if origin[:_STORED_DIGITS] in known]
 
 
 def _origins(images: Sequence[Pair] | Sequence[ImageFile]) -> list[str]:

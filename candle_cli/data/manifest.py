@@ -10,6 +10,7 @@ from candle_cli.data.pairs import Pair
 from candle_cli.runtime.settings import Settings, Stored
 
 MANIFEST = "candle-data.json"
+PAIR_LIST = "pairs.csv"
 SYNTHETIC_MARKER = "candle-synth.json"
 """The marker file that `synth` and `render` write. Training on their output counts as extra data.
 """
@@ -54,9 +55,13 @@ class Manifest(Stored):
     def document(self) -> dict[str, object]:
         return self.model_dump()  # Pydantic's JSON mode refuses file names that are not UTF-8.
 
-    def pairs(self, root: Path) -> dict[str, list[Pair]]:
+    def source_folder(self, root: Path) -> Path | None:
+        """The folder that `root` was prepared from, if that is known. It may no longer exist."""
         places = [Path(os.path.normpath(root.resolve() / place)) for place in self.source]
-        source = next((place for place in places if place.is_dir()), places[0] if places else None)
+        return next((place for place in places if place.is_dir()), places[0] if places else None)
+
+    def pairs(self, root: Path) -> dict[str, list[Pair]]:
+        source = self.source_folder(root)
 
         def pair(entry: ManifestEntry) -> Pair:
             native = None

@@ -1,6 +1,7 @@
-"""The `Pair` type, and operations on lists of pairs: splitting, hashing and leakage checks."""
+"""The `Pair` type, and operations on lists of pairs: splitting and hashing them."""
 
 import zlib
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -57,13 +58,15 @@ def connected_components(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Has
             parent[node] = node = parent[parent[node]]
         return node
 
-    for link in links:
+    for link in dict.fromkeys(links):
         first, second = sorted(map(root, link), key=order.__getitem__)
         parent[second] = first
     return {node: root(node) for node in list(parent)}
 
 
-def split_by_scene(items: Sequence[T], fraction: float) -> tuple[list[T], list[T]]:
+def split_by_scene(
+    items: Sequence[T], fraction: float, progress: Progress = SILENT
+) -> tuple[list[T], list[T]]:
     """Return the training items and the validation items, which are `fraction` of the scenes.
 
     With two or more scenes, each side gets at least one. Scenes are ranked by a hash of their
@@ -72,10 +75,24 @@ def split_by_scene(items: Sequence[T], fraction: float) -> tuple[list[T], list[T
     scenes = sorted({item.scene for item in items}, key=_rank)
     count = min(max(1, round(len(scenes) * fraction)), len(scenes) - 1)
     held_out = set(scenes[:count])
-    return (
-        [item for item in items if item.scene not in held_out],
-        [item for item in items if item.scene in held_out],
-    )
+    training = [item for item in items if item.scene not in held_out]
+    validation = [item for item in items if item.scene in held_out]
+    if validation and _is_far_from(len(validation), len(items), fraction):
+        largest, size = Counter(item.scene for item in items).most_common(1)[0]
+        progress.notice(
+            f"holding out {len(validation)} of {len(items)} pairs for validation, which is "
+            f"{len(validation) / len(items):.0%} and not the {fraction * 100:g}% asked for. "
+            f"Scenes stay whole, and the largest of the {len(scenes)}, {largest}, has "
+            f"{counted(size, 'pair')}. To state the scenes yourself, use candle prepare --pairs"
+        )
+    return training, validation
+
+
+def _is_far_from(held_out: int, total: int, fraction: float) -> bool:
+    """Whether a side of the split is off by half of its size, and by more than rounding."""
+    due = fraction * total
+    sides = ((held_out, due), (total - held_out, total - due))
+    return abs(held_out - due) > 2 and any(max(side) > 1.5 * min(side) for side in sides)
 
 
 def _rank(scene: str) -> tuple[int, str]:

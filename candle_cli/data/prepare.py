@@ -12,8 +12,16 @@ import numpy as np
 from candle_cli.data.copy_names import ROLE_FOLDERS, name_copies
 from candle_cli.data.dataset import DataSet, Finder, find_data_set
 from candle_cli.data.explicit import PairList
+from candle_cli.data.guess.earlier_rules import by_earlier_rules
 from candle_cli.data.guess.vocabulary import SPLITS
-from candle_cli.data.manifest import MANIFEST, SYNTHETIC_MARKER, Manifest, ManifestEntry, PairFiles
+from candle_cli.data.manifest import (
+    MANIFEST,
+    PAIR_LIST,
+    SYNTHETIC_MARKER,
+    Manifest,
+    ManifestEntry,
+    PairFiles,
+)
 from candle_cli.data.maps import read_depth, read_normals
 from candle_cli.data.pairs import Pair, origin_of
 from candle_cli.data.review import review_pairs
@@ -23,12 +31,11 @@ from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import to_json, write_array, write_csv, write_text
-from candle_cli.storage.hashing import file_stamp, sampled_hash
+from candle_cli.storage.files import real_path, to_json, write_array, write_csv, write_text
+from candle_cli.storage.hashing import file_hash, file_stamp, sampled_hash
 from candle_cli.storage.migrations import unrecorded_copies
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
 
-PAIR_LIST = "pairs.csv"
 MIN_SIDE, MAX_SIDE = 10, 9999
 
 
@@ -74,26 +81,33 @@ def prepare_data_set(
         )
     if not 0 < fraction < 1:
         raise CandleError(f"the validation share must lie between 0 and 1, and is {fraction}")
-    data_set = find_data_set(root, progress, finder)
-    if not data_set.splits:
-        raise CandleError(f"{root} has no pairs in a split called train, val or test")
+    data_set, splits = _find_and_split(root, output, fraction, progress, finder)
     planned = [
         _PlannedPair(split, pair, copies)
-        for split, pairs in _splits(data_set, fraction).items()
+        for split, pairs in splits.items()
         for pair, copies in zip(pairs, name_copies(split, pairs, root), strict=True)
     ]
     sources = {name: (role, source) for item in planned for name, role, source in item.files()}
     # Each split gets a marker file, so that it still counts as synthetic if it is moved.
     markers = {f"{item.split}/{SYNTHETIC_MARKER}" for item in planned if data_set.synthetic}
-    stamps = dict.fromkeys([MANIFEST, PAIR_LIST, *sorted(markers)], None) | {
+    # The user may have edited this folder's own list of pairs. Then it stays as they saved it.
+    listed = [finder.path] if isinstance(finder, PairList) else []
+    keep = [PAIR_LIST] if real_path(output / PAIR_LIST) in map(real_path, listed) else []
+    indexes = [name for name in (MANIFEST, PAIR_LIST, *sorted(markers)) if name not in keep]
+    stamps = dict.fromkeys(indexes, None) | {
         name: _stamp(source) for name, (_, source) in sources.items()
     }
 
     with lock_folder(output, "prepare", [root], progress=progress) as folder:
         originals = [source for _, source in sources.values()]
         _check_earlier(folder, originals, size)
-        protected = [finder.path, *originals] if isinstance(finder, PairList) else []
-        todo = folder.begin({"size": size}, stamps, protected=protected)
+        todo = folder.begin(
+            {"size": size},
+            stamps,
+            keep=keep,
+            protected=[*listed, *originals] if listed else [],
+            details={"pair_list_sha256": file_hash(listed[0])} if keep else None,
+        )
         stale = {name: sources[name] for name in todo if name in sources}
         broken = _copy_all(folder, stale, size, progress)
         usable = [item for item in planned if _is_usable(item, broken)]
@@ -108,7 +122,9 @@ def prepare_data_set(
         notes = review_pairs(written, [item.pair for item in usable], size, progress)
         for note in notes:
             progress.notice(note)
-        _write_indexes(folder, manifest, markers)
+        if not keep:
+            _write_pair_list(folder, manifest)
+        _write_manifest(folder, manifest, markers)
         folder.finish()
     reused = len(sources) - len(stale)
     return Prepared(
@@ -116,11 +132,35 @@ def prepare_data_set(
     )
 
 
-def _splits(data_set: DataSet, fraction: float) -> dict[str, list[Pair]]:
-    splits = data_set.splits
-    if "train" in splits:
-        splits = splits | dict(zip(("train", "val"), data_set.for_training(fraction), strict=True))
-    return {split: splits[split] for split in SPLITS if split in splits}
+def _find_and_split(
+    root: Path, output: Path, fraction: float, progress: Progress, finder: Finder | None
+) -> tuple[DataSet, dict[str, list[Pair]]]:
+    """The data set and its splits. A folder that an earlier release prepared keeps its split."""
+
+    def load(progress: Progress = SILENT) -> tuple[DataSet, dict[str, list[Pair]]]:
+        data_set = find_data_set(root, progress, finder)
+        splits = dict(data_set.splits)
+        if not splits:
+            raise CandleError(f"{root} has no pairs in a split called train, val or test")
+        if "train" in splits:
+            splits["train"], splits["val"] = data_set.for_training(fraction, progress)
+        return data_set, {split: splits[split] for split in SPLITS if splits.get(split)}
+
+    found = load(progress)
+    if not (output / MANIFEST).is_file():
+        return found
+    before = {entry.name for entry in Manifest.read(output / MANIFEST).splits.get("val", ())}
+
+    def is_as_before(loaded: tuple[DataSet, dict[str, list[Pair]]]) -> bool:
+        return {pair.name for pair in loaded[1].get("val", ())} == before
+
+    if is_as_before(found) or not (earlier := by_earlier_rules(load, is_as_before)):
+        return found
+    progress.notice(
+        f"{output} keeps the split that an earlier version gave it; for today's, which is better, "
+        "prepare into a new folder"
+    )
+    return earlier
 
 
 def _stamp(source: Path) -> str | None:
@@ -157,7 +197,7 @@ def _copy_all(
             return source, str(error)
         with folder.writing(name) as path:
             if read is read_image:
-                write_image(path, convert(resized, np.uint8))
+                write_image(path, resized if name.endswith(".png") else convert(resized, np.uint8))
             else:
                 write_array(path, resized)
         return source, None
@@ -224,10 +264,7 @@ def _relative(path: Path, root: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
-def _write_indexes(folder: OutputFolder, manifest: Manifest, markers: set[str]) -> None:
-    for name in markers:
-        with folder.writing(name) as path:
-            write_text(path, to_json({"format_version": 1, "command": "prepare", "settings": {}}))
+def _write_pair_list(folder: OutputFolder, manifest: Manifest) -> None:
     rows = [
         ((entry.native or entry).input, (entry.native or entry).truth, entry.scene, split)
         for split, entries in manifest.splits.items()
@@ -235,5 +272,11 @@ def _write_indexes(folder: OutputFolder, manifest: Manifest, markers: set[str]) 
     ]
     with folder.writing(PAIR_LIST) as path:
         write_csv(path, ("input", "gt", "scene", "split"), rows)
+
+
+def _write_manifest(folder: OutputFolder, manifest: Manifest, markers: set[str]) -> None:
+    for name in markers:
+        with folder.writing(name) as path:
+            write_text(path, to_json({"format_version": 1, "command": "prepare", "settings": {}}))
     with folder.writing(MANIFEST) as path:
         manifest.write(path)

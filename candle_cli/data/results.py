@@ -129,12 +129,13 @@ def _report_pairs(
     images: Sequence[ImageFile], partners: Sequence[ImageFile], progress: Progress
 ) -> None:
     """Show an example of the pairs whose names differ."""
-    differing = [
-        (image, partner)
-        for image, partner in zip(images, partners, strict=True)
-        if fold_case(str(image.name.with_suffix("")))
-        != fold_case(str(partner.name.with_suffix("")))
-    ]
+
+    def is_same_name(*files: ImageFile) -> bool:
+        """One path may have more folders in front: `val/input/hall/1` is `hall/1`."""
+        paths = (reversed(file.name.with_suffix("").parts) for file in files)
+        return all(fold_case(a) == fold_case(b) for a, b in zip(*paths, strict=False))
+
+    differing = [pair for pair in zip(images, partners, strict=True) if not is_same_name(*pair)]
     if differing:
         shared = len(set(partners))
         among = f", among {counted(shared, 'partner')}" if shared < len(partners) else ""

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from candle_cli.data.edges import correlation, edges_of
+from candle_cli.data.leakage import overlap_note
 from candle_cli.data.pairs import Pair, without_held_out
 from candle_cli.errors import counted, name_some
 from candle_cli.imaging.arrays import Image, resize, shrink, size_of
@@ -36,11 +37,13 @@ def review_pairs(
     header = cache(read_header)
     sizes = [header(pair.input).size for pair in sources]
     copies = [pair for pairs in splits.values() for pair in pairs]
+    training = [*splits.get("train", ()), *splits.get("val", ())]
     notes = (
         *_resizing_notes(sizes, size),
         profile_note([(pair.input, header(pair.input), header(pair.gt)) for pair in sources]),
         _alignment_note(copies, sources, sizes, progress),
         _leakage_note(splits),
+        overlap_note(training, splits.get("test", ()), "test pairs"),
     )
     return list(filter(None, notes))
 

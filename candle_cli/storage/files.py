@@ -33,19 +33,21 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Every visible file below `folder` with one of `suffixes`, in any letter case, sorted."""
+def find_files(folder: Path, suffixes: Collection[str], *, each_once: bool = False) -> list[Path]:
+    """Every visible file below `folder` with one of `suffixes`, in any letter case, sorted.
+
+    Links are followed, except in a loop. With `each_once`, a second link to a folder is skipped.
+    """
     if not folder.is_dir():
         raise CandleError(f"{folder} is not a folder")
     found: list[Path] = []
-    visited = set()
+    above: dict[str, set[str]] = {os.fspath(folder): set()}
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        visited = above.pop(parent)
         visited.add(os.path.realpath(parent))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not is_hidden(name) and os.path.realpath(Path(parent, name)) not in visited
-        )
+        paths = {name: os.path.join(parent, name) for name in folders if not is_hidden(name)}
+        folders[:] = sorted(name for name in paths if os.path.realpath(paths[name]) not in visited)
+        above |= {paths[name]: visited if each_once else set(visited) for name in folders}
         base = Path(parent)
         found += (
             base / name

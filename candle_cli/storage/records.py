@@ -129,11 +129,16 @@ def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILE
 
     names: dict[Path, dict[Path, str]] = defaultdict(dict)
     records = dict(filter(None, [nearest_record(top)]))
+    by_folder: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        path = Path(os.path.normpath(top / os.path.relpath(file, start)))
-        if found := nearest_record(path.parent):
-            records[found[0]] = found[1]
-            names[found[0]][file] = path.relative_to(found[0]).as_posix()
+        by_folder[os.path.dirname(file)].append(file)
+    for parent, own in by_folder.items():
+        path = Path(os.path.normpath(top / os.path.relpath(parent or ".", start)))
+        if found := nearest_record(path):
+            place, record = found
+            records[place] = record
+            below = path.relative_to(place)
+            names[place] |= {file: (below / file.name).as_posix() for file in own}
 
     status = FolderStatus()
     for place, record in records.items():

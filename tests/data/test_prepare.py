@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -270,3 +271,41 @@ def test_a_latin_1_name_is_prepared_and_a_link_to_itself_is_named(candle, data):
     ran = candle(f"{PREPARE} --json", code=1)
     assert all("loop.png" in problem for problem in ran.json["broken"])
     assert name[:-4] in {path.stem for path in listed_files() if path.is_file()}
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "ppm"])
+def test_16_bit_images_keep_their_depth(candle, suffix):
+    for scene in range(2):
+        dark = photo(scene).astype(np.uint16) * 5
+        write_image(Path(f"data/gt/{scene}.png"), photo(scene))
+        Path("data/input").mkdir(exist_ok=True)
+        cv2.imwrite(f"data/input/{scene}.{suffix}", dark[..., ::-1])
+    candle("prepare data -o ready --size 48x32")
+    for pair in find_data_set(Path("ready")).splits["train"]:
+        np.testing.assert_array_equal(read_image(pair.input), read_image(pair.native.input))
+        assert pair.gt.suffix == ".bmp"
+
+
+@pytest.mark.usefixtures("data")
+def test_an_edited_list_of_pairs_is_reported_with_the_command_that_applies_it(candle):
+    candle(PREPARE)
+    path = Path("ready/pairs.csv")
+    edited = "".join(line for line in path.read_text().splitlines(True) if "/0_" not in line)
+    path.write_text(edited)
+    find_data_set(Path("ready"), notes := Notes())
+    assert "pairs.csv was edited" in notes.text
+    assert "changed since" in candle(PREPARE, code=1).err
+
+    candle("prepare", *shlex.split(notes.text.partition("candle prepare")[2]))
+    found = find_data_set(Path("ready"), notes := Notes())
+    assert (sum(map(len, found.splits.values())), notes.text) == (6, "")
+    assert path.read_text() == edited
+
+
+def test_a_failed_prepare_keeps_the_earlier_copy(candle, data):
+    candle(PREPARE)
+    before = {path: path.read_bytes() for path in listed_files()}
+    for path in data.glob("input/*"):
+        path.write_bytes(b"damaged")
+    assert "no pair" in candle(PREPARE, code=1).err
+    assert {path: path.read_bytes() for path in listed_files()} == before

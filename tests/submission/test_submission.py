@@ -176,3 +176,14 @@ def test_results_of_other_inputs_with_the_same_names_get_a_note(candle, weights)
     assert "other files" not in candle("package-submission out --inputs in").err
     write_photos("test", NAMES[::-1])
     assert "other files" in candle("package-submission out --inputs test").err
+
+
+def test_the_zip_replaces_an_earlier_submission_and_no_other_file(candle):
+    write_photos("images", ["a.png"])
+    line = "package-submission images --runtime 1 --cpu --no-extra-data -o"
+    before = Path(shutil.make_archive("test", "zip", "images")).read_bytes()
+    assert "not an earlier output" in candle(f"{line} test.zip", code=1).err
+    assert Path("test.zip").read_bytes() == before
+    candle(f"{line} mine.zip")
+    write_photos("images", ["b.png"])
+    assert candle(f"{line} mine.zip --json").json["count"] == 2

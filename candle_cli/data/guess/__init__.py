@@ -26,6 +26,9 @@ Take this folder:
 A word is *certain* if it always gives a role, like `gt`. It is *likely* if it could also name a
 scene, like `low` or `clean`. A likely word gives a role only next to another role.
 
-Scene names decide the validation split, so a change to these rules can change the split of an
-unfinished training run.
+Where the names leave a doubt, `evidence` looks at a few images: is `indoor` in `indoor_7` a scene
+or a category?
+
+Scene names decide the validation split. So a change to these rules must keep the old behaviour
+for unfinished runs and prepared folders; see `earlier_rules`.
 """

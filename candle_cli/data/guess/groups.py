@@ -1,9 +1,13 @@
 """Guessing the split and the scene of each pair."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
+from candle_cli.data.guess.earlier_rules import uses_earlier_rules
+from candle_cli.data.guess.evidence import SAMPLES, show_different_views
 from candle_cli.data.guess.names import (
     Folders,
     ParsedFolders,
@@ -13,6 +17,7 @@ from candle_cli.data.guess.names import (
     split_of,
 )
 from candle_cli.data.guess.vocabulary import SPLITS
+from candle_cli.data.manifest import SYNTHETIC_MARKER
 from candle_cli.data.pairs import content_keys, merge_scenes
 
 MAX_UNKNOWN_SPLITS = 3
@@ -26,6 +31,11 @@ MAX_VIEWS_OF_A_SCENE = 50
 collection of scenes and not a single scene.
 """
 
+MAX_UNCHECKED_SHARE = 0.05
+"""A prefix with a smaller share of the pairs is a scene without a look at the images. It cannot
+upset the split, and it keeps together what belongs together, such as the crops of one photo.
+"""
+
 
 def guess_splits(places: Sequence[ParsedFolders]) -> list[str | None]:
     """The split of each file's folders: "train", "val", "test", or None if it is unknown.
@@ -34,8 +44,9 @@ def guess_splits(places: Sequence[ParsedFolders]) -> list[str | None]:
     it is the only one that could be the training split, like `mine/` next to `test/`, it is that.
     Everything else is training data.
     """
+    distinct = set(places)
     known: dict[Folders, set[str]] = defaultdict(set)
-    for place in set(places):
+    for place in distinct:
         depths = [depth for depth, folder in enumerate(place.folders) if folder in SPLITS]
         if place.split:
             known[place.folders[: depths[0]] if depths else place.outer[:-1]].add(place.split)
@@ -45,7 +56,7 @@ def guess_splits(places: Sequence[ParsedFolders]) -> list[str | None]:
         return next((folders for folders in above if folders in known), None)
 
     others: dict[Folders, set[Folders]] = defaultdict(set)
-    for place in set(places):
+    for place in distinct:
         if not place.split and (parent := level(place)) is not None:
             others[parent].add(place.folders[: len(parent) + 1])
 
@@ -58,7 +69,7 @@ def guess_splits(places: Sequence[ParsedFolders]) -> list[str | None]:
         is_beside = len(place.folders) > len(parent)
         return "train" if count == 1 or count > MAX_UNKNOWN_SPLITS or not is_beside else None
 
-    settled = {place: settle(place) for place in set(places)}
+    settled = {place: settle(place) for place in distinct}
     return [settled[place] for place in places]
 
 
@@ -70,7 +81,7 @@ def guess_scenes(
     `files` are the ground truth files. Identical files are one scene, whatever their names.
     """
     by_name = [
-        "/".join((*gt.place.outer, scene_of(image.path.stem)))
+        "/".join((*gt.place.outer, _scene_name(image, gt)))
         for image, gt in zip(images, gts, strict=True)
     ]
     # A word that every name starts with is not a scene's name.
@@ -78,40 +89,86 @@ def guess_scenes(
     if len(words) == 1 and not words.pop().isdigit():
         by_name = [f"{scene}/{file.stem}" for scene, file in zip(by_name, files, strict=True)]
     contents = content_keys(files)
-    by_folder = merge_scenes(_by_folder(by_name, gts), contents)
+    by_folder = _by_folder(by_name, gts)
+    if not uses_earlier_rules():
+        by_name = _split_categories(by_name, images, files, contents)
+    named = [folder or name for folder, name in zip(by_folder, by_name, strict=True)]
+    scenes = merge_scenes(named, contents)
     # Folders that all hold the same ground truth are not scenes, but perhaps kinds of light.
-    return by_folder if len(set(by_folder)) > 1 else merge_scenes(by_name, contents)
+    return scenes if len(set(scenes)) > 1 else merge_scenes(by_name, contents)
 
 
-def _by_folder(by_name: Sequence[str], gts: Sequence[ParsedName]) -> list[str]:
-    """Replace each scene name with its folder's path, where the folder is a scene."""
-    folders = [_scene_folders(gt) for gt in gts]
+def _scene_name(image: ParsedName, gt: ParsedName) -> str:
+    """The start of the image's name. But `hall/1.png`, paired with `hall.png`, is `hall`."""
+    prefix = scene_of(image.stem)
+    is_named_alike = gt.core in (prefix, image.core, "") or scene_of(gt.stem) == prefix
+    return prefix if is_named_alike or uses_earlier_rules() else gt.core
+
+
+def _split_categories(
+    scenes: Sequence[str],
+    images: Sequence[ParsedName],
+    files: Sequence[Path],
+    contents: Sequence[str],
+) -> list[str]:
+    """Where a prefix such as `indoor` has unrelated ground truths, add the name's next word."""
+    scenes = list(scenes)
+    pending: dict[str, list[int]] = defaultdict(list)
+    for index, scene in enumerate(scenes):
+        pending[scene].append(index)
+    while pending:
+        scene, members = pending.popitem()
+        if len(members) <= MAX_UNCHECKED_SHARE * len(scenes):
+            continue
+        if not _is_category(list({contents[n]: files[n] for n in members}.values())):
+            continue
+        prefix = scene.rpartition("/")[2]
+        next_word = re.compile(rf"{re.escape(prefix)}([-_]+[^-_]+)")
+        for index in members:
+            if match := next_word.match(images[index].key):
+                scenes[index] = scene + match[1]
+                pending[scenes[index]].append(index)
+    return scenes
+
+
+def _is_category(gts: Sequence[Path]) -> bool:
+    """Whether these are the ground truths of many scenes. `synth`'s crops of a photo are not."""
+    is_synthetic = any((folder / SYNTHETIC_MARKER).is_file() for folder in gts[0].parents[:3])
+    return len(gts) >= SAMPLES and not is_synthetic and show_different_views(gts)
+
+
+def _by_folder(by_name: Sequence[str], gts: Sequence[ParsedName]) -> list[str | None]:
+    """Each pair's scene if its ground truth's folder is one, and otherwise None."""
+    folders = [_scene_folders(gt.place) for gt in gts]
     names_in: dict[Folders, set[str]] = defaultdict(set)
     folders_of: dict[str, set[Folders]] = defaultdict(set)
     for scene, folder in zip(by_name, folders, strict=True):
         names_in[folder].add(scene)
         folders_of[scene].add(folder)
     if len(names_in) < 2:
-        return list(by_name)
+        return [None] * len(by_name)
 
-    def settle(scene: str, folder: Folders, gt: ParsedName) -> str:
+    def settle(scene: str, folder: Folders, gt: ParsedName) -> str | None:
         count = len(names_in[folder])
         is_collection = not folder or (
             len(names_in) <= MAX_COLLECTIONS and count > MAX_VIEWS_OF_A_SCENE
         )
-        if is_collection or count == len(folders_of[scene]) == 1:
+        if is_collection:
+            return None
+        if count == len(folders_of[scene]) == 1:
             return scene
         return "/".join((*gt.place.outer, *gt.place.inner))
 
     return list(map(settle, by_name, folders, gts))
 
 
-def _scene_folders(gt: ParsedName) -> Folders:
+@lru_cache(4096)
+def _scene_folders(place: ParsedFolders) -> Folders:
     """The folders that may name a scene. Only those below the split folder can."""
-    outer = gt.place.outer
+    outer = place.outer
     start = max(
         (depth for depth, folder in enumerate(outer, 1) if split_of(folder, loosely=True)),
         default=0,
     )
-    below = tuple(filter(is_distinguishing, outer[start:] + gt.place.inner))
+    below = tuple(filter(is_distinguishing, outer[start:] + place.inner))
     return outer[:start] + below if below else ()

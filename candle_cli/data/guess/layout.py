@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from candle_cli.data.guess.earlier_rules import uses_earlier_rules
+from candle_cli.data.guess.evidence import show_different_views
 from candle_cli.data.guess.names import Folders, ParsedName, is_distinguishing
 from candle_cli.data.guess.partners import pair_maps, pair_with_gt
 from candle_cli.data.guess.vocabulary import DISTINCT_INPUTS
 from candle_cli.data.manifest import SYNTHETIC_SHEET
 from candle_cli.errors import CandleError, name_some
+
+MAX_DOUBTFUL_PAIRS = 50
+"""If more inputs than this have longer names than their ground truths, the data set is named so."""
 
 
 class NoPairsError(CandleError):
@@ -59,7 +64,7 @@ def guess_pairs(root: Path, names: Sequence[ParsedName]) -> FoundPairs:
     orphans: list[ParsedName] = []
     unused: list[ParsedName] = []
     for roles in groups.values():
-        found = _match_group(roles)
+        found = _without_false_partners(root, _match_group(roles))
         used = {name.path for match in found for name in (match.input, match.gt)}
         matches += found
         orphans += (
@@ -87,7 +92,8 @@ def guess_pairs(root: Path, names: Sequence[ParsedName]) -> FoundPairs:
 
 def _crosses_folders(match: Match) -> bool:
     """Whether each file lies in a folder that the other does not, like `raw/` and `edited/`."""
-    ours, theirs = (set(name.place.folders) - DISTINCT_INPUTS for name in (match.input, match.gt))
+    ours = set(match.input.place.folders) - DISTINCT_INPUTS
+    theirs = set(match.gt.place.folders) - DISTINCT_INPUTS
     return bool(ours - theirs and theirs - ours) and match.gt.key not in ours - theirs
 
 
@@ -109,6 +115,22 @@ def _match_group(roles: dict[str | None, list[ParsedName]]) -> list[Match]:
     # Among many unpaired images, `tide_low` and `tide_high` match only by chance.
     is_chance = not any(match.input.is_certain or match.input.place.role for match in matches)
     return [] if is_chance and len(roles[None]) > 2 * len(matches) + 2 else matches
+
+
+def _without_false_partners(root: Path, matches: list[Match]) -> list[Match]:
+    """Drop `hall_2_10`, if it took `gt/hall_2` only because its own ground truth is missing.
+
+    That is in doubt where at least half of the inputs have a ground truth of their own name.
+    """
+    doubtful = [match for match in matches if match.input.core != match.gt.core]
+    if uses_earlier_rules() or len(doubtful) > min(len(matches) / 2, MAX_DOUBTFUL_PAIRS):
+        return matches
+    false = {
+        match.input.path
+        for match in doubtful
+        if show_different_views([root / match.input.path, root / match.gt.path])
+    }
+    return [match for match in matches if match.input.path not in false] if false else matches
 
 
 def _with_role(roles: dict[str | None, list[ParsedName]], role: str) -> list[ParsedName]:

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import PurePath
 from typing import NamedTuple, TypeAlias
 
@@ -15,6 +15,9 @@ Folders: TypeAlias = tuple[str, ...]
 
 _CERTAIN_ENDING = re.compile(
     rf"(?<=.)_({'|'.join(vocabulary.CERTAIN_ENDINGS.values())}|depth|normal)$"
+)
+_ROLE_ENDING = re.compile(
+    "|".join(f"(?P<{role}>.+_({words}))" for role, words in vocabulary.CERTAIN_ENDINGS.items())
 )
 _LIKELY = "|".join(vocabulary.LIKELY_WORDS.values())
 _WHOLE = re.compile(rf"(?P<word>{_LIKELY})")
@@ -33,13 +36,14 @@ def _lookup(patterns: Mapping[str, str], name: str, around: str = "({})") -> str
     return next((k for k, v in patterns.items() if re.fullmatch(around.format(v), name)), None)
 
 
+@lru_cache(2**16)
 def key_of(stem: str) -> str:
     """A name without its certain ending: `0_in` and `0_gt` both give `0`."""
     return _CERTAIN_ENDING.sub("", fold_case(stem))
 
 
 def _role_word(stem: str) -> re.Match[str] | None:
-    return next(filter(None, (form.fullmatch(stem) for form in (_WHOLE, _ENDING, _PREFIX))), None)
+    return _WHOLE.fullmatch(stem) or _ENDING.fullmatch(stem) or _PREFIX.fullmatch(stem)
 
 
 @lru_cache(2**16)
@@ -55,6 +59,7 @@ def core_of(stem: str, *, prefixes: bool = True) -> str:
     return _SCALE.sub("", core)
 
 
+@lru_cache(2**16)
 def scene_of(stem: str) -> str:
     """`10_14_IN` and ISTD's `10-3` are scene `10`. `IMG_0042` is a scene of its own."""
     key = key_of(stem)
@@ -146,6 +151,8 @@ class ParsedName:
     role: str | None
     """One of "input", "truth", "result", "depth", "normal" and "other", or None."""
     is_certain: bool
+    stem: str
+    """The file's name without its extension, after `fold_case`."""
     key: str
     """See `key_of`."""
     core: str
@@ -155,8 +162,9 @@ class ParsedName:
 def parse_names(paths: Sequence[PurePath]) -> list[ParsedName]:
     """Parse relative paths. Pass all of a folder's files: a likely word depends on the others."""
     stems = [fold_case(path.stem) for path in paths]
-    parents = [tuple(map(fold_case, path.parts[:-1])) for path in paths]
-    endings = [_lookup(vocabulary.CERTAIN_ENDINGS, stem, ".+_({})") for stem in stems]
+    folded = cache(lambda folders: tuple(map(fold_case, folders)))
+    parents = [folded(path.parts[:-1]) for path in paths]
+    endings = [match and match.lastgroup for match in map(_ROLE_ENDING.fullmatch, stems)]
     words = [match["word"] if (match := _role_word(stem)) else "" for stem in stems]
     endings_in: dict[Folders, set[str | None]] = defaultdict(set)
     words_in: dict[Folders, set[str]] = defaultdict(set)
@@ -172,7 +180,7 @@ def parse_names(paths: Sequence[PurePath]) -> list[ParsedName]:
         place = places[parent]
         role = place.role or ending or word_roles[parent][word]
         is_certain = place.is_certain if place.role else bool(ending)
-        names.append(ParsedName(path, place, role, is_certain, key_of(stem), core_of(stem)))
+        names.append(ParsedName(path, place, role, is_certain, stem, key_of(stem), core_of(stem)))
     return names
 
 

@@ -8,6 +8,7 @@ from itertools import product, takewhile
 from pathlib import PurePath
 
 from candle_cli.data.guess import vocabulary
+from candle_cli.data.guess.earlier_rules import uses_earlier_rules
 from candle_cli.data.guess.names import (
     Folders,
     ParsedName,
@@ -28,22 +29,31 @@ _NO_SCENE = {*vocabulary.SPLITS, *vocabulary.DISTINCT_INPUTS}
 
 def shorter_names(name: ParsedName) -> Iterator[str]:
     """`10_14_mynet` gives `10_14`, then `10`."""
-    stem = fold_case(name.path.stem)
+    stem = name.stem
     while (shorter := _LAST_WORD.sub("", stem)) != stem:
         yield (stem := shorter)
-    yield scene_of(name.path.stem)
+    yield scene_of(name.stem)
 
 
 def pair_with_gt(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Partners:
     """Find each image's ground truth. Several images may have the same one."""
     by_name = _PartnerSearch(names, gts).partners(shortening=True)
     by_folder = _named_after_folders(names, gts)
-    if by_folder is None or by_folder == by_name:
+    used_by_name, used_by_folder = (set(each) - {None} for each in (by_name, by_folder))
+    if None not in by_folder and len(used_by_folder) == len(gts):  # The folders pair everything.
+        if set(by_name) != set(by_folder):
+            return by_folder
+    elif uses_earlier_rules():
         return by_name
-    if set(by_name) != set(by_folder):
-        return by_folder
+
+    # `1/2.png` may show scene 1, or scene 2 in light 1. The reading that pairs more scenes wins.
     rows = zip(names, by_name, by_folder, strict=True)
-    name, *either = next(row for row in rows if row[1] != row[2])
+    conflict = next((row for row in rows if None not in row[1:] and row[1] != row[2]), None)
+    if conflict is None or len(used_by_name) > max(2 * len(used_by_folder), len(gts) / 2):
+        return by_name
+    if len(used_by_folder) > len(used_by_name):
+        return by_folder
+    name, *either = conflict
     both = " or ".join(str(gts[index or 0].path) for index in either)
     raise CandleError(
         f"{name.path} could belong to {both}, by its name or by its folder's; put each scene's "
@@ -51,16 +61,18 @@ def pair_with_gt(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Part
     )
 
 
-def _named_after_folders(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Partners | None:
-    """Pair `hall/*.png` with `hall.png`, but only if all files on both sides pair that way."""
+def _named_after_folders(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Partners:
+    """Pair `hall/*.png` with `hall.png`, if there are several ground truths with distinct names."""
     homes = {(*gt.place.folders, gt.key): index for index, gt in enumerate(gts)}
-    if len(homes) < max(2, len(gts)) or homes.keys() != {name.place.folders for name in names}:
-        return None
-    return [homes[name.place.folders] for name in names]
+    if len(homes) < max(2, len(gts)):
+        return [None] * len(names)
+    return [homes.get(name.place.folders) for name in names]
 
 
 def pair_maps(names: Sequence[ParsedName], maps: Sequence[ParsedName]) -> Partners:
     """Pair one to one, as for depth maps. Names are not shortened."""
+    if not maps:
+        return [None] * len(names)
     return _one_to_one(_PartnerSearch(names, maps).partners(shortening=False))
 
 
@@ -93,7 +105,7 @@ def _ways_to_pair_versions(
 
 def _without_shared_suffix(names: Sequence[ParsedName]) -> list[list[ParsedName]]:
     """The names without their last word, their last two words, and so on, while all have them."""
-    words = [fold_case(name.path.stem).split("_") for name in names]
+    words = [name.stem.split("_") for name in names]
     last_words = zip(*(own[:0:-1] for own in words), strict=False)
     tag = [same[0] for same in takewhile(lambda column: len(set(column)) == 1, last_words)]
     versions = []
@@ -120,7 +132,7 @@ def _word_count(key: str) -> int:
 
 def _core_reader(side: Sequence[ParsedName]) -> Callable[[str], str]:
     """Choose a `core_of`. A prefix like `low` is a role word only if most names have one."""
-    count = sum(name.core != core_of(name.path.stem, prefixes=False) for name in side)
+    count = sum(name.core != core_of(name.stem, prefixes=False) for name in side)
     return partial(core_of, prefixes=2 * count > len(side))
 
 
@@ -138,10 +150,14 @@ class _PartnerSearch:
         ours, theirs = ({name.place.folders for name in side} for side in (names, candidates))
         self.common = set().union(*ours) & set().union(*theirs)
         """The folder names that both sides have. Partners must agree on all of them."""
+        self.shared = {
+            folders: tuple(folder for folder in folders if folder in self.common)
+            for folders in ours | theirs
+        }
         self.own_folders = self._unwrapped(ours)
         self.their_folders = self._unwrapped(theirs)
         self.own_homes = set(self.own_folders.values())
-        self.their_homes = {self._shared(folders) for folders in theirs}
+        self.their_homes = {self.shared[folders] for folders in theirs}
         keys = sorted(candidate.key for candidate in candidates)
         self.names_suffice = keys == sorted({name.key for name in names}) and len(keys) == len(
             names
@@ -152,18 +168,16 @@ class _PartnerSearch:
         self.core_of, their_core = _core_reader(names), _core_reader(candidates)
         self.per_folder = Counter(candidate.place.folders for candidate in candidates)
         for index, candidate in enumerate(candidates):
-            shared = self._shared(candidate.place.folders)
+            shared = self.shared[candidate.place.folders]
             self.by_key[shared, candidate.key].append(index)
-            self.by_core[shared, their_core(candidate.path.stem)].append(index)
+            self.by_core[shared, their_core(candidate.stem)].append(index)
+        self.known_names = {key for _, key in (*self.by_key, *self.by_core)}
 
     def _unwrapped(self, side: set[Folders]) -> dict[Folders, Folders]:
         """Remove the folders that enclose a whole side, such as a zip's top folder."""
         counts = Counter(folder for folders in side for folder in set(folders))
         wrappers = {folder for folder, count in counts.items() if count == len(side)} - self.common
         return {folders: tuple(f for f in folders if f not in wrappers) for folders in side}
-
-    def _shared(self, folders: Folders) -> Folders:
-        return tuple(folder for folder in folders if folder in self.common)
 
     def partners(self, *, shortening: bool) -> Partners:
         """Pair equal keys first, then try the looser rules for the images that remain."""
@@ -180,7 +194,7 @@ class _PartnerSearch:
 
     def _near(self, name: ParsedName, shortening: bool) -> Iterator[int | None]:
         """Yield the result of each looser rule, best rule first."""
-        yield self._find(name, self.by_core, self.core_of(name.path.stem))
+        yield self._find(name, self.by_core, self.core_of(name.stem))
         if not shortening:
             return
         for stem in shorter_names(name):
@@ -203,7 +217,9 @@ class _PartnerSearch:
         self, name: ParsedName, index: dict[tuple[Folders, str], list[int]], key: str
     ) -> int | None:
         """Look up `key` in the image's own folder and, where that is safe, in those above it."""
-        shared = self._shared(name.place.folders)
+        if key not in self.known_names:
+            return None
+        shared = self.shared[name.place.folders]
         is_folders_name = key in name.place.folders
         may_go_up = is_folders_name or shared not in self.their_homes
         for depth in range(len(shared), -1 if may_go_up else len(shared) - 1, -1):
@@ -242,7 +258,7 @@ class _PartnerSearch:
                     {*map(fold_case, name.path.parts[:-1])}
                     & {*map(fold_case, other.path.parts[:-1])}
                 ),
-                is_one_folder and fold_case(other.path.stem) == fold_case(name.path.stem),
+                is_one_folder and other.stem == name.stem,
             )
 
         most = max(map(likeness, found))
