@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from candle_cli.checkpoints.assets import find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint, mean_weights, open_checkpoint
 from candle_cli.checkpoints.local_files import without_paths
+from candle_cli.data.leakage import mixed_data
 from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import differences
@@ -14,6 +17,10 @@ from candle_cli.storage.files import make_output_folder
 from candle_cli.storage.records import Provenance
 
 _MAY_DIFFER = ("tile", "working_size")
+_CODE_KEYS = ("main_file", "files", "size_multiple")
+"""What a checkpoint notes about the user's code. Older ones lack these keys."""
+MIN_CORRELATION = 0.5
+"""Weights from one run, or from one starting checkpoint, correlate more than this."""
 
 
 def average_files(
@@ -33,6 +40,16 @@ def average_files(
     for name, other in zip(names[1:], checkpoints[1:], strict=True):
         if difference := _first_difference(first, other):
             raise CandleError(f"{names[0]} and {name} cannot be averaged: {difference}")
+    for name, other in zip(names[1:], checkpoints[1:], strict=True):
+        if (correlation := _correlation(first, other)) < MIN_CORRELATION:
+            progress.notice(
+                f"the weights of {names[0]} and {name} are unrelated (their correlation is "
+                f"{correlation:.2f}), as those of two seeds are, so their mean is probably "
+                "far worse than either; to combine such models, use candle ensemble"
+            )
+    code = [files for each in checkpoints if (files := getattr(each.config.network, "files", None))]
+    if any(files != code[0] for files in code):
+        progress.notice("they were trained with different versions of the network's code")
     if len({(each.config.tile, each.config.working_size) for each in checkpoints}) > 1:
         progress.notice(f"the tiles or working sizes differ; the mean has those of {names[0]}")
     if len({each.local_files for each in checkpoints}) > 1:
@@ -42,9 +59,10 @@ def average_files(
         )
 
     records = [checkpoint.training for checkpoint in checkpoints]
+    provenance = Provenance.of([*records, mixed_data([each.trained_on for each in records])])
     record = first.training.model_copy(
         update={
-            **Provenance.of(records).document(),
+            **provenance.document(),
             "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
             "trained_on": tuple(sorted({gt for each in records for gt in each.trained_on})),
             "validation": {},  # The mean has not been validated.
@@ -56,10 +74,23 @@ def average_files(
     return mean
 
 
+def _correlation(first: Checkpoint, second: Checkpoint) -> float:
+    """The mean correlation of the kernels and matrices, weighted by their sizes."""
+    total = size = 0.0
+    for key, tensor in first.weights.items():
+        if tensor.is_floating_point() and tensor.dim() > 1 and tensor.numel() > 1:
+            value = torch.stack([tensor.flatten(), second.weights[key].flatten()]).corrcoef()[0, 1]
+            if value.isfinite():  # A constant tensor has no correlation.
+                total += value.item() * tensor.numel()
+                size += tensor.numel()
+    return total / size if size else 1.0
+
+
 def _architecture(checkpoint: Checkpoint) -> dict[str, Any]:
     """The settings and tensor shapes that must be equal in all checkpoints."""
     config = checkpoint.config
     model = without_paths(config.document())
+    model["network"] = {k: v for k, v in model["network"].items() if k not in _CODE_KEYS}
     unused = {"encoder": not config.uses_encoder, "depth": not config.used_depth}
     return {
         "model": {k: v for k, v in model.items() if k not in _MAY_DIFFER and not unused.get(k)},

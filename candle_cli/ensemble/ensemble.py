@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from candle_cli.data.dataset import is_synthetic
+from candle_cli.data.leakage import mixed_data, note_seen
 from candle_cli.data.results import match_ground_truth, match_versions, scenes_of, select_role
 from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
 from candle_cli.ensemble.members import (
@@ -114,6 +115,8 @@ def blend_members(
         if gt:
             from candle_cli.ensemble.fit import fit_blend  # SciPy is slow to import.
 
+            for member in members:
+                note_seen(member.name, member.trained_on, gts, progress, role="--fit")
             fit = fit_blend(groups, gts, scenes_of(first, gts), progress)
             fitted = fit.weights.round(6).tolist()
             blend = make_blend(names, fitted, size=fit.size, extra_data=is_synthetic(gt))
@@ -185,6 +188,7 @@ def _run_record(blend: Blend, members: Sequence[Member], settings: dict[str, Any
     """The ensemble's record, made from those of its `members` that have a weight above 0."""
     records = [member.record for member in members]
     parts = [member.results.provenance if member.results else Provenance() for member in members]
+    parts.append(mixed_data(member.trained_on for member in members))
     # The device is unknown if any member's is. Otherwise it is a GPU if any member ran on one.
     known = [record for record in records if record and record.device]
     lead = max(known, key=lambda record: record.device != "cpu") if known == records else None

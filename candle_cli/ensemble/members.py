@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from candle_cli.checkpoints.assets import bundled_models, find_checkpoint
+from candle_cli.data.leakage import trained_on_by
 from candle_cli.data.results import check_distinct, match_versions, select_role
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError, counted, name_some
@@ -56,12 +57,22 @@ class Member:
     ) -> "Member":
         results = read_results(folder, [file.path for file in images], progress)
         check_distinct(images)
+        places = [place for place, names in results.status.names.items() if names]
+        if nested := [(a, b) for a in places for b in places if a in b.parents]:
+            raise CandleError(
+                f"{nested[0][0]} holds a second run in {nested[0][1]}; give each run a folder of "
+                "its own, and keep neither inside the other"
+            )
         return cls(name, images, folder, results=results)
 
     @property
     def record(self) -> RunRecord | None:
         """The record of the run that made all of its images, if there is one."""
         return self.results.record if self.results else None
+
+    @property
+    def trained_on(self) -> frozenset[str]:
+        return trained_on_by(self.results.runs if self.results else ())
 
     def record_of(self, file: ImageFile) -> ImageRecord:
         return (self.results.images.get(file.path) if self.results else None) or ImageRecord()

@@ -1,19 +1,22 @@
 """From the user's folders to training and validation sources, with all checks of the data."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from candle_cli.data.dataset import find_data_set
-from candle_cli.data.pairs import Pair, origin_of, pairs_hash, split_by_scene, without_held_out
+from candle_cli.data.guess.earlier_rules import by_earlier_rules
+from candle_cli.data.leakage import are_one_data_set, note_seen, origins_of, overlap_note
+from candle_cli.data.pairs import Pair, pairs_hash, split_by_scene, without_held_out
 from candle_cli.encoders.depth import cached_depth_maps
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.files import check_same_size
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.records import Provenance
+from candle_cli.storage.records import Provenance, TrainingRecord
 from candle_cli.synthetic.captures import Capture, find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.recipe import Recipe
@@ -35,7 +38,9 @@ class TrainingData:
     fingerprint: str = ""
     """A hash of all the files, to detect changed data on resume."""
     origins: frozenset[str] = frozenset()
-    """Hashes of the training ground truths, so that `evaluate` can detect leakage."""
+    """Hashes of the training ground truths, which the checkpoints store. See `data.leakage`."""
+    held_out: Sequence[Pair] = ()
+    """The pairs of all validation sets."""
 
     @property
     def counts(self) -> list[int]:
@@ -77,12 +82,49 @@ def gather(
         settings.weights,
         " ".join(pairs_hash(side) for split in splits for side in split),
         origins_of(pair for pairs, _ in splits for pair in pairs),
+        [pair for _, held_out in splits for pair in held_out],
     )
 
 
-def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
-    by_truth = {pair.gt: pair for pair in pairs}
-    return frozenset(origin_of(pair)[:12] for pair in by_truth.values())
+def as_saved(
+    load: Callable[[Progress], TrainingData], fingerprint: str | None, progress: Progress
+) -> TrainingData:
+    """Load the data of a run that resumes. If an earlier release began it, it keeps its split."""
+
+    def as_earlier() -> TrainingData | None:
+        return by_earlier_rules(
+            partial(load, SILENT), lambda data: fingerprint in (None, data.fingerprint)
+        )
+
+    try:
+        data = load(progress)
+    except CandleError:
+        if earlier := as_earlier():
+            return earlier
+        raise
+    return data if data.fingerprint == fingerprint else as_earlier() or data
+
+
+def with_starting_weights(
+    data: TrainingData, start: TrainingRecord, recipe: Recipe, progress: Progress
+) -> TrainingData:
+    """Check the data against what the starting weights were trained on."""
+    note_seen(
+        "the starting checkpoint", start.trained_on, data.held_out, progress, role="validation"
+    )
+    if start.trained_on:
+        versions = (data.origins, data.origins | origins_of(data.held_out))
+        is_same = any(are_one_data_set([start.trained_on, origins]) for origins in versions)
+    else:  # The first release recorded only the names.
+        is_same = set(start.data) <= set(data.names)
+    is_assumed = recipe.data.extra is None and data.provenance.extra_data is False
+    if is_same or start.extra_data or not is_assumed:
+        return data
+    progress.notice(
+        f"the starting checkpoint was trained on other data ({name_some(start.data)}), so "
+        "packaging will ask whether you used extra data; to say so now, set data.extra"
+    )
+    return replace(data, provenance=data.provenance.model_copy(update={"extra_data": None}))
 
 
 def names_of(folders: Sequence[Path]) -> tuple[str, ...]:
@@ -122,7 +164,13 @@ def split_pairs(
 ) -> tuple[list[Split], bool]:
     """Each folder's split, and whether any folder is synthetic. `fraction` 0 holds nothing out."""
     data_sets = [find_data_set(folder, progress=progress) for folder in folders]
-    splits = [data_set.for_training(fraction or 0.5) for data_set in data_sets]
+    splits = [
+        each.for_training(fraction or 0.5, progress if fraction else SILENT) for each in data_sets
+    ]
+    used = [pair for split in splits for side in split for pair in side]
+    for each in data_sets:
+        if note := overlap_note(used, each.splits.get("test", ()), f"test pairs of {each.root}"):
+            progress.notice(note)
     if not fraction:
         progress.notice("data.validation_share is 0: any validation split is trained on too")
         splits = [([*pairs, *held_out], []) for pairs, held_out in splits]
@@ -168,7 +216,7 @@ def _relit_sources(
         ]
         captures |= zip(pairs, found, strict=True)
         fraction = settings.validation_share
-        splits.append(split_by_scene(pairs, fraction) if fraction else (pairs, []))
+        splits.append(split_by_scene(pairs, fraction, progress) if fraction else (pairs, []))
     splits = _without_leakage(folders, splits, progress)
     sides = [[[captures[pair] for pair in side] for side in split] for split in splits]
     # Validation borrows its shadows from held-out pairs, and training from the others.
