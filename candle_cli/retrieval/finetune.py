@@ -9,6 +9,7 @@ import torch
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from candle_cli.data.leakage import origins_of
 from candle_cli.data.pairs import Pair, pairs_hash
 from candle_cli.data.results import select_role
 from candle_cli.encoders import pretrained
@@ -32,7 +33,6 @@ from candle_cli.training.training_data import (
     data_provenance,
     names_of,
     one_scene,
-    origins_of,
     pair_source,
     split_pairs,
 )
@@ -167,6 +167,7 @@ class _Finder:
             recipe.data.weights or (RETRIEVED_FRACTION, 1 - RETRIEVED_FRACTION)[: len(training)],
             " ".join(map(pairs_hash, [*parts, *held_out.values()])),
             origins_of(pool),
+            [pair for pairs in held_out.values() for pair in pairs],
         )
 
 

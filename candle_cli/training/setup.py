@@ -6,6 +6,7 @@ Whatever can fail should fail in `setup_run`, before step 1 and before any file 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ from candle_cli.training.samples import Crops, Request
 from candle_cli.training.state import STATE_FILE, RunState, SavedRun, read_saved_run
 from candle_cli.training.summary import header_lines, summarise_run, summarise_stages
 from candle_cli.training.trainer import Trainer, TrainingRun
-from candle_cli.training.training_data import TrainingData, gather
+from candle_cli.training.training_data import TrainingData, as_saved, gather, with_starting_weights
 from candle_cli.training.validation import Validator
 
 
@@ -149,13 +150,15 @@ def setup_run(
 
         # The data and the model. The main process goes first, to download and fill the caches.
         with group.main_first():
-            data = load_data(group.device, progress)
             if saved:
                 state = saved.state
+                data = as_saved(partial(load_data, group.device), state.fingerprint, progress)
                 state.check_data(data, progress)
             else:
+                data = load_data(group.device, progress)
                 inherited = init.training if init else TrainingRecord(extra_data=False)
                 state = RunState(recipe.document(), data.counts, inherited.document())
+            data = with_starting_weights(data, TrainingRecord(**state.inherited), recipe, progress)
             state.record_data(data)
             encoder, problems = _load_encoder(recipe, options, progress)
             model = build_model(recipe, encoder or recipe.model.meta_encoder(), init, saved)
