@@ -14,6 +14,7 @@ from packaging.version import Version
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
 from candle_cli.models.external import CustomConfig, SpandrelConfig
+from candle_cli.release.outside_files import LOG_VARIABLE
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source, split_reference
@@ -25,12 +26,17 @@ DISTRIBUTION = "candle-cli"
 LAUNCHER = "src/run_candle.py"
 
 _PACKAGE = Path(__file__).parent.parent
-_LAUNCHER_TEXT = '''\
+_LAUNCHER_TEXT = f'''\
 """Runs the copy of candle in this folder, even if another version is installed."""
 
+import os
+
 from candle_cli.cli.app import main
+from candle_cli.release.outside_files import log_reads
 
 if __name__ == "__main__":
+    if log := os.environ.get("{LOG_VARIABLE}"):  # Only `candle release` sets this, for its check.
+        log_reads(log)
     main()
 '''
 
@@ -84,11 +90,11 @@ class Contents:
             paths["maps"] = PurePosixPath("maps", step.name)
             for path in find_files(model.maps, MAP_SUFFIXES):
                 self.copies[str(paths["maps"] / path.relative_to(model.maps).as_posix())] = path
-        if model.own_network:
-            paths["code"] = PurePosixPath("code", step.name)
-            self._add_code(model.own_network, includes, paths["code"])
         losses = _own_losses(model.checkpoint.training)
         self._include(losses, [], PurePosixPath("code", step.name))
+        if model.own_network:  # Its files replace a loss's file of the same name.
+            paths["code"] = PurePosixPath("code", step.name)
+            self._add_code(model.own_network, includes, paths["code"])
         if model.depth_model:
             self.libraries.add("transformers")
         if isinstance(model.checkpoint.config.network, SpandrelConfig):

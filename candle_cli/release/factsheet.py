@@ -4,7 +4,7 @@ import platform
 import re
 from collections.abc import Mapping
 from importlib import metadata
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import jinja2
@@ -43,6 +43,7 @@ def fact_sheet_text(last: Step, contents: Contents, checked: Reproduction) -> st
         blends=[step for step in steps if isinstance(step, EnsembleStep)],
         downloads=contents.downloads,
         checked=checked,
+        outside_files=[Path(file).name for file in checked.outside_files],
         versions={
             "candle": __version__,
             "PyTorch": metadata.version("torch"),
@@ -81,6 +82,8 @@ def _model_facts(step: InferStep, contents: Contents) -> dict[str, Any]:
     config, depth = checkpoint.config, step.model.depth_model
     network = config.network.document()
     kind = PureWindowsPath(network.pop("kind")).name
+    size = step.record.settings.get("working_size") or config.working_size
+    history = _history(checkpoint.training)
     return {
         "name": step.name,
         "record": step.record,
@@ -91,12 +94,12 @@ def _model_facts(step: InferStep, contents: Contents) -> dict[str, Any]:
         "depth_model": None if depth and depth_folder(depth) else depth,
         "has_local_depth": bool(depth and depth_folder(depth)),
         "has_maps": model.maps is not None,
-        "working_size": step.record.settings.get("working_size") or config.working_size,
-        "trainings": _training_runs(checkpoint.training),
+        "working_size": size if size == "native" else "×".join(map(str, size)),
+        "trainings": [record for record in history if record.recipe],
+        "imported_from": next(filter(None, (record.imported_from for record in history)), None),
     }
 
 
-def _training_runs(training: TrainingRecord) -> list[TrainingRecord]:
-    """The training runs that made the weights, oldest first. Empty if candle did not train them."""
-    earlier = _training_runs(training.started_from) if training.started_from else []
-    return [*earlier, training] if training.recipe else earlier
+def _history(training: TrainingRecord) -> list[TrainingRecord]:
+    """The records of all that made the weights, oldest first."""
+    return [*(_history(training.started_from) if training.started_from else ()), training]

@@ -14,11 +14,12 @@ from candle_cli.release.script import (
     Reproduction,
     check_release,
     choose_check_image,
+    find_shell,
     script_text,
 )
 from candle_cli.release.steps import MovedFiles, StepReader, infer_steps
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import atomic_write, make_output_folder, write_text
+from candle_cli.storage.files import make_output_folder, write_text
 from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import RunRecord, read_results
 
@@ -50,6 +51,7 @@ class ReleaseResult:
 def write_release(
     results: Path, output: Path, options: ReleaseOptions, progress: Progress = SILENT
 ) -> ReleaseResult:
+    find_shell()
     record = _verified_record(results, progress)
     last = StepReader(options.moved, progress).read(record)
     check_image = choose_check_image(results, record, options.inputs)
@@ -62,24 +64,30 @@ def write_release(
     make_output_folder(output, apart_from=sources)
 
     # The sources are not passed as inputs, so that the record holds none of the user's paths.
-    with lock_folder(output, "release", overwrite=options.overwrite, progress=progress) as folder:
-        planned = [*contents.copies, *texts, FACT_SHEET]
-        folder.begin({}, planned, protected=[*sources, *contents.copies.values()])
+    planned = [*contents.copies, *texts, FACT_SHEET]
+    with (
+        lock_folder(output, "release", overwrite=options.overwrite, progress=progress) as folder,
+        folder.workspace(planned, protected=[*sources, *contents.copies.values()]) as draft,
+    ):
+        for name in planned:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
         copies = contents.copies.items()
         for name, source in progress.track("copying", copies, len(copies)):
-            with folder.writing(name) as path, atomic_write(path) as partial:
-                shutil.copyfile(source, partial)
+            shutil.copyfile(source, draft / name)
         for name, text in texts.items():
-            with folder.writing(name) as path:
-                write_text(path, text)
-        (output / SCRIPT).chmod(0o755)
+            write_text(draft / name, text)
+        (draft / SCRIPT).chmod(0o755)
 
         progress.notice(f"running {output / SCRIPT} on {check_image.name}")
-        checked = check_release(output, last, check_image, options.device)
+        checked = check_release(draft, last, check_image, options.device)
         sheet = fact_sheet_text(last, contents, checked)
-        with folder.writing(FACT_SHEET) as path:
-            write_text(path, sheet)
-        folder.finish()
+        write_text(draft / FACT_SHEET, sheet)
+    if checked.outside_files:
+        progress.notice(
+            f"your code uses {name_some(checked.outside_files)}, outside the release, so the "
+            "script may fail on another machine. Read such a file by a path relative to __file__, run "
+            "infer again, and add the file with --include"
+        )
     return ReleaseResult(
         weights=sorted({str(contents.paths[step.name]["weights"]) for step in infer_steps(last)}),
         downloads=contents.downloads,

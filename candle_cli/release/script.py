@@ -5,7 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -21,6 +21,7 @@ from candle_cli.imaging.io import read_image
 from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.release.contents import LAUNCHER
+from candle_cli.release.outside_files import LOG_VARIABLE, find_outside_files
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
 from candle_cli.runtime.devices import available_devices
 from candle_cli.storage.hashing import joined_hashes
@@ -42,7 +43,7 @@ if [ $# -ne 2 ]; then
     exit 2
 fi
 
-absolute() {{ case $1 in /*) printf '%s' "$1" ;; *) printf '%s' "$PWD/$1" ;; esac; }}
+absolute() {{ case $1 in /* | ?:[/\\\\]*) printf '%s' "$1" ;; *) printf '%s' "$PWD/$1" ;; esac; }}
 here=$(dirname "$(absolute "$0")")
 inputs=$(absolute "$1")
 out=$(absolute "$2")
@@ -113,6 +114,8 @@ class Reproduction:
     psnr: float
     largest_difference: float
     """In steps of 1/255."""
+    outside_files: Sequence[str] = ()
+    """The files outside the release that the user's code needs."""
 
     def summary(self) -> str:
         how = f"to {self.psnr:.1f} dB" if self.largest_difference else "exactly"
@@ -147,6 +150,18 @@ def _made_by(path: Path, name: str) -> ImageRecord | None:
     return record.images.get(path.relative_to(folders[0]).as_posix()) if record else None
 
 
+def find_shell() -> str:
+    """The `sh` that runs the script. Git for Windows has one, but not on the PATH."""
+    git = shutil.which("git")
+    beside_git = [str(Path(git).parents[1] / "bin")] if git else []
+    if shell := shutil.which("sh", path=os.pathsep.join([*os.get_exec_path(), *beside_git])):
+        return shell
+    raise CandleError(
+        f"release checks its {SCRIPT} by running it, and found no sh. On Windows, install Git for "
+        "Windows, or run this command in WSL"
+    )
+
+
 def check_release(
     release: Path, last: Step, check_image: CheckImage, device: str | None
 ) -> Reproduction:
@@ -164,8 +179,10 @@ def check_release(
         shutil.copyfile(check_image.input, copy)
         # With an empty cache, the script cannot depend on files that only this machine has.
         settings = {"PYTHON": sys.executable, "DEVICE": device, "CANDLE_CACHE": f"{scratch}/cache"}
+        settings[LOG_VARIABLE] = str(log := Path(scratch, "reads"))
+        arguments = (path.absolute().as_posix() for path in (release / SCRIPT, inputs, output))
         ran = subprocess.run(
-            ["sh", (release / SCRIPT).absolute(), inputs, output],
+            [find_shell(), *arguments],
             cwd=scratch,
             env=os.environ | settings,
             capture_output=True,
@@ -173,11 +190,14 @@ def check_release(
             errors="replace",
         )
         if ran.returncode:
-            problem = " ".join(ran.stderr.splitlines()[-2:]).removeprefix("error: ")
+            _, _, message = ran.stderr.rpartition("error: ")
+            lines = (line for line in message.splitlines() if "CANDLE_DEBUG" not in line)
+            problem = " ".join(list(lines)[-2:]).replace(f"{release.resolve()}{os.sep}", "")
             has_code = any(step.model.own_network for step in infer_steps(last))
             remedy = "\nAdd any other file that your code needs with --include" if has_code else ""
-            raise CandleError(f"{release / SCRIPT} failed: {problem}{remedy}")
+            raise CandleError(f"the release's {SCRIPT} failed: {problem}{remedy}")
         reproduced, result = read_image(output / check_image.name), read_image(check_image.result)
+        outside = find_outside_files(release, log)
 
     agreement = psnr(reproduced, result) if reproduced.shape == result.shape else 0.0
     is_exact = all(
@@ -187,9 +207,9 @@ def check_release(
     )
     if agreement < (limit := EXACT_PSNR if is_exact else ROUNDED_PSNR):
         raise CandleError(
-            f"{release / SCRIPT} does not reproduce {check_image.result}: PSNR is "
+            f"the release's {SCRIPT} does not reproduce {check_image.result}: PSNR is "
             f"{agreement:.1f} dB, expected at least {limit}. If the code or the inputs have "
             "changed, make the results again"
         )
     largest = 255 * float(np.abs(to_float(reproduced) - to_float(result)).max())
-    return Reproduction(check_image.name, device, agreement, round(largest, 2))
+    return Reproduction(check_image.name, device, agreement, round(largest, 2), outside)

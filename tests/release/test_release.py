@@ -54,18 +54,14 @@ def _project(monkeypatch, tmp_path):
     config = ModelConfig.parse({"network": network, "working_size": [48, 32]}, "test")
     weights = config.with_code(["mine/net.py"]).build(None).state_dict()
     Checkpoint(config, weights, TrainingRecord()).write(Path("own.safetensors"))
-    yield
-    forget_the_users_code()
-
-
-def forget_the_users_code():
-    sys.path[:] = [folder for folder in sys.path if Path(folder).name != "mine"]
-    for name in ("release_parts", "release_parts.layers"):
-        sys.modules.pop(name, None)
 
 
 @pytest.fixture
 def unchecked(monkeypatch):
+    skip_the_check(monkeypatch)
+
+
+def skip_the_check(monkeypatch):
     """Without the script's run, which starts torch anew for each model. test_entry has it."""
     monkeypatch.setattr(
         "candle_cli.release.release.check_release",
@@ -104,12 +100,54 @@ def test_a_moved_release_of_an_ensemble_with_tta_reproduces_its_images(
     assert not [*away.rglob("pwned"), *away.glob("out/.steps*")]
 
 
-def test_a_script_that_makes_another_image_is_no_success(candle):
+def test_a_script_that_makes_another_image_leaves_the_earlier_release(candle, monkeypatch):
+    def contents():
+        return {path: path.read_bytes() for path in Path("release").rglob("*") if path.is_file()}
+
     candle(OWN)
+    with monkeypatch.context() as patch:
+        skip_the_check(patch)
+        candle("release own -o release --include mine/share.json")
+    before = contents()
     Path("mine/share.json").write_text("0.6")
     ran = candle("release own -o release --include mine/share.json", code=1)
     assert "does not reproduce" in ran.err
-    assert not Path("release/factsheet.md").exists()
+    assert contents() == before
+
+
+def test_files_that_the_code_reads_outside_the_release_are_named(candle):
+    """The network also draws random numbers, which the script must draw again."""
+    code = NETWORK.replace("pathlib.Path(__file__).parent", f"pathlib.Path({str(Path.cwd())!r})")
+    code = code.replace("share.json", "mine/share.json").replace("self.share *", "random() *")
+    reference = Path("gt/0000.png").resolve()
+    code += f"import cv2\nfrom random import random\nREFERENCE = cv2.imread({str(reference)!r})"
+    Path("mine/net.py").write_text(code)
+    candle(OWN)
+    ran = candle("release own -o release --json")
+    outside = [str(reference), str(Path("mine/share.json").resolve())]
+    assert ran.json["check"]["outside_files"] == outside
+    assert all(name in ran.err for name in outside)
+    assert "the code uses 0000.png, share.json" in Path("release/factsheet.md").read_text()
+
+
+def test_without_a_shell_nothing_is_written(candle, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "Git for Windows" in candle("release own -o release", code=1).err
+    assert not Path("release").exists()
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_imported_weights_are_declared_as_someone_elses(candle):
+    own = Checkpoint.read(Path("own.safetensors"))
+    config = own.config.model_copy(update={"working_size": "native"})
+    record = TrainingRecord(imported_from="best_epoch.pth")
+    Checkpoint(config, own.weights, record).write(Path("own.safetensors"))
+    candle(OWN.replace("mine/net.py", "mine"))
+    candle("release own -o release")
+    sheet = Path("release/factsheet.md").read_text()
+    assert "Someone else trained these weights. They were imported from best_epoch.pth" in sheet
+    assert "| Extra data | **TODO** |" in sheet
+    assert "working size native" in sheet
 
 
 @pytest.mark.usefixtures("unchecked")
@@ -151,7 +189,6 @@ def test_folders_with_a_fitted_blend_are_each_run_with_their_own_settings(candle
     environment = os.environ | {"PYTHON": "./print"}
     printed = subprocess.check_output(["release/reproduce.sh", "in", "out"], env=environment)
     home = Path.cwd()
-    forget_the_users_code()
     for folder, *command in (line.split("\t")[:-1] for line in printed.decode().splitlines()):
         os.chdir(folder)
         candle(*command)
