@@ -161,7 +161,8 @@ def _find_versions(
     gts = gt and match_ground_truth(images, gt, partial=True, noun="input", progress=progress)
     columns = []
     for method in methods:
-        results = open_results(method.path, open_zips, progress).images
+        folder = open_results(method.path, open_zips, progress)
+        results = folder.images
         # Names are paired by what they have in common, so the whole set is paired.
         partners = pair_versions(
             *(parse_names([file.name for file in files]) for files in (images, results))
@@ -173,6 +174,7 @@ def _find_versions(
                 f"{method.location} has no result for {counted(len(lacking), 'input')}: "
                 f"{name_some(lacking)}{advice}"
             )
+        folder.check_inputs([found[n] for n in wanted], [images[n] for n in wanted], progress)
         columns.append(found)
     return [
         _Versions(images[index], [found[index] for found in columns], gts[index] if gts else None)
@@ -237,9 +239,9 @@ def _where_methods_differ(image: _Versions, size: Size) -> Box:
     height = max(1, width * 2 // 3)
     # Two blurs of half the box's size weigh its centre most, so a small spot is centred.
     window = (width // (2 * step) | 1, height // (2 * step) | 1)
-    row, column = divmod(
-        int(cv2.blur(cv2.blur(variance, window), window).argmax()), variance.shape[1]
-    )
+    for _ in range(2):  # A mirrored border would count twice, and draw the box to the edges.
+        variance = cv2.blur(variance, window, borderType=cv2.BORDER_CONSTANT)
+    row, column = divmod(int(variance.argmax()), variance.shape[1])
     x = min(max(column * step - width // 2, 0), size[0] - width)
     y = min(max(row * step - height // 2, 0), size[1] - height)
     return Box(x, y, width, height)

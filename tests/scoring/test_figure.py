@@ -93,6 +93,22 @@ def test_auto_zooms_where_the_methods_differ_even_in_fine_detail(candle, x, y):
     assert (box.crop(noisy) != box.crop(flat)).all(2).sum() == 400
 
 
+def test_auto_does_not_favour_the_edges(candle):
+    flat = np.full((200, 300, 3), 100, np.uint8)
+    spotted = flat.copy()
+    spotted[:10, :10], spotted[100:110, 150:160] = 150, 160
+    write_image(Path("flat/0.png"), flat)
+    write_image(Path("spotted/0.png"), spotted)
+    (row,) = candle("figure flat spotted --inputs flat -o figure.pdf --json").json["images"]
+    assert Box(*row["zoom"]).crop(spotted).max() == 160
+
+
+def test_results_of_other_inputs_with_the_same_names_get_a_warning(candle, weights):
+    candle(f"infer in/a.png -o out --weights {weights}")
+    assert "other files" not in candle("figure out --inputs in --image a -o figure.pdf").err
+    assert "other files" in candle("figure out --inputs gt --image a -o figure.pdf").err
+
+
 def test_names_stay_text_and_inside_their_columns(candle, monkeypatch):
     figures = record_figures(monkeypatch)
     names = [
