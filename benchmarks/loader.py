@@ -29,14 +29,18 @@ def write_set(root, scenes, size):
             os.link(gt, Path(root, f"Train/IN_CR/{scene}/{scene}_{light}_IN.png"))
 
 
-def crops_per_second():
-    write_set("raw", 3, (1024, 768))
-    run_candle("prepare raw -o ready")
+def crops_per_second(per_image):
+    """512 px crops, each with its whole image, as in the second stage of `color`."""
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
-    crops = Crops(gather([Path("ready")], load_recipe("color")).training, (), 512, 0)
-    requests = [Request(step, range(4 * step, 4 * step + 4), 4) for step in range(25)]
-    return 100 / best_time(lambda: all(crops.micro_batches(each)[0].to(CPU) for each in requests))
+    sources, count = gather([Path("ready")], load_recipe("color")).training, 144
+
+    def load():
+        crops = Crops(sources, (), 512, 0, per_image=per_image)
+        for step in range(count // 4):
+            crops.micro_batches(Request(step, range(4 * step, 4 * step + 4), 4))[0].to(CPU)
+
+    return count / best_time(load)
 
 
 def start_up(pairs):
@@ -53,6 +57,9 @@ if __name__ == "__main__":
         print(best_time(lambda: gather([chosen.gather], load_recipe("color")), 1))
     else:
         with scratch():
-            figures = {"crops_per_second_per_core": crops_per_second()}
+            write_set("raw", 3, (1024, 768))
+            run_candle("prepare raw -o ready")
+            counts = (1, load_recipe("color").data.crops_per_image)
+            figures = {f"crops per second, {n} per image": crops_per_second(n) for n in counts}
             figures |= {f"start, {pairs} pairs": start_up(pairs) for pairs in (4_000, 40_000)}
         report(figures, chosen.json)

@@ -1,7 +1,7 @@
 """A training step of the `color` backbone on one crop, without DINO: seconds, memory and casts.
 
-It compares our blocks with the textbook form. Casts, and the activations under CUDA's autocast
-rules, are counted on the tests' stand-in for a GPU.
+It compares our blocks with the reference implementation. Casts, and the activations under CUDA's
+autocast rules, are counted on the tests' simulated GPU.
 """
 
 import json
@@ -25,7 +25,7 @@ def build(form, side, device):
     torch.manual_seed(0)
     network, image = CandleConfig(aligned=True).build(1024), torch.rand(1, 3, side, side)
     tokens = torch.randn(4, 1, 1024, side // 16, side // 16).to(device)
-    if form == "textbook":
+    if form == "reference":
         from candle_cli.models.restormer.reference import in_reference_form
 
         network = in_reference_form(network)
@@ -82,7 +82,7 @@ def on_the_cpu(form, side, repeats):
     return {"seconds": median_time(step, repeats), "kept_gibibytes": kept}
 
 
-def on_the_stand_in(form, side, repeats):
+def on_the_simulated_gpu(form, side, repeats):
     sys.path.insert(0, str(ROOT / "tests"))
     import pretend_cuda
     import torch
@@ -92,8 +92,8 @@ def on_the_stand_in(form, side, repeats):
     return count(forward)
 
 
-FORMS = ("candle", "textbook")
-PLACES = {"fp32 on the CPU": on_the_cpu, "bf16 on the stand-in": on_the_stand_in}
+FORMS = ("candle", "reference")
+PLACES = {"fp32 on the CPU": on_the_cpu, "bf16 on the simulated GPU": on_the_simulated_gpu}
 
 
 def measure():

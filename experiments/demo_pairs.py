@@ -1,9 +1,10 @@
-"""The white-lit table-tops that `candle demo` starts from.
+"""The white-lit scenes that `candle demo` starts from.
 
     python experiments/demo_pairs.py OBJECTS candle_cli/synthetic/demo_pairs
 
-Like a real data set, they have a look of their own, which finetuning can learn: their truths are
-exposed lower than those that the bundled models were trained on.
+They are rendered table-tops, and three of scikit-image's photos among the test scenes. Like a real
+data set, they have a look that finetuning can learn: the table-tops' ground truths are brighter
+than those that the bundled models were trained on.
 """
 
 import sys
@@ -11,19 +12,22 @@ from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
+import skimage.data
 
 from candle_cli.data.manifest import SYNTHETIC_MARKER, Marker
 from candle_cli.imaging.arrays import convert, resize
-from candle_cli.imaging.color import to_srgb
+from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.io import encode
 from candle_cli.storage.files import write_bytes
 from candle_cli.synthetic import camera
 from candle_cli.synthetic.painting import paint
 from candle_cli.synthetic.render.renderer import Renderer
+from candle_cli.synthetic.scenes import SculptedScene
 
-SEED, SIDE, SAMPLES, SIZE = 7, 384, 4, (256, 192)
+SEED, SIDE, SAMPLES, SIZE = 7, 600, 2, (400, 300)
 LAMPS = (0, 2, 3)
-GT_LEVEL = 0.5
+GT_LEVEL = 0.92
+PHOTOS = ("astronaut", "chelsea", "coffee")
 SCENES = {"test": 3, "val": 3, "train": 8}
 
 
@@ -45,7 +49,22 @@ def save(path, light, level):
     write_bytes(path, encode(picture, ".jpg", quality=88))
 
 
+def save_photos(folder):
+    """Each photo is its own ground truth. Its shots under white lamps have invented shading."""
+    for number, name in enumerate(PHOTOS):
+        photo, rng = getattr(skimage.data, name)(), np.random.default_rng([SEED, number])
+        height = min(photo.shape[0], photo.shape[1] * 3 // 4)
+        left = (photo.shape[1] - height * 4 // 3) // 2
+        gt = resize(to_linear(photo[:height, left : left + height * 4 // 3]), SIZE)
+        save(folder / f"gt/{name}.jpg", gt, camera.GT_LEVEL)
+        scene = SculptedScene.from_photo(gt, rng)
+        for lamp in LAMPS:
+            shot = scene.under(np.ones((1, 3), np.float32), 0.15, rng)
+            save(folder / f"input/{name}_{lamp}.jpg", shot, 0.7)
+
+
 def main(objects, output):
+    save_photos(output / "test")
     scenes = enumerate(table_tops(objects))
     for split, scene_count in SCENES.items():
         for number, (scene, rng) in islice(scenes, scene_count):

@@ -7,9 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from scoring import print_table, read_pairs
 
+from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.arrays import to_float
+from candle_cli.imaging.io import read_image
+
+FIGURES = ("emptied", "input", "ground truth", "gain at 5%", "gain at 95%", "top")
 
 
 def describe(image, gt):
@@ -27,11 +30,10 @@ def describe(image, gt):
 
 
 def main(*folders):
-    rows = []
     for folder in folders:
-        means = np.mean([describe(*pair) for pair in read_pairs(folder)], 0)
-        rows.append([folder.name, *(f"{value:.2f}" for value in means)])
-    print_table(["Pairs", "Emptied", "Input", "Truth", "Gain, 5%", "Gain, 95%", "Top"], rows)
+        pairs = find_data_set(folder).splits["train"]
+        means = np.mean([describe(read_image(p.input), read_image(p.gt)) for p in pairs], 0)
+        print(folder.name, *(f"{n} {v:.2f}" for n, v in zip(FIGURES, means, strict=True)), sep=", ")
 
 
 if __name__ == "__main__":

@@ -1,49 +1,32 @@
-"""Guided against tiled mode with the bundled model: the comparison behind `auto`.
+"""Guided against tiled mode with the default model: the comparison behind `auto`.
 
-    python experiments/modes.py LARGE_PHOTOS
+python experiments/modes.py LARGE_PHOTOS OUTPUT
 
 Each photo is put under synthetic light at several sizes, and scored against the original.
 """
 
 import sys
-from itertools import product
 from pathlib import Path
 
-import numpy as np
-from scoring import lit, print_table, scores
+from runs import candle
 
-import candle_cli
-from candle_cli.imaging.arrays import resize, shrink
-from candle_cli.imaging.io import find_images, read_image
-from candle_cli.metrics.fidelity import psnr
+from candle_cli.imaging.arrays import shrink
+from candle_cli.imaging.io import find_images, read_image, write_image
 
-LIGHTINGS = {192: 8, 384: 8, 1024: 4, 6000: 1}
-"""For each long side, how many lightings of each photo."""
+PAIRS = {192: 16, 384: 16, 1024: 8, 3000: 2}
+"""For each long side, the number of pairs."""
 
 
-def compare_modes(photos):
-    modes = [candle_cli.load(mode=mode) for mode in ("guided", "tiled")]
-    rows = []
-    for (path, photo), (side, count) in product(photos.items(), LIGHTINGS.items()):
-        gt = shrink(photo, side)
-        pairs = [(lit(gt, seed), gt) for seed in range(count)]
-        found = (scores(restore, pairs) for restore in (np.copy, *modes))
-        cells = ("{:.2f}, {:.3f}, {:.1f}°".format(*row) for row in found)
-        rows.append([path.stem, side, count, *cells])
-    print_table(["Photo", "Long side", "Lightings", "Unchanged", "Guided", "Tiled"], rows)
-
-
-def check_agreement(photos):
-    rows = []
-    for path, photo in photos.items():
-        guided = candle_cli.load(mode="guided")(photo)
-        small, large = (candle_cli.load(mode="tiled", tile=tile)(photo) for tile in (256, 768))
-        between_modes = psnr(*(resize(image, (150, 100)) for image in (guided, large)))
-        rows.append([path.stem, f"{between_modes:.1f}", f"{psnr(small, large):.1f}"])
-    print_table(["Photo", "Modes, on thumbnails (dB)", "Tiles of 256 and 768 (dB)"], rows)
+def main(photos, output):
+    for side, count in PAIRS.items():
+        small, pairs = output / f"photos-{side}", output / f"pairs-{side}"
+        for path in find_images(photos):
+            write_image(small / f"{path.stem}.png", shrink(read_image(path), side))
+        candle("synth", small, "-o", pairs, "--count", count, "--material", "photos")
+        scoring = ["--data", pairs, "--split", "all", "--metrics", "psnr,ssim,colour"]
+        modes = ["--mode", "guided", "--mode", "tiled"]
+        candle("evaluate", "candle-small", *scoring, *modes, "--table", output / f"{side}.md")
 
 
 if __name__ == "__main__":
-    images = {path: read_image(path) for path in find_images(Path(sys.argv[1]))}
-    check_agreement(images)
-    compare_modes(images)
+    main(*map(Path, sys.argv[1:]))

@@ -1,109 +1,74 @@
-"""Does retrieval help? And Table 5's stack, with the ablation's network.
+"""Table 5 of the paper: does finetuning on retrieved pairs beat finetuning on random ones?
 
-    python experiments/finetuning.py MINIATURE PHOTOS RUNS DOMAIN...
-
-The network has seen the miniature's table-tops alone. The pool holds those, and relit photos from
-every folder of PHOTOS. The targets are other photos, of the folders named DOMAIN alone.
+CLIP is slow on a CPU, so the pool and the targets are evenly spaced parts of their splits.
+Retrieval sees only the inputs, at native size.
 """
 
-import sys
 from collections import defaultdict
-from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-from ablation import SHIPPED, row_folder, run_row
-from candle_cli.training.launch import RunOptions, opening_run
-from scoring import print_table, spread
-from training_runs import RECIPE, SEEDS
+from runs import SEEDS, arguments, copy_files, last_weights, train_and_restore, trained, write_table
 
-from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.dataset import find_data_set
-from candle_cli.imaging.arrays import resize
+from candle_cli.data.pairs import native_pairs
 from candle_cli.imaging.files import list_images
-from candle_cli.imaging.io import find_images, read_image, write_image
 from candle_cli.imaging.tensors import CPU
-from candle_cli.retrieval.finetune import RETRIEVED_SHARE, finetuning_recipe
-from candle_cli.retrieval.search import SearchOptions, search
+from candle_cli.retrieval.finetune import RETRIEVED_FRACTION, finetuning_recipe
+from candle_cli.retrieval.search import SearchOptions, retrieve
 from candle_cli.runtime.progress import SILENT
 from candle_cli.storage.records import Provenance
-from candle_cli.synthetic.synth import synthesise
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.training_data import TrainingData, pair_source
 
-POOL_PHOTOS, TARGET_PHOTOS, STEPS = 300, 24, 100
-REFINER = "model.refiner={width=16,encoders=[1,1],middle=1,decoders=[1,1]}"
+POOL_STRIDE, TARGET_STRIDE, STEPS = 6, 8, 100
+SEARCHES = {
+    "DINO": SearchOptions(top_k=2, clip="none"),
+    "DINO and CLIP": SearchOptions(top_k=2),
+}
 
 
-def lit_pairs(photos, folder, count, seed):
-    for number, photo in enumerate(photos):
-        path = folder / "photos" / f"{number:04d}.png"
-        if not path.exists():
-            write_image(path, resize(read_image(photo), (128, 128)))
-    synthesise(folder / "photos", folder / "pairs", count=count, seed=seed, material="photos")
-    return find_data_set(folder / "pairs").splits["train"]
+def retrieved_pairs(given, pool, targets):
+    native_pool, native_targets = native_pairs(pool), native_pairs(targets)
+    images = list_images(copy_files((p.input for p in native_targets), given.runs / "queries"))
+    dino, chosen = load_recipe(given.recipe).model.encoder, {}
+    for title, options in SEARCHES.items():
+        found = retrieve(images, native_pool, dino, options, CPU, SILENT).retrieved
+        chosen[title] = [pool[native_pool.index(pair)] for pair in found]
+        print(f"{title}: {len(found)} of {len(pool)} pairs, for {len(targets)} targets")
+    return chosen
 
 
-def run(folder, recipe, init, parts, weights, targets):
-    """The last weights, and the scores before and after on the targets, which choose nothing."""
-    *sources, validation = (pair_source(part, recipe) for part in (*parts, targets))
-    data = TrainingData(sources, {"targets": validation}, (), Provenance(), weights)
-    with opening_run("train", [], folder, recipe, RunOptions(resume=True), SILENT) as opened:
-        trainer = opened.trainer(data, recipe, init)
-        opened.begin()
-        before, outcome = trainer.starting_scores(), trainer.run(opened.folder)
-    return Checkpoint.read(folder / "last.safetensors"), before, outcome.last
+def mixture(recipe, chosen, pool):
+    """As in `candle finetune`: mostly the chosen pairs, and otherwise the rest of the pool."""
+    parts = [chosen, [pair for pair in pool if pair not in chosen]]
+    sources = [pair_source(part, recipe) for part in parts]
+    return TrainingData(sources, {}, (), Provenance(), (RETRIEVED_FRACTION, 1 - RETRIEVED_FRACTION))
 
 
-def main(miniature, photos, runs, domains):
-    rng = np.random.default_rng(0)
-    shuffled = list(rng.permutation(find_images(photos)))
-    wanted = [path for path in shuffled if set(domains) & set(path.parts)][:TARGET_PHOTOS]
-    others = [path for path in shuffled if path not in wanted]
-    targets = lit_pairs(wanted, runs / "targets", 4 * TARGET_PHOTOS, 1)
-    relit = lit_pairs(others[:POOL_PHOTOS], runs / "pool", POOL_PHOTOS, 2)
-    in_domain = {pair for pair in relit if set(domains) & set(others[int(pair.scene)].parts)}
-    table_tops = find_data_set(miniature / "color").splits["train"]
-    pool = relit + [replace(pair, scene=f"table-top {pair.scene}") for pair in table_tops]
-    extra = lit_pairs(others[POOL_PHOTOS : 2 * POOL_PHOTOS], runs / "extra", POOL_PHOTOS, 3)
-
-    pictures = list_images(runs / "targets/pairs/input")
-    searching = SearchOptions(top_k=3, clip="none")
-    encoder = load_recipe(RECIPE).model.encoder
-    retrieved = search(pictures, pool, encoder, searching, CPU, SILENT).retrieved
-    for name, pairs in {"The pool": pool, "Retrieved": retrieved}.items():
-        print(f"{name}: {len(pairs)} pairs, {len(in_domain & set(pairs))} of the domain")
-
-    shares, rows = (RETRIEVED_SHARE, 1 - RETRIEVED_SHARE), defaultdict(list)
-    rest = [pair for pair in pool if pair not in retrieved]
+def main(given):
+    splits = find_data_set(given.data).splits
+    pool, targets = splits["train"][::POOL_STRIDE], splits[given.split][::TARGET_STRIDE]
+    copy_files((pair.input for pair in targets), given.runs / "targets/input")
+    copy_files((pair.gt for pair in targets), given.runs / "targets/gt")
+    retrieved, rows = retrieved_pairs(given, pool, targets), defaultdict(list)
     for seed in SEEDS:
-        run_row(miniature / "color", runs, SHIPPED, seed)
-        base = Checkpoint.read(row_folder(runs, SHIPPED, seed) / "last.safetensors")
+        base = trained(given, "aligned", seed)
+        before = (base / given.split / f"{pair.input.stem}.png" for pair in targets)
+        rows["No finetuning"].append(copy_files(before, base / "targets"))
 
-        def finetune(name, init, parts, weights, *settings, seed=seed):
-            brief = finetuning_recipe(init, [f"seed={seed}", f"stages.0.steps={STEPS}", *settings])
-            tuned, *scores = run(runs / f"{name}-{seed}", brief, init, parts, weights, targets)
-            if name == "random":
-                rows["none"].append(scores[0])
-            rows[name].append(scores[1])
-            return tuned
-
-        drawn = list(np.random.default_rng(seed).permutation(pool))
-        finetune("random", base, [drawn[: len(retrieved)], drawn[len(retrieved) :]], shares)
-        finetune("retrieved", base, [retrieved, rest], shares)
-        mixture = [retrieved, rest, extra], (0.5, 0.1, 0.4)
-        mixed = finetune("retrieved and synthetic", base, *mixture)
-        finetune("then the joint refiner", mixed, *mixture, REFINER, "stages.0.trains=both")
-
-    digits = {"psnr": 2, "ssim": 3, "colour": 2}
-    print_table(
-        ["Finetuning", "PSNR", "SSIM", "Colour°"],
-        [
-            [name, *(spread([row[key] for row in found], n) for key, n in digits.items())]
-            for name, found in rows.items()
-        ],
-    )
+        weights = last_weights(base)
+        settings = [f"seed={seed}", f"stages.0.steps={STEPS}", "data.crops_per_image=1"]
+        recipe = finetuning_recipe(weights, settings)
+        order = np.random.default_rng(seed).permutation(len(pool))
+        drawn = [pool[index] for index in order[: len(retrieved["DINO and CLIP"])]]
+        for title, chosen in ({"Random pairs": drawn} | retrieved).items():
+            folder = given.runs / f"{title.lower().replace(' ', '-')}-{seed}"
+            load_data = partial(mixture, recipe, chosen, pool)
+            train_and_restore(folder, recipe, load_data, {"targets": targets}, weights)
+            rows[title].append(folder / "targets")
+    write_table(given.runs / "retrieval.md", rows, given.runs / "targets")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:4]), sys.argv[4:])
+    main(arguments(__doc__))

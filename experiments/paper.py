@@ -1,0 +1,12 @@
+"""All the tables on real pairs. In one process, the runs share the encoder's work."""
+
+import crops
+import ensemble
+import guidance
+import retrieval
+from runs import arguments
+
+if __name__ == "__main__":
+    given = arguments(__doc__)
+    for experiment in (guidance, ensemble, crops, retrieval):
+        experiment.main(given)
