@@ -58,8 +58,8 @@ def remembering(encoder):
             key = encoder.config, grid, text_hash(image.cpu().numpy().tobytes())
             if key not in _tokens:
                 _tokens[key] = [layer.half() for layer in encoder(image[None], grid)]
-            found.append(_tokens[key])
-        return [torch.cat(layer).float() for layer in zip(*found, strict=True)]
+            found.append([layer.float() for layer in _tokens[key]])
+        return [torch.cat(layer) for layer in zip(*found, strict=True)]
 
     return encode
 
@@ -79,7 +79,7 @@ def train_and_restore(folder, recipe, load_data, pairs_by_name, init=None):
                 result = trainer.evaluate(as_batch(source.whole(index), trainer.device))
                 path = folder / name / f"{pair.input.stem}.png"
                 write_image(path, convert(to_image(result), np.uint8))
-    print(f"{folder.name}: {outcome.last.get('psnr', 'no')} dB on validation", flush=True)
+    print(f"{folder.name}: {outcome.steps} steps done", flush=True)
     (folder / "done").touch()
 
 

@@ -56,10 +56,10 @@ def priors_of(
         semantic = []
     elif cache and batch.image_keys:
         by_image = [
-            [layer.to(images.device) for layer in cache.tokens(key, image, encode, grid)]
+            [layer.to(images.device).float() for layer in cache.tokens(key, image, encode, grid)]
             for key, image in zip(batch.image_keys, images, strict=True)
         ]
-        semantic = [torch.cat(layer).float() for layer in zip(*by_image, strict=True)]
+        semantic = [torch.cat(layer) for layer in zip(*by_image, strict=True)]
     else:
         semantic = encode(images, grid)
     return Priors(semantic, batch.geometry, batch.overview, batch.windows)
