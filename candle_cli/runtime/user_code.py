@@ -218,17 +218,6 @@ def code_hashes(references: Iterable[str]) -> list[str]:
     return sorted({digest for source in sources for digest in source.files().hashes.values()})
 
 
-class CodeFiles(list[str]):
-    """The hashes of some sources. `code_hashes` replaces this."""
-
-    @classmethod
-    def of(cls, sources: Iterable[str]) -> "CodeFiles":
-        return cls(code_hashes(f"{each}:_" for each in sources if not Path(each).is_dir()))
-
-    def hashes(self) -> list[str]:
-        return list(self)
-
-
 @cache
 def candle_source_hash() -> str:
     """The hash of candle's own source. In a clone, it can change while the version does not."""

@@ -18,12 +18,16 @@ from candle_cli.imaging.io import read_image
 from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.user_code import CodeFiles, is_reference, split_reference
+from candle_cli.runtime.user_code import (
+    candle_source_hash,
+    code_hashes,
+    is_reference,
+    split_reference,
+)
 from candle_cli.scoring.masks import read_mask
 from candle_cli.scoring.scorer import Scorer, Scores
 from candle_cli.storage.files import atomic_write, cache_folder
 from candle_cli.storage.hashing import joined_hashes, json_hash
-from candle_cli.version import __version__
 
 RestorePair = Callable[[Pair, Image], tuple[Image, float]]
 """Takes a pair and its decoded input. Returns the result, and the seconds that it took."""
@@ -73,7 +77,7 @@ class CachingScorer:
         `identity` is the cache key, and must hold everything that affects the results. `load`
         builds the model, and is called only if some pair is not in the cache.
         """
-        folder = cache_folder() / "evaluations" / _cache_key([__version__, identity])
+        folder = cache_folder() / "evaluations" / _cache_key([candle_source_hash(), identity])
         paths = [folder / f"{key}.npz" for key in self._pair_keys]
         rows = [_read_cached(path) if self._reuse else {} for path in paths]
         wanted = {_SECONDS, *self._metric_keys.values()}
@@ -100,7 +104,7 @@ class CachingScorer:
 def metric_cache_keys(scorer: Scorer, names: Sequence[str], weights: Path | None) -> dict[str, str]:
     """For each metric, a hash of its protocol, weights and code. Call `scorer.load` first."""
     references = [name for name in names if is_reference(name)]
-    code = CodeFiles.of(split_reference(name)[0] for name in references).hashes()
+    code = code_hashes(references)
     keys = {}
     for name in scorer.metrics.keys() - scorer.omitted.keys():
         network = find_metric_weights(_NETWORKS[name], weights) if name in _NETWORKS else None

@@ -24,7 +24,7 @@ from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.devices import choose_device, device_name
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.user_code import CodeFiles, user_code_errors
+from candle_cli.runtime.user_code import user_code_errors
 from candle_cli.scoring.cache import CachingScorer, RestorePair, TimedScores, metric_cache_keys
 from candle_cli.scoring.named_paths import NamedPath
 from candle_cli.scoring.ranking import Candidate, Ranking
@@ -190,14 +190,7 @@ class _CheckpointRunner:
         """Score one checkpoint with each choice of settings. Errors go to `failed`."""
         checkpoint = open_checkpoint(entry.location, self.assets)
         maps = _maps(self.split, checkpoint.geometry)
-        code = CodeFiles.of(checkpoint.code).hashes()
-        identity = [
-            checkpoint.sha256,
-            checkpoint.sources,
-            code,
-            bool(maps),
-            device_name(self.device),
-        ]
+        identity = [checkpoint.sha256, checkpoint.sources, bool(maps), device_name(self.device)]
         trained_on = note_seen(entry.name, checkpoint.training.trained_on, self.split.pairs)
         for settings, flags in zip(choices, _varying_flags(choices), strict=True):
             title = f"{entry.location} {flags}".rstrip()

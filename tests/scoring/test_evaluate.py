@@ -193,7 +193,7 @@ def test_seeds_that_are_copies_or_have_other_recipes_are_named(candle):
 
 
 @pytest.mark.usefixtures("raw")
-def test_a_repeat_computes_only_what_is_new(candle, runs):
+def test_a_repeat_computes_only_what_is_new(candle, runs, monkeypatch):
     def new_runs(arguments):
         runs.clear()
         return candle(f"evaluate --data raw {QUICK} {arguments}").json, len(runs)
@@ -214,6 +214,8 @@ def test_a_repeat_computes_only_what_is_new(candle, runs):
     assert new_runs("good --protocol candle")[1] == 6
     assert new_runs("good --gt-mean")[1] == 6
     assert new_runs("good --overwrite")[1] == 6
+    monkeypatch.setattr("candle_cli.scoring.cache.candle_source_hash", lambda: "edited")
+    assert new_runs("good")[1] == 6
 
 
 @pytest.mark.usefixtures("data")
