@@ -20,6 +20,7 @@ from candle_cli.inference.jobs import Job, is_part_of_data_set, plan_jobs, with_
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.user_code import candle_source_hash
 from candle_cli.storage.files import WriteError
 from candle_cli.storage.hashing import joined_hashes, json_hash
 from candle_cli.storage.migrations import unrecorded_results
@@ -112,7 +113,9 @@ def run_jobs(
     is_same = _is_same_model(folder, model)
     if folder.files and folder.earlier and not is_same and not options.overwrite:
         cause = "other weights, settings or device"
-        if (folder.earlier.model_extra or {}).get("candle_version") != __version__:
+        if (folder.earlier.model_extra or {}).get("sources", {}).get(
+            "candle"
+        ) != candle_source_hash():
             cause = "another version of candle"
         progress.notice(f"{folder.path} was made with {cause}; redoing its images")
     keep = _reusable_results(folder, model) - sources.keys() if keep_earlier else set()
@@ -130,7 +133,7 @@ def run_jobs(
     pending = [job for job in jobs if job.name in todo]
     written, failed = [], {}
     input_hashes = {job: hashes[job][0] for job in pending}
-    workers = _Workers(pipelines, folder, options.bit_depth, input_hashes, progress)
+    workers = _Workers(pipelines, folder, options, input_hashes, progress)
     with closing(workers.run(pending)) as outcomes:
         tracked = progress.track("restoring", outcomes, len(pending))
         for outcome, job in zip(tracked, pending, strict=True):
@@ -200,7 +203,7 @@ def _build_pipelines(
         encoder_weights=_absolute(options.assets.encoder_weights),
         depth_model=_absolute(options.assets.depth_model),
         maps=_absolute(options.maps) if has_maps else None,
-        sources=checkpoint.sources,
+        sources=checkpoint.sources | {"candle": candle_source_hash()},
         compiled=options.compiled,
         candle_version=__version__,
         device=devices[0].type,
@@ -243,17 +246,19 @@ class _Workers:
         self,
         pipelines: Sequence["Pipeline"],
         folder: OutputFolder,
-        bit_depth: int,
+        options: FolderOptions,
         hashes: Mapping[Job, str],
         progress: Progress,
     ) -> None:
         self._folder, self._hashes, self._progress = folder, hashes, progress
-        self._dtype = np.uint8 if bit_depth == 8 else np.uint16
+        self._dtype = np.uint8 if options.bit_depth == 8 else np.uint16
         self._threads = len(pipelines) + min(max(1, core_count() - 1), 4 * len(pipelines))
         self._idle: SimpleQueue[Pipeline] = SimpleQueue()
         for pipeline in pipelines:
             self._idle.put(pipeline)
         self._cancelled = Event()
+        # A first pass starts CUDA or compiles the network, which is not part of an image's time.
+        self._cold = {p for p in pipelines if options.compiled or p.model.device.type != "cpu"}
 
     def run(self, jobs: Sequence[Job]) -> Generator[ImageRecord | CandleError, None, None]:
         """Each job's outcome, in order."""
@@ -291,6 +296,9 @@ class _Workers:
         image = read_image(job.source)
         pipeline = self._idle.get()
         try:
+            if pipeline in self._cold:
+                self._cold.remove(pipeline)
+                pipeline.run(image, self._dtype, job.map_file, on_tile)
             return pipeline.run(image, self._dtype, job.map_file, on_tile)
         finally:
             self._idle.put(pipeline)

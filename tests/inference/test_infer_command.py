@@ -311,3 +311,27 @@ def test_a_broken_network_keeps_the_earlier_results(candle, own_network, broken)
     Path("mine.py").write_text(Path("mine.py").read_text().replace("image / 2", broken))
     candle(own_network, code=1)
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_an_edit_to_candle_itself_redoes_the_results(candle, monkeypatch):
+    write_photos("in", ["a.png"])
+    candle(INFER)
+    assert candle(f"{INFER} --json").json["skipped"] == ["a.png"]
+    monkeypatch.setattr("candle_cli.inference.folder.candle_source_hash", lambda: "edited")
+    ran = candle(f"{INFER} --json")
+    assert ran.json["written"] == ["a.png"]
+    assert "another version of candle" in ran.err
+
+
+def test_the_pass_that_compiles_is_not_the_timed_one(candle, monkeypatch):
+    run, records = Pipeline.run, []
+
+    def numbered(*arguments):
+        image, made = run(*arguments)
+        records.append(made.model_copy(update={"seconds": 1 if records else 100}))
+        return image, records[-1]
+
+    monkeypatch.setattr("torch.nn.Module.compile", lambda _: None)
+    monkeypatch.setattr(Pipeline, "run", numbered)
+    write_photos("in", ["a.png", "b.png"])
+    assert candle(f"{INFER} --compile --json").json["seconds_per_image"] == 1
