@@ -170,11 +170,13 @@ class ForeignFile:
         place, prefix = chosen
         beside = self._candidates.get((place, ""), {})
         left_out = [_place_name(other) for other in found if other != chosen]
-        left_out += [_place_name((place, key)) for key in beside if not key.startswith(prefix)]
+        parts = (
+            key.split(".")[: prefix.count(".")] for key in beside if not key.startswith(prefix)
+        )
+        left_out += [_place_name((place, ".".join(part))) for part in parts]
         if left_out:
-            self._progress.notice(
-                f"{self.path}: took {_place_name(chosen)}, and left out {name_some(left_out, 3)}"
-            )
+            rest = name_some(dict.fromkeys(left_out), 3)
+            self._progress.notice(f"{self.path}: took {_place_name(chosen)}, and left out {rest}")
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

@@ -19,7 +19,10 @@ _NESTED_PARTS = ("bfacg", "sffb", "prompt")
 def summarise(
     config: ModelConfig, weights: Mapping[str, Tensor] | None = None, side: int = 128
 ) -> dict[str, Any]:
-    """Count parameters and GMACs for a side×side input. The encoder's weights are not needed."""
+    """Count parameters and GMACs for a side×side input. The encoder's weights are not needed.
+
+    The GMACs are None for a network that cannot run at that size on a CPU.
+    """
     encoder = config.meta_encoder()
     tokens = encoder(torch.empty(1, 3, side, side, device="meta")) if encoder else ()
     # The meta device computes nothing, but a network that is not candle's may not run on it.
@@ -27,14 +30,21 @@ def summarise(
         model = in_reference_form(config.build(encoder, weights)).eval()
         image = torch.rand(1, 3, side, side)
         priors = Priors([torch.rand(t.shape) for t in tokens], torch.rand(1, 6, side, side))
-        parts = _by_part(model.backbone, lambda: model(image, priors, refine=False))
+        try:
+            parts = _by_part(model.backbone, lambda: model(image, priors, refine=False))
+        except Exception:
+            if not config.is_foreign:
+                raise
+            # Another project's network may need CUDA, or a larger image.
+            parts = _by_part(model.backbone, lambda: None)
+            parts = {name: part | {"gmacs": None} for name, part in parts.items()}
         summary: dict[str, Any] = {"architecture": config.network.kind, **_total(parts)}
         summary |= {"parts": parts, "encoder": None, "refiner": None}
         if encoder:
             cost = _total(_by_part(encoder, lambda: encoder(image.to("meta"))))
             summary["encoder"] = {"name": config.encoder.name, "layers": encoder.layers, **cost}
         if refiner := model.refiner:
-            summary["refiner"] = _total(_by_part(refiner, lambda: run_padded(refiner, image, None)))
+            summary["refiner"] = _total(_by_part(refiner, lambda: run_padded(refiner, image)))
     return summary
 
 
@@ -43,7 +53,7 @@ def _part_of(name: str) -> str:
     return next((step for step in steps if step in _NESTED_PARTS), steps[0])
 
 
-def _by_part(network: nn.Module, run: Any) -> dict[str, dict[str, float]]:
+def _by_part(network: nn.Module, run: Any) -> dict[str, dict[str, Any]]:
     parameters: Counter[str] = Counter()
     for name, parameter in network.named_parameters():
         parameters[_part_of(name)] += parameter.numel()
@@ -76,5 +86,6 @@ def _by_part(network: nn.Module, run: Any) -> dict[str, dict[str, float]]:
     }
 
 
-def _total(parts: dict[str, dict[str, float]]) -> dict[str, float]:
-    return {key: sum(part[key] for part in parts.values()) for key in ("parameters", "gmacs")}
+def _total(parts: dict[str, dict[str, Any]]) -> dict[str, float | None]:
+    columns = {key: [part[key] for part in parts.values()] for key in ("parameters", "gmacs")}
+    return {key: None if None in column else sum(column) for key, column in columns.items()}

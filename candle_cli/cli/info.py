@@ -45,13 +45,22 @@ def _print_model(found: dict[str, Any]) -> None:
     print_table(
         ("", "parameters", "GMACs at 128×128"),
         [
-            (name, f"{part['parameters']:,}", f"{part['gmacs']:.3f}")
+            (name, f"{part['parameters']:,}", _format_gmacs(part["gmacs"]))
             for name, part in rows.items()
             if part
         ],
     )
+    record = found["training"]
+    while record and not record["imported_from"]:
+        record = record["started_from"]
+    if record:
+        print(f"imported from {record['imported_from']}, which someone else trained")
     if found["training"] and found["training"]["steps"]:
         _print_training(found["training"])
+
+
+def _format_gmacs(gmacs: float | None) -> str:
+    return "not known" if gmacs is None else f"{gmacs:.3f}"
 
 
 def _print_training(record: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ def _check_device(name: str) -> str:
     return name
 
 
-def _check_size(size: str | None) -> str | None:
+def check_working_size(size: str | None) -> str | None:
     try:
         if size is not None and size != "native":
             parse_size(size)
@@ -83,7 +83,7 @@ WorkingSize = Annotated[
     str | None,
     Option(
         metavar="WxH|native",
-        callback=_check_size,
+        callback=check_working_size,
         help="The size to downscale an image to, for the network. By default, the checkpoint's.",
     ),
 ]

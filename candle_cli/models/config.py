@@ -10,6 +10,7 @@ from torch import Tensor
 from candle_cli.encoders.depth import DepthConfig
 from candle_cli.encoders.dino import Encoder, EncoderConfig
 from candle_cli.imaging.sizes import Size
+from candle_cli.models.baselines import BASELINES, BaselineConfig
 from candle_cli.models.candle.network import CandleConfig
 from candle_cli.models.densesr import DenseSRConfig
 from candle_cli.models.external import CustomConfig, SpandrelConfig
@@ -26,6 +27,8 @@ def _kind_of(network: Any) -> str:
     kind = (
         network.get("kind", "candle") if isinstance(network, dict) else getattr(network, "kind", "")
     )
+    if str(kind) in BASELINES:
+        return "baseline"
     return "custom" if is_reference(str(kind)) else str(kind)
 
 
@@ -34,6 +37,7 @@ NetworkConfig = Annotated[
     | Annotated[DenseSRConfig, Tag("densesr")]
     | Annotated[NafNetConfig, Tag("nafnet")]
     | Annotated[SpandrelConfig, Tag("spandrel")]
+    | Annotated[BaselineConfig, Tag("baseline")]
     | Annotated[CustomConfig, Tag("custom")],
     Discriminator(
         _kind_of,

@@ -66,6 +66,15 @@ def load_strictly(module: torch.nn.Module, weights: Mapping[str, Tensor], mismat
         if getattr(weights[key], "shape", None) != (shape := expected[key].shape):
             raise CandleError(f"{mismatch}: {key} should have the shape {tuple(shape)}")
     module.load_state_dict(weights)
+    flush_denormals(module)
+
+
+@torch.no_grad()
+def flush_denormals(module: torch.nn.Module) -> None:
+    """Zero the weights that decay has left below 1e-38. They make a CPU tens of times slower."""
+    for weight in module.parameters():
+        if weight.is_floating_point():
+            weight.masked_fill_(weight.abs() < torch.finfo(torch.float32).tiny, 0)
 
 
 ZIP_MAGIC = b"PK\x03\x04"

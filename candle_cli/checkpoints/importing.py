@@ -1,0 +1,143 @@
+"""`candle import`: turning another project's weights into a checkpoint, without changing them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError
+from candle_cli.checkpoints.foreign import ForeignFile
+from candle_cli.errors import CandleError
+from candle_cli.imaging.sizes import parse_size
+from candle_cli.models.baselines import BASELINES
+from candle_cli.models.config import ModelConfig
+from candle_cli.models.external import CustomConfig
+from candle_cli.models.trial import try_network
+from candle_cli.runtime.devices import choose_device
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.user_code import is_file_source, is_reference, split_reference
+from candle_cli.storage.output_file import check_output_file
+from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.torch_files import StateDict, flush_denormals
+
+_TILE = 256
+"""The file does not say what the network was trained on. Most use crops of about this size."""
+_ARGUMENTS_REMEDY = "Check --network, and give the class's arguments with --arg KEY=VALUE"
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """Each field is the flag of the same name."""
+
+    network: str | None = None
+    root: Path | None = None
+    args: dict[str, Any] = field(default_factory=dict)
+    output_index: int | None = None
+    size_multiple: int | None = None
+    working_size: str | None = None
+    key: str | None = None
+    encoder: str | None = None
+    device: str = "auto"
+    overwrite: bool = False
+
+
+def import_weights(
+    source: Path, output: Path, options: ImportOptions, progress: Progress = SILENT
+) -> Checkpoint:
+    if output.suffix.lower() != ".safetensors":
+        raise CandleError(f"{output} must be a file whose name ends in .safetensors")
+    if output.exists() and source.exists() and output.samefile(source):
+        raise CandleError(f"{output} is the file to import; choose another name")
+    if source.is_file() and _record_of(source):
+        raise CandleError(f"{source} is a candle checkpoint already; pass it to --weights")
+    check_output_file(output, "import", _is_imported, overwrite=options.overwrite)
+
+    file = ForeignFile(source, progress, options.key)
+    if options.network:
+        network = _network(options.network, file, options)
+        config, weights = _load_and_try(file, network, options, progress)
+    else:
+        config, weights = file.as_known_network()
+    # Of the networks that are recognised, only DenseSR is known to run at one size.
+    sizes = {"working_size": "native", "tile": _TILE} | config.model_dump(
+        include={"working_size"}, exclude_unset=True
+    )
+    if size := options.working_size:
+        sizes["working_size"] = size if size == "native" else parse_size(size)
+    config = config.model_copy(update=sizes)
+    checkpoint = Checkpoint(config, weights, TrainingRecord(imported_from=source.name))
+    checkpoint.write(output)
+    return checkpoint
+
+
+def _record_of(path: Path) -> TrainingRecord | None:
+    try:
+        return Checkpoint.read(path).training
+    except ForeignCheckpointError:
+        return None
+
+
+def _is_imported(path: Path) -> bool:
+    record = _record_of(path)
+    return bool(record and record.imported_from and not record.steps)
+
+
+def _network(name: str, file: ForeignFile, options: ImportOptions) -> CustomConfig:
+    """The network that `--network` names, with its code imported."""
+    if options.root and not options.root.is_dir():
+        raise CandleError(f"--root {options.root} is not a folder")
+    kind = "authors-candle" if name.lower() == "candle" else name.lower()
+    flags = {"output_index": options.output_index, "size_multiple": options.size_multiple}
+    given = {key: value for key, value in flags.items() if value is not None}
+    network: CustomConfig
+    if baseline := BASELINES.get(kind):
+        if not options.root:
+            raise CandleError(
+                f"--network {name} needs your clone of its repository: add --root DIR"
+            )
+        found = baseline.read_settings(file.shapes)
+        given["args"] = found.get("args", {}) | options.args
+        network = baseline.parse(found | given | {"kind": kind}, "--arg")
+    elif is_reference(name):
+        network = CustomConfig.parse(given | {"kind": name, "args": options.args}, "--arg")
+    else:
+        raise CandleError(
+            f"--network {name} is not of the form FILE.py:CLASS, and not one of "
+            f"{', '.join(BASELINES)}"
+        )
+    source, attribute = split_reference(network.reference)
+    if options.root and is_file_source(source):
+        files = options.root.rglob(Path(source).name)
+        if not any(attribute.encode() in file.read_bytes() for file in files):
+            raise CandleError(
+                f"{options.root} holds no {source} that defines {attribute}; check --network and "
+                "--root"
+            )
+    return network.with_code([str(options.root or source)])
+
+
+def _load_and_try(
+    file: ForeignFile, network: CustomConfig, options: ImportOptions, progress: Progress
+) -> tuple[ModelConfig, StateDict]:
+    """Load the weights strictly, and run the network. Return the weights as they were loaded."""
+    if remark := network.misnamed_priors():
+        progress.notice(remark)
+    encoder = {"name": options.encoder} if options.encoder else {}
+    config = ModelConfig.parse({"network": network, "encoder": encoder}, "--encoder")
+    # The trial needs only the shape of the tokens, so the encoder is not downloaded.
+    meta_encoder = config.meta_encoder()
+    try:
+        model = config.build(meta_encoder)
+    except CandleError as error:
+        raise CandleError(f"{error}.\n{_ARGUMENTS_REMEDY}") from error.__cause__
+    file.load_into(model.backbone, _ARGUMENTS_REMEDY)
+    weights = {key: value.clone() for key, value in model.state_dict().items()}
+    flush_denormals(model)
+
+    def random_tokens(image: Tensor) -> list[Tensor]:
+        tokens = meta_encoder(image.to("meta")) if meta_encoder else []
+        return [torch.rand(each.shape, device=image.device) for each in tokens]
+
+    return try_network(config, model, random_tokens, choose_device(options.device)), weights
