@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path, PurePath
 from typing import NamedTuple
+from unicodedata import normalize
 
 from candle_cli.data.guess.layout import FoundPairs, Match, NoPairsError, sample_names
 from candle_cli.data.guess.names import ParsedName, fold_case, parse_names, split_of
@@ -190,7 +191,7 @@ class PairList:
             if not image or not gt:
                 raise CandleError(f"{where} has no {'gt' if image else 'input'}")
             listed |= {image.path, gt.path}
-            split = split_of(row["split"]) if "split" in row else None
+            split = split_of(normalize("NFKC", row["split"])) if "split" in row else None
             if "split" in row and not split:
                 unknown.setdefault(row["split"], line)
                 continue
@@ -248,7 +249,7 @@ class _FileLookup:
 
 
 def _column_of(title: str) -> str | None:
-    words = "_".join(re.findall(r"[^\W_]+", fold_case(title)))
+    words = "_".join(re.findall(r"[^\W_]+", fold_case(normalize("NFKC", title))))
     word = re.sub(r"_(path|file|filename|name|image|id)$", "", words)
     return next((name for name, names in _COLUMNS.items() if re.fullmatch(names, word)), None)
 

@@ -290,6 +290,7 @@ def listed(text):
         LIST.replace(",", " , ").replace("é/", "e\u0301\\").upper(),
         LIST.replace("gt", "Ground Truth").replace("val", "Validation"),
         LIST + LIST,
+        LIST.replace("val", "\uff56\uff41\uff4c").replace("gt", "\uff47\uff54"),  # Full width.
     ],
 )
 def test_a_list_of_pairs_is_read_as_spreadsheets_save_it(text):
