@@ -3,7 +3,9 @@
 import os
 import re
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
 
 import torch
 
@@ -81,6 +83,40 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     if precision == "fp32":
         return nullcontext()
     return torch.autocast(device.type, PRECISIONS[precision])
+
+
+@contextmanager
+def tf32(device: torch.device, *, enabled: bool) -> Iterator[None]:
+    """Turn TF32 and `cudnn.benchmark` on or off on a GPU, whatever the caller or container has set.
+
+    torch has an older and a newer setting for TF32, and reading the older one raises an error if
+    the two disagree. So both are set, and both are restored.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
+    operators = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul)
+
+    def apply(benchmark: bool, older_matmul: str, older_cudnn: bool, newer: list[str]) -> None:
+        cudnn.benchmark, cudnn.allow_tf32 = benchmark, older_cudnn
+        torch.set_float32_matmul_precision(older_matmul)
+        for operator, precision in zip(operators, newer, strict=True):
+            operator.fp32_precision = precision
+
+    older_matmul, older_cudnn = "highest", True  # torch's defaults
+    with suppress(RuntimeError):
+        older_matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        older_cudnn = cudnn.allow_tf32
+    before = cudnn.benchmark, older_matmul, older_cudnn, [op.fp32_precision for op in operators]
+    older, newer = ("high", "tf32") if enabled else ("highest", "ieee")
+    apply(enabled, older, enabled, [newer] * len(operators))
+    try:
+        yield
+    finally:
+        apply(*before)
 
 
 def device_name(device: torch.device) -> str:

@@ -13,17 +13,22 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from candle_cli.errors import CandleError, counted
+from candle_cli.errors import CandleError, counted, first_line
 from candle_cli.runtime.devices import available_devices, choose_device, choose_devices
 from candle_cli.runtime.parallel import core_count
 
 _SLURM_INTERACTIVE_STEP = "4294967290"
+_HARMLESS_DDP_WARNINGS = (
+    "Grad strides do not match bucket view strides",  # They differ only in dimensions of size 1.
+    "The AccumulateGrad node's stream does not match",  # Fabric builds DDP on a side stream.
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,11 @@ class ProcessGroup:
     def is_main(self) -> bool:
         """Only the main process writes files and shows progress."""
         return self.rank == 0
+
+    @property
+    def cores(self) -> int:
+        """The number of CPU cores for this process and its loader workers."""
+        return max(1, core_count() // self.per_node)
 
     def wrap(self, model: nn.Module, find_unused_parameters: bool) -> nn.Module:
         """Wrap the model in DistributedDataParallel (DDP), if there are several processes."""
@@ -82,12 +92,27 @@ class FabricGroup(ProcessGroup):
     """One of several processes."""
 
     def __init__(self, devices: list[torch.device], topology: Topology) -> None:
-        fabric = self._fabric = _launch_fabric(devices, topology)
+        self._launcher = topology.launcher
+        try:
+            fabric = self._fabric = _launch_fabric(devices, topology)
+            # Barriers use gloo, which can wait for hours and notices at once when a process dies.
+            self._barrier_group: Any = dist.new_group(timeout=timedelta(days=365), backend="gloo")
+        except RuntimeError as error:
+            if "gloo" not in str(error).lower():
+                raise
+            raise CandleError(
+                f"the processes cannot connect to each other: {first_line(error)}\n"
+                "Set GLOO_SOCKET_IFNAME to the network interface that joins the nodes, such as ib0"
+            ) from error
         super().__init__(fabric.device, fabric.world_size, topology.per_node, fabric.global_rank)
         if self.device.type == "cpu":
-            torch.set_num_threads(max(1, core_count() // self.per_node))
-        # Barriers use gloo, which can wait for hours and notices at once when a process dies.
-        self._barrier_group: Any = dist.new_group(timeout=timedelta(days=365), backend="gloo")
+            torch.set_num_threads(self.cores)
+        for message in _HARMLESS_DDP_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+
+    @property
+    def cores(self) -> int:
+        return cores_of_srun_task() if self._launcher == "srun" else super().cores
 
     def wrap(self, model: nn.Module, find_unused_parameters: bool) -> nn.Module:
         gc.collect()  # The previous stage's wrapper keeps its hooks until it is collected.
@@ -192,7 +217,7 @@ def _torchrun_topology() -> Topology | None:
     if "LOCAL_WORLD_SIZE" not in os.environ:
         return None
     per_node, world_size = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
-    return Topology("torchrun", per_node, world_size // per_node) if world_size > 1 else None
+    return Topology("torchrun", per_node, world_size // per_node)
 
 
 def _srun_topology() -> Topology | None:
@@ -200,7 +225,7 @@ def _srun_topology() -> Topology | None:
     get = os.environ.get
     step = get("SLURM_STEP_ID", get("SLURM_STEPID"))
     is_script = step is None and get("ENVIRONMENT") == "BATCH"
-    is_shell = step == _SLURM_INTERACTIVE_STEP or get("SLURM_JOB_NAME") == "bash"
+    is_shell = step == _SLURM_INTERACTIVE_STEP or _is_in_srun_shell()
     tasks = int(get("SLURM_STEP_NUM_TASKS") or get("SLURM_NTASKS") or 1)
     if get("SLURM_PROCID") is None or is_script or is_shell or tasks == 1:
         return None
@@ -213,6 +238,21 @@ def _srun_topology() -> Topology | None:
     return Topology("srun", tasks // nodes, nodes)
 
 
+def _is_in_srun_shell() -> bool:
+    """Whether this command was typed in a shell that `srun --pty` started."""
+    task = os.environ.get("SLURM_TASK_PID")
+    if "SLURM_PTY_PORT" not in os.environ or task == str(os.getpid()):
+        return False
+    # The tasks of an srun that was typed in such a shell inherit the variable. Their standard
+    # input is a pipe, and the shell's is a terminal.
+    return not Path(f"/proc/{task}/fd/0").is_fifo()
+
+
+def cores_of_srun_task() -> int:
+    """srun has already bound each task to its own cores, unless the cluster binds none."""
+    return min(core_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or core_count()))
+
+
 def _torchrun_command(per_node: int, nodes: int) -> str:
     return f"torchrun --nnodes {nodes} --nproc-per-node {per_node} … -m candle_cli train …"
 
@@ -220,5 +260,5 @@ def _torchrun_command(per_node: int, nodes: int) -> str:
 def _srun_command(per_node: int, nodes: int) -> str:
     return (
         f"srun --nodes {nodes} --ntasks-per-node {per_node} --gpus-per-node {per_node} "
-        "--kill-on-bad-exit candle train …"
+        "--cpus-per-task 8 --kill-on-bad-exit candle train …"
     )

@@ -1,6 +1,9 @@
 """Making each step's micro-batches ahead, in other processes."""
 
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from candle_cli.errors import CandleError
+from candle_cli.runtime.signals import STOP_SIGNALS
 from candle_cli.training.batches import Batch, HostBatch
 from candle_cli.training.samples import Crops, Request
 
@@ -65,6 +69,14 @@ def _unchanged(batches: Any) -> Any:
 
 def _start_worker(_: int) -> None:
     # Ctrl-C and schedulers signal the whole group. The trainer saves first, then ends its workers.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_the_trainer, daemon=True).start()
     cv2.setNumThreads(0)
+
+
+def _exit_with_the_trainer() -> None:
+    """A killed trainer cannot end its workers, and they would keep its sockets open for ever."""
+    trainer: Any = multiprocessing.parent_process()
+    trainer.join()
+    os._exit(1)

@@ -4,13 +4,19 @@ import json
 import multiprocessing
 import shutil
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 
 from candle_cli.errors import CandleError
-from candle_cli.training.distributed import Topology, check_visible_gpus, find_topology
+from candle_cli.training.distributed import (
+    Topology,
+    check_visible_gpus,
+    cores_of_srun_task,
+    find_topology,
+)
 from candle_cli.training.state import read_saved_run
 from candle_cli.training.trainer import Trainer
 from tests.runs import REFINE, TRAIN, column, last
@@ -114,6 +120,8 @@ def test_an_exception_in_a_step_ends_the_loaders(candle, monkeypatch):
         (SBATCH, 1, 1, Topology("candle", 1, 1)),
         (SRUN | {"SLURM_NTASKS": 1}, 4, 1, Topology("candle", 4, 1)),
         (SRUN | {"SLURM_STEP_ID": 4294967290}, 2, 1, Topology("candle", 2, 1)),
+        (SRUN | {"SLURM_PTY_PORT": 4000}, 2, 1, Topology("candle", 2, 1)),
+        (SRUN | {"SLURM_JOB_NAME": "bash"}, 1, 1, Topology("srun", 4, 1)),
         (SRUN, 1, 1, Topology("srun", 4, 1)),
         (SRUN, 4, 1, Topology("srun", 4, 1)),
         (SRUN | {"SLURM_NTASKS": 8, "SLURM_NNODES": 2}, 4, 2, Topology("srun", 4, 2)),
@@ -124,6 +132,8 @@ def test_an_exception_in_a_step_ends_the_loaders(candle, monkeypatch):
         (SRUN | {"SLURM_NNODES": 2, "SLURM_STEP_TASKS_PER_NODE": "3,1"}, 1, 1, "unevenly"),
         (SBATCH, 4, 2, "srun --nodes 2"),
         ({"LOCAL_WORLD_SIZE": 2, "WORLD_SIZE": 2}, 4, 1, "--nproc-per-node 4"),
+        ({"LOCAL_WORLD_SIZE": 1, "WORLD_SIZE": 1}, 4, 1, "--nproc-per-node 4"),
+        ({"LOCAL_WORLD_SIZE": 1, "WORLD_SIZE": 1}, 1, 1, Topology("torchrun", 1, 1)),
     ],
 )
 def test_each_way_of_starting_is_understood_or_refused_with_a_command(
@@ -140,3 +150,27 @@ def test_each_way_of_starting_is_understood_or_refused_with_a_command(
 def test_a_gpu_for_each_task_is_refused_with_a_command():
     with pytest.raises(CandleError, match="--gpus-per-node 4"):
         check_visible_gpus(Topology("srun", 4, 1), visible=1)
+
+
+@pytest.mark.skipif(not Path("/proc").is_dir(), reason="needs Linux")
+def test_an_srun_typed_in_an_srun_shell_starts_tasks_and_not_shells(monkeypatch):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as task:
+        for name, value in (SRUN | {"SLURM_PTY_PORT": 4000, "SLURM_TASK_PID": task.pid}).items():
+            monkeypatch.setenv(name, str(value))
+        assert find_topology(1, 1) == Topology("srun", 4, 1)
+
+
+@pytest.mark.parametrize(("bound_to", "asked"), [(8, "8"), (8, ""), (64, "8")])
+def test_a_task_of_srun_uses_all_of_its_own_cores(monkeypatch, bound_to, asked):
+    monkeypatch.setattr("candle_cli.training.distributed.core_count", lambda: bound_to)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", asked)
+    assert cores_of_srun_task() == 8
+
+
+def test_processes_that_cannot_connect_are_told_what_to_set(candle, monkeypatch):
+    def join_alone(*_):
+        torch.distributed.ProcessGroupGloo(torch.distributed.HashStore(), 0, 1)
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "absent0")
+    monkeypatch.setattr("candle_cli.training.distributed._launch_fabric", join_alone)
+    assert "Set GLOO_SOCKET_IFNAME" in candle(f"{TRAIN} -o run --devices 2", code=1).err
