@@ -13,6 +13,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import run
 from candle_cli.encoders import pretrained
 from candle_cli.storage.records import TrainingRecord
+from tests.fake_hub import hub  # noqa: F401
 from tests.support import TINY_ENCODER, TINY_RECIPE, stir, tiny_config, write_pairs
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)

@@ -18,6 +18,7 @@ from candle_cli.cli import (
     average,
     check_submission,
     demo,
+    download,
     ensemble,
     evaluate,
     figure,
@@ -59,6 +60,7 @@ for command in (
     synth.synth,
     render.render,
     analyze.analyze,
+    download.download,
     info.info,
     demo.demo,
 ):

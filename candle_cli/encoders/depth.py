@@ -1,5 +1,6 @@
 """Surface normals and 3D points, from a depth model or from maps on disk."""
 
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from candle_cli.data.maps import read_depth, read_normals
+from candle_cli.encoders import hub
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, resize, size_of, to_working_size
 from candle_cli.imaging.io import read_image
@@ -21,6 +23,12 @@ from candle_cli.storage.files import cache_folder, write_array
 from candle_cli.storage.hashing import content_hash, sampled_hash, text_hash
 
 FIELD_OF_VIEW = np.radians(60)
+_MODEL_FILES = (
+    ("config.json",),
+    ("preprocessor_config.json",),
+    ("model.safetensors", "pytorch_model.bin"),
+)
+_USE_MAPS = "or give precomputed depth maps (--maps, or depth/ in a data set)"
 
 
 class DepthConfig(Settings):
@@ -60,21 +68,41 @@ def read_geometry(path: Path, size: Size, depth: DepthConfig | None) -> Image:
     )
 
 
+def depth_folder(name: str) -> Path | None:
+    """The folder that a depth model's name stands for, or None for a name on the hub."""
+    is_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists()
+    return None if is_hub_name else Path(name)
+
+
+def fetch_depth_model(name: str) -> Path:
+    """The folder of a depth model. One from the hub is downloaded, unless it is in the cache."""
+    advice = f"Name a local folder that holds the depth model (--depth-model), {_USE_MAPS}"
+    if folder := depth_folder(name):
+        if not folder.is_dir():
+            raise CandleError(f"there is no depth model at {name}.\n{advice}")
+        return folder
+    files = [
+        hub.cached_file(name, names) or hub.download_file(name, names, advice)
+        for names in _MODEL_FILES
+    ]
+    return files[-1].parent
+
+
 class DepthEstimator:
     """Depth Anything V2, or any depth model that transformers can load."""
 
     def __init__(self, name: str, device: torch.device = CPU) -> None:
-        advice = "or give precomputed depth maps (--maps, or depth/ in a data set)"
         try:
             import transformers
         except ImportError as error:
-            raise CandleError(f'depth estimation needs pip install ".[depth]", {advice}') from error
+            raise CandleError(f'depth estimation needs pip install ".[depth]", {_USE_MAPS}') from error
+        folder = fetch_depth_model(name)
         transformers.logging.disable_progress_bar()
         try:
             # A checkpoint may name the repository, so its remote code must never run.
             with redirect_stdout(sys.stderr):
                 self.processor, self.network = (
-                    kind.from_pretrained(name, trust_remote_code=False)
+                    kind.from_pretrained(folder, trust_remote_code=False)
                     for kind in (
                         transformers.AutoImageProcessor,
                         transformers.AutoModelForDepthEstimation,
@@ -83,7 +111,7 @@ class DepthEstimator:
         except Exception as error:  # Hub and folder failures share no exception type.
             raise CandleError(
                 f"cannot load the depth model {name} ({type(error).__name__}); "
-                f"name a local folder that holds it (--depth-model), {advice}"
+                f"name a local folder that holds it (--depth-model), {_USE_MAPS}"
             ) from error
         self.network.to(device).eval()
 

@@ -1,6 +1,5 @@
 """Finding, downloading and loading frozen timm networks. A missing one is always an error."""
 
-import logging
 import os
 import sys
 from contextlib import redirect_stdout
@@ -9,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from candle_cli.encoders import transformers_format
+from candle_cli.encoders import hub, transformers_format
 from candle_cli.errors import CandleError, first_line
 from candle_cli.storage.files import cache_folder
 from candle_cli.storage.torch_files import (
@@ -94,43 +93,9 @@ def _hub_files(name: str) -> tuple[str, tuple[str, ...]]:
 
 def local_weights(name: str) -> Path | None:
     """The encoder's published weights, if they are on this disk already."""
-    from huggingface_hub import try_to_load_from_cache
-
     if offline_path(name).is_file():
         return offline_path(name)
-    repository, files = _hub_files(name)
-    cached = (try_to_load_from_cache(repository, file) for file in files)
-    return next((Path(file) for file in cached if isinstance(file, str)), None)
-
-
-def _is_missing_file(error: BaseException) -> bool:
-    """Whether the server answered that it has no such file, so another name is worth trying.
-
-    A mirror's plain 404 arrives as the cause of the same error that a lost connection raises.
-    """
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-    return any(getattr(response, "status_code", None) == 404 for response in responses)
-
-
-def _download(name: str, advice: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
-
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It logs every retry.
-    repository, files = _hub_files(name)
-    for file in files:
-        try:
-            return Path(hf_hub_download(repository, file))
-        except Exception as error:  # Refusals, proxies and offline mode share no exception type.
-            failure = error
-        if not _is_missing_file(failure):
-            break
-    reason = type(failure).__name__
-    if isinstance(failure, errors.GatedRepoError):
-        reason = "it is gated: ask for access there, and run hf auth login"
-    raise CandleError(
-        f"cannot download {repository} from huggingface.co ({reason}).\n"
-        f"Save its .safetensors file as {offline_path(name)}{advice}"
-    ) from failure
+    return hub.cached_file(*_hub_files(name))
 
 
 def find_encoder_weights(name: str, file: Path | None = None, advice: str = "") -> Path:
@@ -139,7 +104,8 @@ def find_encoder_weights(name: str, file: Path | None = None, advice: str = "") 
     `advice` is added to the error message if the download fails.
     """
     if file is None:
-        return local_weights(name) or _download(name, advice)
+        advice = f"Save its .safetensors file as {offline_path(name)}{advice}"
+        return local_weights(name) or hub.download_file(*_hub_files(name), advice)
     if file.is_dir():
         file = next((file / each for each in _FILE_NAMES if (file / each).is_file()), file)
     if not file.is_file() and not _shards(file):

@@ -10,6 +10,7 @@ from huggingface_hub import constants
 
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
+        self.server.requests.append(self.path)
         repository, _, rest = self.path[1:].partition("/resolve/")
         content = self.server.files.get((repository, rest.partition("/")[2]))
         if content is None:
@@ -34,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
 def hub(monkeypatch, tmp_path):
     """An empty hub and an empty cache. `hub.files` maps (repository, file name) to bytes."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.not_found_headers = {}, {}
+        server.files, server.not_found_headers, server.requests = {}, {}, []
         address = f"http://127.0.0.1:{server.server_port}"
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")

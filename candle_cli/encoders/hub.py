@@ -1,0 +1,46 @@
+"""Files on the Hugging Face hub. A file that is in the hub's cache needs no network."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from candle_cli.errors import CandleError, first_line
+
+
+def cached_file(repository: str, names: Sequence[str]) -> Path | None:
+    """The first of the repository's files `names` that has been downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = (try_to_load_from_cache(repository, name) for name in names)
+    return next((Path(file) for file in cached if isinstance(file, str)), None)
+
+
+def download_file(repository: str, names: Sequence[str], advice: str) -> Path:
+    """Download the first of `names` that the repository has. `advice` ends the error message."""
+    from huggingface_hub import errors, hf_hub_download
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It logs every retry.
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name))
+        except Exception as error:  # Refusals, proxies and offline mode share no exception type.
+            failure = error
+        if 404 not in _http_statuses(failure):
+            break
+    if isinstance(failure, errors.GatedRepoError):
+        reason = "it is gated: ask for access there, and run hf auth login"
+    elif statuses := _http_statuses(failure):
+        reason = f"the server answered {statuses[0]}"
+    elif isinstance(failure, errors.LocalEntryNotFoundError):
+        reason = "there is no connection, or HF_HUB_OFFLINE is set"
+    else:
+        reason = first_line(failure)
+    raise CandleError(
+        f"cannot download {repository} from huggingface.co ({reason}).\n{advice}"
+    ) from failure
+
+
+def _http_statuses(error: BaseException) -> list[int]:
+    """A mirror's plain 404 arrives as the cause of the error that a lost connection raises."""
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return [response.status_code for response in responses if response is not None]

@@ -1,1 +1,0 @@
-from tests.encoders.fake_hub import hub  # noqa: F401
