@@ -35,6 +35,7 @@ from candle_cli.cli import (
 )
 from candle_cli.cli.console import say
 from candle_cli.cli.failures import explain
+from candle_cli.runtime.signals import SCHEDULER_SIGNALS
 from candle_cli.version import __version__
 
 app = typer.Typer(
@@ -113,5 +114,6 @@ def main() -> None:
     # Put large tensors in huge pages. Otherwise, page faults take a third of the time on a CPU.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.set_threshold(10_000)  # By default, importing torch runs the collector 1,000 times.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
+    for number in SCHEDULER_SIGNALS:
+        signal.signal(number, signal.default_int_handler)  # Clean up as for Ctrl-C.
     sys.exit(run())

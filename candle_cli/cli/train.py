@@ -104,14 +104,19 @@ def check_memory(memory: float | None, dry_run: bool) -> None:
 def _best_validation(result: dict[str, Any], output: Path) -> str:
     if not (best := result["best"]):
         return f"Nothing was held out, so nothing was scored; see {output / 'last.safetensors'}"
-    name, psnr, baseline = result["best_metric"], best["psnr"], best.get("input_psnr")
+    name, psnr = result["best_metric"], best["psnr"]
     scores = f"{psnr:.2f} dB, SSIM {best['ssim']:.4f}"
     scores += "" if name in ("psnr", "ssim") else f", {name} {best[name]:.4f}"
-    line = f"Best validation: {scores}, at step {best['step']}, in {output / 'best.safetensors'}"
-    if baseline is None:
-        return line
-    verdict = "better" if psnr > baseline else "WORSE"
-    return f"{line}\nThat is {abs(psnr - baseline):.2f} dB {verdict} than the unchanged inputs."
+    lines = [f"Best validation: {scores}, at step {best['step']}, in {output / 'best.safetensors'}"]
+    baselines = {
+        "unchanged inputs": best.get("input_psnr"),
+        "starting weights": (result["before"] or {}).get("psnr"),
+    }
+    for what, baseline in baselines.items():
+        if baseline is not None:
+            verdict = "better" if psnr > baseline else "WORSE"
+            lines.append(f"That is {abs(psnr - baseline):.2f} dB {verdict} than the {what}.")
+    return "\n".join(lines)
 
 
 def report_ending(outcome: dict[str, Any]) -> None:

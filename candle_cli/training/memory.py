@@ -8,7 +8,7 @@ import copy
 import math
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -26,13 +26,14 @@ from candle_cli.imaging.tensors import CPU
 from candle_cli.metrics.torch_metrics import tensor_ssim
 from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
-from candle_cli.runtime.devices import autocast, free_memory, main_memory, synchronise
+from candle_cli.runtime.devices import autocast, free_memory, main_memory, synchronise, tf32
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.training.batches import Batch
+from candle_cli.training.batches import Batch, as_batch
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.schedule import MemoryPlan
+from candle_cli.training.sources import Source
 from candle_cli.training.tokens import priors_of
-from candle_cli.training.trainer import Trainer, set_trained_parts, tf32
+from candle_cli.training.trainer import Trainer, set_trained_parts
 
 GIB = 2**30
 CUDA_CONTEXT = GIB
@@ -157,9 +158,7 @@ def probe_plans(trainer: Trainer, start: Sequence[MemoryPlan] = ()) -> list[Memo
     """
     device, world_size = trainer.device, trainer.group.world_size
     limit = CUDA_CONTEXT + (free_memory(device) or 0) + torch.cuda.memory_allocated(device)
-    # Take up the room that Adam's two moments and DDP's buckets will need later.
-    copies = (0 if trainer.optimisers[0].state else 2) + (1 if world_size > 1 else 0)
-    _reserved = [torch.empty_like(p) for p in trainer.model.parameters() for _ in range(copies)]
+    _reserved = _reserve_for_training(trainer)
     plans = []
     with _restoring(trainer):
         for number, stage in enumerate(trainer.recipe.stages):
@@ -175,6 +174,33 @@ def probe_plans(trainer: Trainer, start: Sequence[MemoryPlan] = ()) -> list[Memo
                 raise _does_not_fit(stage, problem)
             plans.append(_with_peak(plan, needed))
     return plans
+
+
+def probe_validation(trainer: Trainer, sets: Mapping[str, Source]) -> None:
+    """Restore one whole image of each validation set, as the last stage will."""
+    stages, _reserved = trainer.recipe.stages, _reserve_for_training(trainer)
+    with _restoring(trainer):
+        trainer.stage = stages[-1]
+        trainer.use_refiner |= any(stage.trains != "backbone" for stage in stages)
+        for name, source in sets.items():
+            batch = as_batch(source.whole(0), trainer.device)
+            try:
+                trainer.evaluate(batch)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                height, width = batch.input.shape[2:]
+                raise CandleError(
+                    f"validation runs out of memory on a {width}×{height} image of {name}.\n"
+                    "Use a smaller model.working_size or network, or train without validation: "
+                    "--set data.validation_share=0"
+                ) from error
+
+
+def _reserve_for_training(trainer: Trainer) -> list[Tensor]:
+    """Tensors that take up the room that Adam's two moments and DDP's buckets will need later."""
+    copies = (0 if trainer.optimisers[0].state else 2) + (1 if trainer.group.world_size > 1 else 0)
+    return [torch.empty_like(p) for p in trainer.model.parameters() for _ in range(copies)]
 
 
 def time_steps(trainer: Trainer, plans: Sequence[MemoryPlan]) -> list[float]:
@@ -209,7 +235,7 @@ def _probe_pass(trainer: Trainer, stage: Stage, plan: MemoryPlan) -> float:
     trainer.start_stage(stage, plan.checkpoint_activations, ddp=False)
     batch = random_batch(trainer.recipe, stage.crop, plan.micro_batch, trainer.device)
     started = time.perf_counter()
-    with tf32(trainer.device):
+    with tf32(trainer.device, enabled=True):
         trainer.loss(trainer.predict(trainer.model, batch), batch.gt)[0].backward()
     synchronise(trainer.device)
     return time.perf_counter() - started

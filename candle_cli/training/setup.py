@@ -22,7 +22,6 @@ from candle_cli.models.model import Model
 from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.models.trial import try_network
 from candle_cli.runtime.devices import choose_devices, choose_precision
-from candle_cli.runtime.parallel import core_count
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.seeds import seed_everything
 from candle_cli.runtime.user_code import open_source, split_reference
@@ -30,7 +29,13 @@ from candle_cli.storage.records import TrainingRecord
 from candle_cli.storage.torch_files import load_strictly
 from candle_cli.training.continuation import locations, open_start, resumed_recipe
 from candle_cli.training.distributed import ProcessGroup, process_group
-from candle_cli.training.memory import plan_for_device, plan_for_gpu_size, probe_plans, time_steps
+from candle_cli.training.memory import (
+    plan_for_device,
+    plan_for_gpu_size,
+    probe_plans,
+    probe_validation,
+    time_steps,
+)
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import RecipeLike, references_in
 from candle_cli.training.run_folder import RunFolder, begin_run, lock_run_folder
@@ -94,6 +99,8 @@ def run_training(
     with setup_run(
         output, settings, load_data, checkpoint, saved, options, progress, inputs=inputs
     ) as run:
+        if checkpoint and not options.dry_run:
+            run.starting_scores()
         result = run.summary if options.dry_run else asdict(run.train())
     return result | {"output": str(output)} if run.group.is_main else None
 
@@ -194,10 +201,13 @@ def setup_run(
                 plans = probe_plans(trainer, start=plans)
         elif group.device == CPU:
             convert_to_strips(trainer.eval_model)  # This makes validation faster.
+        if step_seconds or not options.dry_run:  # A dry run skips a network too large to time.
+            probe_validation(trainer, data.validation)
 
+        workers = _default_workers(group) if options.workers is None else options.workers
         summary = summarise_run(trainer, data, options.memory)
         summary |= summarise_stages(recipe, plans, sum(state.pair_counts), step_seconds)
-        summary["problems"] = problems
+        summary |= {"workers": None if options.memory else workers, "problems": problems}
         group.barrier()  # The others wait here with no time limit, which NCCL's calls do have.
 
         # All checks have passed, so the run may replace an earlier run's files.
@@ -213,7 +223,6 @@ def setup_run(
             folder = RunFolder(locked, recipe, state, validator.best_metric, progress)
             stack.enter_context(closing(folder))
             folder.keep_code(_users_files(recipe))
-        workers = _default_workers(group) if options.workers is None else options.workers
         yield TrainingRun(
             trainer, validator, data, plans, state, summary, folder, workers, progress
         )
@@ -297,5 +306,4 @@ def _check_batch_sizes(recipe: Recipe, world_size: int) -> None:
 
 
 def _default_workers(group: ProcessGroup) -> int:
-    spare_cores = core_count() // group.per_node - 1
-    return 0 if group.device.type == "cpu" else max(0, min(8, spare_cores))
+    return 0 if group.device.type == "cpu" else min(8, group.cores - 1)

@@ -61,12 +61,15 @@ def header_lines(run: dict[str, Any]) -> list[str]:
     first = next(iter(run["validation"]), None)
     choice = f"{held_out}; best by {run['best_metric']} on {first}" if first else "none"
     hours = f", about {run['hours']:.3g} hours without validation" if run["hours"] else ""
+    workers = f", {counted(run['workers'], 'loader worker')} per device" if run["workers"] else ""
+    if run["workers"] == 0 and run["device"] != "cpu":
+        workers = ", no loader workers (slow: give each GPU several CPU cores)"
     return [
         f"recipe      {run['recipe']}: {run['steps']:,} steps{hours}",
         f"network     {run['network']}, {run['parameters']:,} parameters{guide}",
         f"data        {', '.join(run['data'])}: {counted(sum(run['pairs']), 'pair')}{parts}",
         f"validation  {choice}",
-        f"device      {run['devices']} × {run['device']}, {run['precision']}",
+        f"device      {run['devices']} × {run['device']}, {run['precision']}{workers}",
         *stage_lines(run["stages"]),
     ]
 

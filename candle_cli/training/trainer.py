@@ -4,12 +4,10 @@
 """
 
 import math
-import signal
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,9 +24,10 @@ from candle_cli.errors import CandleError
 from candle_cli.models.contract import eval_mode
 from candle_cli.models.layers import CheckpointedBlock
 from candle_cli.models.model import Model
-from candle_cli.runtime.devices import autocast, choose_precision, device_name
+from candle_cli.runtime.devices import autocast, choose_precision, device_name, tf32
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.seeds import seed_everything, seeded
+from candle_cli.runtime.signals import stop_on_signal
 from candle_cli.storage.records import Provenance, TrainingRecord
 from candle_cli.training.batches import Batch
 from candle_cli.training.distributed import ProcessGroup
@@ -42,7 +41,7 @@ from candle_cli.training.schedule import MemoryPlan, ScheduledStage, schedule_st
 from candle_cli.training.state import HistoryRow, RunState
 from candle_cli.training.tokens import TokenCache, priors_of
 from candle_cli.training.training_data import TrainingData
-from candle_cli.training.validation import Validator
+from candle_cli.training.validation import ValidationResult, Validator
 
 MAX_SKIPS_IN_A_ROW = 20
 SAVE_SECONDS = 600
@@ -97,17 +96,18 @@ class Trainer:
         micro_losses = []
         for number, batch in enumerate(micro_batches, 1):
             with self.group.no_sync(self.ddp_model, enabled=number < len(micro_batches)):
-                with tf32(self.device):
+                with tf32(self.device, enabled=True):
                     restored, image, outputs = self.predict(self.ddp_model, batch)
                 # The graph is cut here, so that the loss and its gradient run without TF32.
                 tensors = [restored, *outputs]
                 cut = [each.detach().requires_grad_(each.requires_grad) for each in tensors]
-                losses = self.loss(Prediction(cut[0], image, cut[1:]), batch.gt)
-                losses = losses * (len(restored) / self.stage.batch)
-                # DDP averages over the processes, but these fractions of the batch must add up.
-                self.scaler.scale(losses[0] * self.group.world_size).backward()
+                with tf32(self.device, enabled=False):
+                    losses = self.loss(Prediction(cut[0], image, cut[1:]), batch.gt)
+                    losses = losses * (len(restored) / self.stage.batch)
+                    # DDP averages over the processes, but these fractions of the batch must add up.
+                    self.scaler.scale(losses[0] * self.group.world_size).backward()
                 used = [number for number, each in enumerate(cut) if each.grad is not None]
-                with tf32(self.device):
+                with tf32(self.device, enabled=True):
                     torch.autograd.backward([tensors[n] for n in used], [cut[n].grad for n in used])
             micro_losses.append(losses.detach())
 
@@ -236,6 +236,8 @@ class RunOutcome:
     last: HistoryRow
     """The best and the last validation, as rows of metrics.csv. Empty if there was none."""
     best_metric: str
+    before: dict[str, float] | None
+    """The validation scores of the weights that the run started from, if it started from any."""
 
 
 @dataclass
@@ -265,7 +267,7 @@ class TrainingRun:
         self._saved_at = time.monotonic()
 
     def train(self) -> RunOutcome:
-        """Train from the current step to the end, or until Ctrl-C or SIGTERM."""
+        """Train from the current step to the end, or until a signal asks to stop."""
         state, metric = self.state, self.validator.best_metric
         self._saved_at = time.monotonic()
         with stop_on_signal() as stop:
@@ -279,8 +281,9 @@ class TrainingRun:
                 self.folder.finish()
         best = next(iter(state.best_first(metric)), {})
         last = next(reversed(state.validations), {})
+        before = state.starting_scores or None
         return RunOutcome(
-            finished, state.step, state.samples, state.skipped, best, last, metric.name
+            finished, state.step, state.samples, state.skipped, best, last, metric.name, before
         )
 
     def _train_stage(
@@ -326,9 +329,13 @@ class TrainingRun:
         return False
 
     def starting_scores(self) -> dict[str, float]:
-        """Validate before step 1. A resumed run returns the scores that it stored."""
-        if self.state.step == 0:
-            self.state.starting_scores = self.validator.validate().scores
+        """Validate before step 1, and show the scores. A resumed run returns the stored ones."""
+        if self.state.step == 0 and self.validator.sets:
+            self.trainer.stage = self.recipe.stages[-1]  # Guide the model as it will be at the end.
+            result = self.validator.validate()
+            self.state.starting_scores = result.scores
+            step = f"step 0/{self.total_steps:,} starting weights"
+            self.progress.line(" | ".join([step, *self._score_texts(result)]))
         return self.state.starting_scores
 
     def _record_step(self, losses: dict[str, float] | None, seconds: float) -> None:
@@ -377,12 +384,15 @@ class TrainingRun:
         if "loss" in row:
             parts.append(f"loss {row['loss']:.4f}")
         parts.append(f"{row['samples_per_second']:.3g} samples/s")
-        parts += [f"{name}: {self.validator.format(s)}" for name, s in result.by_set.items()]
+        parts += self._score_texts(result)
         if row in self.state.best_first(self.validator.best_metric)[:1]:
             parts.append("best")
         self.progress.line(" | ".join(parts))
         if self.folder:
             self.folder.save_validation(self._checkpoint(), result)
+
+    def _score_texts(self, result: ValidationResult) -> list[str]:
+        return [f"{name}: {self.validator.format(each)}" for name, each in result.by_set.items()]
 
     def _save(self) -> None:
         self.state.seconds, self._saved_at = self._total_seconds(), time.monotonic()
@@ -429,46 +439,3 @@ def set_trained_parts(model: Model, stage: Stage, trainable: set[Tensor]) -> Non
         part.train(is_trained)
         for weight in part.parameters():
             weight.requires_grad_(is_trained and weight in trainable)
-
-
-@contextmanager
-def tf32(device: torch.device) -> Iterator[None]:
-    """Turn on TF32 matrix products and `cudnn.benchmark`, for the network's passes over crops.
-
-    The loss must stay outside: SSIM's variances are small differences that TF32 would round away.
-    """
-    if device.type != "cuda":
-        yield
-        return
-    benchmark, precision = torch.backends.cudnn.benchmark, torch.get_float32_matmul_precision()
-    torch.backends.cudnn.benchmark = True
-    torch.set_float32_matmul_precision("high")
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = benchmark
-        torch.set_float32_matmul_precision(precision)
-
-
-@contextmanager
-def stop_on_signal() -> Iterator[threading.Event]:
-    """Make Ctrl-C and SIGTERM set the event, so that the loop can finish its step and save.
-
-    A second Ctrl-C raises KeyboardInterrupt. A second SIGTERM does not: schedulers often repeat it.
-    """
-    stop = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield stop  # Only the main thread may set signal handlers.
-        return
-
-    def on_signal(number: int, _: object) -> None:
-        stop.set()
-        if number == signal.SIGINT:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    previous = {n: signal.signal(n, on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

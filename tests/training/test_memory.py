@@ -11,7 +11,7 @@ from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime import devices, parallel
 from candle_cli.training.memory import MemoryEstimator, probe_plans, random_batch
 from candle_cli.training.trainer import Trainer
-from tests.runs import TRAIN, tiny_trainer
+from tests.runs import REFINE, TRAIN, tiny_trainer
 
 pytestmark = pytest.mark.usefixtures("data")
 
@@ -129,3 +129,19 @@ def test_a_containers_cpu_quota_limits_the_cores(monkeypatch, quota, cores):
     monkeypatch.setattr(parallel, "CGROUP", Path())
     Path("cpu.max").write_text(f"{quota}\n")
     assert parallel.core_count() == cores
+
+
+@pytest.mark.parametrize("flags", ["", "--dry-run"])
+def test_a_validation_that_will_not_fit_is_refused_before_step_1(candle, monkeypatch, flags):
+    evaluate = Trainer.evaluate
+
+    def overflow_with_the_refiner(trainer, batch):
+        if trainer.use_refiner:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return evaluate(trainer, batch)
+
+    monkeypatch.setattr(Trainer, "evaluate", overflow_with_the_refiner)
+    error = candle(f"{TRAIN} -o run {REFINE} {flags}", code=1).err
+    assert "48×32 image" in error
+    assert "model.working_size" in error
+    assert not Path("run/recipe.json").exists()

@@ -1,4 +1,5 @@
 import errno
+import multiprocessing
 import os
 import shutil
 import signal
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.runtime.signals import stop_on_signal
 from candle_cli.training import recipe_io
-from candle_cli.training.trainer import stop_on_signal
+from candle_cli.training.trainer import Trainer
 from tests.runs import REFINE, TRAIN, column, last, stop_after
 from tests.support import ROOT, TINY_RECIPE, start, wait_for, write_pairs
 
@@ -47,10 +49,11 @@ def test_resuming_with_another_recipe_is_refused(candle):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_a_run_that_resumes(candle, ending):
     command = f"{TRAIN} -o run --set stages.1.steps=25 --set stages.1.crop=16 --workers 1"
-    process = start(command if ending == signal.SIGTERM else command.replace("--workers 1", ""))
+    process = start(command)
     wait_for(Path("run/state.pt").exists, process)
     process.send_signal(ending)
-    assert "Traceback" not in process.communicate()[1]
+    # A loader worker that outlived the trainer would hold the pipes open.
+    assert "Traceback" not in process.communicate(timeout=600)[1]
     assert 2 <= last("run").training.steps < 27
     assert candle(f"{command} --resume --json").json["steps"] == 27
 
@@ -106,6 +109,24 @@ def test_resuming_takes_moved_data_and_refuses_other_data(candle, monkeypatch):
 def test_a_billion_steps_start_at_once(candle, monkeypatch):
     stop_after(monkeypatch, 1)
     assert "after step 1" in candle(f"{TRAIN} -o run --set stages.0.steps=1000000000", code=1).err
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+def test_a_schedulers_signal_to_the_trainer_and_its_workers_saves_the_step(
+    candle, monkeypatch, name
+):
+    train_step, number = Trainer.train_step, getattr(signal, name)
+
+    def signal_all(*arguments):
+        (worker,) = multiprocessing.active_children()
+        os.kill(worker.pid, number)
+        signal.raise_signal(number)
+        return train_step(*arguments)
+
+    monkeypatch.setattr(Trainer, "train_step", signal_all)
+    line = f"{TRAIN} -o run --workers 1 --set stages.first.steps=9 --json"
+    assert not candle(line, code=1).json["finished"]
+    assert last("run").training.steps == 2
 
 
 def test_the_first_ctrl_c_asks_to_stop_and_the_second_interrupts():

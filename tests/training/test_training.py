@@ -318,3 +318,15 @@ def test_a_compiled_run_equals_a_plain_one(candle, monkeypatch):
     candle(f"{line} -o compiled --compile")
     assert graphs
     torch.testing.assert_close(last("compiled").weights, last("plain").weights)
+
+
+def test_a_run_from_weights_shows_their_score_before_its_first_step(candle):
+    first = candle(f"{TRAIN} -o first --json").json
+    assert first["before"] is None
+    again = f"{TRAIN} -o again --init first/last.safetensors"
+    ran = candle(again)
+    before, best = first["last"]["psnr"], max(map(float, column("again", "psnr")))
+    assert f"step 0/6 starting weights | data: PSNR {before:.3f}" in ran.err
+    verdict = "better" if best > before else "WORSE"
+    assert f"{abs(best - before):.2f} dB {verdict} than the starting weights" in ran.out
+    assert candle(f"{again} --resume --json").json["before"]["psnr"] == pytest.approx(before)
