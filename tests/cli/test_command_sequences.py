@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import HealthCheck, Phase, event, given, settings
 from hypothesis import strategies as st
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
@@ -64,14 +64,14 @@ def run_until(line, stop):
     """Stop before or after some write: by Ctrl-C, or with no chance to save the record."""
     with pytest.MonkeyPatch.context() as patch:
         if stop:
-            log, calls = OutputFolder._log, itertools.count()
+            log, calls = OutputFolder._add_to_journal, itertools.count()
 
             def log_or_stop(*arguments):
                 if next(calls) >= stop[1]:
                     raise KeyboardInterrupt
                 log(*arguments)
 
-            patch.setattr(OutputFolder, "_log", log_or_stop)
+            patch.setattr(OutputFolder, "_add_to_journal", log_or_stop)
             if stop[0] == "kill":
                 patch.setattr(OutputFolder, "close", lambda _: None)
         return run(line.split())
@@ -87,7 +87,12 @@ def entry_of(folder):
     return files, round(float(runtime.split(":")[1]) / 250), rest
 
 
-@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+# Shrinking a failure would take many minutes.
+@settings(
+    max_examples=30,
+    phases=[Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(st.lists(STEPS, min_size=4, max_size=10))
 def test_no_sequence_gives_a_zip_that_a_clean_run_would_not(steps):
     with chdir(tempfile.mkdtemp(dir=".")):
