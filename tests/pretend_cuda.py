@@ -78,16 +78,6 @@ class CudaTensor(torch.Tensor):
     def __tensor_unflatten__(parts, device, *_):
         return CudaTensor(parts["on_host"], device)
 
-    def backward(self, gradient=None, **options):
-        if gradient is not None:
-            gradient = CudaTensor(gradient.on_host, torch.device(_IN_BACKWARD, self.device.index))
-        token = _backward_runs.set(True)
-        try:
-            with torch.no_grad():
-                super().backward(gradient, **options)
-        finally:
-            _backward_runs.reset(token)
-
     def tolist(self):
         card.waits += 1
         return self.on_host.tolist()
@@ -245,6 +235,23 @@ def _answer_for_the_driver():
     torch.accelerator.set_device_index = lambda *_: None
 
 
+def _backward(tensors, grad_tensors=None, *args, _run=torch.autograd.backward, **options):
+    """Stands in for `torch.autograd.backward`, which `Tensor.backward` also calls."""
+
+    def renamed(gradient):
+        if not isinstance(gradient, CudaTensor):
+            return gradient
+        return CudaTensor(gradient.on_host, torch.device(_IN_BACKWARD, gradient.device.index))
+
+    gradients = _map_tensors(renamed, grad_tensors)
+    token = _backward_runs.set(True)
+    try:
+        with torch.no_grad():
+            _run(tensors, gradients, *args, **options)
+    finally:
+        _backward_runs.reset(token)
+
+
 def _enter_thread():
     torch._C._set_only_lift_cpu_tensors(True)
     torch.autograd.set_multithreading_enabled(False)
@@ -257,6 +264,7 @@ def install():
     # Autograd sets up the streams of torch's one accelerator, which must then not be CUDA.
     backend_registration._setup_privateuseone_for_python_backend("unused")
     _answer_for_the_driver()
+    torch.autograd.backward = _backward
     for module in (optimizer, _foreach_utils):
         module._foreach_supported_types.append(CudaTensor)
 
