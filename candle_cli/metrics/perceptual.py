@@ -110,7 +110,7 @@ def _in_full_precision() -> Iterator[None]:
 
     This does not use `allow_tf32`, which raises if the caller has set an `fp32_precision`.
     """
-    convolutions = torch.backends.cudnn.conv
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         yield
