@@ -309,7 +309,8 @@ class OutputFolder:
             record, self._running = self._running, None
             if record is None:
                 return
-            if self.is_staging and not any(self.files[name].source for name in self._staged):
+            complete = {name for name, file in self.files.items() if file.source}
+            if self.is_staging and not complete & self._staged:
                 shutil.rmtree(self.path / STAGING, ignore_errors=True)  # Nothing can be reused.
                 return
             with suppress(WriteError):  # On a full disk, the journal stays instead.
