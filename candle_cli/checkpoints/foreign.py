@@ -35,6 +35,9 @@ _USUAL_KEYS = (
     "net",
 )
 
+_LOSS_KEY = re.compile(r"\w*(loss|lpips|criterion|metric)\w*\.", re.IGNORECASE)
+"""A Lightning module saves the weights of its losses beside the parts of its network."""
+
 _STEM = "input_proj.proj.0.weight"
 _BIAS_TABLE = "conv.blocks.0.attn.relative_position_bias_table"
 # Uformer, on which DenseSR is based, also has the first two of these keys.
@@ -202,7 +205,7 @@ def _load(module: nn.Module, weights: StateDict) -> list[str]:
     missing, unexpected = module.load_state_dict(fitting, strict=False)
     if missing := [key for key in missing if key not in wrong]:
         problems.append(f"the file lacks {name_some(missing, 2)}")
-    if unexpected:
+    if unexpected := [key for key in unexpected if not _LOSS_KEY.match(key)]:
         problems.append(f"the network lacks {name_some(unexpected, 2)}")
     return problems
 

@@ -23,6 +23,7 @@ from candle_cli.cli import (
     evaluate,
     figure,
     finetune,
+    import_weights,
     infer,
     info,
     package_submission,
@@ -66,6 +67,7 @@ for command in (
     demo.demo,
 ):
     app.command()(command)
+app.command("import")(import_weights.import_weights)  # A function cannot have this name.
 
 
 def _show_version(asked: bool) -> None:
