@@ -75,7 +75,7 @@ def choose_output(name: str, outputs: list[Tensor], image: Tensor, index: int | 
         return fitting[0]
     if index is not None and (index + len(outputs) if index < 0 else index) in fitting:
         return index
-    shapes = name_some((tuple(output.shape) for output in outputs), 8) or "no tensor"
+    shapes = name_some((tuple(output.shape) for output in outputs), 4) or "no tensor"
     found = f"{name} returned {shapes} for an input of {tuple(image.shape)}"
     if not fitting:
         raise CandleError(
@@ -83,9 +83,9 @@ def choose_output(name: str, outputs: list[Tensor], image: Tensor, index: int | 
             "downsamples"
         )
     raise AmbiguousOutputError(
-        f"{found}. Say which is the restored image ({' or '.join(map(str, fitting))}), with "
-        "--output-index N in candle import, model.network.output_index in a recipe, or "
-        "output_index in the class"
+        f"{found}. Those of that shape, counted from 0, are: {name_some(fitting, 16)}.\n"
+        "Choose the restored image with --output-index N in candle import, with "
+        "model.network.output_index in a recipe, or with output_index in the class"
     )
 
 

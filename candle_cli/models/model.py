@@ -96,7 +96,7 @@ def _layout(network: nn.Module) -> torch.memory_format:
     return torch.channels_last if asks else torch.contiguous_format
 
 
-def run_padded(network: nn.Module, image: Tensor, _: None = None) -> Tensor:
+def run_padded(network: nn.Module, image: Tensor) -> Tensor:
     """Run a network that takes only an image, at any size."""
     padded = _padded(image, size_multiple(network), network)
     return _without_padding(network(padded), image, padded)

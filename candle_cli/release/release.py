@@ -85,8 +85,8 @@ def write_release(
     if checked.outside_files:
         progress.notice(
             f"your code uses {name_some(checked.outside_files)}, outside the release, so the "
-            "script may fail on another machine. Read such a file by a path relative to __file__, run "
-            "infer again, and add the file with --include"
+            "script may fail on another machine. Read such a file by a path relative to __file__, "
+            "run infer again, and add the file with --include"
         )
     return ReleaseResult(
         weights=sorted({str(contents.paths[step.name]["weights"]) for step in infer_steps(last)}),

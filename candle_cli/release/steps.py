@@ -16,9 +16,10 @@ from candle_cli.encoders import pretrained
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError, name_some
 from candle_cli.models.external import CustomConfig
+from candle_cli.runtime.code_roots import source_hash
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source
-from candle_cli.storage.hashing import content_hash, joined_hashes
+from candle_cli.storage.hashing import content_hash, joined_hashes, text_hash
 from candle_cli.storage.records import RunRecord
 
 
@@ -217,20 +218,25 @@ def _local_asset(
     )
 
 
+def _changed_files(network: CustomConfig, record: RunRecord) -> list[str]:
+    """The network's files that the run did not use. Older records hashed the line endings too."""
+    hashes = set(record.sources.get("code", "").split())
+    texts = network.code_files().texts.items()
+    return [name for name, text in texts if hashes.isdisjoint((source_hash(text), text_hash(text)))]
+
+
 def _with_unchanged_code(
     network: CustomConfig, record: RunRecord, code: Sequence[str], progress: Progress
 ) -> CustomConfig:
     """The network, from the code that made the results. Other code may have trained it."""
-    hashes = record.sources.get("code", "").split()
     for each in code:
         with suppress(CandleError):  # It may be the code of another member.
             found = network.with_code([each])
-            if set(found.files.values()) <= set(hashes):
+            if not _changed_files(found, record):
                 if warning := found.changes_since(network.files):
                     progress.notice(warning)
                 return found
-    found = network.with_code(code)
-    changed = [name for name, digest in found.files.items() if digest not in hashes]
+    changed = _changed_files(network.with_code(code), record)
     raise CandleError(
         f"{name_some(changed)} {'has' if len(changed) == 1 else 'have'} changed since the results "
         "were made; run infer again, or name the earlier code with --code"

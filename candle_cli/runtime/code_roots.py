@@ -36,6 +36,11 @@ _roots: dict[Path, "CodeRoot"] = {}
 _root_of_package: dict[str, "CodeRoot"] = {}
 
 
+def source_hash(text: bytes) -> str:
+    """Line endings do not count, since Git changes them in a clone on Windows."""
+    return text_hash(text.replace(b"\r\n", b"\n"))
+
+
 @dataclass
 class ImportedFiles:
     """A file of the user's, and all of the user's files that it imports."""
@@ -48,7 +53,7 @@ class ImportedFiles:
 
     @property
     def hashes(self) -> dict[str, str]:
-        return {name: text_hash(text) for name, text in sorted(self.texts.items())}
+        return {name: source_hash(text) for name, text in sorted(self.texts.items())}
 
 
 class CodeRoot:
@@ -84,9 +89,9 @@ class CodeRoot:
     def import_file(self, path: Path) -> ModuleType:
         name = ".".join(path.relative_to(self.folder).with_suffix("").parts)
         name = name.removesuffix(".__init__")
-        if module_file(self.folder, name) == path:
+        if module_file(self.folder, name) == path and not self._stands_alone(path):
             return self.import_module(path, name, folder=self.folder)
-        # No import statement could name this file, such as `net.v2.py`.
+        # The file needs no package, or has a name that cannot be imported, such as `net.v2.py`.
         name = f"{self._package(path.parent)}.{path.name.replace('.', '_')}"
         if name not in sys.modules:
             loader = _Loader(name, str(path))
@@ -100,14 +105,22 @@ class CodeRoot:
                 raise
         return sys.modules[name]
 
-    def files_of(self, paths: Iterable[Path]) -> ImportedFiles:
-        """These files, and those that they import. Nothing is run.
+    def _stands_alone(self, path: Path) -> bool:
+        """Whether a file lies in a package, but imports nothing of the repository's."""
+        imports = _imports_in(self.read(path))
+        is_in_package = path.name != "__init__.py" and bool(_package_files(path, self.folder))
+        return is_in_package and not any(
+            level or self.folder_of(module.partition(".")[0], path) for module, level in imports
+        )
+
+    def files_of(self, main: Path, also: Iterable[Path] = ()) -> ImportedFiles:
+        """`main` and `also`, and the files that they import. Nothing is run.
 
         That is every file that an import statement names, even in a function that has not been
         called, and every file that has been imported by a computed name so far.
         """
         found = ImportedFiles()
-        pending = [(self.folder, path) for path in paths]
+        pending = [(self.folder, path) for path in (*also, main)]
         while pending:
             folder, path = pending.pop()
             folder = self.folder if path.is_relative_to(self.folder) else folder
@@ -116,7 +129,8 @@ class CodeRoot:
             if (name := path.relative_to(folder).as_posix()) in found.paths:
                 continue
             found.paths[name], found.texts[name] = path, self.read(path)
-            files = [*self._imported_by[path], *_package_files(path, folder)]
+            is_alone = path == main and self._stands_alone(path)
+            files = [*self._imported_by[path], *([] if is_alone else _package_files(path, folder))]
             pending += ((folder, file) for file in files)
             for module, level in _imports_in(self.read(path)):
                 package = module.partition(".")[0]
@@ -256,7 +270,7 @@ def find_root(file: Path, start: Path | None = None) -> Path:
 
 
 def _own_texts(root: Path, file: Path) -> list[tuple[Path, bytes]]:
-    found = CodeRoot.at(root).files_of([file])
+    found = CodeRoot.at(root).files_of(file)
     return [(p, found.texts[name]) for name, p in found.paths.items() if p.is_relative_to(root)]
 
 

@@ -27,6 +27,7 @@ from candle_cli.runtime.code_roots import (
     is_users_file,
     module_file,
     places_of,
+    source_hash,
 )
 from candle_cli.storage.hashing import file_hash, json_hash
 
@@ -94,30 +95,36 @@ class UserCode:
         names = (name for name in also if is_file_source(name) and ".." not in name)
         paths = (self.root.folder / name for name in names)
         inside = (path for path in paths if self.root.folder in path.parents and path.is_file())
-        return self.root.files_of([*inside, self.file])
+        return self.root.files_of(self.file, also=inside)
 
 
 def find_code(
     reference: str, code: Sequence[str], main_file: str = "", hashes: Mapping[str, str] = {}
 ) -> UserCode:
-    """The file or module in `code` that a reference means. Only an installed module may be run.
+    """The file or module in `code` that a reference means. Files are read, and not run.
 
     `main_file` and `hashes` are what a checkpoint recorded of its code. The candidate with the
     most unchanged files wins. After that, the one whose path is most like the reference's wins.
     """
     source, attribute = split_reference(reference)
-    wanted = _as_path(source)
+    place = source.replace(".", "/")
+    paths = [
+        main_file,
+        *([source] if is_file_source(source) else [f"{place}.py", f"{place}/__init__.py"]),
+    ]
 
     def rank(found: UserCode) -> tuple[int, int]:
         present = found.files(hashes).hashes.values() if hashes else ()
         unchanged = sum(digest in present for digest in hashes.values())
         if source == found.source or found.file == Path(source).resolve():
             return unchanged, sys.maxsize
-        return unchanged, max(_shared_end(found.file, each) for each in (wanted, main_file))
+        return unchanged, max(_shared_end(found.file, each) for each in paths)
 
     def is_alike(file: Path) -> bool:
-        is_named = any(_shared_end(file, each) for each in (wanted, main_file))
-        return is_named or (main_file in hashes and file_hash(file) == hashes[main_file])
+        is_named = any(_shared_end(file, each) for each in paths)
+        return is_named or (
+            main_file in hashes and source_hash(file.read_bytes()) == hashes[main_file]
+        )
 
     def mentions_name(file: Path) -> bool:
         return re.search(rb"\b%b\b" % attribute.encode(), file.read_bytes()) is not None
@@ -161,10 +168,6 @@ def find_code(
                 "right one with --code"
             )
     return best
-
-
-def _as_path(source: str) -> str:
-    return source if is_file_source(source) else f"{source.replace('.', '/')}.py"
 
 
 def _shared_end(file: Path | None, path: str) -> int:

@@ -14,9 +14,9 @@ from candle_cli.imaging.io import write_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.metrics.metric import Metric
 from candle_cli.reports.plots import as_png, literal, new_figure
+from candle_cli.runtime.code_roots import source_hash
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import WriteError, to_json, write_bytes, write_csv, write_text
-from candle_cli.storage.hashing import text_hash
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.state import STATE_FILE, HistoryRow, RunState
@@ -92,7 +92,7 @@ class RunFolder:
 
     def keep_code(self, texts: Mapping[str, bytes]) -> None:
         """Copy the user's code into code/. If it changes on resuming, it gets another folder."""
-        earlier, hashes = self.state.code, {name: text_hash(text) for name, text in texts.items()}
+        earlier, hashes = self.state.code, {name: source_hash(text) for name, text in texts.items()}
         if set(hashes.values()) == set(earlier.values()):
             return
         folder = f"code-from-step-{self.state.step + 1}" if earlier else "code"

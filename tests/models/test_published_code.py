@@ -243,8 +243,8 @@ def usual(input, image):
 @pytest.mark.parametrize(
     ("forward", "flags", "message"),
     [
-        ("return x, self.mix(x)", "", "(0 or 1), with --output-index"),
-        ("return x, x[:, :1]", "--set model.network.output_index=1", "restored image (0)"),
+        ("return x, self.mix(x)", "", "are: 0, 1.\nChoose the restored image with --output-index"),
+        ("return x, x[:, :1]", "--set model.network.output_index=1", "are: 0."),
         ("return x + torch.zeros(1, device='cuda:99')", "", "mine.py, line 11"),
         ("return self.mix(x)", "--set loss.mine.py:bad=1", "IndexError"),
     ],

@@ -103,6 +103,19 @@ def test_a_package_that_fails_is_passed_over_until_a_name_in_it_is_needed():
         import_object("kit/other.py:owner")
 
 
+def test_a_file_that_needs_nothing_of_its_package_does_not_run_it():
+    write(".", {"kit/__init__.py": "open('imported', 'w')", "kit/net.py": f"NAME = 1{RETURN}"})
+    found = find_code("kit/net.py:owner", ["."])
+    assert (found.get("owner")(), list(found.files().paths)) == (1, ["kit/net.py"])
+    assert not Path("imported").exists()
+
+
+def test_line_endings_are_no_change(recorded):
+    main = Path("bob/net/main.py")
+    main.write_bytes(main.read_bytes().replace(b"\n", b"\r\n"))
+    assert open_source(str(main)).files().hashes == recorded[1]
+
+
 def test_a_folder_of_logs_or_the_file_itself_hides_no_library():
     import yaml
 
