@@ -95,3 +95,14 @@ def test_a_record_and_a_blend_of_version_2(candle):
     candle(line, stored / "blend.json")
     found, expected = (read_image(f / "0000_00000.png") for f in (Path("out"), stored / "blended"))
     assert np.abs(found.astype(int) - expected).max() <= 1
+
+
+def test_a_run_of_version_3_resumes_with_its_own_copy_of_the_code(candle):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v3", "v3")
+    assert "changed" not in candle("train prepared -o v3/run --resume --code v3/run/code").err
+    found, expected = (
+        Checkpoint.read(Path("v3", name)) for name in ("run/last.safetensors", "end.safetensors")
+    )
+    torch.testing.assert_close(found.weights, expected.weights, atol=1e-4, rtol=0)
+    assert found.config == expected.config
+    assert (found.config.network.output_index, found.config.network.size_multiple) == (1, 2)
