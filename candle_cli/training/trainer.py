@@ -411,7 +411,8 @@ class TrainingRun:
             config = config.model_copy(update={"refiner": None})
             weights = {key: value for key, value in weights.items() if key.startswith("backbone.")}
         inherited = TrainingRecord(**state.inherited)
-        started_from = inherited.model_copy(update={"trained_on": ()}) if inherited.steps else None
+        has_past = inherited.steps or inherited.imported_from
+        started_from = inherited.model_copy(update={"trained_on": ()}) if has_past else None
         row = next((row for row in state.history[-1:] if row["step"] == state.step), {})
         scores = {name: row.get(name, math.nan) for name in self.validator.metrics}
         record = TrainingRecord(
