@@ -1,8 +1,6 @@
 """The networks behind LPIPS and FID, with their official weights, for images of any size."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import strips
 from candle_cli.metrics.metric import UnavailableError
+from candle_cli.runtime.devices import tf32
 from candle_cli.storage.files import cache_folder
 from candle_cli.storage.hashing import text_hash
 from candle_cli.storage.torch_files import load_strictly, read_weights
@@ -104,20 +103,6 @@ def load_inception(folder: Path | None) -> nn.Module:
     return network.eval().requires_grad_(False)
 
 
-@contextmanager
-def _in_full_precision() -> Iterator[None]:
-    """Convolutions on a GPU use TF32 by default, which would change the fourth decimal.
-
-    This does not use `allow_tf32`, which raises if the caller has set an `fp32_precision`.
-    """
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
-
-
 class LpipsDistance:
     """LPIPS, computed block by block to limit memory. The value equals that of the whole image.
 
@@ -128,8 +113,11 @@ class LpipsDistance:
         self.network, self.device, self.block = load_lpips(weights).to(device), device, block
 
     @torch.inference_mode()
-    @_in_full_precision()
     def __call__(self, result: Image, gt: Image) -> float:
+        with tf32(self.device, enabled=False):  # TF32 would change the fourth decimal.
+            return self._distance(result, gt)
+
+    def _distance(self, result: Image, gt: Image) -> float:
         totals, counts = np.zeros(len(_STRIDES)), np.zeros(len(_STRIDES))
         for rows, columns in product(*(strips(side, self.block) for side in gt.shape[:2])):
             padded = tuple(
@@ -175,7 +163,7 @@ class InceptionFeatures:
         # Cache the features, because many results share one ground truth image.
         key = text_hash(small.cpu().numpy().tobytes())
         if key not in self._cache:
-            with _in_full_precision():
+            with tf32(self.device, enabled=False):
                 self._cache[key] = self.network(small)[0].flatten().cpu().numpy().copy()
         return self._cache[key]
 

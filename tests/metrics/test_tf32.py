@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 from candle_cli.imaging.tensors import CPU
 from candle_cli.metrics.perceptual import LpipsDistance
 from candle_cli.metrics.torch_metrics import ON_DEVICE, tensor_ssim
+from candle_cli.runtime.devices import tf32
 from tests.support import photo, tinted
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "matmul", "convolution", "convolution_backward"}
@@ -68,7 +69,9 @@ def test_the_validation_metrics_are_unharmed(metric):
     assert value.item() == pytest.approx(metric()(*pair), abs=1e-5)
 
 
-def test_lpips_turns_tf32_off_and_restores_the_callers_setting(metric_weights):
+def test_lpips_turns_tf32_off_and_restores_the_callers_setting(metric_weights, monkeypatch):
+    gpu = torch.device("cuda")  # The settings exist without a GPU too.
+    monkeypatch.setattr("candle_cli.metrics.perceptual.tf32", lambda _, **on: tf32(gpu, **on))
     convolutions, seen = torch.backends.cudnn.conv, set()
     lpips = LpipsDistance(metric_weights, CPU)
     for layer in lpips.network.modules():
