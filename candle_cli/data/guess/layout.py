@@ -65,13 +65,13 @@ def guess_pairs(root: Path, names: Sequence[ParsedName]) -> FoundPairs:
     unused: list[ParsedName] = []
     for roles in groups.values():
         found = _without_false_partners(root, _match_group(roles))
-        used = {name.path for match in found for name in (match.input, match.gt)}
+        used = {id(name) for match in found for name in (match.input, match.gt)}
         matches += found
         orphans += (
             name
             for role in ("input", "truth", None)
             for name in roles[role]
-            if name.path not in used
+            if id(name) not in used
         )
         unused += roles["result"] + roles["other"]
     if not matches:

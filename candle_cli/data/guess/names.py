@@ -36,30 +36,35 @@ def _lookup(patterns: Mapping[str, str], name: str, around: str = "({})") -> str
     return next((k for k, v in patterns.items() if re.fullmatch(around.format(v), name)), None)
 
 
-@lru_cache(2**16)
+@lru_cache(2**17)
 def key_of(stem: str) -> str:
     """A name without its certain ending: `0_in` and `0_gt` both give `0`."""
     return _CERTAIN_ENDING.sub("", fold_case(stem))
 
 
-def _role_word(stem: str) -> re.Match[str] | None:
-    return _WHOLE.fullmatch(stem) or _ENDING.fullmatch(stem) or _PREFIX.fullmatch(stem)
+def _role_word(stem: str) -> str:
+    match = _WHOLE.fullmatch(stem) or _ENDING.fullmatch(stem) or _PREFIX.fullmatch(stem)
+    return match["word"] if match else ""
 
 
-@lru_cache(2**16)
 def core_of(stem: str, *, prefixes: bool = True) -> str:
     """A name without any role words: `007_no_shadow` and `low007` both give `007`."""
+    return _cores(stem)[1 if prefixes else 0]
+
+
+@lru_cache(2**17)
+def _cores(stem: str) -> tuple[str, str]:
+    """The name without role words at its end, and without those at its start too."""
     if _WHOLE.fullmatch(fold_case(stem)):
-        return ""
+        return "", ""
     core = key_of(stem)
     while match := _ENDING.fullmatch(core):
         core = key_of(match["rest"])
-    if prefixes and (match := _PREFIX.fullmatch(core)):
-        core = match["rest"]
-    return _SCALE.sub("", core)
+    plain, match = _SCALE.sub("", core), _PREFIX.fullmatch(core)
+    return plain, _SCALE.sub("", match["rest"]) if match else plain
 
 
-@lru_cache(2**16)
+@lru_cache(2**17)
 def scene_of(stem: str) -> str:
     """`10_14_IN` and ISTD's `10-3` are scene `10`. `IMG_0042` is a scene of its own."""
     key = key_of(stem)
@@ -165,14 +170,20 @@ def parse_names(paths: Sequence[PurePath]) -> list[ParsedName]:
     folded = cache(lambda folders: tuple(map(fold_case, folders)))
     parents = [folded(path.parts[:-1]) for path in paths]
     endings = [match and match.lastgroup for match in map(_ROLE_ENDING.fullmatch, stems)]
-    words = [match["word"] if (match := _role_word(stem)) else "" for stem in stems]
     endings_in: dict[Folders, set[str | None]] = defaultdict(set)
-    words_in: dict[Folders, set[str]] = defaultdict(set)
-    for parent, ending, word in zip(parents, endings, words, strict=True):
+    for parent, ending in zip(parents, endings, strict=True):
         endings_in[parent].add(ending)
-        words_in[parent].add(word)
     role_folders = _role_folders(endings_in)
     places = {parent: _parse_folders(parent, role_folders) for parent in endings_in}
+
+    # A likely word in a file's name counts only where no folder gives a role.
+    words = [
+        "" if places[parent].role else _role_word(stem)
+        for parent, stem in zip(parents, stems, strict=True)
+    ]
+    words_in: dict[Folders, set[str]] = defaultdict(set)
+    for parent, word in zip(parents, words, strict=True):
+        words_in[parent].add(word)
     word_roles = {parent: _roles_together(found) for parent, found in words_in.items()}
 
     names = []
