@@ -225,6 +225,8 @@ def _make_readme(
 
 
 def _why_unknown(folder: Path, results: Results) -> str:
+    if results.record and results.record.extra_data is None:
+        return f"{RUN_RECORD} does not say whether all training data was the challenge's own, so"
     if results.record:
         return f"{RUN_RECORD} does not say, so"
     if len(results.runs) > 1:
