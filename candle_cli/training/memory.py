@@ -7,7 +7,6 @@ peak is estimated on fake tensors, which have shapes but no data.
 import copy
 import math
 import time
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,8 +17,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from candle_cli.errors import CandleError, first_line, is_out_of_memory
 from candle_cli.imaging.tensors import CPU
@@ -27,6 +24,7 @@ from candle_cli.metrics.torch_metrics import tensor_ssim
 from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
 from candle_cli.runtime.devices import autocast, free_memory, main_memory, synchronise, tf32
+from candle_cli.runtime.peak_memory import PeakTracker
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.training.batches import Batch, as_batch
 from candle_cli.training.recipe import Recipe, Stage
@@ -332,7 +330,7 @@ class MemoryEstimator:
             return self._peak(None, use_refiner)
 
     def _peak(self, crop: int | None, use_refiner: bool) -> int:
-        with self._fake_tensors, _PeakTracker() as tracker:
+        with self._fake_tensors, PeakTracker() as tracker:
             batch = random_batch(self.recipe, crop, 1, CPU)
             with autocast(CPU, self.precision):
                 restored = self.model(batch.input, priors_of(batch, self.encoder), use_refiner)
@@ -352,26 +350,3 @@ class MemoryEstimator:
 
 def _tensors(module: nn.Module) -> Iterator[Tensor]:
     return chain(module.parameters(), module.buffers())
-
-
-class _PeakTracker(TorchDispatchMode):
-    """Adds up the live storages that operators create. torch's MemTracker is far slower."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.live = self.peak = 0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for storage in _storages(result) - _storages(args):
-            self.live += storage.nbytes()
-            weakref.finalize(storage, self._free, storage.nbytes())
-        self.peak = max(self.peak, self.live)
-        return result
-
-    def _free(self, size: int) -> None:
-        self.live -= size
-
-
-def _storages(tree: Any) -> set[torch.UntypedStorage]:
-    return {leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)}
