@@ -15,9 +15,15 @@ _VARY_BETWEEN_SEEDS = ("name", "seed", "trained.steps")
 
 def recipe_as_trained(checkpoint: Checkpoint) -> dict[str, Any]:
     """The recipe, with the model as it was saved, and the training data and step count."""
-    training = checkpoint.training
+    training, model = checkpoint.training, without_paths(checkpoint.config.document())
+    # candle fills in these keys for a user's network. Only a changed file is worth showing.
+    network = {
+        key: {file: digest[:8] for file, digest in value.items()} if key == "files" else value
+        for key, value in model["network"].items()
+        if key not in ("main_file", "size_multiple")
+    }
     return training.recipe | {
-        "model": without_paths(checkpoint.config.document()),
+        "model": model | {"network": network},
         "trained": {"data": list(training.data), "steps": training.steps},
     }
 
