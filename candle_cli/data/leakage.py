@@ -32,7 +32,7 @@ def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
 def note_seen(
     who: str,
     trained_on: Collection[str],
-    images: Sequence[Pair] | Sequence[ImageFile],
+    images: Sequence[Pair | ImageFile],
     progress: Progress = SILENT,
     *,
     role: str = "scored",
@@ -77,7 +77,7 @@ def mixed_data(trained_on: Iterable[Collection[str]]) -> Provenance:
     return Provenance(extra_data=False if are_one_data_set(trained_on) else None)
 
 
-def _seen(trained_on: Collection[str], images: Sequence[Pair] | Sequence[ImageFile]) -> list[str]:
+def _seen(trained_on: Collection[str], images: Sequence[Pair | ImageFile]) -> list[str]:
     """The names of the images whose origin is in `trained_on`."""
     if not (known := frozenset(trained_on)):
         return []
@@ -85,7 +85,7 @@ def _seen(trained_on: Collection[str], images: Sequence[Pair] | Sequence[ImageFi
     return [str(image.name) for image, origin in origins if origin[:_STORED_DIGITS] in known]
 
 
-def _origins(images: Sequence[Pair] | Sequence[ImageFile]) -> list[str]:
+def _origins(images: Sequence[Pair | ImageFile]) -> list[str]:
     files = [image.path for image in images if isinstance(image, ImageFile)]
     recorded = dict(zip(files, recorded_origins(files), strict=True))
 
