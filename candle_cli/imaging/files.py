@@ -12,7 +12,7 @@ from candle_cli.errors import CandleError, counted, first_line, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.color import profile_clash
 from candle_cli.imaging.headers import Header
-from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, find_images, read_header
+from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, find_images, read_header, read_size
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import is_hidden
@@ -107,7 +107,7 @@ def check_same_size(
     def path_and_size(file: Path | ImageFile) -> tuple[Path, Size]:
         if isinstance(file, ImageFile):
             return file.path, file.header().size
-        return file, read_header(file).size
+        return file, read_size(file)
 
     problems = []
     for group in progress.track("checking", groups, len(groups)):

@@ -9,7 +9,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,7 +21,8 @@ import tifffile
 from candle_cli.errors import CandleError
 from candle_cli.imaging import tiff
 from candle_cli.imaging.arrays import Image, convert, size_of
-from candle_cli.imaging.headers import EXIF_ORIENTATION, Header, damaged, unsupported
+from candle_cli.imaging.headers import EXIF_ORIENTATION, MAX_PIXELS, Header, damaged, unsupported
+from candle_cli.imaging.sizes import Size
 from candle_cli.storage.files import find_files, write_bytes
 
 READABLE = {
@@ -120,6 +121,19 @@ def read_header(data: bytes | Path, name: object = None) -> Header:
             if is_tiff
             else _pillow_header(_open_with_pillow(file, name), name)
         )
+
+
+def read_size(path: Path) -> Size:
+    """The size that `read_header` gives, several times faster for a BMP or a PNG without EXIF."""
+    start, width, height = b"", 0, 0
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        start = file.read(1024)
+    chunks, pixels, _ = start.partition(b"IDAT")
+    if pixels and chunks.startswith(b"\x89PNG") and b"exif" not in chunks.lower():
+        width, height = int.from_bytes(chunks[16:20]), int.from_bytes(chunks[20:24])
+    elif start.startswith(b"BM") and start[14:18] == b"\x28\0\0\0" and len(start) > 54:
+        width, height = struct.unpack_from("<Ii", start, 18)
+    return (width, height) if 0 < width * height <= MAX_PIXELS else read_header(path).size
 
 
 def decode(data: bytes, name: object) -> Image:
