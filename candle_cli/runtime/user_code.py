@@ -193,12 +193,16 @@ def open_source(source: str, main_file: str = "") -> UserCode:
         file = Path(source).resolve()
         root = _recorded_root(file, main_file) or find_root(file)
         return UserCode(source, source, file, CodeRoot.at(root))
-    if not all(part.isidentifier() for part in source.split(".")):
-        raise CandleError(f"there is no folder or Python file at {source}")
-    places = (place for place in places_of(source.partition(".")[0]) if not is_installed(place))
-    for folder in (Path.cwd().resolve(), *(place.parent for place in places)):
+    is_module = all(part.isidentifier() for part in source.split("."))
+    places = places_of(source.partition(".")[0]) if is_module else []
+    for folder in (
+        Path.cwd().resolve(),
+        *(place.parent for place in places if not is_installed(place)),
+    ):
         if module := module_file(folder, source):
             return UserCode(source, source, module, CodeRoot.at(folder))
+    if not (places or source in sys.modules):
+        raise CandleError(f"there is no Python file, folder or module called {source}")
     return UserCode(source, source)
 
 

@@ -124,6 +124,12 @@ def test_a_folder_of_logs_or_the_file_itself_hides_no_library():
     assert import_object("a/net.py:library")() is import_object("b/yaml.py:library")() is yaml
 
 
+@pytest.mark.parametrize("given", ["typo", "no/such folder"])
+def test_code_that_does_not_exist_is_named(given):
+    with pytest.raises(CandleError, match=f"no Python file, folder or module called {given}"):
+        find_code("net.py:Net", [given])
+
+
 def test_a_file_that_exits_on_import_is_named():
     write(".", {"net.py": "import sys\nsys.exit(2)"})
     with pytest.raises(CandleError, match=r"SystemExit: 2 .*net.py, line 2"):
