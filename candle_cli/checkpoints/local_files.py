@@ -5,7 +5,6 @@ machine maps that hash to the place where the file was last used.
 """
 
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from pydantic import StringConstraints
 
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.encoders import pretrained
-from candle_cli.encoders.depth import DepthConfig
+from candle_cli.encoders.depth import DepthConfig, depth_folder
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.progress import Progress
@@ -42,12 +41,6 @@ class LocalFiles(Settings):
         }
         hashes = {key: _remember_location(p) for key, p in paths.items() if p and p.exists()}
         return self.model_copy(update=hashes)
-
-
-def depth_folder(name: str) -> Path | None:
-    """The folder that a depth model's name stands for, or None for a name on the hub."""
-    is_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).exists()
-    return None if is_hub_name else Path(name)
 
 
 def without_paths(model: dict[str, Any]) -> dict[str, Any]:

@@ -34,9 +34,9 @@ def try_network(
     It shows the files that the network imports, and its size multiple if none was declared.
     `model` pads to that multiple from now on, and its lazy modules have their weights.
     """
-    network = config.network
-    if not isinstance(network, CustomConfig):
+    if not isinstance(config.network, CustomConfig):
         return config
+    network: CustomConfig = config.network
     model.to(device)
 
     def run(height: int, width: int) -> None:

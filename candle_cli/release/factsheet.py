@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from candle_cli.checkpoints.local_files import depth_folder
 from candle_cli.checkpoints.summary import summarise
+from candle_cli.encoders.depth import depth_folder
 from candle_cli.release.contents import Contents
 from candle_cli.release.script import Reproduction
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps

@@ -48,8 +48,9 @@ def find_outside_files(release: Path, log: Path) -> list[str]:
     The log lacks what compiled libraries read, such as safetensors and OpenCV.
     """
     lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
+    read: list[str] = [json.loads(line) for line in lines]
     named = (text for path in release.glob("code/**/*.py") for text in _strings_in(path))
-    names = (name for name in (*map(json.loads, lines), *named) if os.path.isabs(name))
+    names = (name for name in (*read, *named) if os.path.isabs(name))
     paths = {Path(name).resolve() for name in names if os.path.isfile(name)}
     elsewhere = (release.resolve(), log.parent.resolve(), *_SYSTEM_FOLDERS)
     return sorted(

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
-from candle_cli.checkpoints.local_files import depth_folder, recall_location
+from candle_cli.checkpoints.local_files import recall_location
 from candle_cli.encoders import pretrained
+from candle_cli.encoders.depth import depth_folder
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError, name_some
 from candle_cli.models.external import CustomConfig

@@ -314,8 +314,8 @@ def places_of(package: str) -> list[Path]:
         return []
     if spec is None:
         return []
-    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
-    return [Path(place).resolve() for place in places if place]
+    places = spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else [])
+    return [Path(place).resolve() for place in places]
 
 
 def _files_on_python_path(package: str) -> Iterator[tuple[Path, Path]]:
