@@ -5,21 +5,25 @@ import multiprocessing
 import shutil
 import socket
 import subprocess
+import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from candle_cli.errors import CandleError
 from candle_cli.training.distributed import (
+    FabricGroup,
     Topology,
     check_visible_gpus,
     cores_of_srun_task,
     find_topology,
 )
+from candle_cli.training.memory import random_batch
 from candle_cli.training.state import read_saved_run
 from candle_cli.training.trainer import Trainer
-from tests.runs import REFINE, TRAIN, column, last
+from tests.runs import REFINE, TRAIN, column, last, tiny_trainer
 from tests.support import start, write_pairs
 
 pytestmark = pytest.mark.usefixtures("data")
@@ -174,3 +178,20 @@ def test_processes_that_cannot_connect_are_told_what_to_set(candle, monkeypatch)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "absent0")
     monkeypatch.setattr("candle_cli.training.distributed._launch_fabric", join_alone)
     assert "Set GLOO_SOCKET_IFNAME" in candle(f"{TRAIN} -o run --devices 2", code=1).err
+
+
+def test_ddp_in_bf16_does_not_warn_about_strides(monkeypatch, request):
+    trainer = tiny_trainer("precision=bf16")
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    request.addfinalizer(torch.distributed.destroy_process_group)
+    fabric = SimpleNamespace(device=trainer.device, world_size=1, global_rank=0)
+    monkeypatch.setattr("candle_cli.training.distributed._launch_fabric", lambda *_: fabric)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    trainer.ddp_model = torch.nn.parallel.DistributedDataParallel(trainer.model)
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        FabricGroup([trainer.device], Topology("candle", 1, 1))
+        batch = random_batch(trainer.recipe, 32, 1, trainer.device)
+        trainer.train_step([batch], {"backbone": 1e-3}, 0)
+    assert [str(warning.message) for warning in shown] == []
