@@ -20,7 +20,7 @@ import tifffile
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging import tiff
-from candle_cli.imaging.arrays import Image, convert, size_of
+from candle_cli.imaging.arrays import Image, convert, full_scale, size_of
 from candle_cli.imaging.headers import EXIF_ORIENTATION, MAX_PIXELS, Header, damaged, unsupported
 from candle_cli.imaging.sizes import Size
 from candle_cli.storage.files import find_files, write_bytes
@@ -166,7 +166,7 @@ def _decode_pixels(opened: PIL.Image.Image, data: bytes, name: object) -> Image:
     if image.dtype not in (np.uint8, np.uint16):
         raise unsupported(name, f"it holds {image.dtype} samples")
     white = _white_level(opened, data)
-    if white and white != np.iinfo(image.dtype).max:
+    if white and white != full_scale(image.dtype):
         image = convert(image / np.float32(white), image.dtype)
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
 
