@@ -289,14 +289,12 @@ def _train_and_watch(command):
 
     def counting(*arguments, **options):
         before = pretend_cuda.card.waits
-        outcome = run_step(*arguments, **options)
+        with mock.patch.object(pretend_cuda, "_compute", watching):
+            outcome = run_step(*arguments, **options)
         waits.append(pretend_cuda.card.waits - before)
         return outcome
 
-    with (
-        mock.patch.object(pretend_cuda, "_compute", watching),
-        mock.patch.object(Trainer, "train_step", counting),
-    ):
+    with mock.patch.object(Trainer, "train_step", counting):
         return _run_command(command.split()), seen, waits
 
 
