@@ -20,9 +20,10 @@ from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.io import encode
 from candle_cli.storage.files import write_bytes
 from candle_cli.synthetic import camera
+from candle_cli.synthetic.lamps import draw_beam
 from candle_cli.synthetic.painting import paint
+from candle_cli.synthetic.relief import coordinates
 from candle_cli.synthetic.render.renderer import Renderer
-from candle_cli.synthetic.scenes import SculptedScene
 
 SEED, SIDE, SAMPLES, SIZE = 7, 600, 2, (400, 300)
 LAMPS = (0, 2, 3)
@@ -50,16 +51,16 @@ def save(path, light, level):
 
 
 def save_photos(folder):
-    """Each photo is its own ground truth. Its shots under white lamps have invented shading."""
+    """Each photo is its own ground truth. Its three lamps shine from the left, right and top."""
     for number, name in enumerate(PHOTOS):
         photo, rng = getattr(skimage.data, name)(), np.random.default_rng([SEED, number])
         height = min(photo.shape[0], photo.shape[1] * 3 // 4)
         left = (photo.shape[1] - height * 4 // 3) // 2
         gt = resize(to_linear(photo[:height, left : left + height * 4 // 3]), SIZE)
         save(folder / f"gt/{name}.jpg", gt, camera.GT_LEVEL)
-        scene = SculptedScene.from_photo(gt, rng)
-        for lamp in LAMPS:
-            shot = scene.under(np.ones((1, 3), np.float32), 0.15, rng)
+        x, y = coordinates(SIZE)
+        for lamp, beam in zip(LAMPS, (-3.5 * x, 3.5 * x, -3 * y), strict=True):
+            shot = gt * (np.exp(beam) * draw_beam(SIZE, rng) + 0.05)[..., None]
             save(folder / f"input/{name}_{lamp}.jpg", shot, 0.7)
 
 
