@@ -95,7 +95,9 @@ class DepthEstimator:
         try:
             import transformers
         except ImportError as error:
-            raise CandleError(f'depth estimation needs pip install ".[depth]", {_USE_MAPS}') from error
+            raise CandleError(
+                f'depth estimation needs pip install ".[depth]", {_USE_MAPS}'
+            ) from error
         folder = fetch_depth_model(name)
         transformers.logging.disable_progress_bar()
         try:

@@ -23,9 +23,10 @@ from candle_cli.training.training_data import split_pairs
 class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
     """The pairs of any folder that `candle train` reads, with the same split.
 
-    An item is an input and its ground truth, as 3×H×W float32 tensors in [0, 1]. `split` is train, val or
-    test. `size` (width, height) resizes as training does. `crop` cuts a random square, and
-    `augment` is none, mirror, flips or d4; both draw from torch's generator. `pairs` lists the files.
+    An item is an input and its ground truth, as 3×H×W float32 tensors from 0 to 1. `split` is
+    train, val or test. `size` (width, height) resizes as training does. `crop` cuts a random
+    square, and `augment` is none, mirror, flips or d4. Both draw from torch's generator.
+    `pairs` lists the files.
     """
 
     def __init__(

@@ -79,9 +79,9 @@ class RelitSource:
             return shadows.with_own_shadow(scene, rng) if is_drawn else None
         if not (self.real_pairs and _happens(self.mix.borrowed_shadow, rng)):
             return None
-        lender = self.real_pairs[rng.integers(len(self.real_pairs))]
+        lender = self.real_pairs[int(rng.integers(len(self.real_pairs)))]
         gt, shadowed = self._views(lender.files, side, rng.uniform(0.55, 1), rng)
-        shadow = np.rot90(shadows.measure_shadow(gt, shadowed), rng.integers(4))
+        shadow = np.rot90(shadows.measure_shadow(gt, shadowed), int(rng.integers(4)))
         return shadows.with_borrowed_shadow(scene, shadow, rng)
 
     def _scene(self, side: int, zoom: float, rng: Generator) -> Scene:
