@@ -165,7 +165,8 @@ def test_an_argument_may_be_written_as_python_or_as_json(text, value):
     assert _parse_argument(f"key={text}") == ("key", value)
 
 
-def test_ifblend_needs_neither_cuda_nor_its_pretrained_file(candle):
+@pytest.fixture
+def ifblend(candle):
     source = """
         class IFBlend(nn.Module):
             def __init__(self, in_channels, device="cuda", use_gcb=False, blend=False):
@@ -182,7 +183,20 @@ def test_ifblend_needs_neither_cuda_nor_its_pretrained_file(candle):
     Path("pretrained.pth").unlink()
     torch.save({"model_state_dict": prefixed("module.", network)}, "theirs.pth")
     candle(f"{IMPORT} --network ifblend --root repo")
-    assert_restores_like(network)
+    return network
+
+
+def test_ifblend_needs_neither_cuda_nor_its_pretrained_file(ifblend):
+    assert_restores_like(ifblend)
+
+
+def test_a_baseline_is_finetuned_and_ranked_against_its_start(candle, ifblend, data):
+    stage = "--set stages.continue.steps=10 --set stages.continue.lr=0.02"
+    candle(f"train data -o run --init ours.safetensors --code repo {stage}")
+    both = "ours.safetensors run/last.safetensors --code repo"
+    table = candle(f"evaluate {both} --data data --metrics psnr").out
+    assert table.index("last") < table.index("ours")
+    assert "imported from theirs.pth" in candle("info run/last.safetensors --code run/code").out
 
 
 def test_promptnorm_gets_normals_from_0_to_1(candle):
