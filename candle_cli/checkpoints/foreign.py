@@ -84,7 +84,8 @@ class ForeignFile:
                     chosen = _choose(found)
                     self._note_the_rest(chosen, found)
                     return convert(self._candidates[chosen])
-            keys = name_some(max(self._candidates.values(), key=len), 2)
+            largest: StateDict = max(self._candidates.values(), key=len)
+            keys = name_some(largest, 2)
             raise CandleError(
                 f"it holds no network that candle or spandrel knows (its keys are {keys}).\n"
                 f"Name its class: candle import {self.path} -o FILE.safetensors --network "

@@ -56,7 +56,7 @@ def find_outside_files(release: Path, log: Path) -> list[str]:
     return sorted(
         str(path)
         for path in paths
-        if not (is_installed(path) or any(map(path.is_relative_to, elsewhere)))
+        if not (is_installed(path) or any(path.is_relative_to(each) for each in elsewhere))
         and path.suffix != ".pyc"
     )
 

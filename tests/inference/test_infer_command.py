@@ -176,7 +176,6 @@ def test_an_unrelated_file_is_replaced_only_when_asked(candle):
 
 def test_every_reader_refuses_an_interrupted_run(candle, monkeypatch):
     write_photos("in", ["a.png", "b.png"])
-    candle(INFER)
 
     def interrupt(*_):
         raise KeyboardInterrupt
