@@ -1,28 +1,34 @@
-"""The README's picture: the demo's test scenes under new lamps, and the bundled model's results.
+"""The README's picture: photos that scikit-image ships, before and after the default model.
 
     python experiments/picture.py docs/before-after.jpg
 
-Nothing is picked: each scene gets its first lighting. The last is under white lamps.
+The first three are the demo's photos under our synthetic lamps. The last has its own, real light.
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
+import skimage.data
 
 import candle_cli
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.arrays import resize
+from candle_cli.imaging.io import encode
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.folders import PAIRS
 from candle_cli.synthetic.synth import LIGHTS, light_capture
 
-LAMPS = ("coloured", "coloured", "coloured", "white")
+SEEDS = {"astronaut": 0, "chelsea": 0, "coffee": 0}
+SIZE = (400, 300)
 
 if __name__ == "__main__":
-    captures = find_captures(PAIRS / "test") + find_captures(PAIRS / "val")
+    captures = {capture.gt.stem: capture for capture in find_captures(PAIRS / "test")}
     before = [
-        light_capture(capture, LIGHTS[light], np.random.default_rng(number))[0]
-        for number, (capture, light) in enumerate(zip(captures, LAMPS, strict=False))
+        light_capture(captures[name], LIGHTS["coloured"], np.random.default_rng(seed))[0]
+        for name, seed in SEEDS.items()
     ]
+    page = skimage.data.page()[:, :255, None].repeat(3, 2)
+    before.append(resize(page, SIZE))
     after = list(map(candle_cli.load(), before))
-    write_image(Path(sys.argv[1]), np.vstack([np.hstack(before), np.hstack(after)]))
+    picture = np.vstack([np.hstack(before), np.hstack(after)])
+    Path(sys.argv[1]).write_bytes(encode(picture, ".jpg", quality=92))

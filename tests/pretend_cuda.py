@@ -226,6 +226,8 @@ def _answer_for_the_driver():
         "is_current_stream_capturing": lambda: False,
         "mem_get_info": lambda *_: (_properties().total_memory,) * 2,
     }
+    for name in ("get_rng_state", "set_rng_state"):  # The simulation draws on the CPU.
+        answers[name] = lambda *_: None
     for name in ("synchronize", "set_device", "empty_cache", "reset_peak_memory_stats"):
         answers[name] = lambda *_: None
     for name in ("memory_reserved", "memory_allocated", "max_memory_allocated"):

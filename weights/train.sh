@@ -1,25 +1,16 @@
 #!/usr/bin/env bash
-# Train both bundled models. Run the same line again to resume.
-#   weights/train.sh OBJECTS PHOTOS RUNS          from nothing
-#   weights/train.sh OBJECTS PHOTOS RUNS STEPS    on from the bundled weights, for STEPS more
+# Train the bundled models further. Run the same line again to resume.
+#   weights/train.sh OBJECTS PHOTOS SRD RUNS
 set -euo pipefail
 objects=${1:?name a folder of meshes} photos=${2:?name a folder of photos}
-runs=${3:?name a folder for the runs} steps=${4:-}
+srd=${3:?name the folder of SRD} runs=${4:?name a folder for the runs}
 
-candle render "$objects" --textures "$photos" -o "$runs/renders" \
-    --count "${SCENES:-700}" --size 160 --seed 13
+candle render "$objects" --textures "$photos" -o "$runs/renders" --count 700 --size 160 --seed 13
+candle prepare "$srd" -o "$runs/srd" --size 210x160 --validation-share 0.05
 
-# train MODEL CROP
-train() {
-    local more=()
-    if [ -n "$steps" ]; then
-        local stage="name='more', crop=$2, steps=$steps, batch=24, rate=1.3e-3, warmup_steps=20"
-        more=(--init "$1" --set "stages=[{$stage}]" --set "seed=${SEED:-100}")
-    fi
-    candle train "$photos" "$runs/renders" -o "$runs/$1" --recipe "$(dirname "$0")/$1.toml" \
-        --resume ${more[@]+"${more[@]}"}
-}
-
-train candle-small 128
-train densesr-small 64
-echo "The models are $runs/candle-small/last.safetensors and $runs/densesr-small/last.safetensors"
+for model in candle-small densesr-small; do
+    candle train "$photos" "$runs/renders" "$runs/srd" -o "$runs/$model" \
+        --recipe "$(dirname "$0")/$model.toml" --init "$model" --resume
+done
+candle train "$runs/srd" -o "$runs/candle-srd" --recipe srd --init candle-small --resume
+echo "Each model is last.safetensors, in its folder under $runs"

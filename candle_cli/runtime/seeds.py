@@ -20,7 +20,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = [device] if device.type == "cuda" else []
     try:
-        with torch.random.fork_rng(gpus):
+        with torch.random.fork_rng(gpus, device_type="cuda"):
             seed_everything(seed)
             yield
     finally:

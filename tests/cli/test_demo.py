@@ -5,18 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.data
 import typer.main
 
 import candle_cli
 from candle_cli.checkpoints.assets import find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import app
-from candle_cli.imaging.arrays import convert, to_float
+from candle_cli.imaging.arrays import convert, resize, to_float
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.io import find_images, read_image
 from candle_cli.metrics.fidelity import colour_error, psnr
 from candle_cli.metrics.protocols import PROTOCOLS
 from candle_cli.synthetic.folders import demo_folder
+from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import load_recipe
 from tests.support import ROOT, write_photos
 
@@ -56,13 +58,32 @@ def test_the_demo_takes_over_a_folder_of_version_1():
             assert len(find_images(Path("old/photos/train/gt"))) == 8
 
 
-@pytest.mark.parametrize("name", ["candle-small", "densesr-small"])
-def test_one_recipe_describes_a_bundled_models_whole_training(name):
-    recipe = load_recipe(str(ROOT / f"weights/{name}.toml"))
-    shipped = Checkpoint.read(find_checkpoint(name))
-    assert recipe.model == shipped.config
-    samples = sum(stage.steps * stage.batch for stage in recipe.stages)
-    assert samples == shipped.training.samples + shipped.training.earlier_samples
+@pytest.mark.parametrize(
+    ("name", "recipe"),
+    [
+        ("candle-small", ROOT / "weights/candle-small.toml"),
+        ("densesr-small", ROOT / "weights/densesr-small.toml"),
+        ("candle-srd", "srd"),
+    ],
+)
+def test_a_bundled_model_was_trained_with_its_recipe(name, recipe):
+    recipe, path = load_recipe(str(recipe)), find_checkpoint(name)
+    shipped = Checkpoint.read(path)
+    trained_with = Recipe.parse(shipped.training.recipe, name)
+    for part in ("model", "data", "loss", "optimiser", "stages"):
+        assert getattr(trained_with, part) == getattr(recipe, part)
+    assert shipped.training.samples == sum(stage.steps * stage.batch for stage in recipe.stages)
+    assert path.stat().st_size < 12e6
+
+
+@pytest.mark.parametrize("name", ["candle-small", "candle-srd"])
+def test_a_bundled_model_lifts_a_hard_shadow_from_the_ground(name):
+    gt = resize(skimage.data.gravel()[..., None].repeat(3, 2), (256, 256))
+    light, rows, columns = to_linear(gt), *np.ogrid[:256, :256]
+    shadow = (rows - 150) ** 2 + (columns - 90) ** 2 < 70**2
+    light[shadow] *= np.float32([0.2, 0.23, 0.3])
+    result = candle_cli.load(name)(convert(to_srgb(light), np.uint8))
+    assert result[shadow].mean() / result[~shadow].mean() == pytest.approx(1, abs=0.12)
 
 
 def grey_world(image):
