@@ -29,8 +29,8 @@ STEPS = (
     "package-submission blend -o submission.zip --inputs data/test/input"
     " --description 'The candle demo.'",
     "check-submission submission.zip --inputs data/test/input",
-    "score submission.zip data/test/gt --inputs data/test/input --against results-densesr"
-    " --csv scores.csv --report report.html",
+    "score submission.zip data/test/gt --inputs data/test/input"
+    " --against results-candle --against results-densesr --csv scores.csv --report report.html",
 )
 
 
@@ -42,7 +42,7 @@ def demo(
     metric_weights: options.MetricWeights = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a small challenge entry from synthetic images, and show each command."""
+    """Make a small challenge entry under synthetic light, and show each command."""
     from candle_cli.synthetic.folders import demo_folder
 
     weights = ["--metric-weights", str(metric_weights.resolve())] if metric_weights else []
