@@ -1,7 +1,9 @@
+import csv
 import shlex
 import sys
 from contextlib import chdir, nullcontext, redirect_stdout
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated
 
 from typer import Context, Exit, Option
@@ -54,8 +56,21 @@ def demo(
             if code := context.find_root().command.main(arguments, "candle", standalone_mode=False):
                 raise Exit(code)
             sys.stdout.flush()
+        print(f"\n{blend_verdict(Path('scores.csv'))}")
     results = {"report": str(output / "report.html"), "zip": str(output / "submission.zip")}
     if as_json:
         print_json(results)
     else:
         print(f"\nOpen {results['report']} to see the images. The submission is {results['zip']}.")
+
+
+def blend_verdict(scores: Path) -> str:
+    """Say whether the blend has a higher mean PSNR than both of its members."""
+    with scores.open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    runs = [column for column in rows[0] if column.endswith("psnr") and column != "inputs_psnr"]
+    blend, *members = (fmean(float(row[column]) for row in rows) for column in runs)
+    lead = blend - max(members)
+    if lead >= 0.005:
+        return f"The blend's mean PSNR is {lead:.2f} dB above that of its better member."
+    return f"The blend does not beat its better member: the difference is {lead:+.2f} dB."

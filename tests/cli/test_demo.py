@@ -12,6 +12,7 @@ import candle_cli
 from candle_cli.checkpoints.assets import find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import app
+from candle_cli.cli.demo import blend_verdict
 from candle_cli.imaging.arrays import convert, resize, to_float
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.io import find_images, read_image
@@ -29,6 +30,18 @@ def test_the_demo_ends_with_better_scores_a_report_and_a_checked_zip(candle, dem
     assert np.mean(gains) > 2
     assert "data:image/" in (demo / "report.html").read_text(encoding="utf-8")
     assert candle("check-submission --json", demo / "submission.zip").json["count"] == len(gains)
+
+
+@pytest.mark.parametrize(
+    ("blend", "verdict"), [(21.5, "is 0.50 dB above"), (20, "does not beat")]
+)
+def test_the_demo_says_whether_its_blend_beats_both_members(demo, blend, verdict):
+    header = (demo / "scores.csv").read_text(encoding="utf-8-sig").splitlines()[0].split(",")
+    columns = [column for column in header if column.endswith("psnr")]
+    members = iter(["21", "17"])
+    values = [{"psnr": str(blend), "inputs_psnr": "30"}.get(c) or next(members) for c in columns]
+    Path("scores.csv").write_text(f"{','.join(columns)}\n{','.join(values)}\n")
+    assert verdict in blend_verdict(Path("scores.csv"))
 
 
 def test_the_demo_keeps_out_of_a_folder_in_use(candle):
