@@ -5,7 +5,7 @@ Each seed's blend is fitted on the validation split.
 
 from collections import defaultdict
 
-from runs import SEEDS, arguments, candle, trained, write_table
+from runs import SEEDS, arguments, candle, scored_pairs, trained, write_table
 
 DENSESR = "model.network={kind='densesr',width=8,blocks=1,window=4,drop_path=0.0,geometry='none'}"
 
@@ -22,7 +22,7 @@ def main(given):
         titles = ("DenseSR", "CANDLE", "Equal blend", "Fitted blend")
         for title, folder in zip(titles, [*scored, equal, fitted], strict=True):
             rows[title].append(folder)
-    write_table(given.runs / "ensemble.md", rows, given.data / given.split)
+    write_table(given.runs / "ensemble.md", rows, scored_pairs(given))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Tables 3 and 4 of the paper: does DINO's guidance help, and in which form?"""
 
-from runs import SEEDS, arguments, trained, write_table
+from runs import SEEDS, arguments, scored_pairs, trained, write_table
 
 # For each row: its folder's name, and its settings of model.network.
 ROWS = {
@@ -19,7 +19,7 @@ def main(given):
     for title, (name, *network) in ROWS.items():
         settings = [f"model.network.{setting}" for setting in network]
         rows[title] = [trained(given, name, seed, *settings) / given.split for seed in SEEDS]
-    write_table(given.runs / "guidance.md", rows, given.data / given.split)
+    write_table(given.runs / "guidance.md", rows, scored_pairs(given))
 
 
 if __name__ == "__main__":

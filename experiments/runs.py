@@ -97,6 +97,13 @@ def last_weights(folder):
     return Checkpoint.read(folder / "run/last.safetensors")
 
 
+def scored_pairs(given):
+    """A plain copy of the split. Given the prepared one, `evaluate` would use the native files."""
+    for role in ("input", "gt"):
+        copy_files((given.data / given.split / role).iterdir(), given.runs / given.split / role)
+    return given.runs / given.split
+
+
 def write_table(path, rows, pairs):
     """`rows` has each row's result folders, one for each seed. `pairs` has input/ and gt/."""
     labelled = [f"{name}={folder}" for name, folders in rows.items() for folder in folders]
