@@ -99,8 +99,9 @@ def last_weights(folder):
 
 def scored_pairs(given):
     """A plain copy of the split. Given the prepared one, `evaluate` would use the native files."""
-    for role in ("input", "gt"):
-        copy_files((given.data / given.split / role).iterdir(), given.runs / given.split / role)
+    pairs = find_data_set(given.data).splits[given.split]
+    copy_files((pair.input for pair in pairs), given.runs / given.split / "input")
+    copy_files((pair.gt for pair in pairs), given.runs / given.split / "gt")
     return given.runs / given.split
 
 

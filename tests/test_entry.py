@@ -53,6 +53,7 @@ _SMALL_RECIPES = {
         "model.encoder.name=test_vit",
         "model.depth.model=depth-model",
         "stages.*.warmup_steps=0",
+        "stages.*.steps=8",  # In fp16, the first steps overflow until the loss scale has fallen.
     ],
 }
 
