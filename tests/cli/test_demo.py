@@ -32,9 +32,7 @@ def test_the_demo_ends_with_better_scores_a_report_and_a_checked_zip(candle, dem
     assert candle("check-submission --json", demo / "submission.zip").json["count"] == len(gains)
 
 
-@pytest.mark.parametrize(
-    ("blend", "verdict"), [(21.5, "is 0.50 dB above"), (20, "does not beat")]
-)
+@pytest.mark.parametrize(("blend", "verdict"), [(21.5, "is 0.50 dB above"), (20, "does not beat")])
 def test_the_demo_says_whether_its_blend_beats_both_members(demo, blend, verdict):
     header = (demo / "scores.csv").read_text(encoding="utf-8-sig").splitlines()[0].split(",")
     columns = [column for column in header if column.endswith("psnr")]
