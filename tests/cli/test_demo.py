@@ -21,6 +21,7 @@ from candle_cli.metrics.protocols import PROTOCOLS
 from candle_cli.synthetic.folders import demo_folder
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import load_recipe
+from candle_cli.training.state import read_saved_run
 from tests.support import ROOT, write_photos
 
 
@@ -51,7 +52,7 @@ def test_the_demos_finetuning_gains_and_draws_a_curve(demo):
     with (demo / "run/metrics.csv").open(encoding="utf-8-sig") as file:
         scores = [float(row["psnr"]) for row in csv.DictReader(file) if row["psnr"]]
     assert len(scores) >= 8
-    assert scores[-1] > scores[0] + 0.5
+    assert scores[-1] > read_saved_run(demo / "run").state.starting_scores["psnr"] + 0.5
 
 
 def test_no_folder_of_the_demo_is_named_like_a_command_a_recipe_or_a_protocol(demo):
