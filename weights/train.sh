@@ -13,4 +13,4 @@ for model in candle-small densesr-small; do
         --recipe "$(dirname "$0")/$model.toml" --init "$model" --resume
 done
 candle train "$runs/srd" -o "$runs/candle-srd" --recipe srd --init candle-small --resume
-echo "Each model is last.safetensors, in its folder under $runs"
+echo "Each model is best.safetensors, in its folder under $runs"
