@@ -50,6 +50,7 @@ def start_up(pairs):
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the candle command does.
     arguments = parser(__doc__)
     arguments.add_argument("--gather", type=Path, help="time the start on this data set alone")
     chosen = arguments.parse_args()
