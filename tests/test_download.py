@@ -6,6 +6,7 @@ import pytest
 
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import DepthEstimator
+from tests.random_networks import write_depth_model
 from tests.support import photo
 
 CLIP_FILE = "timm/vit_base_patch16_clip_224.openai", "open_clip_model.safetensors"
@@ -53,19 +54,8 @@ def test_a_mistake_is_refused_before_any_download(candle, hub, arguments, messag
 
 
 def test_a_downloaded_depth_model_runs_without_the_network(candle, hub):
-    transformers = pytest.importorskip("transformers")
-    backbone = transformers.Dinov2Config(
-        hidden_size=8,
-        num_attention_heads=1,
-        num_hidden_layers=4,
-        out_indices=[1, 2, 3, 4],
-        reshape_hidden_states=False,
-    )
-    config = transformers.DepthAnythingConfig(
-        backbone_config=backbone, reassemble_hidden_size=8, neck_hidden_sizes=[4] * 4
-    )
-    transformers.DepthAnythingForDepthEstimation(config).save_pretrained("depth")
-    transformers.DPTImageProcessor(size={"height": 28, "width": 28}).save_pretrained("depth")
+    pytest.importorskip("transformers")
+    write_depth_model("depth")
     hub.files |= {("lab/depth", path.name): path.read_bytes() for path in Path("depth").iterdir()}
     changes = f"--set model.depth.model=lab/depth --set model.encoder.name={DINO_FILE[0]}"
     candle(f"download densesr {changes} --set model.encoder.layers=last")
