@@ -26,6 +26,8 @@ from candle_cli.synthetic.relief import (
 
 SHADING_SIDE = 768
 """Shading is computed with at most this long side, and then upscaled."""
+LINEAR_BLACK = 0.004
+"""Added before dividing one image by another, so that noise in black pixels stays small."""
 
 
 class Scene(Protocol):
@@ -77,8 +79,8 @@ class ShadowedScene:
     def under(self, colours: Image, fill: float, rng: Generator) -> Image:
         shadowed, gt = (shrink(image, SHADING_SIDE) for image in (self.shadowed, self.gt))
         sigma = max(gt.shape) / 300
-        shading = (blur(brightness(shadowed), sigma) + 0.004) / (
-            blur(brightness(gt), sigma) + 0.004
+        shading = (blur(brightness(shadowed), sigma) + LINEAR_BLACK) / (
+            blur(brightness(gt), sigma) + LINEAR_BLACK
         )
         # The deepest shadows see one lamp, and each brighter layer of the shading sees another.
         levels = np.quantile(shading, np.sort(rng.uniform(0.05, 0.6, len(colours) - 1)))

@@ -10,16 +10,13 @@ from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.color import brightness
 from candle_cli.synthetic import camera, lamps
 from candle_cli.synthetic.relief import blur, log_uniform
-from candle_cli.synthetic.scenes import Scene, ShadowedScene
-
-_BLACK = 0.004
-"""Added before dividing one image by another, so that noise in black pixels stays small."""
+from candle_cli.synthetic.scenes import LINEAR_BLACK, Scene, ShadowedScene
 
 
 def measure_shadow(gt: Image, shadowed: Image) -> Image:
     """The shadow of a pair, without the pair's own texture and change of exposure."""
     sigma = max(gt.shape) / 100
-    ratio = (blur(shadowed, sigma) + _BLACK) / (blur(gt, sigma) + _BLACK)
+    ratio = (blur(shadowed, sigma) + LINEAR_BLACK) / (blur(gt, sigma) + LINEAR_BLACK)
     lit = np.percentile(brightness(ratio), 85).astype(np.float32)
     level = np.minimum(brightness(ratio)[..., None] / lit, 1)
     # A shadow outdoors is lit by the sky. Each channel's exponent gives it that tint.
@@ -30,7 +27,7 @@ def measure_shadow(gt: Image, shadowed: Image) -> Image:
 
 def with_own_shadow(scene: ShadowedScene, rng: Generator) -> Image:
     """The 8-bit image of a real pair's input, with a lighter or a deeper shadow."""
-    return _develop(scene.gt, (scene.shadowed + _BLACK) / (scene.gt + _BLACK), rng)
+    return _develop(scene.gt, (scene.shadowed + LINEAR_BLACK) / (scene.gt + LINEAR_BLACK), rng)
 
 
 def with_borrowed_shadow(scene: Scene, shadow: Image, rng: Generator) -> Image:
