@@ -23,7 +23,10 @@ from candle_cli.training.sources import Source
 
 AUGMENTATIONS = {"d4": D4, "flips": FLIPS, "mirror": D4[:2], "none": D4[:1]}
 POOL = 24
-"""A multiple of the usual numbers of GPUs, so that all crops of an image go to the same GPU."""
+"""How many images are being cropped at one time.
+
+It is a multiple of the usual numbers of GPUs, so that all crops of an image go to the same GPU.
+"""
 
 
 class Request(NamedTuple):
@@ -82,7 +85,10 @@ class Crops:
         return self._pool[slot].crops[crop_number], self._pool[slot].key
 
     def _crop_image(self, number: int, group: int) -> _CroppedImage:
-        """A group's images are rotated to be all tall or all wide, so that they form one batch."""
+        """Read image `number` of the stream, and cut all of its crops.
+
+        Images with the same `group` are rotated to be all tall or all wide, to form one batch.
+        """
         rng = np.random.default_rng([self.seed, 0, number])
         source, index = self._pick(number, rng)
         crops = source.crops(index, self.side, self.per_image, rng)
