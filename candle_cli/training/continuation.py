@@ -43,7 +43,7 @@ def continuation(checkpoint: Checkpoint, name: str) -> Document:
         "warmup_steps": 5,
         "trains": "both" if config.refiner else "backbone",
     }
-    kept = ("loss", "optimiser", "precision", "ema", "metrics", "best_metric")
+    kept = ("loss", "optimiser", "ema", "metrics", "best_metric")
     document = {key: trained[key] for key in kept if key in trained}
     if loss := stages[-1].get("loss"):
         document["loss"] = loss

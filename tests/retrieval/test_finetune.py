@@ -103,7 +103,7 @@ def test_clip_loads_from_a_local_file_and_changes_the_similarities(candle):
 
 
 def test_finetuning_inherits_the_models_settings_and_plans_its_own_memory(candle):
-    settings = ["ema=0.5", "precision=fp32", "data.extra=true", "data.validation_share=0.5"]
+    settings = ["ema=0.5", "precision=bf16", "data.extra=true", "data.validation_share=0.5"]
     settings += ["data.context=whole", "stages.second.loss={mse=1}", "stages.*.accumulate=2"]
     candle("train data -o base --recipe tiny.toml", *(f"--set={each}" for each in settings))
     command = "finetune data --targets targets -o run --weights base/last.safetensors --clip none"
@@ -111,5 +111,5 @@ def test_finetuning_inherits_the_models_settings_and_plans_its_own_memory(candle
     assert (stage["steps"], stage["batch"], stage["micro_batch"]) == (200, 2, 2)
     assert candle(f"{command} --steps 1 --json").json["after"]["count"] == 4
     recipe = Checkpoint.read(Path("run/last.safetensors")).training.recipe
-    assert (recipe["ema"], recipe["precision"], recipe["loss"]["mse"]) == (0.5, "fp32", 1)
+    assert (recipe["ema"], recipe["precision"], recipe["loss"]["mse"]) == (0.5, "auto", 1)
     assert (recipe["data"]["extra"], recipe["data"]["context"]) == (True, "whole")
