@@ -26,6 +26,10 @@ def check_working_size(size: str | None) -> str | None:
 
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+Allow = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Go on although the named check fails. May be repeated."),
+]
 Compiled = Annotated[
     bool, Option("--compile", help="Use torch.compile: slow to start, and needs a compiler.")
 ]
