@@ -224,3 +224,8 @@ def _group_seeds(
         variant.warn_of_copies(progress)
         variants[roles[0]] = variant
     return variants
+
+
+def score_document(sheet: ScoreSheet) -> dict[str, Any]:
+    """The output of `--json`."""
+    return sheet.document()
