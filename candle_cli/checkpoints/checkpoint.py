@@ -34,7 +34,7 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.seeds import seeded
 from candle_cli.runtime.settings import Stored
 from candle_cli.storage.files import to_json, write_bytes
-from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.hashing import content_hash, file_hash
 from candle_cli.storage.records import Provenance, TrainingRecord
 from candle_cli.storage.torch_files import is_safetensors, load_strictly
 
@@ -132,6 +132,15 @@ class Checkpoint:
     def sources(self) -> dict[str, str]:
         """The hash or name of each asset that is not the default. Run records store these."""
         return identify_assets(self.config)
+
+    def data_files(self) -> dict[str, str]:
+        """The hash of each file that the user's network has read so far, by its absolute path.
+
+        Results depend on these files too. Ask after the network has run.
+        """
+        network = self.config.network
+        files = network.code_files().data_files if isinstance(network, CustomConfig) else []
+        return {str(path): content_hash(path) for path in files}
 
     @property
     def provenance(self) -> Provenance:

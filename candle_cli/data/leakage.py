@@ -2,6 +2,9 @@
 
 Images are compared by their *origin*: the hash of the ground truth file, before any resizing or
 relighting. A checkpoint lists the origins of all the pairs that its weights were trained on.
+
+Some benchmarks, such as SRD, have the same ground truths in their training and test splits. Every
+published score includes that *overlap*, so it is marked. Any other trained-on image is a *leak*.
 """
 
 import io
@@ -9,18 +12,94 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
 from candle_cli.data.dataset import recorded_origins
-from candle_cli.data.pairs import Pair, origin_of
+from candle_cli.data.guess.names import split_of
+from candle_cli.data.pairs import Pair, content_keys, origin_of
 from candle_cli.errors import name_some
 from candle_cli.imaging.files import ImageFile
+from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import content_hash, sampled_hash, sampled_hash_of_stream
 from candle_cli.storage.records import Provenance, RunRecord
 
 _STORED_DIGITS = 12
+_SPLIT_DEPTH = 3
+"""How many folders above an image its split's folder may be, as in `test/gt/hall/1.png`."""
+
+
+class Leakage(NamedTuple):
+    """The indices of the images whose ground truth was trained on."""
+
+    leaked: frozenset[int] = frozenset()
+    overlap: frozenset[int] = frozenset()
+    """Test images whose ground truth is in their own benchmark's training split too."""
+
+
+def find_leakage(
+    trained_on: Collection[str],
+    images: Sequence[Pair | ImageFile],
+    test_overlap: Collection[str] = (),
+) -> Leakage:
+    """Check pairs, or ground truth files, against the lists of hashes that a checkpoint stores."""
+    if not (trained_on := frozenset(trained_on)):
+        return Leakage()
+    seen = {n: origin for n, origin in enumerate(_origins(images)) if origin in trained_on}
+    gts = [image.gt if isinstance(image, Pair) else image.path for image in images]
+    unexplained = set(seen.values())
+    if not _split_folders(gts, "train", "val"):
+        unexplained -= set(test_overlap)
+    if unexplained:
+        unexplained -= _origins_beside(_split_folders(gts, "test"), "train", "val")
+    # One image that the benchmark does not explain shows that the test split itself was trained on.
+    return Leakage(leaked=frozenset(seen)) if unexplained else Leakage(overlap=frozenset(seen))
+
+
+def overlap_with_tests(pairs: Sequence[Pair]) -> frozenset[str]:
+    """The origins that training pairs share with the test split of their own data set."""
+    folders = _split_folders([pair.gt for pair in pairs], "train", "val")
+    tested = _origins_beside(folders, "test")
+    return origins_of(pairs) & tested if tested else frozenset()
+
+
+def inputs_of(pairs: Iterable[Pair]) -> frozenset[str]:
+    """The hashes of training inputs, and of their originals, as `trained_inputs` stores them."""
+    hashes = (each for pair in pairs for each in (sampled_hash(pair.input), pair.input_origin))
+    return frozenset(each[:_STORED_DIGITS] for each in hashes if each)
+
+
+def were_training_inputs(trained_inputs: Collection[str], files: Iterable[Path]) -> bool:
+    """Whether any of these files was an input in training."""
+    known = frozenset(trained_inputs)
+    return bool(known) and any(sampled_hash(file)[:_STORED_DIGITS] in known for file in files)
+
+
+def _split_folders(files: Iterable[Path], *splits: str) -> set[Path]:
+    """The folders above the files that are named as one of `splits`. The nearest name decides."""
+    found: set[Path] = set()
+    for parent in {file.absolute().parent for file in files}:
+        above = (parent, *parent.parents)[:_SPLIT_DEPTH]
+        named = [(folder, split) for folder in above if (split := _split_of(folder))]
+        if named and named[0][1] in splits:
+            found.update(folder for folder, split in named if split in splits and folder.is_dir())
+    return found
+
+
+def _split_of(folder: Path) -> str | None:
+    return split_of(folder.name, loosely=True)
+
+
+def _origins_beside(folders: Collection[Path], *splits: str) -> set[str]:
+    """The origins of the images in those siblings of `folders` that are named as `splits`."""
+    siblings = {each for folder in folders for each in folder.parent.iterdir() if each.is_dir()}
+    chosen = (sibling for sibling in siblings if _split_of(sibling) in splits)
+    files = [file for folder in chosen for file in find_files(folder, IMAGE_SUFFIXES)]
+    origins = zip(recorded_origins(files), content_keys(files), strict=True)
+    return {(recorded or own)[:_STORED_DIGITS] for recorded, own in origins}
 
 
 def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
@@ -82,7 +161,7 @@ def _seen(trained_on: Collection[str], images: Sequence[Pair | ImageFile]) -> li
     if not (known := frozenset(trained_on)):
         return []
     origins = zip(images, _origins(images), strict=True)
-    return [str(image.name) for image, origin in origins if origin[:_STORED_DIGITS] in known]
+    return [str(image.name) for image, origin in origins if origin in known]
 
 
 def _origins(images: Sequence[Pair | ImageFile]) -> list[str]:
@@ -96,7 +175,7 @@ def _origins(images: Sequence[Pair | ImageFile]) -> list[str]:
             return recorded[image.path] or sampled_hash(image.path)
         return sampled_hash_of_stream(io.BytesIO(image.data()))  # It is in a zip.
 
-    return list(map(origin, images))
+    return [origin(image)[:_STORED_DIGITS] for image in images]
 
 
 def trained_on_by(runs: Iterable[RunRecord | None]) -> frozenset[str]:

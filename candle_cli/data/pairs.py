@@ -32,6 +32,8 @@ class Pair:
     """Whether this is a resized copy that `prepare` wrote."""
     native: "Pair | None" = None
     """For a copy, the full-size files that it was made from. They may no longer exist."""
+    input_origin: str | None = None
+    """For a copy, the `sampled_hash` of the input that it was made from."""
 
     @property
     def truth(self) -> Path:

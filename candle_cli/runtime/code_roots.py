@@ -24,6 +24,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from candle_cli.runtime.opened_files import opened_by, watch
 from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import text_hash
 
@@ -54,6 +55,11 @@ class ImportedFiles:
     @property
     def hashes(self) -> dict[str, str]:
         return {name: source_hash(text) for name, text in sorted(self.texts.items())}
+
+    @property
+    def data_files(self) -> list[Path]:
+        """The other files that this code has read so far, apart from those of libraries."""
+        return [path for path in opened_by(self.paths.values()) if not is_installed(path)]
 
 
 class CodeRoot:
@@ -238,6 +244,7 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         root, path = _root_of_package[self.name.partition(".")[0]], Path(self.path)
         vars(module)["__builtins__"] = root.builtins_for(path)
+        watch(path)
         try:
             exec(compile(root.read(path), path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:

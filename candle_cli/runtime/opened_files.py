@@ -1,0 +1,45 @@
+"""Noting which files the user's code reads, such as a lookup table or a teacher's checkpoint.
+
+Python reports each `open` to an audit hook. A file that compiled code opens by itself, as
+`cv2.imread` does, is not seen.
+"""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+_opened_by: dict[str, set[str]] = {}
+_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
+
+
+def watch(source: Path) -> None:
+    """From now on, note the files that are opened for reading while this source file runs."""
+    _add_hook()
+    _opened_by[str(source)] = set()
+
+
+def opened_by(sources: Iterable[Path]) -> list[Path]:
+    """The files, other than Python code, that these source files have read."""
+    names = {name for source in sources for name in _opened_by.get(str(source), ())}
+    paths = (Path(name) for name in sorted(names) if not name.startswith(_SYSTEM_FOLDERS))
+    return [path for path in paths if path.suffix not in (".py", ".pyc") and path.is_file()]
+
+
+@cache
+def _add_hook() -> None:
+    sys.addaudithook(_note_open)
+
+
+def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or isinstance(arguments[0], int) or arguments[2] & os.O_WRONLY:
+        return
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        # The user's script may be the same file, and all that candle reads is read below it.
+        if frame.f_code.co_filename in _opened_by and frame.f_globals["__name__"] != "__main__":
+            _opened_by[frame.f_code.co_filename].add(os.path.abspath(os.fsdecode(arguments[0])))
+            return
