@@ -1,7 +1,8 @@
 """A model's size and cost, by part."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -53,33 +54,23 @@ def _part_of(name: str) -> str:
     return next((step for step in steps if step in _NESTED_PARTS), steps[0])
 
 
-def _by_part(network: nn.Module, run: Any) -> dict[str, dict[str, Any]]:
-    parameters: Counter[str] = Counter()
+def _by_part(network: nn.Module, run: Callable[[], object]) -> dict[str, dict[str, Any]]:
+    parameters, operations = Counter[str](), Counter[str]()
     for name, parameter in network.named_parameters():
         parameters[_part_of(name)] += parameter.numel()
-
-    # Each operation counts towards the innermost module that is running.
-    counter, operations, open_parts = FlopCounterMode(display=False), Counter[str](), ["other"]
-
-    def count_so_far() -> None:
-        operations[open_parts[-1]] += counter.get_total_flops() - operations.total()
-
-    def watch(module: nn.Module, part: str) -> None:
-        def enter(*_: object) -> None:
-            count_so_far()
-            open_parts.append(part)
-
-        def leave(*_: object) -> None:
-            count_so_far()
-            open_parts.pop()
-
-        module.register_forward_pre_hook(enter)
-        module.register_forward_hook(leave)
-
-    for name, module in network.named_modules():
-        watch(module, _part_of(name) or "other")
-    with counter:
+    with FlopCounterMode(display=False) as counter:
         run()
+    # The counter names a module by its path, such as `Model.backbone.stem`. A module's count
+    # includes the modules inside it, so it is taken from the next counted module around it.
+    counts = {
+        re.sub(r"^\w+(\.backbone\b)?\.?", "", path, count=1): sum(by_operator.values())
+        for path, by_operator in counter.get_flop_counts().items()
+    }
+    operations["other"] = counter.get_total_flops()
+    for name in filter(None, counts):
+        outer = max((each for each in counts if name.startswith(f"{each}.")), key=len, default="")
+        operations[_part_of(name)] += counts[name]
+        operations[_part_of(outer) or "other"] -= counts[name]
     return {
         part: {"parameters": parameters[part], "gmacs": operations[part] / 2e9}
         for part in parameters | operations
