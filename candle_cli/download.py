@@ -1,19 +1,20 @@
 """`candle download`: filling the caches, so that a machine without a network can do the work."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from candle_cli.checkpoints.assets import DEFAULT_MODEL, Assets, bundled_models
-from candle_cli.checkpoints.checkpoint import open_checkpoint
+from candle_cli.analysis.inventory import is_recipe, open_model
+from candle_cli.checkpoints.assets import DEFAULT_MODEL
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import fetch_depth_model
 from candle_cli.errors import CandleError
 from candle_cli.metrics.perceptual import fetch_metric_weights
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.training.recipe_io import bundled_recipes, load_recipe
+from candle_cli.storage.torch_files import read_weights
 
 
 @dataclass
@@ -32,33 +33,37 @@ def download_for(
     progress: Progress = SILENT,
 ) -> Downloads:
     """Get all that these recipes and checkpoints need. One failure does not stop the rest."""
-    if overrides and not any(map(_is_recipe, names)):
+    if overrides and not any(map(is_recipe, names)):
         raise CandleError("--set changes recipes, and you have named none")
-    models = [_model_of(name, overrides, code, progress) for name in names or [DEFAULT_MODEL]]
+    opened = (open_model(name, overrides, code, progress) for name in names or [DEFAULT_MODEL])
+    models = [config for config, _ in opened]
     fetchers = _fetchers(models, metric_weights)
     downloads = Downloads()
     for number, (name, fetch) in enumerate(fetchers.items(), 1):
         progress.line(f"{number}/{len(fetchers)} {name}")
         try:
-            downloads.ready[name] = str(fetch())
+            downloads.ready[name] = str(_checked(fetch()))
         except CandleError as error:
             downloads.failed[name] = str(error)
     return downloads
 
 
-def _is_recipe(name: str) -> bool:
-    return name in bundled_recipes() or name.lower().endswith((".toml", ".json"))
-
-
-def _model_of(
-    name: str, overrides: Sequence[str], code: Sequence[str], progress: Progress
-) -> ModelConfig:
-    if _is_recipe(name):
-        return load_recipe(name, overrides).model
-    if name not in bundled_models() and not Path(name).exists():
-        known = ", ".join([*bundled_models(), *bundled_recipes()])
-        raise CandleError(f"{name} is not a file, or one of {known}")
-    return open_checkpoint(name, Assets(code=code), progress).config
+def _checked(path: Path) -> Path:
+    """Open a file of weights, or a model's folder. A copy may be empty, cut off or a login page."""
+    files = [path]
+    if path.is_dir():
+        files = [*path.glob("*.safetensors")] or [path / "pytorch_model.bin"]
+        for config in path.glob("*.json"):
+            try:
+                json.loads(config.read_bytes())
+            except ValueError as error:
+                raise CandleError(f"{config} is not JSON; delete it, and try again") from error
+    for file in files:
+        try:
+            read_weights(file)
+        except CandleError as error:
+            raise CandleError(f"{error}. Delete it, and try again") from error
+    return path
 
 
 def _fetchers(

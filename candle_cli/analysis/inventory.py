@@ -8,37 +8,49 @@ from typing import Any
 import torch
 
 from candle_cli.checkpoints.assets import Assets, bundled_models
-from candle_cli.checkpoints.checkpoint import open_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError
 from candle_cli.metrics.perceptual import find_metric_weights
+from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.devices import available_devices
+from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import bundled_recipes, load_recipe
 from candle_cli.version import __version__
+
+
+def is_recipe(name: str) -> bool:
+    return name in bundled_recipes() or name.lower().endswith((".toml", ".json"))
+
+
+def open_model(
+    name: str, overrides: Sequence[str], code: Sequence[str], progress: Progress = SILENT
+) -> tuple[ModelConfig, Recipe | Checkpoint]:
+    """The model of a recipe or a checkpoint, and that recipe or checkpoint."""
+    if is_recipe(name):
+        recipe = load_recipe(name, overrides)
+        return recipe.model, recipe
+    if name not in bundled_models() and not Path(name).exists():
+        known = ", ".join([*bundled_models(), *bundled_recipes()])
+        raise CandleError(f"{name} is not a file, or one of {known}")
+    checkpoint = open_checkpoint(name, Assets(code=code), progress)
+    return checkpoint.config, checkpoint
 
 
 def describe_model(
     name: str, overrides: Sequence[str] = (), code: Sequence[str] = ()
 ) -> dict[str, Any]:
-    weights = None
-    if name in bundled_recipes() or name.lower().endswith((".toml", ".json")):
-        recipe = load_recipe(name, overrides)
-        config, about = recipe.model, {"recipe": recipe.document(), "training": None}
-    elif overrides:
+    if overrides and not is_recipe(name):
         raise CandleError(f"--set changes recipes, and {name} is not one")
-    elif name in bundled_models() or Path(name).exists():
-        checkpoint = open_checkpoint(name, Assets(code=code))
-        config, weights = checkpoint.config, checkpoint.weights
-        about = {
-            "recipe": None,
-            "training": checkpoint.training.model_dump(mode="json", exclude={"trained_on"}),
-        }
+    config, opened = open_model(name, overrides, code)
+    if isinstance(opened, Recipe):
+        about = summarise(config) | {"recipe": opened.document(), "training": None}
     else:
-        raise CandleError(
-            f"{name} is not a file, or one of {', '.join([*bundled_models(), *bundled_recipes()])}"
-        )
-    return {"name": name, **summarise(config, weights), "model": config.document(), **about}
+        training = opened.training.model_dump(mode="json", exclude={"trained_on"})
+        about = summarise(config, opened.weights) | {"recipe": None, "training": training}
+    return {"name": name, "model": config.document(), **about}
 
 
 def describe_installation() -> dict[str, Any]:
