@@ -1,9 +1,9 @@
 """The images behind `viewer.html`, the full-window viewer that every page shares.
 
-A page embeds each image: the file itself if it is small, or else a preview. The more images there
-are, the smaller the previews, so that the page's size stays about the same. For native size, the
-page links to the file. An image that a browser cannot open (a TIFF, or one in a zip) is copied to
-a folder beside the page.
+A page embeds each image: whole if it is small, or else as a preview. The more images there are, the
+smaller the previews, so that the page's size stays about the same. For native size, the page links
+to the file. An image that a browser cannot open (a TIFF, or one in a zip) is copied to a folder
+beside the page. Only pixels are embedded or copied, since a photo's tags may name a place or owner.
 """
 
 import math
@@ -27,7 +27,7 @@ from candle_cli.storage.files import real_path, write_bytes
 from candle_cli.storage.hashing import text_hash
 
 _EMBEDDED_BYTES = 12_000_000
-"""A file is embedded whole if it is no larger than an equal share of this."""
+"""An image is embedded whole if it is no larger than an equal share of this."""
 _PREVIEW_SCALE = 8000
 """A preview's long side is this over the square root of the number of files: 800 px for 100."""
 _MIN_SIDE, _MAX_SIDE = 96, 1280
@@ -110,7 +110,7 @@ class Viewer:
         with suppress(OSError):
             self._folder.rmdir()  # This succeeds only if it is empty.
         if self._copies:
-            self._progress.notice(
+            self._progress.line(
                 f"copied {counted(len(self._copies), 'image')} to {self._folder}, because a "
                 "browser cannot open a TIFF or a zip; without that folder, the page shows previews"
             )
@@ -124,13 +124,15 @@ class Viewer:
         side = max(round(_PREVIEW_SCALE / math.sqrt(len(self._files))), _MIN_SIDE)
         preview = shrink(image, _MAX_SIDE if file.path in self._large else min(side, _MAX_SIDE))
         self._previews[file.path] = preview
-        kind, can_link = read_header(data).format, file.path.is_file()
-        if kind not in _BROWSER_FORMATS:
-            data, kind, can_link = encode(image, ".png"), "PNG", False
-        if len(data) <= _EMBEDDED_BYTES / len(self._files):
-            return {"size": size_of(image), "embedded": data_url(kind.lower(), data)}
-        link = _link(file.path if can_link else self._copy(data), self._path.parent)
-        return {"size": size_of(image), "embedded": jpeg_url(preview, 75), "link": link}
+        header, limit = read_header(data), _EMBEDDED_BYTES / len(self._files)
+        link = file.path if header.format in _BROWSER_FORMATS and file.path.is_file() else None
+        if not link or len(data) <= limit:
+            pixels = encode(image, ".png", header.profile)
+            if len(pixels) <= limit:
+                return {"size": size_of(image), "embedded": data_url("png", pixels)}
+            link = link or self._copy(pixels)
+        url = _link(link, self._path.parent)
+        return {"size": size_of(image), "embedded": jpeg_url(preview, 75), "link": url}
 
     def _copy(self, data: bytes) -> Path:
         """A copy is named by its content, so that an older page never shows a newer image."""

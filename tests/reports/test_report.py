@@ -1,5 +1,6 @@
 """The pages of `score`, `evaluate` and `infer`, and their viewer, in a real browser."""
 
+import base64
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 
 from candle_cli.errors import CandleError
@@ -227,6 +229,21 @@ def test_the_ranking_opens_the_results_of_folders(candle, browser, weights):
     assert shown(browser)[1:] == ["Input", "Half"]
     assert browser.texts("#left option") == ["Input", "Half", "Ground truth"]
     assert wait_for_files(browser) == [48, 48]
+
+
+@pytest.mark.parametrize("embedded_bytes", [0, 10**6])
+def test_a_page_and_its_copies_hold_no_tags_of_the_photos(candle, monkeypatch, embedded_bytes):
+    monkeypatch.setattr(viewer, "_EMBEDDED_BYTES", embedded_bytes)
+    tags = PIL.Image.Exif()
+    tags[PIL.ExifTags.Base.Artist] = "Kim Private"
+    Path("gt").mkdir()
+    PIL.Image.fromarray(photo()).save("gt/a.jpg", exif=tags)
+    shutil.make_archive("pred", "zip", "gt")
+    candle("score pred.zip gt --metrics psnr --report page.html")
+    embedded = re.findall(r"base64,([\w+/=]+)", Path("page.html").read_text())
+    files = [*map(base64.b64decode, embedded), *map(Path.read_bytes, Path().glob("*_files/*"))]
+    assert len(files) >= 2
+    assert not any(b"Kim Private" in data for data in files)
 
 
 def test_a_page_stays_small_however_many_images_it_has(monkeypatch):
