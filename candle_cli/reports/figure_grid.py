@@ -4,7 +4,6 @@ import io
 import math
 import re
 import textwrap
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, resize, size_of
 from candle_cli.imaging.sizes import Size, scaled_size
-from candle_cli.runtime.progress import Progress
 
 # Lengths are in points. The widths are those of a CVPR paper's text, and of one of its columns.
 _TEXT_WIDTH, _COLUMN_WIDTH = 495, 236
@@ -36,6 +35,28 @@ def is_own_figure(path: Path) -> bool:
     in_png = rf"(?s:\A.PNG.{{,200}})tEXtSoftware\0{_SIGNATURE}"
     in_pdf = rf"/Creator \({_SIGNATURE}\)[^>]*>>\s*endobj\s*xref"  # In the file's last object.
     return any(re.search(pattern.encode(), path.read_bytes()) for pattern in (in_png, in_pdf))
+
+
+def _font_families() -> list[str]:
+    """STIX, which suits a paper in Times. Letters that it lacks come from the user's font."""
+    import matplotlib  # Slow to import.
+
+    return ["STIXGeneral", *matplotlib.rcParams["font.family"]]
+
+
+def check_letters(labels: Sequence[str]) -> None:
+    """Refuse a label that would be drawn with empty boxes."""
+    from matplotlib.font_manager import FontProperties, findfont
+    from matplotlib.ft2font import FT2Font
+
+    fonts = [FT2Font(findfont(FontProperties(family=[family]))) for family in _font_families()]
+    for label in labels:
+        for letter in "".join(label.split()):
+            if not any(font.get_char_index(ord(letter)) for font in fonts):
+                raise CandleError(
+                    f"the figure's font has no {letter}, for the label {label}; choose another "
+                    "label with NAME=DIR, or set font.family in your matplotlibrc to a font with it"
+                )
 
 
 class Box(NamedTuple):
@@ -89,30 +110,26 @@ class FigureGrid:
         panels: Sequence[Sequence[Panel]],
         captions: Sequence[Sequence[str]],
         kind: str,
-        progress: Progress,
+        footnotes: Sequence[str] = (),
     ) -> bytes:
         """The file's content. `kind` is "pdf" or "png"."""
         import matplotlib  # Slow to import.
 
         settings = {
-            "font.family": ["STIXGeneral", *matplotlib.rcParams["font.family"]],
+            "font.family": _font_families(),
             "font.size": self._font_size,
             "pdf.fonttype": 42,  # Conferences refuse the default, Type 3 fonts.
             "text.parse_math": False,
         }
         file = io.BytesIO()
-        with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with matplotlib.rc_context():
             matplotlib.rcdefaults()
             matplotlib.rcParams.update(settings)
             # A PDF takes each panel's pixels as they are. For a PNG, matplotlib resamples them.
-            figure = self._figure(panels, captions, "none" if kind == "pdf" else "antialiased")
+            sampling = "none" if kind == "pdf" else "antialiased"
             metadata = {"Creator" if kind == "pdf" else "Software": _SIGNATURE}
-            figure.savefig(file, format=kind, metadata=metadata)
-        if any("missing from font" in str(warning.message) for warning in caught):
-            progress.notice(
-                "the font lacks some letters of the names; "
-                "set font.family in your matplotlibrc to a font that has them"
+            self._figure(panels, captions, footnotes, sampling).savefig(
+                file, format=kind, metadata=metadata
             )
         return file.getvalue()
 
@@ -123,7 +140,11 @@ class FigureGrid:
         return textwrap.wrap(label, max(letters, min(longest_word, _LONGEST_WORD)))
 
     def _figure(
-        self, panels: Sequence[Sequence[Panel]], captions: Sequence[Sequence[str]], sampling: str
+        self,
+        panels: Sequence[Sequence[Panel]],
+        captions: Sequence[Sequence[str]],
+        footnotes: Sequence[str],
+        sampling: str,
     ) -> Any:
         from matplotlib.figure import Figure
         from matplotlib.patches import Rectangle
@@ -165,6 +186,10 @@ class FigureGrid:
             for left, text in zip(lefts, texts, strict=False):  # The ground truth has none.
                 write(text, left, crop_top + crop_height + _GAP)
             top = crop_top + crop_height + 2 * _GAP + line * any(texts)
+        letters = int(self.width / (_LETTER_WIDTH * self._font_size))
+        for text in (text for note in footnotes for text in textwrap.wrap(note, letters)):
+            page.text(_GAP / 2, top + 0.9 * self._font_size, text)
+            top += line
         page.set(xlim=(0, self.width), ylim=(top, 0))
         figure.set_size_inches(self.width / 72, top / 72)
         return figure

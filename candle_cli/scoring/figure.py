@@ -17,7 +17,7 @@ from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.imaging.files import ImageFile, check_same_size
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.metrics.protocols import NTIRE, Protocol
-from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, is_own_figure
+from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, check_letters, is_own_figure
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring.named_paths import NamedPath
@@ -30,7 +30,7 @@ from candle_cli.storage.output_file import check_output_file
 MAX_METHODS = 16
 MAX_ROWS = 12
 _MAX_ASPECT = 4
-"""A box may be this many times taller than wide. A taller one would fill the page."""
+"""An image or a box may be this many times taller than wide. A taller one would fill the page."""
 _SAMPLED_SIDE = 1000
 
 
@@ -133,7 +133,7 @@ def write_figure(
             panels.append(row_panels)
             rows.append(FigureRow(image.input.name.as_posix(), reason, box, scores))
     captions = [[f"{value:.2f} dB".replace("inf", "∞") for value in row.psnr] for row in rows]
-    write_bytes(path, grid.draw(panels, captions, path.suffix.lower()[1:], progress))
+    write_bytes(path, grid.draw(panels, captions, path.suffix.lower()[1:]))
     return ComparisonFigure(labels, rows, measure)
 
 
@@ -144,6 +144,7 @@ def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> N
         raise CandleError(f"a figure holds at most {MAX_METHODS} methods and {MAX_ROWS} images")
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise CandleError(f"two methods are called {repeated[0]}; each column needs its own name")
+    check_letters(labels)
     check_output_file(path, "figure", is_own_figure)
 
 
@@ -222,6 +223,10 @@ def _choose_images(
 
 
 def _check_box(box: Box | None, size: Size, name: PurePath) -> None:
+    if size[1] > _MAX_ASPECT * size[0]:
+        raise CandleError(
+            f"{name} is {format_size(size)}, which is too tall for a figure; choose with --image"
+        )
     if box and (box.x + box.width > size[0] or box.y + box.height > size[1]):
         raise CandleError(f"--zoom {box} reaches outside {name}, which is {format_size(size)}")
     if box and box.height > _MAX_ASPECT * box.width:

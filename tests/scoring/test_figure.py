@@ -12,7 +12,6 @@ from skimage.metrics import peak_signal_noise_ratio
 
 from candle_cli.imaging.io import read_image, write_image
 from candle_cli.reports.figure_grid import Box, FigureGrid
-from candle_cli.runtime.progress import SILENT
 from tests.reports.figures import record_figures
 from tests.support import photo, tinted, write_photos
 
@@ -115,10 +114,9 @@ def test_names_stay_text_and_inside_their_columns(candle, monkeypatch):
         r"$\frac_$",
         "_a&b%_WWWWWWWWWWWWWWWWW",
         "A name that is much longer than its column",
-        "中文",
+        "Ωé",
     ]
-    ran = candle("figure --inputs in --image a -o figure.png", *(f"{name}=ours" for name in names))
-    assert "the font lacks some letters" in ran.err
+    candle("figure --inputs in --image a -o figure.png", *(f"{name}=ours" for name in names))
     page = figures[0].axes[0]
     assert {names[0], names[1], names[3]} < {text.get_text() for text in page.texts}
     assert not any(text.get_parse_math() for text in page.texts)
@@ -147,11 +145,18 @@ def test_a_figure_replaces_an_earlier_figure_and_no_other_file(candle, name):
     assert "not an earlier output" in candle(f"{FIGURE} -o {name}", code=1).err
 
 
+def test_a_wide_strip_is_drawn_and_a_tall_one_is_refused(candle):
+    write_image(Path("wide/a.png"), np.zeros((2, 60000, 3), np.uint8))
+    write_image(Path("tall/a.png"), np.zeros((60000, 2, 3), np.uint8))
+    candle("figure wide --inputs wide -o figure.png")
+    assert "too tall" in candle("figure tall --inputs tall -o figure.png", code=1).err
+
+
 def test_a_pdf_of_noise_stays_under_10_mb():
     rng, box = np.random.default_rng(0), Box(0, 0, 600, 400)
     grid = FigureGrid(list("12345678"), [((600, 400), box)] * 5)
     panel = grid.panel(rng.integers(0, 256, (400, 600, 3), np.uint8), box)
-    assert 5e6 < len(grid.draw([[panel] * 8] * 5, [[]] * 5, "pdf", SILENT)) < 10e6
+    assert 5e6 < len(grid.draw([[panel] * 8] * 5, [[]] * 5, "pdf")) < 10e6
 
 
 @pytest.mark.parametrize(
@@ -167,6 +172,7 @@ def test_a_pdf_of_noise_stays_under_10_mb():
         ("Few=few --image b", 1, "few has no result for 1 input: b.png"),
         ("Small=small", 1, "small/a.png is 48×32"),
         ("Gone=gone", 1, "gone does not exist"),
+        ("中文=old", 1, "font has no 中"),
         ("Ours=old", 1, "two methods are called Ours"),
         ("--image a " * 13, 1, "at most 16 methods and 12 images"),
         ("-o figure.svg", 1, "name a .pdf or .png file"),
