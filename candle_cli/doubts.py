@@ -13,7 +13,11 @@ from candle_cli.errors import CandleError
 
 CHECKS = {
     "unfinished": "a later run into the folder has not finished",
-    "changed-files": "files were changed, added or removed after candle wrote them",
+    "changed-files": "files were changed or added after candle wrote them",
+    "incomplete": "some results failed or were removed",
+    "low-memory": "a lack of memory changed how some results were made",
+    "inputs-as-gt": "some of the ground truth looks like inputs",
+    "other-recipes": "runs that count as seeds were trained with different recipes",
     "other-inputs": "the results were made from other inputs",
     "other-members": "the blend was fitted for other members",
     "other-data": "the data is not what the run began with",
@@ -49,6 +53,18 @@ def refuse(check: str, message: str) -> None:
     if check not in allowed:
         raise CandleError(f"{message}. To go on regardless, add --allow {check}")
     allowed[check] = True
+
+
+def is_allowed(check: str) -> bool:
+    return check in _allowed.get({})
+
+
+def describe(checks: Iterable[str]) -> list[str]:
+    """A sentence for each overridden check, for the tables and pages that follow from it."""
+    return [
+        f"Made with --allow {check}: {CHECKS.get(check, 'this check failed')}."
+        for check in sorted(set(checks))
+    ]
 
 
 def overridden() -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import BadParameter, Option
 
+from candle_cli.cli.flags import with_flags as with_flags
 from candle_cli.imaging.sizes import parse_size
 
 

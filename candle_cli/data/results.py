@@ -6,12 +6,14 @@ The pairing rule is that of `guess`. This module adds the checks and messages th
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import combinations
 from pathlib import Path, PurePath
 
 from candle_cli.data.guess.groups import guess_scenes
 from candle_cli.data.guess.names import Folders, ParsedName, core_of, fold_case, parse_names
 from candle_cli.data.guess.partners import mixed_roles, pair_versions, pair_with_gt
 from candle_cli.data.manifest import SYNTHETIC_SHEET
+from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.files import ImageFile, list_images
 from candle_cli.runtime.progress import SILENT, Progress
@@ -73,9 +75,10 @@ def match_ground_truth(
     if not _have_same_names(images, gts):
         gts = select_role("truth", gts, progress)
     elif mixed_roles(names) >= {"input", "truth"}:
-        progress.notice(
-            f"each {noun} was paired with the file of the same name in {folder}, but those "
-            "look like both inputs and ground truth; if so, give a folder of ground truth only"
+        refuse(
+            "inputs-as-gt",
+            f"each {noun} has a file of the same name in {folder}, but those look like both inputs "
+            "and ground truth. Restore only the inputs, or give a folder of ground truth only",
         )
     found = [None if n is None else gts[n] for n in pair_with_gt(names, _parsed(gts))]
     used = set(found)
@@ -139,7 +142,7 @@ def _report_pairs(
     if differing:
         shared = len(set(partners))
         among = f", among {counted(shared, 'partner')}" if shared < len(partners) else ""
-        progress.notice(
+        progress.line(
             f"paired {counted(len(differing), 'image')} by a part of the name{among}: "
             + name_some((f"{image.name} with {partner.path}" for image, partner in differing), 2)
         )
@@ -201,6 +204,25 @@ def check_one_version(images: Sequence[ImageFile], gts: Sequence[ImageFile]) -> 
             "may be the result; keep the results in a folder of their own or, if both are "
             "results, name their inputs with --inputs"
         )
+
+
+def check_no_nested_run(images: Sequence[ImageFile], gts: Sequence[ImageFile]) -> None:
+    """Refuse `0.png` and `tta/0.png` with one ground truth, whichever program wrote them."""
+    by_name = {
+        (image.name.with_suffix(""), gt): image for image, gt in zip(images, gts, strict=True)
+    }
+    for (name, gt), image in by_name.items():
+        # Try the path without each stretch of its folders: `tta/hall/0` may repeat `hall/0`.
+        for start, end in combinations(range(len(name.parts)), 2):
+            if other := by_name.get((PurePath(*name.parts[:start], *name.parts[end:]), gt)):
+                raise two_runs(other.path, image.path)
+
+
+def two_runs(first: Path, second: Path) -> CandleError:
+    return CandleError(
+        f"{first} and {second} are results of two runs for the same image; give each run a folder "
+        "of its own, and keep neither inside the other"
+    )
 
 
 def scenes_of(images: Sequence[ImageFile], gts: Sequence[ImageFile]) -> list[str]:

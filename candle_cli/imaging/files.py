@@ -66,33 +66,37 @@ def read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
         raise CandleError(f"cannot unpack {entry.filename}: {cause}") from error
 
 
-def list_images(folder: Path) -> list[ImageFile]:
-    """The images below a folder. A single file gives a list of one."""
-    if not folder.exists():
-        raise CandleError(f"{folder} does not exist")
-    if folder.is_file():
-        return [ImageFile(PurePath(folder.name), folder, folder.read_bytes)]
-    return [
-        ImageFile(path.relative_to(folder), path, path.read_bytes) for path in find_images(folder)
+def is_zip(location: Path) -> bool:
+    return location.suffix.lower() == ".zip" and location.is_file()
+
+
+def list_images(location: Path) -> list[ImageFile]:
+    """The images in a folder or a zip, by name. A single file gives a list of one.
+
+    A zip stays open for as long as any of its images is referred to.
+    """
+    if not location.exists():
+        raise CandleError(f"{location} does not exist")
+    if location.is_dir():
+        paths = find_images(location)
+        return [ImageFile(path.relative_to(location), path, path.read_bytes) for path in paths]
+    if not is_zip(location):
+        return [ImageFile(PurePath(location.name), location, location.read_bytes)]
+    archive = open_zip(location)
+    names = ((PurePosixPath(entry.filename), entry) for entry in archive.infolist())
+    images = [
+        ImageFile(name, Path(f"{location}/{name}"), partial(read_entry, archive, entry))
+        for name, entry in names
+        if name.suffix.lower() in IMAGE_SUFFIXES and not any(map(is_hidden, name.parts))
     ]
+    if not images:
+        raise CandleError(f"no images in {location}")
+    return sorted(images, key=lambda image: image.name)
 
 
 @contextmanager
 def open_images(location: Path) -> Iterator[list[ImageFile]]:
-    """The images of a folder or a zip, in the order of their names."""
-    if location.suffix.lower() != ".zip" or not location.is_file():
-        yield list_images(location)
-        return
-    with open_zip(location) as archive:
-        names = ((PurePosixPath(entry.filename), entry) for entry in archive.infolist())
-        images = [
-            ImageFile(name, Path(f"{location}/{name}"), partial(read_entry, archive, entry))
-            for name, entry in names
-            if name.suffix.lower() in IMAGE_SUFFIXES and not any(map(is_hidden, name.parts))
-        ]
-        if not images:
-            raise CandleError(f"no images in {location}")
-        yield sorted(images, key=lambda image: image.name)
+    yield list_images(location)
 
 
 def check_same_size(

@@ -1,31 +1,43 @@
-"""What a user may choose about inference. Each field is the `infer` flag of the same name."""
+"""What a user may choose about inference.
+
+A field here is a flag of `infer`, `evaluate` and `ensemble`, an argument of `candle_cli.load`, a key
+of the run record and a part of `reproduce.sh`. To add one, declare it here and use it in `Pipeline`.
+"""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from candle_cli.imaging.sizes import parse_size
-from candle_cli.runtime.settings import Settings
+from candle_cli.runtime.settings import Settings, flag
 
 MIN_TILE = 16
 MAX_WORKING_SIDE = 16384
 
 Mode = Literal["auto", "whole", "guided", "tiled", "tiled-plain", "resize"]
-MODES: tuple[str, ...] = get_args(Mode)
 _Side = Annotated[int, Field(ge=MIN_TILE, le=MAX_WORKING_SIDE)]
 
 
 class InferenceSettings(Settings):
-    mode: Mode = "auto"
-    tile: int | None = Field(default=None, ge=MIN_TILE)
-    """By default, the checkpoint's."""
-    overlap: NonNegativeInt | None = None
-    """By default, an eighth of the tile."""
-    tta: Literal["none", "flips", "d4"] = "none"
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    working_size: tuple[_Side, _Side] | Literal["native"] | None = None
-    """Width and height, also written as `1536x1024`, or `native`. By default, the checkpoint's."""
+    """The settings that change a result's pixels."""
+
+    mode: Mode = flag(
+        "auto", "guided and resize run the network on a downscaled image; whole and tiled do not."
+    )
+    tile: int | None = flag(None, "Tile side in pixels. By default, the checkpoint's.", ge=MIN_TILE)
+    overlap: int | None = flag(None, "Tile overlap. By default, an eighth of the tile.", ge=0)
+    tta: Literal["none", "flips", "d4"] = flag(
+        "none", "Average over 4 flips, or 8 flips and rotations."
+    )
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = flag(
+        "auto", "auto is mixed precision on CUDA, and fp32 elsewhere."
+    )
+    working_size: tuple[_Side, _Side] | Literal["native"] | None = flag(
+        None,
+        "The size to downscale an image to, for the network. By default, the checkpoint's.",
+        metavar="WxH|native",
+    )
 
     @field_validator("working_size", mode="before")
     @classmethod
@@ -42,18 +54,29 @@ class InferenceSettings(Settings):
             )
         return self
 
-    def document(self) -> dict[str, Any]:
-        # Run records store this dict, and have `working_size` only if the user chose one.
-        return self.model_dump(mode="json", exclude=None if self.working_size else {"working_size"})
+
+class FileSettings(Settings):
+    """How `infer` stores its results."""
+
+    format: Literal["png", "jpg", "tiff"] = flag("png", "The results' file type.")
+    bit_depth: Literal[8, 16] = flag(8, "Bits in each channel of the results.")
+
+    @model_validator(mode="after")
+    def _check_depth(self) -> Self:
+        if (self.format, self.bit_depth) == ("jpg", 16):
+            raise ValueError("JPEG holds 8 bits; use png or tiff")
+        return self
 
 
-def as_flags(settings: Mapping[str, Any]) -> list[str]:
-    """Spell settings as flags of `candle infer`. None is left out, and a list repeats its flag."""
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    """Spell values that are not the defaults as flags. A list repeats its flag."""
     words = []
-    for key, value in settings.items():
-        if key == "working_size" and isinstance(value, list | tuple):
-            value = "x".join(map(str, value))
+    for key, value in values.items():
+        name = key.replace("_", "-")
         for each in value if isinstance(value, list) else [value]:
-            if each is not None:
-                words += [f"--{key.replace('_', '-')}", str(each)]
+            if isinstance(each, bool):
+                words.append(f"--{name}" if each else f"--no-{name}")
+            elif each is not None:
+                size = "x".join(map(str, each)) if isinstance(each, tuple) else None
+                words += [f"--{name}", size or str(each)]
     return words

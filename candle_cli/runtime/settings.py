@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.storage.files import to_json, write_text
@@ -25,7 +25,10 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            problems = (cls._describe(problem, document) for problem in error.errors())
+            # Pydantic also calls a list too short when it has refused the items in it.
+            found = error.errors()
+            found = [each for each in found if each["type"] != "too_short" or not each["input"]]
+            problems = (cls._describe(problem, document) for problem in found or error.errors())
             raise CandleError(f"{source}: {name_some(problems, 3)}") from error
 
     @classmethod
@@ -45,6 +48,23 @@ class Settings(BaseModel):
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+def flag(
+    default: Any,
+    help: str,  # noqa: A002
+    *,
+    metavar: str | None = None,
+    name: str | None = None,
+    envvar: str | None = None,
+    **limits: Any,
+) -> Any:
+    """Declare a field that is also a flag. `cli.options.with_flags` and `as_flags` do the rest.
+
+    `name` is the flag, if it is not the field's name. `limits` are pydantic's, such as `ge=1`.
+    """
+    option: dict[str, Any] = {"metavar": metavar, "name": name, "envvar": envvar}
+    return Field(default, description=help, json_schema_extra=option, **limits)
 
 
 def unknown_key(path: str, typed: str, known: set[str]) -> str:

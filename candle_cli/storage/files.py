@@ -12,13 +12,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from candle_cli.errors import CandleError
 from candle_cli.storage.hashing import text_hash
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _RETRY_SECONDS = (0.1, 0.4, 1.5) if sys.platform == "win32" else ()
 """Windows cannot replace a file while another program, such as `candle infer`, is reading it."""
@@ -141,7 +141,9 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="replace"))
 
 
-def write_array(path: Path, array: NDArray[Any]) -> None:
+def write_array(path: Path, array: "NDArray[Any]") -> None:
+    import numpy as np  # The command line imports this module before it shows its help.
+
     with atomic_write(path) as partial, partial.open("wb") as file:
         np.save(file, array)
 

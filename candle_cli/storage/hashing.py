@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from candle_cli.errors import CandleError
 
+SHORT_DIGITS = 12
 _SAMPLE_BYTES = 2**14
 
 
@@ -47,6 +48,11 @@ def sampled_hash(path: Path) -> str:
             return sampled_hash_of_stream(file)
     except OSError as error:
         raise CandleError(f"cannot read {path}: {error.strerror}") from error
+
+
+def short_hash(path: Path) -> str:
+    """The hash by which checkpoints and results list the images that were trained on."""
+    return sampled_hash(path)[:SHORT_DIGITS]
 
 
 def sampled_hash_of_stream(file: BinaryIO) -> str:

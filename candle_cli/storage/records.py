@@ -1,7 +1,8 @@
 """Records of what a command wrote, and of where weights and results came from.
 
 Every output folder has a `candle-run.json`, which lists its files with their hashes. A command that
-reads such a folder calls `verify_folder` or `read_results` first. This module never imports torch.
+reads such a folder calls `verify_folder` first, or `ResultSet.open` if the folder holds results.
+This module never imports torch.
 """
 
 import json
@@ -11,21 +12,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, field_validator, model_validator
 
+from candle_cli.doubts import overridden, refuse
 from candle_cli.errors import CandleError, name_some
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Settings, Stored
 from candle_cli.storage.files import real_path
 from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.locking import LOCK_FILE
 from candle_cli.storage.migrations import migrate_folder_record
 
 RUN_RECORD = "candle-run.json"
 STAGING = ".candle-new"
 """The subfolder that holds a new run's files, until they replace the earlier output."""
+RESULT_COMMANDS = ("infer", "ensemble")
 _HASHES_PER_TASK = 64
 
 
@@ -42,11 +46,13 @@ class FolderRecord(Stored):
 
     model_config = ConfigDict(extra="allow")
 
-    format_version: int = 2
+    format_version: int = 3
     command: str
     finished: bool = False
     inputs: tuple[str, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
+    fingerprint: str = ""
+    """A hash of whatever else affects every file, such as the model."""
     missing: tuple[str, ...] = ()
     """The files that are still to be made. In a finished run, the files that failed."""
     files: dict[str, FileRecord] = Field(default_factory=dict)
@@ -148,10 +154,12 @@ def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILE
                 f"{as_given(place)} is unfinished: candle {record.command} was stopped there, or "
                 f"is still running; finish that run first, by repeating the command{flag}"
             )
-        if (place / STAGING).is_dir():
-            progress.notice(
-                f"a newer run into {as_given(place)} has not finished, so the folder still holds "
-                "the earlier run's files"
+        is_locked = record.command in RESULT_COMMANDS and (place / LOCK_FILE).exists()
+        if is_locked or (place / STAGING).is_dir():
+            refuse(
+                "unfinished",
+                f"a later run into {as_given(place)} has not finished, so the folder still holds "
+                "the earlier run's files. Repeat the command whose output you want",
             )
         status.records[as_given(place)] = record
         status.names[as_given(place)] = read = names[place]
@@ -189,24 +197,44 @@ def changed_files(hashes: dict[Path, str | None]) -> list[Path]:
 
 
 class Provenance(Settings):
-    """What the challenge asks an entrant to declare."""
+    """What must be declared about weights or results. All that is made from them inherits it."""
 
     extra_data: bool | None = None
     """None when it is not known."""
     used_test_inputs: bool = False
+    allowed: tuple[str, ...] = ()
+    """The checks that failed on the way, and were overridden with --allow."""
 
     @classmethod
-    def of(cls, parts: Iterable["Provenance"]) -> "Provenance":
-        """The provenance of something that was made from all of `parts`."""
+    def of(cls, parts: Iterable["Provenance"]) -> Self:
+        """What something inherits that was made from all of `parts`."""
         parts = list(parts)
         extra = {part.extra_data for part in parts}
-        return Provenance(
+        lists = {
+            key: tuple(sorted({each for part in parts for each in getattr(part, key, ())}))
+            for key in ("allowed", "trained_on", "trained_inputs")
+            if key in cls.model_fields
+        }
+        return cls(
             extra_data=True if True in extra else None if None in extra else False,
             used_test_inputs=any(part.used_test_inputs for part in parts),
+            **lists,
         )
 
+    def with_overridden(self) -> Self:
+        """Add the checks that the running command has overridden so far."""
+        return self.model_copy(update={"allowed": tuple(sorted({*self.allowed, *overridden()}))})
 
-class TrainingRecord(Provenance):
+
+class Lineage(Provenance):
+    """A provenance, with the short hashes of all the images that were trained on."""
+
+    trained_on: tuple[str, ...] = ()
+    """The ground truth images."""
+    trained_inputs: tuple[str, ...] = ()
+
+
+class TrainingRecord(Lineage):
     """How a checkpoint's weights were trained. It is stored in the checkpoint."""
 
     recipe: dict[str, Any] = Field(default_factory=dict)
@@ -220,8 +248,8 @@ class TrainingRecord(Provenance):
     devices: int | None = None
     precision: str = ""
     hours: float | None = None
-    trained_on: tuple[str, ...] = ()
-    """Short hashes of the ground truth images used in this run, or for its starting weights."""
+    teachers: tuple[str, ...] = ()
+    """The names of other checkpoints that training opened, for example in a loss."""
     imported_from: str | None = None
     """The file that `candle import` read. If it is set, someone else trained these weights."""
     started_from: "TrainingRecord | None" = None
@@ -237,8 +265,14 @@ class ImageRecord(Settings):
     """The input's absolute path."""
     source: str = ""
     """The input's SHA-256. In version 1, its size and modification time."""
+    origins: tuple[str, ...] = ()
+    """The short hashes of the input and, if that is itself a result, of the inputs before it."""
+    data_files: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each file that the user's code read, by its path."""
     mode: str = ""
     tile: int | None = None
+    is_fallback: bool = False
+    """Whether a lack of memory changed the result."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -246,7 +280,7 @@ class ImageRecord(Settings):
         return self.source if self.input else None
 
 
-class RunRecord(FolderRecord, Provenance):
+class RunRecord(FolderRecord, Lineage):
     """The record of `infer` or `ensemble`: enough to submit the results and to reproduce them."""
 
     weights: str
@@ -273,13 +307,13 @@ class RunRecord(FolderRecord, Provenance):
     @classmethod
     def of_folder(cls, record: FolderRecord, folder: Path) -> "RunRecord | None":
         """Parse a folder's record as a run record. None if another command wrote the folder."""
-        if record.command not in ("infer", "ensemble"):
+        if record.command not in RESULT_COMMANDS:
             return None
         return cls.parse(record.model_dump(), folder / RUN_RECORD)
 
     @staticmethod
     def read_in(folder: Path) -> "RunRecord | None":
-        """Read the record without verifying the files. `read_results` verifies them too."""
+        """Read the record without verifying the files. `ResultSet.open` verifies them too."""
         record = FolderRecord.read_in(folder)
         return RunRecord.of_folder(record, folder) if record else None
 
