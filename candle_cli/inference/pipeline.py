@@ -128,7 +128,11 @@ class Pipeline:
         devices.synchronise(self._device)
         tile = attempt.tiling.tile if attempt.mode.startswith("tiled") or attempt.limit else None
         return result, ImageRecord(
-            seconds=time.perf_counter() - started, mode=attempt.mode, tile=tile, notes=tuple(notes)
+            seconds=time.perf_counter() - started,
+            mode=attempt.mode,
+            tile=tile,
+            is_fallback=attempt.mode != mode or attempt.limit is not None,
+            notes=tuple(notes),
         )
 
     def _downscale(self, image: Image) -> Image:

@@ -1,7 +1,8 @@
 """What a user may choose about inference.
 
-A field here is a flag of `infer`, `evaluate` and `ensemble`, an argument of `candle_cli.load`, a key
-of the run record and a part of `reproduce.sh`. To add one, declare it here and use it in `Pipeline`.
+A field of `InferenceSettings` is a flag of `infer`, `evaluate` and `ensemble`, an argument of
+`candle_cli.load`, a key of the run record and a part of `reproduce.sh`. To add one, declare it
+here, and use it in `Pipeline`.
 """
 
 from collections.abc import Mapping

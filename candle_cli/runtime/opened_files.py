@@ -1,9 +1,10 @@
 """Noting which files the user's code reads, such as a lookup table or a teacher's checkpoint.
 
-Python reports each `open` to an audit hook. A file that compiled code opens by itself, as
-`cv2.imread` does, is not seen.
+Python reports each `open` to an audit hook. It does not see what compiled code opens by itself, as
+`cv2.imread` does. So a file also counts if a string in the code names it.
 """
 
+import ast
 import os
 import sys
 from collections.abc import Iterable
@@ -24,9 +25,28 @@ def watch(source: Path) -> None:
 
 def opened_by(sources: Iterable[Path]) -> list[Path]:
     """The files, other than Python code, that these source files have read."""
-    names = {name for source in sources for name in _opened_by.get(str(source), ())}
+    names = {
+        name
+        for source in sources
+        for name in (*_opened_by.get(str(source), ()), *_named_in(source))
+    }
     paths = (Path(name) for name in sorted(names) if not name.startswith(_SYSTEM_FOLDERS))
-    return [path for path in paths if path.suffix not in (".py", ".pyc") and path.is_file()]
+    return [path for path in paths if path.suffix not in (".py", ".pyc") and os.path.isfile(path)]
+
+
+def _named_in(source: Path) -> list[str]:
+    """Each string of a source file, as a path from that file's folder."""
+    try:
+        strings = _strings_in(source.read_bytes())
+    except (OSError, SyntaxError, ValueError):  # It is compiled, or has been removed.
+        return []
+    return [os.path.abspath(source.parent / each) for each in strings]
+
+
+@cache
+def _strings_in(text: bytes) -> set[str]:
+    values = (node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant))
+    return {value for value in values if isinstance(value, str)}
 
 
 @cache

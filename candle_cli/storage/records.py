@@ -212,7 +212,7 @@ class Provenance(Settings):
         extra = {part.extra_data for part in parts}
         lists = {
             key: tuple(sorted({each for part in parts for each in getattr(part, key, ())}))
-            for key in ("allowed", "trained_on", "trained_inputs")
+            for key in ("allowed", "trained_on", "trained_inputs", "test_overlap")
             if key in cls.model_fields
         }
         return cls(
@@ -232,6 +232,8 @@ class Lineage(Provenance):
     trained_on: tuple[str, ...] = ()
     """The ground truth images."""
     trained_inputs: tuple[str, ...] = ()
+    test_overlap: tuple[str, ...] = ()
+    """The ground truth images that their own benchmark has in its test split too."""
 
 
 class TrainingRecord(Lineage):
