@@ -10,11 +10,12 @@ from candle_cli.checkpoints.assets import find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint, mean_weights, open_checkpoint
 from candle_cli.checkpoints.local_files import without_paths
 from candle_cli.data.leakage import mixed_data
+from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import differences
 from candle_cli.storage.files import make_output_folder
-from candle_cli.storage.records import Provenance
+from candle_cli.storage.records import Lineage
 
 _MAY_DIFFER = ("tile", "working_size")
 _CODE_KEYS = ("main_file", "files", "size_multiple")
@@ -38,33 +39,17 @@ def average_files(
     checkpoints = [open_checkpoint(path, require_code=False) for path in paths]
     first = checkpoints[0]
     for name, other in zip(names[1:], checkpoints[1:], strict=True):
-        if difference := _first_difference(first, other):
-            raise CandleError(f"{names[0]} and {name} cannot be averaged: {difference}")
-    for name, other in zip(names[1:], checkpoints[1:], strict=True):
-        if (correlation := _correlation(first, other)) < MIN_CORRELATION:
-            progress.notice(
-                f"the weights of {names[0]} and {name} are unrelated (their correlation is "
-                f"{correlation:.2f}), as those of two seeds are, so their mean is probably "
-                "far worse than either; to combine such models, use candle ensemble"
-            )
-    code = [files for each in checkpoints if (files := getattr(each.config.network, "files", None))]
-    if any(files != code[0] for files in code):
-        progress.notice("they were trained with different versions of the network's code")
+        _check_related(first, other, f"{names[0]} and {name}")
     if len({(each.config.tile, each.config.working_size) for each in checkpoints}) > 1:
         progress.notice(f"the tiles or working sizes differ; the mean has those of {names[0]}")
-    if len({each.local_files for each in checkpoints}) > 1:
-        progress.notice(
-            "they were trained with different encoder or depth files, so the mean is valid only "
-            "if those hold the same weights"
-        )
 
     records = [checkpoint.training for checkpoint in checkpoints]
-    provenance = Provenance.of([*records, mixed_data([each.trained_on for each in records])])
+    lineage = Lineage.of([*records, mixed_data([each.trained_on for each in records])])
     record = first.training.model_copy(
         update={
-            **provenance.document(),
+            **lineage.with_overridden().model_dump(),
             "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
-            "trained_on": tuple(sorted({gt for each in records for gt in each.trained_on})),
+            "teachers": tuple(dict.fromkeys(name for each in records for name in each.teachers)),
             "validation": {},  # The mean has not been validated.
         }
     )
@@ -72,6 +57,23 @@ def average_files(
     make_output_folder(output.parent)
     mean.write(output)
     return mean
+
+
+def _check_related(first: Checkpoint, other: Checkpoint, both: str) -> None:
+    if difference := _first_difference(first, other):
+        raise CandleError(f"{both} cannot be averaged: {difference}")
+    remedy = "To combine such models, use candle ensemble"
+    if (correlation := _correlation(first, other)) < MIN_CORRELATION:
+        refuse(
+            "unrelated-weights",
+            f"the weights of {both} are unrelated (their correlation is {correlation:.2f}), as "
+            f"those of two seeds are, so their mean is far worse than either. {remedy}",
+        )
+    ours, theirs = (set(each.config.code_hashes.values()) for each in (first, other))
+    if ours and theirs and ours != theirs:
+        refuse("edited-code", f"{both} were trained with different code. {remedy}")
+    if first.local_files != other.local_files:
+        refuse("other-encoder", f"{both} have different encoder or depth files. {remedy}")
 
 
 def _correlation(first: Checkpoint, second: Checkpoint) -> float:

@@ -17,14 +17,14 @@ from safetensors.torch import save
 from torch import Tensor
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
-from candle_cli.checkpoints.foreign import read_foreign
+from candle_cli.checkpoints.foreign import ForeignFile
 from candle_cli.checkpoints.local_files import (
     LocalFiles,
     identify_assets,
     with_assets,
-    with_users_code,
     without_paths,
 )
+from candle_cli.checkpoints.own_code import advising_saved_code, refuse_edited_code
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.external import CustomConfig
@@ -33,6 +33,7 @@ from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.seeds import seeded
 from candle_cli.runtime.settings import Stored
+from candle_cli.runtime.user_code import with_references, without_folders
 from candle_cli.storage.files import to_json, write_bytes
 from candle_cli.storage.hashing import content_hash, file_hash
 from candle_cli.storage.records import Provenance, TrainingRecord
@@ -42,7 +43,7 @@ _METADATA_KEY = "candle"
 
 
 class _Metadata(Stored):
-    format_version: int = 3
+    format_version: int = 4
     model: ModelConfig
     training: TrainingRecord
     local_files: LocalFiles = LocalFiles()
@@ -87,13 +88,12 @@ class Checkpoint:
         document = _Metadata(
             model=self.config, training=self.training, local_files=local_files
         ).document()
-        tables, record = [document], document["training"]
+        document["model"], record = without_paths(document["model"]), document["training"]
         while record:  # The recipes of this run, and of the runs before it, hold paths too.
-            tables.append(record["recipe"])
+            recipe = record["recipe"] = with_references(record["recipe"], without_folders)
+            if "model" in recipe:
+                recipe["model"] = without_paths(recipe["model"])
             record = record["started_from"]
-        for table in tables:
-            if "model" in table:
-                table["model"] = without_paths(table["model"])
         tensors = {key: _cast(value, dtype) for key, value in self.weights.items()}
         write_bytes(path, save(tensors, {_METADATA_KEY: to_json(document)}))
 
@@ -115,7 +115,9 @@ class Checkpoint:
             network.compile()
         elif device.type == "cpu":
             convert_to_strips(network)
-        return InferenceModel(self.config, network, encoder, device, geometry)
+        model = InferenceModel(self.config, network, encoder, device, geometry)
+        model.enlarges = self.training.steps + self.training.earlier_samples > 0
+        return model
 
     @property
     def geometry(self) -> str:
@@ -156,19 +158,31 @@ def open_checkpoint(
 ) -> Checkpoint:
     """Open a bundled model, a candle checkpoint or another project's weights, with its assets.
 
-    The file's content decides how it is read. If the network is the user's own, its code must be
-    in `assets.code`. A caller that will not build it, or finds the code elsewhere, passes
-    `require_code=False`.
+    The file's content decides how it is read. The user's code, which must be in `assets.code`, and
+    the encoder are refused if they differ from those of training. A caller that will not build the
+    network, or checks these itself, passes `require_code=False`.
     """
     path = find_checkpoint(name)
     try:
         checkpoint = Checkpoint.read(path)
     except ForeignCheckpointError:
-        checkpoint = Checkpoint(*read_foreign(path, progress), TrainingRecord())
-    config = with_assets(checkpoint.config, checkpoint.local_files, assets, progress)
+        found = ForeignFile(path, progress).as_known_network()
+        checkpoint = Checkpoint(*found, TrainingRecord(imported_from=path.name))
+    config = with_assets(checkpoint.config, checkpoint.local_files, assets)
     if assets.code or require_code:
-        config = with_users_code(config, assets.code, progress)
+        with advising_saved_code(path.parent):
+            config = config.with_code(assets.code)
+        refuse_edited_code(checkpoint.config.code_hashes, config.code_hashes, path.parent)
+        checkpoint.local_files.check(config)
     return replace(checkpoint, config=config, path=path, sha256=file_hash(path))
+
+
+def is_checkpoint(path: Path) -> bool:
+    try:
+        Checkpoint.read(path)
+    except ForeignCheckpointError:
+        return False
+    return True
 
 
 def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:

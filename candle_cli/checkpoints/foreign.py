@@ -1,11 +1,11 @@
 """Reading other projects' weights: into a given module, or as a network that candle knows."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from candle_cli.checkpoints.published_densesr import from_densesr, is_densesr
 from candle_cli.errors import CandleError, name_some
@@ -33,13 +33,11 @@ _USUAL_KEYS = (
     "net",
 )
 
+FOREIGN_TILE = 256
+"""A file does not say what its network was trained on. Most use crops of about this size."""
+
 _LOSS_KEY = re.compile(r"\w*(loss|lpips|criterion|metric)\w*\.", re.IGNORECASE)
 """A Lightning module saves the weights of its losses beside the parts of its network."""
-
-
-def read_foreign(path: Path, progress: Progress) -> tuple[ModelConfig, StateDict]:
-    """The config and weights of a network that candle or spandrel recognises."""
-    return ForeignFile(path, progress).as_known_network()
 
 
 class ForeignFile:
@@ -83,6 +81,7 @@ class ForeignFile:
                 if found := self._outermost(is_known):
                     chosen = _choose(found)
                     self._note_the_rest(chosen, found)
+                    _check_finite(self._candidates[chosen])
                     return convert(self._candidates[chosen])
             largest: StateDict = max(self._candidates.values(), key=len)
             keys = name_some(largest, 2)
@@ -110,6 +109,7 @@ class ForeignFile:
             if problems := "; ".join(_load(module, self._candidates[chosen])):
                 name = type(module).__name__
                 raise CandleError(f"its weights do not fit {name}: {problems}. {remedy}")
+            _check_finite(module.state_dict(), parameters=dict(module.named_parameters()))
         self._note_the_rest(chosen, found)
 
     def _keep_only(self, key: str) -> None:
@@ -151,6 +151,19 @@ class ForeignFile:
             raise CandleError(f"{self.path}: {error}") from error
 
 
+def _check_finite(weights: StateDict, parameters: Container[str] = ()) -> None:
+    """Refuse NaN anywhere, and infinity in a parameter. A mask may well hold infinities."""
+    for key, value in weights.items():
+        if not isinstance(value, Tensor) or not value.is_floating_point():
+            continue
+        is_parameter = key in parameters or key.endswith(("weight", "bias"))
+        if value.isnan().any() or (is_parameter and value.isinf().any()):
+            raise CandleError(
+                f"{key} holds NaN or infinite values, so its training had diverged; use an "
+                "earlier checkpoint"
+            )
+
+
 def _wrong_shapes(own: StateDict, weights: StateDict) -> list[str]:
     shared = (key for key in own if key in weights and not nn.parameter.is_lazy(own[key]))
     return [key for key in shared if own[key].shape != weights[key].shape]
@@ -190,8 +203,8 @@ def _place_name(parts: Iterable[str]) -> str:
 
 
 def from_spandrel(saved: StateDict) -> tuple[ModelConfig, StateDict]:
-    """The file does not give a working size or a tile, so the defaults are used."""
+    """The network runs at each image's own size, as its authors run it."""
     descriptor = load_descriptor(saved)
     weights = SpandrelNetwork(descriptor).state_dict(prefix="backbone.")
-    config = ModelConfig(network=SpandrelConfig(architecture=descriptor.architecture.id))
-    return config, weights
+    network = SpandrelConfig(architecture=descriptor.architecture.id)
+    return ModelConfig(network=network, working_size="native", tile=FOREIGN_TILE), weights

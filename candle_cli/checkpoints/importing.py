@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError
-from candle_cli.checkpoints.foreign import ForeignFile
+from candle_cli.checkpoints.checkpoint import Checkpoint, is_checkpoint
+from candle_cli.checkpoints.foreign import FOREIGN_TILE, ForeignFile
 from candle_cli.errors import CandleError
 from candle_cli.imaging.sizes import parse_size
 from candle_cli.models.baselines import BASELINES
@@ -18,12 +18,10 @@ from candle_cli.models.trial import try_network
 from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.user_code import is_file_source, is_reference, split_reference
-from candle_cli.storage.output_file import check_output_file
+from candle_cli.storage.output_file import OutputFile
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.storage.torch_files import StateDict, flush_denormals
 
-_TILE = 256
-"""The file does not say what the network was trained on. Most use crops of about this size."""
 _ARGUMENTS_REMEDY = "Check --network, and give the class's arguments with --arg KEY=VALUE"
 
 
@@ -48,11 +46,9 @@ def import_weights(
 ) -> Checkpoint:
     if output.suffix.lower() != ".safetensors":
         raise CandleError(f"{output} must be a file whose name ends in .safetensors")
-    if output.exists() and source.exists() and output.samefile(source):
-        raise CandleError(f"{output} is the file to import; choose another name")
-    if source.is_file() and _record_of(source):
+    if source.is_file() and is_checkpoint(source):
         raise CandleError(f"{source} is a candle checkpoint already; pass it to --weights")
-    check_output_file(output, "import", _is_imported, overwrite=options.overwrite)
+    claimed = OutputFile.claim(output, "import", overwrite=options.overwrite, inputs=[source])
 
     file = ForeignFile(source, progress, options.key)
     if options.network:
@@ -60,35 +56,20 @@ def import_weights(
         config, weights = _load_and_try(file, network, options, progress)
     else:
         config, weights = file.as_known_network()
-    # Of the networks that are recognised, only DenseSR is known to run at one size.
-    sizes = {"working_size": "native", "tile": _TILE} | config.model_dump(
-        include={"working_size"}, exclude_unset=True
-    )
     if size := options.working_size:
-        sizes["working_size"] = size if size == "native" else parse_size(size)
-    config = config.model_copy(update=sizes)
+        working_size = size if size == "native" else parse_size(size)
+        config = config.model_copy(update={"working_size": working_size})
     checkpoint = Checkpoint(config, weights, TrainingRecord(imported_from=source.name))
-    checkpoint.write(output)
+    with claimed.writing() as path:
+        checkpoint.write(path)
     return checkpoint
-
-
-def _record_of(path: Path) -> TrainingRecord | None:
-    try:
-        return Checkpoint.read(path).training
-    except ForeignCheckpointError:
-        return None
-
-
-def _is_imported(path: Path) -> bool:
-    record = _record_of(path)
-    return bool(record and record.imported_from and not record.steps)
 
 
 def _network(name: str, file: ForeignFile, options: ImportOptions) -> CustomConfig:
     """The network that `--network` names, with its code imported."""
     if options.root and not options.root.is_dir():
         raise CandleError(f"--root {options.root} is not a folder")
-    kind = "authors-candle" if name.lower() == "candle" else name.lower()
+    kind = name.lower()
     flags = {"output_index": options.output_index, "size_multiple": options.size_multiple}
     given = {key: value for key, value in flags.items() if value is not None}
     network: CustomConfig
@@ -125,7 +106,8 @@ def _load_and_try(
     if remark := network.misnamed_priors():
         progress.notice(remark)
     encoder = {"name": options.encoder} if options.encoder else {}
-    config = ModelConfig.parse({"network": network, "encoder": encoder}, "--encoder")
+    sizes = {"working_size": "native", "tile": FOREIGN_TILE}
+    config = ModelConfig.parse({"network": network, "encoder": encoder} | sizes, "--encoder")
     # The trial needs only the shape of the tokens, so the encoder is not downloaded.
     meta_encoder = config.meta_encoder()
     try:

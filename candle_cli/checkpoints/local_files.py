@@ -5,7 +5,6 @@ machine maps that hash to the place where the file was last used.
 """
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,13 +12,14 @@ from typing import Annotated, Any
 from pydantic import StringConstraints
 
 from candle_cli.checkpoints.assets import Assets
+from candle_cli.doubts import refuse
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import DepthConfig, depth_folder
+from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.external import CustomConfig
-from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import Settings
-from candle_cli.runtime.user_code import is_file_source, split_reference
+from candle_cli.runtime.user_code import with_references, without_folders
 from candle_cli.storage.files import WriteError, cache_folder, write_bytes
 from candle_cli.storage.hashing import content_hash
 
@@ -36,19 +36,45 @@ class LocalFiles(Settings):
     def updated(self, config: ModelConfig) -> "LocalFiles":
         """Add the hashes of the files that `config` names, and remember where those files are."""
         paths = {
-            "encoder": config.encoder.file if config.uses_encoder else None,
+            "encoder": _encoder_file(config) if config.encoder.file else None,
             "depth_model": depth_folder(config.depth.model) if config.used_depth else None,
         }
         hashes = {key: _remember_location(p) for key, p in paths.items() if p and p.exists()}
         return self.model_copy(update=hashes)
 
+    def check(self, config: ModelConfig) -> None:
+        """Refuse an encoder or a depth model in `config` that is not the one of training."""
+        if self.encoder and config.uses_encoder:
+            # Older checkpoints have the hash of the whole folder that held the weights.
+            places = (config.encoder.file, _encoder_file(config))
+            _check_hash("encoder", self.encoder, places, "--encoder-weights")
+        if self.depth_model and config.used_depth:
+            folder = depth_folder(config.depth.model)
+            _check_hash("depth model", self.depth_model, (folder,), "--depth-model")
+
+
+def _encoder_file(config: ModelConfig) -> Path | None:
+    """The weights that the encoder would load. The published ones are downloaded if need be."""
+    if config.uses_encoder:
+        with suppress(CandleError):
+            return pretrained.find_encoder_weights(config.encoder.name, config.encoder.file)
+    return None
+
+
+def _check_hash(part: str, digest: str, places: tuple[Path | None, ...], flag: str) -> None:
+    found = [place for place in places if place and place.exists()]
+    if not any(content_hash(place) == digest for place in found):
+        problem = f"{found[0]} has other contents" if found else "it is not here"
+        refuse(
+            "other-encoder",
+            f"the model was trained with a local {part}, and {problem}. Name the right one with "
+            f"{flag}; its SHA-256 starts with {digest[:12]}",
+        )
+
 
 def without_paths(model: dict[str, Any]) -> dict[str, Any]:
     """Remove local paths from the `model` table of a recipe or a checkpoint."""
-    model = dict(model)
-    source, name = split_reference(model.get("network", {}).get("kind", ""))
-    if is_file_source(source) and Path(source).is_absolute():
-        model["network"] = model["network"] | {"kind": f"{Path(source).name}:{name}"}
+    model = with_references(model, without_folders)
     if "encoder" in model:
         model["encoder"] = model["encoder"] | {"file": None}
     if depth_folder(model.get("depth", {}).get("model", _PUBLISHED_DEPTH)):
@@ -56,9 +82,7 @@ def without_paths(model: dict[str, Any]) -> dict[str, Any]:
     return model
 
 
-def with_assets(
-    config: ModelConfig, trained_with: LocalFiles, assets: Assets, progress: Progress
-) -> ModelConfig:
+def with_assets(config: ModelConfig, trained_with: LocalFiles, assets: Assets) -> ModelConfig:
     """Point `config` at an encoder and a depth model on this machine.
 
     For each, use the one in `assets`, or else the one used in training, or else the published one.
@@ -67,37 +91,16 @@ def with_assets(
     encoder_weights, depth_model = assets.encoder_weights, assets.depth_model
     if not encoder_weights and config.uses_encoder and (encoder.file or trained_with.encoder):
         encoder_weights = _find_again(encoder.file, trained_with.encoder)
-        if not encoder_weights and not _is_cached(encoder.name, trained_with.encoder):
-            progress.notice(_not_here("encoder", encoder.name, "--encoder-weights"))
 
     folder = depth_folder(depth.model)
     if not depth_model and (folder or trained_with.depth_model):
-        found = _find_again(folder, trained_with.depth_model)
-        depth_model = str(found or _PUBLISHED_DEPTH)
-        if not found and config.used_depth:
-            progress.notice(_not_here("depth model", depth_model, "--depth-model"))
+        depth_model = str(_find_again(folder, trained_with.depth_model) or _PUBLISHED_DEPTH)
     return config.model_copy(
         update={
             "encoder": encoder.model_copy(update={"file": encoder_weights}),
             "depth": depth.model_copy(update={"model": depth_model or depth.model}),
         }
     )
-
-
-def with_users_code(config: ModelConfig, code: Sequence[str], progress: Progress) -> ModelConfig:
-    """Import a checkpoint's network from `code`, and warn if that may not be the right code."""
-    stored = config.network
-    if not isinstance(stored, CustomConfig):
-        return config
-    network = stored.with_code(code)
-    if warning := network.changes_since(stored.files):
-        progress.notice(warning)
-    elif not stored.main_file and network.main_file and len(set(code)) > 1:
-        progress.notice(
-            f"a checkpoint holds no hashes of its code, so {stored.kind} was matched by name to "
-            f"{network.user_code.source}"
-        )
-    return config.model_copy(update={"network": network})
 
 
 def identify_assets(config: ModelConfig) -> dict[str, str]:
@@ -142,15 +145,3 @@ def _find_again(path: Path | None, digest: str | None) -> Path | None:
     except OSError:  # The path may be in another user's home folder.
         pass
     return recall_location(digest) if digest else None
-
-
-def _is_cached(name: str, digest: str | None) -> bool:
-    cached = pretrained.local_weights(name) if digest else None
-    return cached is not None and content_hash(cached) == digest
-
-
-def _not_here(part: str, published: str, flag: str) -> str:
-    return (
-        f"the model was trained with a local {part} that is not here, so {published} is used. "
-        f"If that one had other weights, name it with {flag}"
-    )

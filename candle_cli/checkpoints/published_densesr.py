@@ -75,5 +75,6 @@ def from_densesr(saved: StateDict) -> tuple[ModelConfig, StateDict]:
         encoder=_ENCODER,
         depth=DepthConfig(upstream_quirks=True),
         working_size=(640, 480),
+        tile=256,
     )
     return config, weights

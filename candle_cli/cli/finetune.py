@@ -6,10 +6,13 @@ from typer import Argument, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say_loading, showing_progress
-from candle_cli.cli.train import Memory, Nodes, Overwrite, Workers, check_memory, report_ending
+from candle_cli.cli.train import report_ending
+from candle_cli.doubts import allowing
 from candle_cli.errors import counted
+from candle_cli.training.options import RunOptions
 
 
+@options.with_flags
 def finetune(
     data: Annotated[list[Path], Argument(help="Training sets to retrieve from.")],
     targets: Annotated[Path, Option(metavar="DIR", help="The unlabelled images to do well on.")],
@@ -29,45 +32,22 @@ def finetune(
         int | None, Option(min=1, metavar="N", help="Optimiser steps. By default, 200.")
     ] = None,
     overrides: options.Overrides = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Stop after neighbours.csv and its contact sheet.")
-    ] = False,
-    memory: Memory = None,
+    *,
+    run: RunOptions,
     code: options.Code = None,
     encoder_weights: options.EncoderWeights = None,
     depth_model: options.DepthModel = None,
-    device: options.Device = "auto",
-    devices: options.Devices = 1,
-    nodes: Nodes = 1,
-    workers: Workers = None,
-    compiled: options.Compiled = False,
-    resume: options.Resume = False,
-    overwrite: Overwrite = False,
-    metric_weights: options.MetricWeights = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Finetune on the training pairs that look most like the test inputs."""
-    check_memory(memory, dry_run)
     say_loading("the model and the data")
     from candle_cli.checkpoints.assets import Assets
     from candle_cli.retrieval.finetune import run_finetuning
     from candle_cli.retrieval.search import SearchOptions
-    from candle_cli.training.setup import RunOptions
     from candle_cli.training.summary import stage_lines
 
-    run_options = RunOptions(
-        device=device,
-        devices=devices,
-        nodes=nodes,
-        workers=workers,
-        resume=resume,
-        overwrite=overwrite,
-        compiled=compiled,
-        metric_weights=metric_weights,
-        dry_run=dry_run,
-        memory=memory,
-    )
-    with showing_progress() as progress:
+    with allowing(allow), showing_progress() as progress:
         result = run_finetuning(
             data,
             targets,
@@ -77,7 +57,7 @@ def finetune(
             overrides=overrides or (),
             assets=Assets(encoder_weights, depth_model, code or ()),
             search=SearchOptions(top_k, per_scene, clip or SearchOptions.clip, clip_weight),
-            options=run_options,
+            options=run,
             progress=progress,
         )
     if result is None:
@@ -87,18 +67,29 @@ def finetune(
     if as_json:
         print_json(summary)
     else:
-        print(
-            f"Retrieved {summary['retrieved']} of {counted(summary['pool'], 'pair')} for "
-            f"{counted(summary['targets'], 'target')}; see {output / 'neighbours.png'}"
-        )
-        if "stages" in summary:
+        _print_summary(summary, output)
+        if run.dry_run:
             print("\n".join(stage_lines(summary["stages"])))
-        if summary["after"]:
-            _print_scores(summary["before"], summary["after"])
         if outcome and outcome.finished:
             print(f"Wrote {output / 'last.safetensors'}")
+            if outcome.best != outcome.last:
+                best = output / "best.safetensors"
+                print(f"Validation was better at step {outcome.best['step']}, which is in {best}")
     if outcome:
         report_ending(asdict(outcome))
+
+
+def _print_summary(summary: dict[str, Any], output: Path) -> None:
+    sheet = "" if "neighbours" in summary else f"; see {output / 'neighbours.png'}"
+    print(
+        f"Retrieved {summary['retrieved']} of {counted(summary['pool'], 'pair')} for "
+        f"{counted(summary['targets'], 'target')}{sheet}"
+    )
+    if nearest := [row for row in summary.get("neighbours", ()) if row["rank"] == 1]:
+        rows = [(row["target"], row["pair"], f"{row['similarity']:.2f}") for row in nearest]
+        print_table(("target", "nearest pair", "similarity"), rows)
+    if summary["after"]:
+        _print_scores(summary["before"], summary["after"])
 
 
 def _print_scores(before: dict[str, Any], after: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say, showing_progress
+from candle_cli.doubts import allowing
 from candle_cli.imaging.sizes import parse_size
 
 
@@ -33,6 +34,7 @@ def prepare(
         Path | None,
         Option(metavar="FILE.csv", help="Columns: input, gt; optional: scene, split."),
     ] = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Check a data set, split it by scene, and cache a resized copy."""
@@ -53,7 +55,7 @@ def prepare(
     if input_pattern is not None and truth_pattern is not None:
         finder = Patterns(input_pattern, truth_pattern)
 
-    with showing_progress() as progress:
+    with allowing(allow), showing_progress() as progress:
         result = prepare_data_set(data, output, sides, validation_share, progress, finder)
     for problem in result.broken:
         say(f"error: {problem}")

@@ -5,22 +5,11 @@ from typer import Argument, BadParameter, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, say_loading, showing_progress
-
-Nodes = Annotated[
-    int, Option(min=1, max=4096, metavar="N", help="Machines, under torchrun or srun.")
-]
-Workers = Annotated[
-    int | None, Option(min=0, max=256, metavar="N", help="Loader processes per device.")
-]
-Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace an earlier run in the output folder.")
-]
-Memory = Annotated[
-    float | None,
-    Option(min=1, metavar="GIB", help="With --dry-run: plan for a GPU of this size."),
-]
+from candle_cli.doubts import allowing
+from candle_cli.training.options import RunOptions
 
 
+@options.with_flags
 def train(
     data: Annotated[list[Path], Argument(help="Data sets, raw or prepared.")],
     output: options.OutputFolder,
@@ -35,45 +24,23 @@ def train(
         str | None,
         Option(metavar="WEIGHTS", help="Start from these weights. Alone: continue that model."),
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Check everything and show the plan. Train nothing.")
-    ] = False,
-    memory: Memory = None,
-    device: options.Device = "auto",
-    devices: options.Devices = 1,
-    nodes: Nodes = 1,
-    workers: Workers = None,
-    compiled: options.Compiled = False,
-    resume: options.Resume = False,
-    overwrite: Overwrite = False,
+    *,
+    run: RunOptions,
     code: options.Code = None,
     encoder_weights: options.EncoderWeights = None,
     depth_model: options.DepthModel = None,
-    metric_weights: options.MetricWeights = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a model. Ctrl-C saves and stops."""
-    if not (recipe or init or resume):
+    if not (recipe or init or run.resume):
         raise BadParameter("name one, or a model to continue with --init", param_hint="--recipe")
-    check_memory(memory, dry_run)
     say_loading("the data and the model")
     from candle_cli.checkpoints.assets import Assets
-    from candle_cli.training.setup import RunOptions, run_training
+    from candle_cli.training.setup import run_training
     from candle_cli.training.summary import header_lines
 
-    run_options = RunOptions(
-        device=device,
-        devices=devices,
-        nodes=nodes,
-        workers=workers,
-        resume=resume,
-        overwrite=overwrite,
-        compiled=compiled,
-        metric_weights=metric_weights,
-        dry_run=dry_run,
-        memory=memory,
-    )
-    with showing_progress() as progress:
+    with allowing(allow), showing_progress() as progress:
         result = run_training(
             data,
             output,
@@ -81,24 +48,19 @@ def train(
             overrides=overrides or (),
             init=init,
             assets=Assets(encoder_weights, depth_model, code or ()),
-            options=run_options,
+            options=run,
             progress=progress,
         )
     if result is None:
         return
     if as_json:
         print_json(result)
-    elif dry_run:
+    elif run.dry_run:
         print("\n".join(header_lines(result)))
     elif result["finished"]:
         print(f"Trained {result['steps']} steps. {_best_validation(result, output)}")
-    if not dry_run:
+    if not run.dry_run:
         report_ending(result)
-
-
-def check_memory(memory: float | None, dry_run: bool) -> None:
-    if memory and not dry_run:
-        raise BadParameter("it only plans; add --dry-run", param_hint="--memory")
 
 
 def _best_validation(result: dict[str, Any], output: Path) -> str:
@@ -112,6 +74,9 @@ def _best_validation(result: dict[str, Any], output: Path) -> str:
         "unchanged inputs": best.get("input_psnr"),
         "starting weights": (result["before"] or {}).get("psnr"),
     }
+    if best["step"] == 0:
+        lines.append("These are the starting weights: training did not improve on them.")
+        del baselines["starting weights"]
     for what, baseline in baselines.items():
         if baseline is not None:
             verdict = "better" if psnr > baseline else "WORSE"

@@ -8,16 +8,18 @@ import tifffile
 
 from candle_cli.data.guess.names import fold_case, is_distinguishing, parse_names
 from candle_cli.data.guess.partners import pair_with_gt
-from candle_cli.data.manifest import PairFiles
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError
 from candle_cli.imaging.io import read_header, read_image
 
-ROLE_FOLDERS = {"input": "input", "truth": "gt", "depth": "depth", "normal": "normal"}
-"""The folder for each of a pair's files. The keys are attributes of `Pair` and `PairFiles`."""
+ROLES = ("input", "gt", "depth", "normal")
+"""The attributes of a `Pair` that are files. Each is copied to a folder of that name."""
+
+Copies = dict[str, str]
+"""The paths of a pair's copies, by role."""
 
 
-def name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[PairFiles]:
+def name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[Copies]:
     """Choose the copies' paths, such that `score` can pair the prepared folders by name.
 
     The copies keep their names if those pair correctly. Otherwise all files of a pair take the
@@ -51,15 +53,13 @@ def name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[PairFiles
 
 def _copy_paths(
     split: str, pair: Pair, naming: Callable[[Pair, str], str], image_suffix: Callable[[Path], str]
-) -> PairFiles:
-    suffixes = {"input": image_suffix(pair.input), "truth": image_suffix(pair.gt)}
-    return PairFiles(
-        **{
-            role: f"{split}/{folder}/{naming(pair, role)}{suffixes.get(role, '.npy')}"
-            for role, folder in ROLE_FOLDERS.items()
-            if getattr(pair, role)
-        }
-    )
+) -> Copies:
+    suffixes = {"input": image_suffix(pair.input), "gt": image_suffix(pair.gt)}
+    return {
+        role: f"{split}/{role}/{naming(pair, role)}{suffixes.get(role, '.npy')}"
+        for role in ROLES
+        if getattr(pair, role)
+    }
 
 
 def _image_suffix(source: Path) -> str:
@@ -83,24 +83,22 @@ def _has_16_bits(path: Path) -> bool:
     return False
 
 
-def _clash(pairs: Sequence[Pair], copies: Sequence[PairFiles]) -> str | None:
+def _clash(pairs: Sequence[Pair], copies: Sequence[Copies]) -> str | None:
     """Name two different source files that would get the same copy, if there are any."""
     sources: dict[str, Path] = {}
     for pair, files in zip(pairs, copies, strict=True):
-        for role in ROLE_FOLDERS:
-            if not (source := getattr(pair, role)):
-                continue
-            name = fold_case(getattr(files, role).rpartition(".")[0])
+        for role, path in files.items():
+            source, name = getattr(pair, role), fold_case(path.rpartition(".")[0])
             if (other := sources.setdefault(name, source)) != source:
                 return f"{other} and {source}"
     return None
 
 
-def _pair_by_name(copies: Sequence[PairFiles]) -> bool:
+def _pair_by_name(copies: Sequence[Copies]) -> bool:
     """Whether guessing from the copies' names gives exactly these pairs."""
     inputs, gts = (
-        [PurePosixPath(getattr(files, role).split("/", 2)[2]) for files in copies]
-        for role in ("input", "truth")
+        [PurePosixPath(files[role].split("/", 2)[2]) for files in copies]
+        for role in ("input", "gt")
     )
     distinct = list(dict.fromkeys(gts))
     try:

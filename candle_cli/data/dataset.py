@@ -10,7 +10,6 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import TypeAlias
 
-from candle_cli.data.guess.earlier_rules import uses_earlier_rules
 from candle_cli.data.guess.groups import guess_scenes, guess_splits
 from candle_cli.data.guess.layout import (
     FoundPairs,
@@ -29,6 +28,7 @@ from candle_cli.data.manifest import (
 )
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.data.pairs import Pair, content_keys, merge_scenes, split_by_scene
+from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.runtime.progress import SILENT, Progress
@@ -75,22 +75,27 @@ class DataSet:
 def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None = None) -> DataSet:
     """Find the pairs below `root`. Without a manifest or a `finder`, they are guessed from names.
 
-    A folder that a command left unfinished is refused. `progress` receives the data set's notes,
-    and a notice about any file that changed after a command wrote it.
+    An unfinished folder is refused, and so is a prepared one that was edited. `progress` receives
+    the data set's notes.
     """
     if (root / MANIFEST).is_file() and not finder:
         require_finished(root)
         manifest = Manifest.read(root / MANIFEST)
-        data_set = DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
-        if progress is not SILENT:
-            verify_folder(root, find_files(root, MAP_SUFFIXES), progress)
-            _note_edited_list(root, manifest, progress)
-        return data_set
+        _check_pair_list(root)
+        files = [] if progress is SILENT else find_files(root, MAP_SUFFIXES)
+        if changed := verify_folder(root, files).changed:
+            refuse(
+                "changed-files",
+                f"{name_some(changed, 3)} changed after candle prepare wrote {root}. Edit the "
+                "original files instead, and prepare them again",
+            )
+        return DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
 
-    files = find_files(root, MAP_SUFFIXES, each_once=uses_earlier_rules())
-    # If changes are not reported, one file per folder is enough to find unfinished records.
+    files = find_files(root, MAP_SUFFIXES)
+    # If changes are not reported, one file per folder is enough to find the records.
     samples = {file.parts[:-1]: file for file in files}.values() if progress is SILENT else files
-    verify_folder(root, samples, progress)
+    for folder in verify_folder(root, samples, progress).records:
+        _check_pair_list(folder)
     depth = len(root.parts)
     names = parse_names([PurePath(*file.parts[depth:]) for file in files])
     data_set = _assemble(root, (finder or guess_pairs)(root, names))
@@ -99,18 +104,20 @@ def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None
     return data_set
 
 
-def _note_edited_list(root: Path, manifest: Manifest, progress: Progress) -> None:
+def _check_pair_list(root: Path) -> None:
     """Commands read the manifest, so an edit of `pairs.csv` counts only after another `prepare`."""
     record, path = FolderRecord.read_in(root), root / PAIR_LIST
     if not (record and PAIR_LIST in record.files and path.is_file()):
         return
     applied = (record.model_extra or {}).get("pair_list_sha256") or record.files[PAIR_LIST].sha256
     if file_hash(path) != applied:
+        manifest = Manifest.read(root / MANIFEST)
         source, size = manifest.source_folder(root) or "DATA", "{}x{}".format(*manifest.size)
         command = ["candle", "prepare", source, "--pairs", path, "-o", root, "--size", size]
-        progress.notice(
-            f"{path} was edited, and the edits are not in use yet; to apply them, run: "
-            + shlex.join(map(str, command))
+        refuse(
+            "changed-files",
+            f"{path} was edited, and the edits are not in use yet. To apply them, run: "
+            + shlex.join(map(str, command)),
         )
 
 
@@ -200,6 +207,7 @@ class _OriginLookup:
             for index, path in self._indexes_of(pair.input):
                 if copy := index.copies.get(path):
                     pair = replace(pair, origin=copy.origin, is_copy=True, native=copy.native)
+                    pair = replace(pair, input_origin=copy.input_origin)
                     source = f"{id(index)} {copy.scene}"
                 elif origin := index.origins.get(scene_of(path.stem)):
                     pair, source = replace(pair, origin=origin.truth), f"{id(index)} {origin.scene}"
@@ -229,7 +237,10 @@ class _OriginLookup:
         return found
 
     def _indexes_above(self, folder: str) -> tuple[Path, list[_FolderIndex]]:
-        """A folder's real path and its indexes. Each covers only its own split and role folders."""
+        """A folder's real path, and the indexes that cover it.
+
+        An index covers the folders beside it that are named as a split or a role, such as `train`.
+        """
         if folder not in self._above:
             real = real_path(Path(folder))
             steps = zip((real, *real.parents), real.parents, strict=False)
@@ -256,6 +267,11 @@ def _read_index(folder: Path) -> _FolderIndex | None:
             raise CandleError(f"{marker} is not valid JSON: {error}") from error
         return _FolderIndex(True, origins=MarkerOrigins.parse(document, marker).origins)
     return None
+
+
+def with_origins(root: Path, pairs: list[Pair]) -> list[Pair]:
+    """Add what the manifests and marker files say about where the pairs came from."""
+    return _OriginLookup(root).annotate(pairs)
 
 
 def recorded_origins(gts: Sequence[Path]) -> list[str | None]:

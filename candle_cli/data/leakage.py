@@ -46,9 +46,8 @@ def find_leakage(
     test_overlap: Collection[str] = (),
 ) -> Leakage:
     """Check pairs, or ground truth files, against the lists of hashes that a checkpoint stores."""
-    if not (trained_on := frozenset(trained_on)):
+    if not (seen := find_seen(trained_on, images)):
         return Leakage()
-    seen = {n: origin for n, origin in enumerate(_origins(images)) if origin in trained_on}
     gts = [image.gt if isinstance(image, Pair) else image.path for image in images]
     unexplained = set(seen.values())
     if not _split_folders(gts, "train", "val"):
@@ -59,11 +58,21 @@ def find_leakage(
     return Leakage(leaked=frozenset(seen)) if unexplained else Leakage(overlap=frozenset(seen))
 
 
-def overlap_with_tests(pairs: Sequence[Pair]) -> frozenset[str]:
-    """The origins that training pairs share with the test split of their own data set."""
+def find_seen(origins: Collection[str], images: Sequence[Pair | ImageFile]) -> dict[int, str]:
+    """The origin of each image that has one of `origins`, by the image's index."""
+    known = frozenset(origins)
+    return {n: each for n, each in enumerate(_origins(images) if known else ()) if each in known}
+
+
+def origins_tested_beside(pairs: Sequence[Pair]) -> frozenset[str]:
+    """The origins in the test folder that lies beside the folder of these training pairs."""
     folders = _split_folders([pair.gt for pair in pairs], "train", "val")
-    tested = _origins_beside(folders, "test")
-    return origins_of(pairs) & tested if tested else frozenset()
+    return frozenset(_origins_beside(folders, "test"))
+
+
+def overlap_with_tests(pairs: Sequence[Pair]) -> frozenset[str]:
+    """The origins that training pairs share with the test folder beside them."""
+    return origins_of(pairs) & origins_tested_beside(pairs)
 
 
 def inputs_of(pairs: Iterable[Pair]) -> frozenset[str]:
@@ -129,17 +138,9 @@ def note_seen(
     return len(seen)
 
 
-def overlap_note(training: Iterable[Pair], tests: Sequence[Pair], what: str) -> str | None:
-    """A warning about test pairs whose ground truth is also in the training data, or None.
-
-    Nothing is left out, so that scores on a benchmark stay comparable with the published ones.
-    """
-    if not (tests and (seen := _seen(origins_of(training), tests))):
-        return None
-    return (
-        f"{len(seen)} of the {len(tests)} {what} have a ground truth that is also in the training "
-        f"data: {name_some(seen, 3)}. The splits stay as they are, so test scores will be too good"
-    )
+def count_shared(known: Iterable[Pair], pairs: Sequence[Pair]) -> int:
+    """How many of `pairs` have a ground truth that one of `known` has too."""
+    return len(find_seen(origins_of(known), pairs)) if pairs else 0
 
 
 def are_one_data_set(trained_on: Iterable[Collection[str]]) -> bool:

@@ -25,6 +25,17 @@ class PairFiles(Settings):
     depth: str | None = None
     normal: str | None = None
 
+    @classmethod
+    def of(cls, pair: Pair, root: Path) -> "PairFiles":
+        """The files' paths from `root`. A file outside it keeps its whole path."""
+        paths = (pair.input, pair.gt, pair.depth, pair.normal)
+        names = {
+            key: (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+            for key, path in zip(PairFiles.model_fields, paths, strict=True)
+            if path
+        }
+        return PairFiles(**names)
+
     def below(self, root: Path) -> tuple[Path, Path, Path | None, Path | None]:
         depth, normal = (root / name if name else None for name in (self.depth, self.normal))
         return root / self.input, root / self.truth, depth, normal
@@ -36,6 +47,8 @@ class ManifestEntry(PairFiles):
     name: str
     scene: str
     origin: str | None = None
+    input_origin: str | None = None
+    """The hashes of the original ground truth and input. The input's is new in version 3."""
     native: PairFiles | None = None
     """The files that were copied, relative to the manifest's `source`."""
     is_derived: bool = False
@@ -45,8 +58,10 @@ class ManifestEntry(PairFiles):
 class Manifest(Stored):
     """The list of a prepared folder's pairs, by split."""
 
-    format_version: int = 2
+    format_version: int = 3
     size: tuple[int, int]
+    validation_share: float | None = None
+    """The share that `prepare` was asked to hold out. It is new in version 3."""
     synthetic: bool = False
     source: tuple[str, ...] = ()
     """The original folder as an absolute path, and as a relative one in case both were moved."""
@@ -68,7 +83,8 @@ class Manifest(Stored):
             if source and entry.native:
                 origin = entry.origin if entry.is_derived else None
                 native = Pair(entry.name, entry.scene, *entry.native.below(source), origin)
-            return Pair(entry.name, entry.scene, *entry.below(root), entry.origin, True, native)
+            origins = (entry.origin, True, native, entry.input_origin)
+            return Pair(entry.name, entry.scene, *entry.below(root), *origins)
 
         return {split: list(map(pair, entries)) for split, entries in self.splits.items()}
 

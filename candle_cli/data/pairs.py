@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.hashing import sampled_hash, text_hash
@@ -34,11 +35,6 @@ class Pair:
     """For a copy, the full-size files that it was made from. They may no longer exist."""
     input_origin: str | None = None
     """For a copy, the `sampled_hash` of the input that it was made from."""
-
-    @property
-    def truth(self) -> Path:
-        """Another name for `gt`, which users of `PairedDataset.pairs` may rely on."""
-        return self.gt
 
 
 class InScene(Protocol):
@@ -66,17 +62,21 @@ def connected_components(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Has
     return {node: root(node) for node in list(parent)}
 
 
+def held_out_count(scene_count: int, fraction: float) -> int:
+    """With two or more scenes, each side of a split gets at least one."""
+    return min(max(1, round(scene_count * fraction)), scene_count - 1)
+
+
 def split_by_scene(
     items: Sequence[T], fraction: float, progress: Progress = SILENT
 ) -> tuple[list[T], list[T]]:
     """Return the training items and the validation items, which are `fraction` of the scenes.
 
-    With two or more scenes, each side gets at least one. Scenes are ranked by a hash of their
-    names, so the split depends neither on the seed nor on the order of the files.
+    Scenes are ranked by a hash of their names, so the split depends neither on the seed nor on the
+    order of the files.
     """
     scenes = sorted({item.scene for item in items}, key=_rank)
-    count = min(max(1, round(len(scenes) * fraction)), len(scenes) - 1)
-    held_out = set(scenes[:count])
+    held_out = set(scenes[: held_out_count(len(scenes), fraction)])
     training = [item for item in items if item.scene not in held_out]
     validation = [item for item in items if item.scene in held_out]
     if validation and _is_far_from(len(validation), len(items), fraction):
@@ -163,34 +163,24 @@ def without_held_out(
 
 
 def native_pairs(pairs: Sequence[Pair], progress: Progress = SILENT) -> list[Pair]:
-    """Replace prepared copies with their full-size originals.
-
-    If an original is unknown, missing or changed, report that and return the copies.
-    """
-    natives = [pair.native or pair for pair in pairs]
-    unknown = [pair.input for pair in pairs if pair.is_copy and not pair.native]
-    gone = [
-        path
-        for pair in pairs
-        if pair.native
-        for path in (pair.native.input, pair.native.gt, pair.native.depth, pair.native.normal)
-        if path and not path.is_file()
-    ]
-    if not gone and not unknown:
-        changed = [
-            pair.native.gt
-            for pair in pairs
-            if pair.native and origin_of(pair.native) != origin_of(pair)
-        ]
-        if not changed:
-            return natives
-        cause = f"{changed[0]} has changed since it was prepared"
-    elif gone:
-        cause = f"{gone[0]}, from which they were prepared, is gone"
-    else:
-        cause = "an earlier version prepared them, and did not record where they came from"
-    progress.notice(
-        f"using the resized copies, not the native size: {cause}. Name the original folder, or "
-        "prepare it again"
-    )
-    return list(pairs)
+    """Replace prepared copies with their full-size originals. Refuse if one is gone or changed."""
+    if any(pair.is_copy and not pair.native for pair in pairs):
+        progress.notice("these prepared images do not record their originals, so they are used")
+        return list(pairs)
+    for pair in pairs:
+        if not (native := pair.native):
+            continue
+        files = filter(None, (native.input, native.gt, native.depth, native.normal))
+        if gone := [path for path in files if not path.is_file()]:
+            problem = f"{gone[0]} is gone"
+        elif origin_of(native) != origin_of(pair):
+            problem = f"{native.gt} has changed since it was prepared"
+        else:
+            continue
+        refuse(
+            "resized-copies",
+            f"this needs the full-size originals of the prepared images, but {problem}. Name the "
+            "original folder, or prepare it again",
+        )
+        return list(pairs)
+    return [pair.native or pair for pair in pairs]

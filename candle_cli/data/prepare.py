@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.copy_names import ROLE_FOLDERS, name_copies
+from candle_cli.data.copy_names import Copies, name_copies
 from candle_cli.data.dataset import DataSet, Finder, find_data_set
 from candle_cli.data.explicit import PairList
-from candle_cli.data.guess.earlier_rules import by_earlier_rules
 from candle_cli.data.guess.vocabulary import SPLITS
 from candle_cli.data.manifest import (
     MANIFEST,
@@ -20,18 +19,20 @@ from candle_cli.data.manifest import (
     SYNTHETIC_MARKER,
     Manifest,
     ManifestEntry,
+    Marker,
     PairFiles,
 )
 from candle_cli.data.maps import read_depth, read_normals
-from candle_cli.data.pairs import Pair, origin_of
-from candle_cli.data.review import review_pairs
-from candle_cli.errors import CandleError, name_some
+from candle_cli.data.pairs import Pair, held_out_count, origin_of
+from candle_cli.data.review import find_misaligned, review_pairs
+from candle_cli.doubts import is_allowed
+from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import convert, to_working_size
 from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import real_path, to_json, write_array, write_csv, write_text
+from candle_cli.storage.files import real_path, write_array, write_csv
 from candle_cli.storage.hashing import file_hash, file_stamp, sampled_hash
 from candle_cli.storage.migrations import unrecorded_copies
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
@@ -53,13 +54,12 @@ class Prepared:
 class _PlannedPair:
     split: str
     pair: Pair
-    copies: PairFiles
+    copies: Copies
 
     def files(self) -> Iterator[tuple[str, str, Path]]:
         """Each copy's name, role and source."""
-        for role in ROLE_FOLDERS:
-            if source := getattr(self.pair, role):
-                yield getattr(self.copies, role), role, source
+        for role, name in self.copies.items():
+            yield name, role, getattr(self.pair, role)
 
 
 def prepare_data_set(
@@ -81,7 +81,13 @@ def prepare_data_set(
         )
     if not 0 < fraction < 1:
         raise CandleError(f"the validation share must lie between 0 and 1, and is {fraction}")
-    data_set, splits = _find_and_split(root, output, fraction, progress, finder)
+    earlier = Manifest.read(output / MANIFEST) if (output / MANIFEST).is_file() else None
+    if earlier and earlier.size != size:
+        raise CandleError(
+            f"{output} was prepared at {format_size(earlier.size)}; choose another folder"
+        )
+    data_set = find_data_set(root, progress, finder)
+    splits = _split(data_set, fraction, None if isinstance(finder, PairList) else earlier, progress)
     planned = [
         _PlannedPair(split, pair, copies)
         for split, pairs in splits.items()
@@ -100,7 +106,8 @@ def prepare_data_set(
 
     with lock_folder(output, "prepare", [root], progress=progress) as folder:
         originals = [source for _, source in sources.values()]
-        _check_earlier(folder, originals, size)
+        if not folder.earlier:
+            folder.migrate(lambda: unrecorded_copies(output, originals))
         todo = folder.begin(
             {"size": size},
             stamps,
@@ -111,17 +118,18 @@ def prepare_data_set(
         stale = {name: sources[name] for name in todo if name in sources}
         broken = _copy_all(folder, stale, size, progress)
         usable = [item for item in planned if _is_usable(item, broken)]
+        usable, notes = _without_misaligned(usable, folder, progress)
         if not usable:
-            raise CandleError(f"no pair in {root} can be used: {name_some(broken.values(), 3)}")
+            problems = name_some([*broken.values(), *notes], 3)
+            raise CandleError(f"no pair in {root} can be used: {problems}")
         used = {name for item in usable for name, _, _ in item.files()}
         for name in sources.keys() - used:
             folder.remove(name)
 
-        manifest = _manifest(usable, data_set, output, size)
-        written = _as_written(manifest, folder)
-        notes = review_pairs(written, [item.pair for item in usable], size, progress)
-        for note in notes:
+        kept = {split: [item.pair for item in usable if item.split == split] for split in splits}
+        for note in (notes := notes + review_pairs(kept, size)):
             progress.notice(note)
+        manifest = _manifest(usable, data_set, output, size, fraction)
         if not keep:
             _write_pair_list(folder, manifest)
         _write_manifest(folder, manifest, markers)
@@ -132,35 +140,38 @@ def prepare_data_set(
     )
 
 
-def _find_and_split(
-    root: Path, output: Path, fraction: float, progress: Progress, finder: Finder | None
-) -> tuple[DataSet, dict[str, list[Pair]]]:
-    """The data set and its splits. A folder that an earlier release prepared keeps its split."""
+def _split(
+    data_set: DataSet, fraction: float, earlier: Manifest | None, progress: Progress
+) -> dict[str, list[Pair]]:
+    """The data set's own splits, with scenes held out for validation if it has no such split."""
+    splits = dict(data_set.splits)
+    if not splits:
+        raise CandleError(f"{data_set.root} has no pairs in a split called train, val or test")
+    if "train" in splits and "val" not in splits:
+        kept = earlier and _split_as_before(data_set, fraction, earlier)
+        splits["train"], splits["val"] = kept or data_set.for_training(fraction, progress)
+    return {split: splits[split] for split in SPLITS if splits.get(split)}
 
-    def load(progress: Progress = SILENT) -> tuple[DataSet, dict[str, list[Pair]]]:
-        data_set = find_data_set(root, progress, finder)
-        splits = dict(data_set.splits)
-        if not splits:
-            raise CandleError(f"{root} has no pairs in a split called train, val or test")
-        if "train" in splits:
-            splits["train"], splits["val"] = data_set.for_training(fraction, progress)
-        return data_set, {split: splits[split] for split in SPLITS if splits.get(split)}
 
-    found = load(progress)
-    if not (output / MANIFEST).is_file():
-        return found
-    before = {entry.name for entry in Manifest.read(output / MANIFEST).splits.get("val", ())}
-
-    def is_as_before(loaded: tuple[DataSet, dict[str, list[Pair]]]) -> bool:
-        return {pair.name for pair in loaded[1].get("val", ())} == before
-
-    if is_as_before(found) or not (earlier := by_earlier_rules(load, is_as_before)):
-        return found
-    progress.notice(
-        f"{output} keeps the split that an earlier version gave it; for today's, which is better, "
-        "prepare into a new folder"
-    )
-    return earlier
+def _split_as_before(
+    data_set: DataSet, fraction: float, earlier: Manifest
+) -> tuple[list[Pair], list[Pair]] | None:
+    """Keep each pair on the side that it had. None if another share is asked for now."""
+    sides = {split: earlier.splits.get(split, []) for split in ("train", "val")}
+    trained, held_out = (len({entry.scene for entry in side}) for side in sides.values())
+    # Before version 3 the share was not stored, but the number of held-out scenes shows it.
+    fits = held_out == held_out_count(trained + held_out, fraction)
+    if not (earlier.validation_share == fraction if earlier.validation_share else fits):
+        return None
+    pairs = data_set.splits["train"]
+    by_name = {entry.name: split for split, side in sides.items() for entry in side}
+    # A new pair goes where its scene is, and a new scene where a new split would put it.
+    by_scene = {pair.scene: "val" for pair in data_set.for_training(fraction)[1]}
+    by_scene |= {pair.scene: by_name[pair.name] for pair in pairs if pair.name in by_name}
+    found: dict[str, list[Pair]] = {"train": [], "val": []}
+    for pair in pairs:
+        found[by_name.get(pair.name) or by_scene.get(pair.scene, "train")].append(pair)
+    return (found["train"], found["val"]) if all(found.values()) else None
 
 
 def _stamp(source: Path) -> str | None:
@@ -169,18 +180,6 @@ def _stamp(source: Path) -> str | None:
         return f"{file_stamp(source)} {sampled_hash(source)}"
     except (OSError, CandleError):
         return None
-
-
-def _check_earlier(folder: OutputFolder, sources: Sequence[Path], size: Size) -> None:
-    """Refuse a folder that was prepared at another size, and migrate one in an old format."""
-    path = folder.path / MANIFEST
-    earlier = Manifest.read(path) if path.is_file() else None
-    if earlier and earlier.size != size:
-        raise CandleError(
-            f"{folder.path} was prepared at {format_size(earlier.size)}; choose another folder"
-        )
-    if not folder.earlier:
-        folder.migrate(lambda: unrecorded_copies(folder.path, sources))
 
 
 def _copy_all(
@@ -218,50 +217,62 @@ def _is_usable(item: _PlannedPair, broken: dict[Path, str]) -> bool:
     return own == expected
 
 
+def _without_misaligned(
+    items: Sequence[_PlannedPair], folder: OutputFolder, progress: Progress
+) -> tuple[list[_PlannedPair], list[str]]:
+    """Leave out flipped pairs, and shifted training pairs. Also returns the notes about them."""
+    copies = [[folder.location(item.copies[role]) for role in ("input", "gt")] for item in items]
+    found = find_misaligned(copies, [item.pair.input for item in items], progress)
+    kept = []
+    left_out: list[str] = []
+    staying: list[str] = []
+    for item, how in zip(items, found, strict=True):
+        # A benchmark's scores include its shifted pairs, so a held-out split keeps them.
+        is_kept = not how or is_allowed("misaligned") or (item.split != "train" and "shift" in how)
+        if is_kept:
+            kept.append(item)
+        if how:
+            (staying if is_kept else left_out).append(f"{item.pair.input} ({how})")
+    notes = []
+    if left_out:
+        notes.append(
+            f"left out {counted(len(left_out), 'misaligned pair')}: {name_some(left_out, 20)}. "
+            "To keep them, add --allow misaligned"
+        )
+    if staying:
+        notes.append(f"kept {counted(len(staying), 'misaligned pair')}: {name_some(staying, 20)}")
+    return kept, notes
+
+
 def _manifest(
-    usable: Sequence[_PlannedPair], data_set: DataSet, output: Path, size: Size
+    usable: Sequence[_PlannedPair], data_set: DataSet, output: Path, size: Size, fraction: float
 ) -> Manifest:
     root = data_set.root.resolve()
     splits: dict[str, list[ManifestEntry]] = defaultdict(list)
     for item in usable:
+        pair, copies = item.pair, dict(item.copies)
         # A copy of a copy points at the original files, if they are known.
-        native = item.pair.native if item.pair.is_copy else item.pair
-        files = {
-            role: _relative(path, data_set.root)
-            for role in ROLE_FOLDERS
-            if (path := getattr(native, role, None))
-        }
+        native = pair.native if pair.is_copy else pair
         entry = ManifestEntry(
-            **item.copies.model_dump(),
-            name=item.pair.name,
-            scene=item.pair.scene,
-            origin=origin_of(item.pair),
-            native=PairFiles(**files) if native else None,
+            truth=copies.pop("gt"),
+            **copies,  # type: ignore[arg-type]
+            name=pair.name,
+            scene=pair.scene,
+            origin=origin_of(pair),
+            input_origin=pair.input_origin or sampled_hash(pair.input),
+            native=PairFiles.of(native, data_set.root) if native else None,
             is_derived=bool(native and native.origin),
         )
         splits[item.split].append(entry)
     is_near = root.anchor == output.resolve().anchor  # Windows has no path between drives.
     nearby = [Path(os.path.relpath(root, output.resolve())).as_posix()] if is_near else []
     return Manifest(
-        size=size, synthetic=data_set.synthetic, source=(str(root), *nearby), splits=splits
+        size=size,
+        validation_share=fraction,
+        synthetic=data_set.synthetic,
+        source=(str(root), *nearby),
+        splits=splits,
     )
-
-
-def _as_written(manifest: Manifest, folder: OutputFolder) -> dict[str, list[Pair]]:
-    """The prepared pairs, at the paths that their images have before the run finishes."""
-    return {
-        split: [
-            Pair(
-                e.name, e.scene, folder.location(e.input), folder.location(e.truth), origin=e.origin
-            )
-            for e in entries
-        ]
-        for split, entries in manifest.splits.items()
-    }
-
-
-def _relative(path: Path, root: Path) -> str:
-    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
 def _write_pair_list(folder: OutputFolder, manifest: Manifest) -> None:
@@ -277,6 +288,6 @@ def _write_pair_list(folder: OutputFolder, manifest: Manifest) -> None:
 def _write_manifest(folder: OutputFolder, manifest: Manifest, markers: set[str]) -> None:
     for name in markers:
         with folder.writing(name) as path:
-            write_text(path, to_json({"format_version": 1, "command": "prepare", "settings": {}}))
+            Marker(command="prepare", settings={}).write(path)
     with folder.writing(MANIFEST) as path:
         manifest.write(path)

@@ -1,16 +1,17 @@
-"""Warnings about prepared pairs: stretching, colour profiles, misalignment and leakage."""
+"""Checks of the pairs that `prepare` copies: resizing, colour profiles, alignment and overlap."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import product
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from candle_cli.data.edges import correlation, edges_of
-from candle_cli.data.leakage import overlap_note
-from candle_cli.data.pairs import Pair, without_held_out
+from candle_cli.data.leakage import count_shared
+from candle_cli.data.pairs import Pair
 from candle_cli.errors import counted, name_some
 from candle_cli.imaging.arrays import Image, resize, shrink, size_of
 from candle_cli.imaging.files import profile_note
@@ -30,20 +31,14 @@ MIN_GAIN = 1.25
 _GRID = 4
 
 
-def review_pairs(
-    splits: Mapping[str, Sequence[Pair]], sources: Sequence[Pair], size: Size, progress: Progress
-) -> list[str]:
-    """Return the warnings. `sources` are the originals of the pairs in `splits`, in order."""
+def review_pairs(splits: Mapping[str, Sequence[Pair]], size: Size) -> list[str]:
+    """Notes about the original pairs of each split."""
     header = cache(read_header)
-    sizes = [header(pair.input).size for pair in sources]
-    copies = [pair for pairs in splits.values() for pair in pairs]
-    training = [*splits.get("train", ()), *splits.get("val", ())]
+    pairs = [pair for each in splits.values() for pair in each]
     notes = (
-        *_resizing_notes(sizes, size),
-        profile_note([(pair.input, header(pair.input), header(pair.gt)) for pair in sources]),
-        _alignment_note(copies, sources, sizes, progress),
-        _leakage_note(splits),
-        overlap_note(training, splits.get("test", ()), "test pairs"),
+        *_resizing_notes([header(pair.input).size for pair in pairs], size),
+        profile_note([(pair.input, header(pair.input), header(pair.gt)) for pair in pairs]),
+        *_overlap_notes(*(splits.get(split, ()) for split in ("train", "val", "test"))),
     )
     return list(filter(None, notes))
 
@@ -55,7 +50,10 @@ def _resizing_notes(sizes: Sequence[Size], size: Size) -> Iterator[str]:
 
     def sources(found: Sequence[Size]) -> str:
         kinds = name_some(map(format_size, dict.fromkeys(found)), 3)
-        return f"{counted(len(found), 'pair')} from {kinds} to {format_size(size)}"
+        # A portrait stays a portrait.
+        turned = (sorted(size, reverse=width >= height) for width, height in found)
+        targets = " and ".join(dict.fromkeys(format_size((x, y)) for x, y in turned))
+        return f"{counted(len(found), 'pair')} from {kinds} to {targets}"
 
     if stretched := [own for own in sizes if stretch(own) > MAX_STRETCH]:
         most = max(map(stretch, stretched)) - 1
@@ -67,33 +65,36 @@ def _resizing_notes(sizes: Sequence[Size], size: Size) -> Iterator[str]:
         )
 
 
-def _alignment_note(
-    copies: Sequence[Pair], sources: Sequence[Pair], sizes: Sequence[Size], progress: Progress
-) -> str | None:
-    def check(index: int) -> str | None:
-        small = scaled_size(sizes[index], min(1, ALIGNMENT_SIDE / max(sizes[index])))
-        images = [read_image(path) for path in (copies[index].input, copies[index].gt)]
-        if max(images[0].shape) < max(small):
-            small = scaled_size(small, max(images[0].shape) / max(small))
-        how = misalignment(resize(images[0], small), resize(images[1], small), sizes[index][0])
-        return how and f"{sources[index].input} ({how})"
-
-    checks = progress.track("checking alignment", map_ahead(check, range(len(copies))), len(copies))
-    found = list(filter(None, checks))
-    if not found:
-        return None
-    return f"{counted(len(found), 'pair')} may be misaligned: {name_some(found, 20)}"
-
-
-def _leakage_note(splits: Mapping[str, Sequence[Pair]]) -> str | None:
-    training = splits.get("train", ())
-    kept = set(without_held_out([(training, splits.get("val", ()))])[0])
-    if leaks := [pair.name for pair in training if pair not in kept]:
-        return (
-            "train and val have a ground truth image in common, so training leaves out "
-            f"{counted(len(leaks), 'pair')}: {name_some(leaks, 3)}"
+def _overlap_notes(train: Sequence[Pair], val: Sequence[Pair], test: Sequence[Pair]) -> list[str]:
+    notes = []
+    if count := count_shared(val, train):
+        notes.append(
+            f"train and val have the ground truth of {counted(count, 'training pair')} in common, "
+            "so training leaves out their scenes"
         )
-    return None
+    if count := count_shared([*train, *val], test):
+        notes.append(
+            f"{count} of the {len(test)} test pairs have a ground truth that is also in the "
+            "training data. The splits stay as published, and scores on them are marked"
+        )
+    return notes
+
+
+def find_misaligned(
+    copies: Sequence[Sequence[Path]], originals: Sequence[Path], progress: Progress
+) -> list[str | None]:
+    """The `misalignment` of each resized input and ground truth. `originals` are the inputs'."""
+
+    def check(index: int) -> str | None:
+        size = read_header(originals[index]).size
+        small = scaled_size(size, min(1, ALIGNMENT_SIDE / max(size)))
+        image, gt = map(read_image, copies[index])
+        if max(image.shape) < max(small):
+            small = scaled_size(small, max(image.shape) / max(small))
+        return misalignment(resize(image, small), resize(gt, small), size[0])
+
+    checks = map_ahead(check, range(len(copies)))
+    return list(progress.track("checking alignment", checks, len(copies)))
 
 
 def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:

@@ -31,7 +31,7 @@ class Baseline(CustomConfig):
         return {}
 
     def needs(self, factory: Any) -> dict[str, Any]:
-        return {}  # The defaults of the fields say it.
+        return {}  # Each subclass states its needs as the defaults of `dino` and `geometry`.
 
 
 def _indices(shapes: Shapes, pattern: str) -> list[int]:

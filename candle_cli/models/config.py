@@ -100,6 +100,11 @@ class ModelConfig(Settings):
             # Some timm releases make DINOv3's position periods on the CPU, whatever the default.
             return Encoder.untrained(self.encoder).to("meta") if self.uses_encoder else None
 
+    @property
+    def code_hashes(self) -> dict[str, str]:
+        """The hash of each file of a user's network, by its name."""
+        return self.network.files if isinstance(self.network, CustomConfig) else {}
+
     def with_code(self, code: Sequence[str]) -> Self:
         """Let a user's network import its class from one of these files or modules."""
         if not isinstance(self.network, CustomConfig):

@@ -1,10 +1,8 @@
 """Networks whose code is not candle's: the user's own, and those that spandrel knows."""
 
 import inspect
-import sys
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
@@ -18,7 +16,13 @@ from candle_cli.models.contract import declared_needs, priors_argument
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.code_roots import ImportedFiles
 from candle_cli.runtime.settings import Settings
-from candle_cli.runtime.user_code import UserCode, find_code, split_reference, user_code_errors
+from candle_cli.runtime.user_code import (
+    UserCode,
+    find_code,
+    quietly,
+    split_reference,
+    user_code_errors,
+)
 
 
 class CustomConfig(Settings):
@@ -102,7 +106,7 @@ class CustomConfig(Settings):
     def build(self, token_width: int, weights: object = None) -> nn.Module:
         factory = self._factory(self.user_code)
         failure = f"cannot build {self.kind} from model.network.args"
-        with user_code_errors(failure), redirect_stdout(sys.stderr):
+        with user_code_errors(failure), quietly():
             network = self.create(factory, token_width)
         if not isinstance(network, nn.Module):
             raise CandleError(f"{self.kind} gave a {type(network).__name__}, not an nn.Module")
@@ -174,15 +178,8 @@ class SpandrelConfig(Settings):
         return SpandrelNetwork(load_descriptor(inner))
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """spandrel's networks print, and warn of old torch calls that the user cannot change."""
-    with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
-        yield
-
-
 @cache
-@_quietly()
+@quietly()
 def _spandrel() -> Any:
     try:
         import spandrel
@@ -218,7 +215,7 @@ def load_descriptor(weights: Mapping[str, Tensor]) -> Any:
             "package, because its networks have non-commercial or copyleft licences"
         )
     try:
-        with _quietly():
+        with quietly():
             descriptor = spandrel.MAIN_REGISTRY[name].architecture.load(dict(weights))
     except Exception as error:  # Each architecture fails in its own way.
         detail = " ".join(str(error).split()[:30]) or first_line(error)

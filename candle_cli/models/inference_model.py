@@ -70,6 +70,8 @@ class InferenceModel:
         self.network = network.to(device)
         self.encoder = encoder.to(device) if encoder else None
         self.geometry = geometry
+        self.enlarges = False
+        """Whether training enlarged small images to the working size."""
         self._is_foreign, self._is_borrowed = config.is_foreign, False
 
     @classmethod

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -61,21 +61,25 @@ class Retrieval:
             for index in sorted({near.pair for row in self.neighbours for near in row})
         ]
 
-    @property
-    def counts(self) -> dict[str, int]:
-        sizes = {key: len(getattr(self, key)) for key in ("targets", "pool", "retrieved")}
-        return sizes | {"embedded": self.embedded}
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of neighbours.csv."""
+        return [
+            {
+                "target": target.name.as_posix(),
+                "rank": rank,
+                "pair": self.pool[near.pair].name,
+                "similarity": round(near.similarity, 6),
+            }
+            for target, row in zip(self.targets, self.neighbours, strict=True)
+            for rank, near in enumerate(row, 1)
+        ]
 
     def write(self, folder: OutputFolder) -> None:
         """Write neighbours.csv and the contact sheets."""
         table, *sheets = neighbour_files(len(self.targets))
-        rows = (
-            (target.name.as_posix(), rank, self.pool[near.pair].name, round(near.similarity, 6))
-            for target, row in zip(self.targets, self.neighbours, strict=True)
-            for rank, near in enumerate(row, 1)
-        )
+        rows = self.rows()
         with folder.writing(table) as path:
-            write_csv(path, ("target", "rank", "pair", "similarity"), rows)
+            write_csv(path, list(rows[0]), (list(row.values()) for row in rows))
         thumbnail = lru_cache(1000)(lambda path: shrink(read_image(path), _THUMBNAIL))
         for name, span in zip(sheets, strips(len(self.targets), _SHEET_TARGETS), strict=True):
             images, captions = [], []

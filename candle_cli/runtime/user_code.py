@@ -8,7 +8,8 @@ import importlib
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
@@ -32,6 +33,10 @@ from candle_cli.runtime.code_roots import (
 from candle_cli.storage.hashing import file_hash, json_hash
 
 
+class MissingCodeError(CandleError):
+    """A stored reference matches nothing that the user has named with --code."""
+
+
 def is_reference(name: str) -> bool:
     """Whether a name refers to the user's code, and not to something built in."""
     source, attribute = split_reference(name)
@@ -46,6 +51,47 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 def is_file_source(source: str) -> bool:
     return source.lower().endswith(".py")
+
+
+def without_folders(reference: str) -> str:
+    """Cut a path that leaves the working directory down to the file's name, to store it."""
+    source, name = split_reference(reference)
+    path = PureWindowsPath(source)
+    is_outside = is_file_source(source) and (path.anchor or ".." in path.parts)
+    return f"{path.name}:{name}" if is_outside else reference
+
+
+def with_references(value: Any, change: Callable[[str], str], key: str = "") -> Any:
+    """A copy of a recipe's document, with `change` applied to each reference in it."""
+    if isinstance(value, list | tuple):
+        return [with_references(item, change, key) for item in value]
+    if isinstance(value, dict) and key != "args":
+        return {
+            change(name) if key == "loss" and is_reference(name) else name: with_references(
+                item, change, name
+            )
+            for name, item in value.items()
+        }
+    is_code = key in ("kind", "metrics", "best_metric") and is_reference(str(value))
+    return change(value) if is_code else value
+
+
+def references_in(document: Mapping[str, Any]) -> list[str]:
+    found: list[str] = []
+
+    def collect(reference: str) -> str:
+        found.append(reference)
+        return reference
+
+    with_references(document, collect)
+    return found
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Other people's code prints, and warns of old calls that the user cannot change."""
+    with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 @dataclass(frozen=True)
@@ -66,7 +112,7 @@ class UserCode:
         return self.file.relative_to(self.root.folder).as_posix() if self.root and self.file else ""
 
     def load(self) -> ModuleType:
-        with user_code_errors(f"cannot import {self.source}"), redirect_stdout(sys.stderr):
+        with user_code_errors(f"cannot import {self.source}"), quietly():
             # A script that has imported the module itself must get that one, and not a second.
             imported = getattr(sys.modules.get(self.source), "__file__", None)
             if not (self.root and self.file) or (imported and self.file.samefile(imported)):
@@ -156,7 +202,7 @@ def find_code(
         raise CandleError(f"no Python file at {missing[0]}")
     if not candidates:
         name = PureWindowsPath(source).name
-        raise CandleError(
+        raise MissingCodeError(
             f"this needs {attribute} from {name}, and stored files never run code on their own; "
             f"add --code {name}, or --code with the folder that holds it (in Python, code=)"
         )

@@ -5,12 +5,13 @@ spell out the old names, so that they keep working when today's classes and cons
 """
 
 import json
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from candle_cli.storage.files import find_files, real_path
 from candle_cli.storage.hashing import joined_hashes
@@ -30,11 +31,14 @@ def migrate_folder_record(document: Any) -> Any:
     }
 
 
-def migrate_run_state(run: dict[str, Any], training: Mapping[str, Any] | None) -> None:
-    """Update, in place, the `run` table of a version 1 `state.pt`.
+def migrate_run_state(saved: dict[str, Any], folder: Path) -> None:
+    """Update, in place, the content of the `state.pt` in `folder`.
 
-    `training` is the training record of the run's `last.safetensors`, if that file exists.
+    Versions 2 to 4 only added keys. `training.old_runs` finds the pairs, which version 4 stores.
     """
+    if saved["format_version"] != 1:
+        return
+    run, training = saved["run"], _training_record(folder / "last.safetensors")
     run["seconds"] = None
     for stage in run["recipe"]["stages"]:
         # 1 and False were the defaults of version 1. None lets the memory plan choose.
@@ -53,6 +57,13 @@ def migrate_run_state(run: dict[str, Any], training: Mapping[str, Any] | None) -
         ]
 
 
+def _training_record(checkpoint: Path) -> dict[str, Any]:
+    """The training record in a checkpoint's header. It is empty if there is no such record."""
+    with suppress(OSError, SafetensorError, KeyError), safe_open(checkpoint, "numpy") as file:
+        return dict(json.loads((file.metadata() or {})["candle"])["training"])
+    return {}
+
+
 # Version 1 did not record most of the files that it wrote. The functions below recognise them, so
 # that a command may replace them without --overwrite. Names are relative to the output folder.
 
@@ -66,35 +77,15 @@ _TRAINING_FILES = (
     "curves.png",
     "samples.png",
 )
-_DEMO_FILES = (
-    ".candle-demo",
-    "photos/train/rocket.png",
-    "photos/train/immunohistochemistry.png",
-    "photos/val/motorcycle.png",
-    "photos/val/chelsea.png",
-    "photos/test/astronaut.png",
-    "photos/test/coffee.png",
-)
-_SYNTHETIC_IMAGE = re.compile(r"(input|gt)/\d{4,}(_\d+)?\.png")
 _SPLITS = ("train", "val", "test")
 
 
 def unrecorded_outputs(command: str, folder: Path, earlier_command: str | None) -> list[str]:
-    """The files that version 1 of `command` left in `folder`, recognised by their names."""
-    match command:
-        case "analyze" if (folder / "analysis.json").is_file():
-            return ["analysis.json", "features.png", "consistency.png"]
-        case "demo" if (folder / ".candle-demo").exists():
-            return list(_DEMO_FILES)
-        case "ensemble" if earlier_command == "ensemble":
-            return ["blend.json"]
-        case "synth" | "render" if (folder / "candle-synth.json").is_file():
-            images = filter(_SYNTHETIC_IMAGE.fullmatch, _names(folder, folder.glob("*/*.png")))
-            return ["candle-synth.json", "contact-sheet.png", *images]
-        case "train" | "finetune" if (folder / "state.pt").exists():
-            others = (*folder.glob("top/step-*.safetensors"), *folder.glob("neighbours*.*"))
-            return [*_TRAINING_FILES, *_names(folder, others)]
-    return []
+    """The files of a version 1 run in `folder`, which resuming it replaces."""
+    if command not in ("train", "finetune") or not (folder / "state.pt").exists():
+        return []
+    others = (*folder.glob("top/step-*.safetensors"), *folder.glob("neighbours*.*"))
+    return [*_TRAINING_FILES, *(path.relative_to(folder).as_posix() for path in others)]
 
 
 def unrecorded_copies(folder: Path, sources: Iterable[Path]) -> Iterator[str]:
@@ -131,7 +122,3 @@ def remove_old_member_outputs(folder: Path) -> None:
         record = migrate_folder_record(json.loads((folder / "candle-run.json").read_bytes()))
         if isinstance(record, dict) and record.get("format_version") == 1:
             shutil.rmtree(folder)
-
-
-def _names(folder: Path, paths: Iterable[Path]) -> list[str]:
-    return [path.relative_to(folder).as_posix() for path in paths]

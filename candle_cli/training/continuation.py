@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from candle_cli.checkpoints.assets import Assets, find_checkpoint
-from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError, open_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, is_checkpoint, open_checkpoint
 from candle_cli.checkpoints.foreign import ForeignFile
+from candle_cli.checkpoints.own_code import advising_saved_code
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.progress import Progress
@@ -53,9 +54,9 @@ def continuation(checkpoint: Checkpoint, name: str) -> Document:
     return document | {"name": name, "model": config.document(), "stages": [stage]}
 
 
-def locations(encoder_weights: Path | None, depth_model: str | None) -> list[str]:
+def asset_overrides(assets: Assets) -> list[str]:
     """`--encoder-weights` and `--depth-model`, written as `--set` overrides."""
-    places = {"model.encoder.file": encoder_weights, "model.depth.model": depth_model}
+    places = {"model.encoder.file": assets.encoder_weights, "model.depth.model": assets.depth_model}
     return [
         f"{key}={json.dumps(str(place), ensure_ascii=False)}"
         for key, place in places.items()
@@ -74,10 +75,11 @@ def open_start(
     if not init:
         return starting_recipe(recipe, None, overrides, assets.code), None
     path = find_checkpoint(init)
-    if not names_own_network(recipe, overrides) or _is_checkpoint(path):
+    if not names_own_network(recipe, overrides) or is_checkpoint(path):
         # The recipe may name the user's code too, so the code is checked with the recipe.
         checkpoint = open_checkpoint(init, assets, progress, require_code=False)
-        return starting_recipe(recipe, checkpoint, overrides, assets.code), checkpoint
+        with advising_saved_code(path.parent):
+            return starting_recipe(recipe, checkpoint, overrides, assets.code), checkpoint
 
     # Someone else's state dict, for the class that the recipe names.
     record = TrainingRecord(imported_from=path.name)
@@ -87,14 +89,6 @@ def open_start(
     model = config.build(config.meta_encoder())
     ForeignFile(path, progress).load_into(model.backbone, "Check model.network.args")
     return settings, Checkpoint(config, model.state_dict(), record, path=path)
-
-
-def _is_checkpoint(path: Path) -> bool:
-    try:
-        Checkpoint.read(path)
-    except ForeignCheckpointError:
-        return False
-    return True
 
 
 def starting_recipe(
@@ -116,7 +110,11 @@ def starting_recipe(
 
 
 def resumed_recipe(
-    stored: Document, recipe: RecipeLike | None, overrides: Sequence[str], code: Sequence[str]
+    run: Path,
+    stored: Document,
+    recipe: RecipeLike | None,
+    overrides: Sequence[str],
+    code: Sequence[str],
 ) -> Recipe:
     """The recipe of a resumed run: the stored one, with the user's own settings on top.
 
@@ -131,4 +129,5 @@ def resumed_recipe(
             "leave out --recipe to resume it"
         )
     written = {} if recipe is None else read_recipe(recipe, built_in=False)
-    return build_recipe(stored, written, overrides, code, recipe_label(recipe))
+    with advising_saved_code(run):
+        return build_recipe(stored, written, overrides, code, recipe_label(recipe))

@@ -13,11 +13,10 @@ from candle_cli.imaging.arrays import size_of, to_working_size
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import CPU
-from candle_cli.runtime.progress import SILENT
 from candle_cli.training.batches import as_batch
 from candle_cli.training.samples import AUGMENTATIONS
 from candle_cli.training.sources import Sample, random_square
-from candle_cli.training.training_data import split_pairs
+from candle_cli.training.splits import split_data_sets
 
 
 class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
@@ -42,7 +41,8 @@ class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
         if augment not in AUGMENTATIONS:
             raise CandleError(f"augment must be one of {', '.join(AUGMENTATIONS)}")
         if split in ("train", "val"):
-            self.pairs = split_pairs([Path(root)], validation_share, SILENT)[0][0][split == "val"]
+            (found,) = split_data_sets([Path(root)], validation_share)
+            self.pairs = list(found.validation if split == "val" else found.training)
         else:
             self.pairs = find_data_set(Path(root)).splits.get(split, [])
         if not self.pairs:

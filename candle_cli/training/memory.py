@@ -129,7 +129,9 @@ def random_batch(recipe: Recipe, crop: int | None, count: int, device: torch.dev
 
 
 def _has_batch_norm(model: nn.Module) -> bool:
-    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules())
+    """Whether any layer normalises by the statistics of a batch. A frozen one does not."""
+    norms = (each for each in model.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm))
+    return any(norm.training for norm in norms)
 
 
 def _with_peak(plan: MemoryPlan, peak_bytes: float) -> MemoryPlan:

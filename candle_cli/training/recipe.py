@@ -119,6 +119,8 @@ class Recipe(Stored):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     ema: float = Field(default=0.0, ge=0, lt=1)
     """The decay of the exponential moving average (EMA) of the weights. 0 turns it off."""
+    freeze_statistics: Annotated[bool | None, unset_by("auto")] = None
+    """Whether BatchNorm keeps its running statistics. By default it does with `--init`."""
     average_best: NonNegativeInt = 0
     """After training, also save the mean of this many of the best checkpoints."""
     metrics: tuple[MetricName, ...] = ("psnr", "ssim", "colour")

@@ -7,14 +7,21 @@ import copy
 import json
 import re
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.settings import Settings, check_format, read_text
-from candle_cli.runtime.user_code import is_file_source, is_reference, locate, split_reference
+from candle_cli.runtime.user_code import (
+    is_file_source,
+    is_reference,
+    locate,
+    references_in,
+    split_reference,
+    with_references,
+)
 from candle_cli.training.recipe import FORMAT_VERSION, Recipe
 
 Document = dict[str, Any]
@@ -215,11 +222,23 @@ def _parse_override(override: str) -> tuple[list[str], Any]:
 
 
 def _with_overridden_kind(document: Document, overrides: Sequence[str]) -> Document:
-    """A deep copy. If an override names another kind of network, the old one's settings go."""
-    for path, value in map(_parse_override, overrides):
-        if path == ["model", "network", "kind"]:
-            document = merge_documents(document, {"model": {"network": {"kind": value}}})
-    return copy.deepcopy(document)
+    """A deep copy. If an override names another built-in network, the old one's settings go.
+
+    From one class of the user's to another, they stay, as if the recipe's `kind` had been edited.
+    """
+    document = copy.deepcopy(document)
+    for path, kind in map(_parse_override, overrides):
+        if path != ["model", "network", "kind"]:
+            continue
+        model = document.get("model")
+        old = model.get("network") if isinstance(model, dict) else None
+        document = merge_documents(document, {"model": {"network": {"kind": kind}}})
+        kinds = (kind, old.get("kind")) if isinstance(old, dict) else ("",)
+        if isinstance(old, dict) and all(is_reference(str(each)) for each in kinds):
+            # In a stored table, candle filled in the other keys by looking at the old class.
+            kept = {"args": old.get("args", {})} if "files" in old else old
+            document["model"]["network"] = kept | document["model"]["network"]
+    return document
 
 
 def _assign(node: Any, path: list[str], value: Any, key: str, in_args: bool = False) -> None:
@@ -246,32 +265,3 @@ def _assign(node: Any, path: list[str], value: Any, key: str, in_args: bool = Fa
             _assign(node[place], rest, value, key, in_args or part == "args")
         else:
             node[place] = value
-
-
-# References to the user's code, such as mine.py:Net
-
-
-def with_references(value: Any, change: Callable[[str], str], key: str = "") -> Any:
-    """A copy of a document, with `change` applied to each reference to the user's code."""
-    if isinstance(value, list | tuple):
-        return [with_references(item, change, key) for item in value]
-    if isinstance(value, dict) and key != "args":
-        return {
-            change(name) if key == "loss" and is_reference(name) else name: with_references(
-                item, change, name
-            )
-            for name, item in value.items()
-        }
-    is_code = key in ("kind", "metrics", "best_metric") and is_reference(str(value))
-    return change(value) if is_code else value
-
-
-def references_in(document: Document) -> list[str]:
-    found: list[str] = []
-
-    def collect(reference: str) -> str:
-        found.append(reference)
-        return reference
-
-    with_references(document, collect)
-    return found

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from candle_cli.checkpoints.checkpoint import Checkpoint, mean_weights
-from candle_cli.errors import CandleError, name_some
+from candle_cli.errors import CandleError
 from candle_cli.imaging.io import write_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.metrics.metric import Metric
@@ -48,13 +48,21 @@ def lock_run_folder(
             )
         weights = [name for name in _CHECKPOINTS if name in folder.files and (path / name).exists()]
         # A run that was killed before it saved its first state may simply start again.
-        is_restart = resume and folder.earlier and not folder.earlier.finished
-        if weights and not (has_state or overwrite or is_restart):
+        is_unfinished = folder.earlier and not folder.earlier.finished
+        if weights and not (
+            has_state
+            or overwrite
+            or (is_unfinished and (resume or _is_untrained(path / weights[-1])))
+        ):
             raise CandleError(
                 f"{path} holds the {weights[0]} of an earlier run, and no state to resume; "
                 "choose another folder, or add --overwrite"
             )
         yield folder
+
+
+def _is_untrained(checkpoint: Path) -> bool:
+    return Checkpoint.read(checkpoint).training.steps == 0
 
 
 def begin_run(folder: OutputFolder, *, resuming: bool, extra_files: Sequence[str] = ()) -> None:
@@ -96,11 +104,6 @@ class RunFolder:
         if set(hashes.values()) == set(earlier.values()):
             return
         folder = f"code-from-step-{self.state.step + 1}" if earlier else "code"
-        if changed := [name for name, digest in earlier.items() if digest not in hashes.values()]:
-            self.progress.notice(
-                f"{name_some(changed)} changed since the run was saved, and it goes on with the "
-                f"new code. To go on with the old, name its copy in {self.output.path} with --code"
-            )
         for name, text in texts.items():
             self._write(f"{folder}/{name}", partial(write_bytes, data=text))
         self.state.code = hashes

@@ -1,19 +1,24 @@
-"""Setting up a run, for `train`, its dry run and `finetune`.
+"""Setting up a run in three steps, which `train` and `finetune` share.
 
-Whatever can fail should fail in `setup_run`, before step 1 and before any file is replaced.
+1. `build_run` finds the data, and builds the model, the losses and the metrics.
+2. `plan_run` chooses the micro-batches, and tries every stage. A dry run stops here.
+3. `start_run` begins to write to the run's folder.
+
+Whatever can fail should fail in the first two, before any file is replaced.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.checkpoints.local_files import LocalFiles
+from candle_cli.checkpoints.own_code import refuse_edited_code
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.imaging.tensors import CPU
@@ -21,13 +26,14 @@ from candle_cli.models.external import CustomConfig
 from candle_cli.models.model import Model
 from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.models.trial import try_network
+from candle_cli.runtime.code_roots import source_hash
 from candle_cli.runtime.devices import choose_devices, choose_precision
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.seeds import seed_everything
-from candle_cli.runtime.user_code import open_source, split_reference
-from candle_cli.storage.records import TrainingRecord
+from candle_cli.storage.output_folder import OutputFolder
+from candle_cli.storage.records import Lineage, TrainingRecord
 from candle_cli.storage.torch_files import load_strictly
-from candle_cli.training.continuation import locations, open_start, resumed_recipe
+from candle_cli.training.continuation import asset_overrides, open_start, resumed_recipe
 from candle_cli.training.distributed import ProcessGroup, process_group
 from candle_cli.training.memory import (
     plan_for_device,
@@ -36,41 +42,63 @@ from candle_cli.training.memory import (
     probe_validation,
     time_steps,
 )
+from candle_cli.training.old_runs import find_data_again
+from candle_cli.training.options import RunOptions
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.recipe_io import RecipeLike, references_in
+from candle_cli.training.recipe_io import RecipeLike
 from candle_cli.training.run_folder import RunFolder, begin_run, lock_run_folder
 from candle_cli.training.samples import Crops, Request
+from candle_cli.training.schedule import MemoryPlan
+from candle_cli.training.splits import (
+    Split,
+    choose_splits,
+    split_data_sets,
+    without_seen_validation,
+)
 from candle_cli.training.state import STATE_FILE, RunState, SavedRun, read_saved_run
 from candle_cli.training.summary import header_lines, summarise_run, summarise_stages
 from candle_cli.training.trainer import Trainer, TrainingRun
-from candle_cli.training.training_data import TrainingData, as_saved, gather, with_starting_weights
+from candle_cli.training.training_data import TrainingData, load_splits, with_starting_weights
+from candle_cli.training.users_code import UsersCode
 from candle_cli.training.validation import Validator
+
+Retrieve = Callable[[list[Split], torch.device, Progress], list[Split]]
 
 
 @dataclass(frozen=True)
-class RunOptions:
-    """How a run uses the machine and its folder. These options do not change what it learns."""
+class Job:
+    """What a run is to do."""
 
-    device: str = "auto"
-    devices: int = 1
-    nodes: int = 1
-    workers: int | None = None
-    """Data loader processes per device. By default, the spare cores on a GPU, and 0 on a CPU."""
-    resume: bool = False
-    overwrite: bool = False
-    compiled: bool = False
-    metric_weights: Path | None = None
-    dry_run: bool = False
-    """Check and plan, without training."""
-    memory: float | None = None
-    """In a dry run, plan for a GPU of this many GiB instead of this machine's device."""
+    output: Path
+    recipe: Recipe
+    data: Sequence[Path] | TrainingData
+    """The folders of the data sets, or a script's own sources."""
+    init: Checkpoint | None = None
+    saved: SavedRun | None = None
+    """The run to resume."""
+    command: str = "train"
+    inputs: Sequence[Path] = ()
+    """The paths that the command reads. They are never replaced."""
+    retrieve: Retrieve | None = None
+    search: Mapping[str, Any] = field(default_factory=dict)
+    extra_files: Sequence[str] = ()
+    """These three are for `finetune`: how it picks pairs, its settings for that, and its files."""
 
-    def __post_init__(self) -> None:
-        if self.memory is not None and not (self.dry_run and self.memory > 0):
-            raise CandleError("memory is the size in GiB of a GPU to plan for, and needs a dry run")
 
-    def run_to_resume(self, output: Path) -> SavedRun | None:
-        return read_saved_run(output) if self.resume and (output / STATE_FILE).exists() else None
+class BuiltRun(NamedTuple):
+    trainer: Trainer
+    validator: Validator
+    data: TrainingData
+    state: RunState
+    code: UsersCode
+    problems: list[str]
+    """What would stop the run on this machine, when it is only planned for another."""
+
+
+class Plan(NamedTuple):
+    memory: Sequence[MemoryPlan]
+    workers: int
+    summary: dict[str, Any]
 
 
 def run_training(
@@ -81,151 +109,206 @@ def run_training(
     overrides: Sequence[str] = (),
     init: str | Path | None = None,
     assets: Assets = NO_ASSETS,
-    options: RunOptions = RunOptions(),
+    options: RunOptions,
     progress: Progress = SILENT,
 ) -> dict[str, Any] | None:
     """The `train` command. Returns its JSON in the main process, and None in the others."""
-    overrides = [*overrides, *locations(assets.encoder_weights, assets.depth_model)]
-    checkpoint = None
-    if saved := options.run_to_resume(output):
-        settings = resumed_recipe(saved.state.recipe, recipe, overrides, assets.code)
+    overrides, checkpoint = [*overrides, *asset_overrides(assets)], None
+    if saved := run_to_resume(output, options):
+        settings = resumed_recipe(output, saved.state.recipe, recipe, overrides, assets.code)
     else:
         settings, checkpoint = open_start(recipe, init, overrides, assets, progress)
-
-    def load_data(device: torch.device, progress: Progress) -> TrainingData:
-        return gather(folders, settings, device, progress, dry_run=options.dry_run)
-
     inputs = [*folders, find_checkpoint(init)] if checkpoint else folders
-    with setup_run(
-        output, settings, load_data, checkpoint, saved, options, progress, inputs=inputs
-    ) as run:
-        if checkpoint and not options.dry_run:
-            run.starting_scores()
-        result = run.summary if options.dry_run else asdict(run.train())
-    return result | {"output": str(output)} if run.group.is_main else None
+    job = Job(output, settings, folders, checkpoint, saved, inputs=inputs)
+    if options.dry_run:
+        return dry_run(job, options, progress)[1].summary | {"output": str(output)}
+    with setup_run(job, options, progress) as run:
+        outcome = run.train()
+    return asdict(outcome) | {"output": str(output)} if run.group.is_main else None
+
+
+def run_to_resume(output: Path, options: RunOptions) -> SavedRun | None:
+    return read_saved_run(output) if options.resume and (output / STATE_FILE).exists() else None
+
+
+def dry_run(job: Job, options: RunOptions, progress: Progress) -> tuple[BuiltRun, Plan]:
+    """Build and plan a run. This starts no other process, and does not touch the run's folder."""
+    if (job.output / STATE_FILE).exists() and not (options.resume or options.overwrite):
+        progress.notice(f"{job.output} already holds a run; training needs --resume or --overwrite")
+    device = CPU if options.memory else choose_devices(options.device, options.devices)[0]
+    group = ProcessGroup(device, options.devices * options.nodes, options.devices)
+    built = build_run(job, group, options, progress)
+    for source in built.data.training:  # Load one sample, to check that it can be read.
+        Crops([source], (), job.recipe.stages[0].crop, 0).micro_batches(Request(0, range(1), 1))
+    return built, plan_run(built, options, progress)
 
 
 @contextmanager
-def setup_run(
-    output: Path,
-    recipe: Recipe,
-    load_data: Callable[[torch.device, Progress], TrainingData],
-    init: Checkpoint | None = None,
-    saved: SavedRun | None = None,
-    options: RunOptions = RunOptions(),
-    progress: Progress = SILENT,
-    *,
-    command: str = "train",
-    inputs: Sequence[Path] = (),
-    extra_files: Sequence[str] = (),
-) -> Iterator[TrainingRun]:
-    """Build a run that is ready for step 1. A script with its own `TrainingData` writes:
-
-        with setup_run(output, recipe, lambda device, progress: data) as run:
-            outcome = run.train()
-
-    `init` has the weights to start from, and `saved` is `options.run_to_resume(output)`. `inputs`
-    are the paths that the command reads, and `extra_files` are its own files in `output`.
-    A dry run starts no other process and writes nothing to `output`.
-    """
-    if saved:
-        saved.state.check_recipe(recipe)
+def setup_run(job: Job, options: RunOptions, progress: Progress = SILENT) -> Iterator[TrainingRun]:
+    """All three steps, in each process of the run. Call `train` on the result."""
     with ExitStack() as stack:
-        # The processes and the output folder.
-        locked = None
-        if options.dry_run:
-            device = CPU if options.memory else choose_devices(options.device, options.devices)[0]
-            group = ProcessGroup(device, options.devices * options.nodes, options.devices)
-            if (output / STATE_FILE).exists() and not (options.resume or options.overwrite):
-                progress.notice(
-                    f"{output} already holds a run, so training needs --resume or --overwrite"
-                )
-        else:
-            group = stack.enter_context(
-                process_group(options.device, options.devices, options.nodes)
+        group = stack.enter_context(process_group(options.device, options.devices, options.nodes))
+        progress, locked, folder = progress if group.is_main else SILENT, None, None
+        if group.is_main:
+            lock = lock_run_folder(
+                job.output, job.command, job.inputs, options.resume, options.overwrite, progress
             )
-            if group.is_main:
-                locked = stack.enter_context(
-                    lock_run_folder(
-                        output, command, inputs, options.resume, options.overwrite, progress
-                    )
-                )
-            else:
-                progress = SILENT
-        _check_batch_sizes(recipe, group.world_size)
-        _warn_about_network(recipe, None if saved else init, progress)
+            locked = stack.enter_context(lock)
+        with group.main_first():  # The main process downloads, and fills the caches.
+            built = build_run(job, group, options, progress)
+        plan = plan_run(built, options, progress)
+        group.barrier()  # The others wait here with no time limit, which NCCL's calls do have.
+        if locked:
+            folder = stack.enter_context(closing(start_run(job, built, plan, locked, progress)))
+        trainer, validator, data, state, code, _ = built
+        yield TrainingRun(
+            trainer, validator, data, plan.memory, state, code, folder, plan.workers, progress
+        )
 
-        # The data and the model. The main process goes first, to download and fill the caches.
-        with group.main_first():
-            if saved:
-                state = saved.state
-                data = as_saved(partial(load_data, group.device), state.fingerprint, progress)
-                state.check_data(data, progress)
-            else:
-                data = load_data(group.device, progress)
-                inherited = init.training if init else TrainingRecord(extra_data=False)
-                state = RunState(recipe.document(), data.counts, inherited.document())
-            data = with_starting_weights(data, TrainingRecord(**state.inherited), recipe, progress)
-            state.record_data(data)
-            encoder, problems = _load_encoder(recipe, options, progress)
-            model = build_model(recipe, encoder or recipe.model.meta_encoder(), init, saved)
-            if not options.memory:  # The network may need the GPU that is only being planned for.
-                recipe = _tried(recipe, model, encoder, group.device)
-                state.recipe = recipe.document()
-            trainer = Trainer(recipe, model, encoder, group, options.metric_weights)
-            validator = Validator(
-                trainer.evaluate, data.validation, recipe, group, options.metric_weights
-            )
-        trainer.use_refiner = bool(init and init.config.refiner)
-        if saved:
-            trainer.load_state_dict(saved.trainer)
-            saved.trainer.clear()  # This frees up to four times the model's size.
 
-        # The micro-batch of each stage.
-        if options.memory:
-            plans = plan_for_gpu_size(
-                recipe, model, options.memory, group.world_size, trainer.use_refiner, progress
-            )
-        else:
-            plans = plan_for_device(trainer, progress, always_estimate=options.dry_run)
-        step_seconds = []
-        if trainer.has_loss_on_outputs and not options.dry_run:
+def build_run(job: Job, group: ProcessGroup, options: RunOptions, progress: Progress) -> BuiltRun:
+    """Step 1. A resumed run is checked against its state, and a new one against its `init`."""
+    recipe, init, saved = job.recipe, job.init, job.saved
+    state = _resumed_state(job, saved.state) if saved else _new_state(job)
+    _check_batch_sizes(recipe, group.world_size)
+    splits = _splits(job, state, progress)  # Before the model, which may need a long download.
+
+    encoder, problems = _load_encoder(recipe, options, progress)
+    model = build_model(recipe, encoder or recipe.model.meta_encoder(), init, saved)
+    if not options.memory:  # The network may need the GPU that is only being planned for.
+        recipe = _with_trial_results(recipe, model, encoder, group.device, progress)
+    state.recipe = recipe.document()
+    trainer = Trainer(
+        recipe, model, encoder, group, options.metric_weights, from_weights=state.from_weights
+    )
+    trainer.use_refiner = bool(init and init.config.refiner)
+    if saved:
+        trainer.load_state_dict(saved.trainer)
+        saved.trainer.clear()  # This frees up to four times the model's size.
+    code = UsersCode(recipe)
+    present = {name: source_hash(text) for name, text in code.texts.items()}
+    refuse_edited_code(state.code, present, job.output)
+    refuse_edited_code(state.data_files, code.data_hashes(), job.output)
+    state.data_files = code.data_hashes()
+
+    data = _load_data(job, splits, state, code, group.device, options, progress)
+    state.record_data(data)
+    state.pair_counts = state.pair_counts or data.counts
+    validator = Validator(trainer.evaluate, data.validation, recipe, group, options.metric_weights)
+    return BuiltRun(trainer, validator, data, state, code, problems)
+
+
+def plan_run(built: BuiltRun, options: RunOptions, progress: Progress) -> Plan:
+    """Step 2. A dry run also times the stages, and a real one compiles the network."""
+    trainer, data = built.trainer, built.data
+    recipe, group, seconds = trainer.recipe, trainer.group, []
+    if gigabytes := options.memory:
+        plans = plan_for_gpu_size(
+            recipe, trainer.model, gigabytes, group.world_size, trainer.use_refiner, progress
+        )
+    elif options.dry_run:
+        plans = plan_for_device(trainer, progress, always_estimate=True)
+        if seconds := time_steps(trainer, plans):  # It skips a network that is too large to time.
+            probe_validation(trainer, data.validation)
+    else:
+        plans = plan_for_device(trainer, progress)
+        if trainer.has_loss_on_outputs:
             time_steps(trainer, plans)  # Such a loss can only be checked with the network.
-        if options.dry_run:
-            for source in data.training:  # Load one sample, to check that it can be read.
-                Crops([source], (), recipe.stages[0].crop, 0).micro_batches(Request(0, range(1), 1))
-            step_seconds = [] if options.memory else time_steps(trainer, plans)
-        elif options.compiled:
+        if options.compiled:
             trainer.compile()
             if group.device.type == "cuda":  # Compiled code may need more memory.
                 plans = probe_plans(trainer, start=plans)
         elif group.device == CPU:
             convert_to_strips(trainer.eval_model)  # This makes validation faster.
-        if step_seconds or not options.dry_run:  # A dry run skips a network too large to time.
-            probe_validation(trainer, data.validation)
+        probe_validation(trainer, data.validation)
 
-        workers = _default_workers(group) if options.workers is None else options.workers
-        summary = summarise_run(trainer, data, options.memory)
-        summary |= summarise_stages(recipe, plans, sum(state.pair_counts), step_seconds)
-        summary |= {"workers": None if options.memory else workers, "problems": problems}
-        group.barrier()  # The others wait here with no time limit, which NCCL's calls do have.
+    spare_cores = 0 if group.device.type == "cpu" else min(8, group.cores - 1)
+    workers = spare_cores if options.workers is None else options.workers
+    summary = summarise_run(trainer, data, gigabytes)
+    summary |= summarise_stages(recipe, plans, sum(built.state.pair_counts), seconds)
+    summary |= {"workers": None if gigabytes else workers, "problems": built.problems}
+    return Plan(plans, workers, summary)
 
-        # All checks have passed, so the run may replace an earlier run's files.
-        folder = None
-        if locked:
-            for line in header_lines(summary):
-                progress.line(line)
-            if saved:
-                progress.notice(f"resuming after step {state.step}, with the run's stored recipe")
-            elif options.resume:
-                progress.notice("there is no saved state to resume; starting from step 1")
-            begin_run(locked, resuming=saved is not None, extra_files=extra_files)
-            folder = RunFolder(locked, recipe, state, validator.best_metric, progress)
-            stack.enter_context(closing(folder))
-            folder.keep_code(_users_files(recipe))
-        yield TrainingRun(
-            trainer, validator, data, plans, state, summary, folder, workers, progress
-        )
+
+def start_run(
+    job: Job, built: BuiltRun, plan: Plan, locked: OutputFolder, progress: Progress
+) -> RunFolder:
+    """Step 3, in the main process. All checks have passed, so it may replace an earlier run."""
+    for line in header_lines(plan.summary):
+        progress.line(line)
+    if job.saved:
+        progress.line(f"resuming after step {built.state.step}")
+    begin_run(locked, resuming=job.saved is not None, extra_files=job.extra_files)
+    best_metric = built.validator.best_metric
+    folder = RunFolder(locked, built.trainer.recipe, built.state, best_metric, progress)
+    folder.keep_code(built.code.texts)
+    return folder
+
+
+def _new_state(job: Job) -> RunState:
+    model, init = job.recipe.model, job.init
+    if init:
+        refuse_edited_code(init.config.code_hashes, model.code_hashes, init.path.parent)
+        if init.config.encoder.name == model.encoder.name:
+            init.local_files.check(model)
+    return RunState(
+        job.recipe.document(),
+        [],
+        (init.training if init else TrainingRecord(extra_data=False)).document(),
+        from_weights=init is not None,
+        local_files=LocalFiles().updated(model).document(),
+        search=dict(job.search),
+    )
+
+
+def _resumed_state(job: Job, state: RunState) -> RunState:
+    state.check_recipe(job.recipe)
+    state.check_search(job.search)
+    LocalFiles(**state.local_files).check(job.recipe.model)
+    return state
+
+
+def _splits(job: Job, state: RunState, progress: Progress) -> list[Split]:
+    """The stored splits of a resumed run, or new ones. An old state has none."""
+    if isinstance(job.data, TrainingData) or (job.saved and state.splits is None):
+        return []
+    if state.splits is None:
+        return choose_splits(job.data, job.recipe, progress)
+    if len(state.splits) != len(job.data):
+        names = ", ".join(state.data_names)
+        raise CandleError(f"cannot resume without the data that the run began with: {names}")
+    return list(map(Split.from_document, state.splits, job.data))
+
+
+def _load_data(
+    job: Job,
+    splits: list[Split],
+    state: RunState,
+    code: UsersCode,
+    device: torch.device,
+    options: RunOptions,
+    progress: Progress,
+) -> TrainingData:
+    folders, recipe = job.data, job.recipe
+    if isinstance(folders, TrainingData):
+        return folders
+
+    def load(splits: list[Split], progress: Progress) -> TrainingData:
+        if job.retrieve and not any(split.retrieved for split in splits):
+            splits = job.retrieve(splits, device, progress)
+        return load_splits(splits, recipe, device, progress, dry_run=options.dry_run)
+
+    if not job.saved:
+        start = TrainingRecord(**state.inherited)
+        trained_on = Lineage.of([start, *code.teachers().values()]).trained_on
+        data = load(without_seen_validation(splits, trained_on, progress), progress)
+        return with_starting_weights(data, start, recipe, progress)
+    if splits:
+        return load(splits, progress)
+    share, relights = recipe.data.validation_share, bool(recipe.data.relight)
+    return find_data_again(
+        state, lambda: load(split_data_sets(folders, share, relights=relights), SILENT), progress
+    )
 
 
 def build_model(
@@ -248,8 +331,13 @@ def build_model(
     return model
 
 
-def _tried(recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device) -> Recipe:
-    """The recipe, with what a trial of the user's network has found out."""
+def _with_trial_results(
+    recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device, progress: Progress
+) -> Recipe:
+    """Run the user's network once, and add its size multiple and its imports to the recipe."""
+    network = recipe.model.network
+    if isinstance(network, CustomConfig) and (remark := network.misnamed_priors()):
+        progress.notice(remark)
     config = try_network(
         recipe.model,
         model,
@@ -259,28 +347,6 @@ def _tried(recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.
         more_sides=[stage.crop for stage in recipe.stages],
     )
     return recipe.model_copy(update={"model": config})
-
-
-def _warn_about_network(recipe: Recipe, init: Checkpoint | None, progress: Progress) -> None:
-    network, start = recipe.model.network, init.config.network if init else None
-    if not isinstance(network, CustomConfig):
-        return
-    if remark := network.misnamed_priors():
-        progress.notice(remark)
-    if isinstance(start, CustomConfig) and (warning := network.changes_since(start.files)):
-        progress.notice(warning)
-
-
-def _users_files(recipe: Recipe) -> dict[str, bytes]:
-    """The text of every file that the recipe's network, losses and metrics import."""
-    network = recipe.model.network
-    texts = network.code_files().texts if isinstance(network, CustomConfig) else {}
-    for reference in references_in(recipe.document() | {"model": None}):
-        source, name = split_reference(reference)
-        own = open_source(source).files().texts
-        has_clash = any(texts.get(path, text) != text for path, text in own.items())
-        texts |= {f"{name}/{path}" if has_clash else path: text for path, text in own.items()}
-    return texts
 
 
 def _load_encoder(
@@ -303,7 +369,3 @@ def _check_batch_sizes(recipe: Recipe, world_size: int) -> None:
                 f"stage {stage.name} has a batch of {stage.batch} for {world_size} devices; "
                 f"use --set 'stages.*.batch={world_size}'"
             )
-
-
-def _default_workers(group: ProcessGroup) -> int:
-    return 0 if group.device.type == "cpu" else min(8, group.cores - 1)

@@ -3,31 +3,31 @@
 import io
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import torch
 
-from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError
 from candle_cli.metrics.metric import Metric
-from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import check_format, differences
+from candle_cli.runtime.user_code import with_references
 from candle_cli.storage.files import write_bytes
 from candle_cli.storage.migrations import migrate_run_state
-from candle_cli.storage.records import Provenance
+from candle_cli.storage.records import Lineage, Provenance
 from candle_cli.storage.torch_files import read_weights
 from candle_cli.training.recipe import Recipe
-from candle_cli.training.recipe_io import with_references
 from candle_cli.training.training_data import TrainingData
 
 STATE_FILE = "state.pt"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # These recipe keys may change on resume. They affect logging, memory or paths, or candle sets them.
 _FREE_TO_CHANGE = re.compile(
     r"name|validate_every|log_every|precision|metrics|model\.encoder\.file|model\.depth\.model"
-    r"|model\.network\.(main_file|files.*|size_multiple)"
+    r"|data\.token_cache|model\.network\.(main_file|files.*|size_multiple)"
     r"|stages\.\d+\.(accumulate|micro_batch|checkpoint_activations)"
 )
 
@@ -43,11 +43,20 @@ class RunState:
     pair_counts: list[int]
     inherited: dict[str, Any]
     """The training record of the weights that the run started from."""
+    from_weights: bool = False
+    """Whether the run started from trained weights, whose BatchNorm statistics stay frozen."""
+    local_files: dict[str, Any] = field(default_factory=dict)
+    """The hashes of a local encoder and depth model, as in a checkpoint."""
     data_names: list[str] = field(default_factory=list)
+    splits: list[dict[str, Any]] | None = None
+    """The `Split` of each data set. None in a state before version 4, until the run resumes."""
+    search: dict[str, Any] = field(default_factory=dict)
+    """The settings with which `finetune` retrieved its pairs."""
     fingerprint: str | None = None
-    """A hash of the training and validation files. None if the run did not store one."""
+    """A hash of the training and validation files. None in a state of version 1."""
     provenance: dict[str, Any] = field(default_factory=lambda: {"extra_data": False})
-    """Whether the run has used extra data or test inputs so far."""
+    """The `Lineage` that this run adds to that of its starting weights."""
+    teachers: list[str] = field(default_factory=list)
     step: int = 0
     samples: int = 0
     skipped: int = 0
@@ -56,6 +65,8 @@ class RunState:
     starting_scores: dict[str, float] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
     """The hash of each of the user's files, by its name in the run's latest copy of them."""
+    data_files: dict[str, str] = field(default_factory=dict)
+    """The hash of each file that the user's code read before step 1, by its name."""
 
     @property
     def validations(self) -> list[HistoryRow]:
@@ -80,7 +91,7 @@ class RunState:
         write_bytes(path, buffer.getbuffer())
 
     def check_recipe(self, recipe: Recipe) -> None:
-        """Refuse to resume with a recipe that would learn something else. Store it otherwise."""
+        """Refuse to resume with a recipe that would learn something else."""
         # The stored recipe is parsed again, so that keys added since then get their defaults.
         # The user's code is compared by file name, since the run may be on another machine.
         old, new = (
@@ -90,25 +101,27 @@ class RunState:
         keys = differences({"old": old, "new": new})
         if changed := [key for key in keys if not _FREE_TO_CHANGE.fullmatch(key)]:
             raise _cannot_resume(", ".join(changed[:3]))
-        self.recipe = recipe.document()
 
-    def check_data(self, data: TrainingData, progress: Progress) -> None:
-        """Refuse to resume on other data."""
-        if self.fingerprint is None and data.counts != self.pair_counts:
-            # Without a hash, trust the names. The folders may have been paired in another way.
-            if list(data.names) != self.data_names:
-                raise _cannot_resume(f"the number of pairs (it was {self.pair_counts})")
-            progress.notice(
-                f"this run began with {sum(self.pair_counts)} pairs, and goes on with "
-                f"{sum(data.counts)}, for the same number of steps"
-            )
-        elif self.fingerprint not in (None, data.fingerprint):
-            raise _cannot_resume(f"the data (it was {', '.join(self.data_names)})")
+    def check_search(self, search: Mapping[str, Any]) -> None:
+        if changed := [key for key, value in self.search.items() if search.get(key) != value]:
+            raise _cannot_resume(", ".join(changed))
 
     def record_data(self, data: TrainingData) -> None:
-        """Record the data that the run trains on from this step."""
+        """Record the data that the run trains on. A resumed run refuses files that changed."""
+        if self.fingerprint not in (None, data.fingerprint):
+            refuse(
+                "other-data",
+                f"cannot resume, because the data has changed (it was {', '.join(self.data_names)})"
+                ". Name the first command's data, or start a new run from the weights with --init",
+            )
         self.data_names, self.fingerprint = list(data.names), data.fingerprint
-        self.provenance = Provenance.of([Provenance(**self.provenance), data.provenance]).document()
+        self.splits = [split.document() for split in data.splits]
+        self.inherit(data.provenance)
+
+    def inherit(self, *parts: Provenance) -> None:
+        """Add to the run's lineage. That includes the checks that were overridden so far."""
+        lineage = Lineage.of([Lineage(**self.provenance), *parts])
+        self.provenance = lineage.with_overridden().document()
 
 
 class SavedRun(NamedTuple):
@@ -123,10 +136,7 @@ def read_saved_run(folder: Path) -> SavedRun:
     check_format(saved.get("format_version"), FORMAT_VERSION, path)
     if saved.keys() != {"format_version", "run", "learner"}:
         raise CandleError(f"{path} is not candle's resume state")
-    if saved["format_version"] == 1:
-        last = folder / "last.safetensors"
-        record = Checkpoint.read(last).training.document() if last.is_file() else None
-        migrate_run_state(saved["run"], record)
+    migrate_run_state(saved, folder)
     return SavedRun(RunState(**saved["run"]), saved["learner"])
 
 

@@ -28,7 +28,7 @@ from candle_cli.runtime.devices import autocast, choose_precision, device_name, 
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.seeds import seed_everything, seeded
 from candle_cli.runtime.signals import stop_on_signal
-from candle_cli.storage.records import Provenance, TrainingRecord
+from candle_cli.storage.records import Lineage, TrainingRecord
 from candle_cli.training.batches import Batch
 from candle_cli.training.distributed import ProcessGroup
 from candle_cli.training.ema import Ema
@@ -41,6 +41,7 @@ from candle_cli.training.schedule import MemoryPlan, ScheduledStage, schedule_st
 from candle_cli.training.state import HistoryRow, RunState
 from candle_cli.training.tokens import TokenCache, priors_of
 from candle_cli.training.training_data import TrainingData
+from candle_cli.training.users_code import UsersCode
 from candle_cli.training.validation import ValidationResult, Validator
 
 MAX_SKIPS_IN_A_ROW = 20
@@ -57,9 +58,15 @@ class Trainer:
         encoder: Encoder | None,
         group: ProcessGroup,
         metric_weights: Path | None = None,
+        *,
+        from_weights: bool = False,
     ) -> None:
         self.recipe, self.group, self.device = recipe, group, group.device
         self.model = model.to(self.device)
+        self._freezes = (
+            from_weights if recipe.freeze_statistics is None else recipe.freeze_statistics
+        )
+        self._freeze_statistics()
         self.ddp_model: nn.Module = self.model
         """The model inside DistributedDataParallel. With one process, the model itself."""
         self.encoder = encoder.to(self.device) if encoder else None
@@ -171,11 +178,18 @@ class Trainer:
         self.use_refiner |= stage.trains != "backbone"
         self.model.zero_grad()
         set_trained_parts(self.model, stage, self.trainable)
+        self._freeze_statistics()
         self.model.checkpoint_activations(checkpoint_activations)
         self.ddp_model = self.model  # This releases the previous stage's wrapper.
         if ddp:
             may_have_unused = self.recipe.model.is_foreign or not stage.guided
             self.ddp_model = self.group.wrap(self.model, find_unused_parameters=may_have_unused)
+
+    def _freeze_statistics(self) -> None:
+        """A few small batches would replace statistics that came from a whole training run."""
+        for module in self.model.modules() if self._freezes else ():
+            if getattr(module, "running_mean", None) is not None:
+                module.eval()
 
     def end_stage(self) -> None:
         """Continue from the EMA, so that a part frozen by the next stage equals the saved one."""
@@ -250,10 +264,9 @@ class TrainingRun:
     plans: Sequence[MemoryPlan]
     """One for each stage."""
     state: RunState
-    summary: dict[str, Any]
-    """What the run will do. A dry run returns this."""
+    code: UsersCode
     folder: RunFolder | None
-    """None in a dry run, and in every process but the main one."""
+    """None in every process but the main one."""
     workers: int
     progress: Progress
 
@@ -269,6 +282,8 @@ class TrainingRun:
     def train(self) -> RunOutcome:
         """Train from the current step to the end, or until a signal asks to stop."""
         state, metric = self.state, self.validator.best_metric
+        if state.from_weights and state.step == 0 and self.validator.sets:
+            self._validate_starting_weights()
         self._saved_at = time.monotonic()
         with stop_on_signal() as stop:
             for scheduled, plan in zip(self.stages, self.plans, strict=True):
@@ -328,15 +343,19 @@ class TrainingRun:
                     return True
         return False
 
-    def starting_scores(self) -> dict[str, float]:
-        """Validate before step 1, and show the scores. A resumed run returns the stored ones."""
-        if self.state.step == 0 and self.validator.sets:
-            self.trainer.stage = self.recipe.stages[-1]  # Guide the model as it will be at the end.
-            result = self.validator.validate()
-            self.state.starting_scores = result.scores
-            step = f"step 0/{self.total_steps:,} starting weights"
-            self.progress.line(" | ".join([step, *self._score_texts(result)]))
-        return self.state.starting_scores
+    def _validate_starting_weights(self) -> None:
+        """They compete for `best` as step 0, so that `best` is never worse than they are."""
+        # The first stage may train without the encoder. The last one uses it as inference does.
+        self.trainer.stage = self.recipe.stages[-1]
+        result = self.validator.validate()
+        row = {"step": 0, "stage": self.recipe.stages[0].name, "samples": 0, **result.scores}
+        self.state.starting_scores = result.scores
+        self.state.history.append(row)
+        step = f"step 0/{self.total_steps:,} starting weights"
+        self.progress.line(" | ".join([step, *self._score_texts(result)]))
+        if self.folder:
+            self.folder.log(row)
+            self.folder.save_validation(self._checkpoint(), result)
 
     def _record_step(self, losses: dict[str, float] | None, seconds: float) -> None:
         """Update the counters and the progress bar. Too many skipped steps are an error."""
@@ -410,20 +429,25 @@ class TrainingRun:
         if not self.trainer.use_refiner:
             config = config.model_copy(update={"refiner": None})
             weights = {key: value for key, value in weights.items() if key.startswith("backbone.")}
+        teachers = self.code.teachers()  # A loss may open its teacher at any step.
+        state.inherit(*teachers.values())
+        state.teachers = list(dict.fromkeys([*state.teachers, *teachers]))
         inherited = TrainingRecord(**state.inherited)
-        has_past = inherited.steps or inherited.imported_from
-        started_from = inherited.model_copy(update={"trained_on": ()}) if has_past else None
+        lineage = Lineage.of([inherited, *([Lineage(**state.provenance)] if state.step else [])])
+        has_past = inherited.steps or inherited.imported_from or inherited.started_from
+        hashes = dict.fromkeys(("trained_on", "trained_inputs", "test_overlap"), ())
+        started_from = inherited.model_copy(update=hashes) if has_past else None
         row = next((row for row in state.history[-1:] if row["step"] == state.step), {})
         scores = {name: row.get(name, math.nan) for name in self.validator.metrics}
         record = TrainingRecord(
-            **Provenance.of([inherited, Provenance(**state.provenance)]).document(),
+            **lineage.with_overridden().document(),
             recipe=self.recipe.document(),
             data=self.data.names,
             steps=state.step,
             samples=state.samples,
             earlier_samples=inherited.samples + inherited.earlier_samples,
             validation={name: value for name, value in scores.items() if math.isfinite(value)},
-            trained_on=tuple(sorted({*inherited.trained_on, *self.data.origins})),
+            teachers=tuple(state.teachers),
             started_from=started_from,
             device_name=device_name(self.group.device),
             devices=self.group.world_size,

@@ -1,124 +1,138 @@
-"""From the user's folders to training and validation sources, with all checks of the data."""
+"""From the splits of a run to its training and validation sources, with all checks of the files."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import torch
 
-from candle_cli.data.dataset import find_data_set
-from candle_cli.data.guess.earlier_rules import by_earlier_rules
-from candle_cli.data.leakage import are_one_data_set, note_seen, origins_of, overlap_note
-from candle_cli.data.pairs import Pair, pairs_hash, split_by_scene, without_held_out
+from candle_cli.data.leakage import are_one_data_set, inputs_of, origins_of
+from candle_cli.data.pairs import Pair, pairs_hash
 from candle_cli.encoders.depth import cached_depth_maps
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.files import check_same_size
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.records import Provenance, TrainingRecord
-from candle_cli.synthetic.captures import Capture, find_captures
+from candle_cli.storage.records import Lineage, Provenance, RunRecord, TrainingRecord
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.relit import RelitSource
 from candle_cli.training.sources import PairSource, Source
+from candle_cli.training.splits import Split, as_read, captures_in, choose_splits
 
-Split = tuple[list[Pair], list[Pair]]
-"""A data set's training pairs and its held-out pairs."""
+RETRIEVED_FRACTION = 0.8
+"""The fraction of `finetune`'s samples from retrieved pairs. The others limit forgetting."""
 
 
 @dataclass(frozen=True)
 class TrainingData:
     training: Sequence[Source]
     validation: Mapping[str, Source]
-    """The validation sets by name. None is empty. The first one chooses the best checkpoint."""
+    """The data sets that hold pairs out, by name. The first one chooses the best checkpoint."""
     names: tuple[str, ...]
     provenance: Provenance
     weights: Sequence[float] = ()
     fingerprint: str = ""
     """A hash of all the files, to detect changed data on resume."""
-    origins: frozenset[str] = frozenset()
-    """Hashes of the training ground truths, which the checkpoints store. See `data.leakage`."""
-    held_out: Sequence[Pair] = ()
-    """The pairs of all validation sets."""
+    splits: Sequence[Split] = ()
 
     @property
     def counts(self) -> list[int]:
         return [len(source) for source in self.training]
 
 
-def gather(
-    folders: Sequence[Path],
+def gather(folders: Sequence[Path], recipe: Recipe) -> TrainingData:
+    """The data of a new run from random weights, in one call."""
+    return load_splits(choose_splits(folders, recipe, SILENT), recipe)
+
+
+def load_splits(
+    splits: Sequence[Split],
     recipe: Recipe,
     device: torch.device = CPU,
     progress: Progress = SILENT,
     *,
     dry_run: bool = False,
 ) -> TrainingData:
-    """Find, split and check the data sets. A dry run estimates depth for one image only."""
-    settings, names = recipe.data, names_of(folders)
-    check_weights(recipe, len(folders))
-    sources: Sequence[tuple[Source, Source | None]]
+    """Check the files, and make a source of each part. A dry run estimates only one depth map."""
+    settings, names = recipe.data, names_of([split.folder for split in splits])
+    read = [as_read(split) for split in splits]
+    parts, held_out = [split.training for split in read], [split.validation for split in read]
+    hashed = [side for sides in zip(parts, held_out, strict=True) for side in sides]
+    weights: Sequence[float] = settings.weights
+    if any(split.retrieved for split in read):
+        parts = _retrieved_and_rest(read)
+        hashed = [*parts, *filter(None, held_out)]
+        weights = weights or (RETRIEVED_FRACTION, 1 - RETRIEVED_FRACTION)[: len(parts)]
+    check_weights(recipe, len(parts))
+    if settings.validation_share and not any(held_out):
+        raise CandleError(
+            f"{name_some(split.folder for split in splits)} has only one scene, so none can be "
+            "held out for validation; add a scene or a val/ split, or set data.validation_share=0"
+        )
+
+    training: Sequence[Source]
+    validation: Sequence[Source]
     if settings.relight:
-        splits, sources = _relit_sources(folders, recipe, settings.relight, progress)
-        synthetic = True
+        training, validation = _relit_sources(read, recipe, settings.relight, progress)
     else:
-        splits, synthetic = split_pairs(folders, settings.validation_share, progress)
-        sources = [
-            (
-                pair_source(pairs, recipe, device, progress, dry_run=dry_run),
-                pair_source(held_out, recipe, device, progress, dry_run=dry_run) or None,
-            )
-            for pairs, held_out in splits
-        ]
-    validation = {name: held for name, (_, held) in zip(names, sources, strict=True) if held}
-    if settings.validation_share and not validation:
-        raise one_scene(folders)
+        training, validation = (
+            [pair_source(pairs, recipe, device, progress, dry_run=dry_run) for pairs in side]
+            for side in (parts, held_out)
+        )
     return TrainingData(
-        [training for training, _ in sources],
-        validation,
+        training,
+        {name: each for name, each, has in zip(names, validation, held_out, strict=True) if has},
         names,
-        data_provenance(len(folders), synthetic=synthetic, stated=settings.extra),
-        settings.weights,
-        " ".join(pairs_hash(side) for split in splits for side in split),
-        origins_of(pair for pairs, _ in splits for pair in pairs),
-        [pair for _, held_out in splits for pair in held_out],
+        _lineage(splits, settings.extra),
+        weights,
+        " ".join(map(pairs_hash, hashed)),
+        splits,
     )
 
 
-def as_saved(
-    load: Callable[[Progress], TrainingData], fingerprint: str | None, progress: Progress
-) -> TrainingData:
-    """Load the data of a run that resumes. If an earlier release began it, it keeps its split."""
+def _retrieved_and_rest(splits: Sequence[Split]) -> list[Sequence[Pair]]:
+    retrieved = [split.training[index] for split in splits for index in split.retrieved]
+    chosen = set(retrieved)
+    rest = [pair for split in splits for pair in split.training if pair not in chosen]
+    return [retrieved, rest] if rest else [retrieved]
 
-    def as_earlier() -> TrainingData | None:
-        return by_earlier_rules(
-            partial(load, SILENT), lambda data: fingerprint in (None, data.fingerprint)
-        )
 
-    try:
-        data = load(progress)
-    except CandleError:
-        if earlier := as_earlier():
-            return earlier
-        raise
-    return data if data.fingerprint == fingerprint else as_earlier() or data
+def _lineage(splits: Sequence[Split], is_extra: bool | None) -> Lineage:
+    """One real data set is assumed to be the challenge's own. With several, the user must say."""
+    if any(split.synthetic for split in splits):
+        is_extra = True
+    elif is_extra is None and len(splits) == 1:
+        is_extra = False
+    pairs = [pair for split in splits for pair in split.training]
+    origins = origins_of(pairs)
+    own = Lineage(
+        extra_data=is_extra,
+        used_test_inputs=any(split.retrieved for split in splits),
+        trained_on=tuple(origins),
+        trained_inputs=tuple(inputs_of(pairs)),
+        test_overlap=tuple(each for split in splits for each in origins & split.test_origins),
+    )
+    # In self-training, the ground truth is another model's results, and carries its history.
+    folders = {(pair.native or pair).gt.parent for pair in pairs}
+    return Lineage.of([own, *filter(None, map(RunRecord.read_in, folders))])
 
 
 def with_starting_weights(
     data: TrainingData, start: TrainingRecord, recipe: Recipe, progress: Progress
 ) -> TrainingData:
-    """Check the data against what the starting weights were trained on."""
-    note_seen(
-        "the starting checkpoint", start.trained_on, data.held_out, progress, role="validation"
-    )
+    """If the starting weights were trained on another data set, one of the two is extra data."""
+    is_assumed = recipe.data.extra is None and data.provenance.extra_data is False
+    if start.extra_data or not is_assumed:
+        return data
     if start.trained_on:
-        versions = (data.origins, data.origins | origins_of(data.held_out))
+        trained = origins_of(pair for split in data.splits for pair in split.training)
+        held_out = origins_of(pair for split in data.splits for pair in split.validation)
+        versions = (trained, trained | held_out)
         is_same = any(are_one_data_set([start.trained_on, origins]) for origins in versions)
     else:  # The first release recorded only the names.
         is_same = set(start.data) <= set(data.names)
-    is_assumed = recipe.data.extra is None and data.provenance.extra_data is False
-    if is_same or start.extra_data or not is_assumed:
+    if is_same:
         return data
     progress.notice(
         f"the starting checkpoint was trained on other data ({name_some(start.data)}), so "
@@ -145,96 +159,35 @@ def check_weights(recipe: Recipe, set_count: int) -> None:
             )
 
 
-def one_scene(folders: Sequence[Path]) -> CandleError:
-    return CandleError(
-        f"{name_some(folders)} has only one scene, so none can be held out for validation; "
-        "add a scene or a val/ split, or set data.validation_share=0"
-    )
-
-
-def data_provenance(set_count: int, *, synthetic: bool, stated: bool | None) -> Provenance:
-    """One real data set is assumed to be the challenge's own. With several, the user must say."""
-    if synthetic or stated is not None:
-        return Provenance(extra_data=synthetic or stated)
-    return Provenance(extra_data=False if set_count == 1 else None)
-
-
-def split_pairs(
-    folders: Sequence[Path], fraction: float, progress: Progress
-) -> tuple[list[Split], bool]:
-    """Each folder's split, and whether any folder is synthetic. `fraction` 0 holds nothing out."""
-    data_sets = [find_data_set(folder, progress=progress) for folder in folders]
-    splits = [
-        each.for_training(fraction or 0.5, progress if fraction else SILENT) for each in data_sets
-    ]
-    used = [pair for split in splits for side in split for pair in side]
-    for each in data_sets:
-        if note := overlap_note(used, each.splits.get("test", ()), f"test pairs of {each.root}"):
-            progress.notice(note)
-    if not fraction:
-        progress.notice("data.validation_share is 0: any validation split is trained on too")
-        splits = [([*pairs, *held_out], []) for pairs, held_out in splits]
-    elif len(folders) > 1:
-        for folder, (pairs, _) in zip(folders, splits, strict=True):
-            if any(pair.is_copy and not pair.origin for pair in pairs):
-                progress.notice(
-                    f"an earlier version prepared {folder}, so its scenes cannot be matched with "
-                    "those that the other sets hold out; prepare it again"
-                )
-    return _without_leakage(folders, splits, progress), any(each.synthetic for each in data_sets)
-
-
-def _without_leakage(
-    folders: Sequence[Path], splits: Sequence[Split], progress: Progress
-) -> list[Split]:
-    """Remove from every training split the scenes that any data set holds out."""
-    kept = without_held_out(splits, progress)
-    if emptied := [folder for folder, pairs in zip(folders, kept, strict=True) if not pairs]:
-        raise CandleError(
-            f"every training scene of {emptied[0]} is held out for validation too, so nothing of "
-            "it is left to train on; leave it out, or set data.validation_share=0"
-        )
-    return [(pairs, held_out) for pairs, (_, held_out) in zip(kept, splits, strict=True)]
-
-
 def _relit_sources(
-    folders: Sequence[Path], recipe: Recipe, mix: LightMix, progress: Progress
-) -> tuple[list[Split], list[tuple[Source, Source | None]]]:
+    splits: Sequence[Split], recipe: Recipe, mix: LightMix, progress: Progress
+) -> tuple[list[Source], list[Source]]:
+    """The training source and the validation source of each data set."""
     settings, size = recipe.data, recipe.model.resize_to
     assert size, "the recipe refuses to relight at native size"
-    progress.notice(
-        "data.relight is on: inputs are made by relighting ground truths and white-lit images, for "
-        "validation too. To train on pairs as they are, set data.relight=false"
+    progress.line(
+        "all inputs are made by relighting; for pairs as they are, set data.relight=false"
     )
-    captures: dict[Pair, Capture] = {}
-    splits: list[Split] = []
-    for folder in folders:
-        found = find_captures(folder)
-        check_same_size([capture.files for capture in found], progress)
-        pairs = [
-            Pair(c.files[0].name, c.scene, c.files[-1], c.files[0], origin=c.origin) for c in found
-        ]
-        captures |= zip(pairs, found, strict=True)
-        fraction = settings.validation_share
-        splits.append(split_by_scene(pairs, fraction, progress) if fraction else (pairs, []))
-    splits = _without_leakage(folders, splits, progress)
-    sides = [[[captures[pair] for pair in side] for side in split] for split in splits]
+    captures = {
+        gt: capture
+        for split in splits
+        for gt, capture in (split.captures or captures_in(split.folder)).items()
+    }
+    kept = [[captures[pair.gt] for pair in split.training] for split in splits]
+    held_out = [[captures[pair.gt] for pair in split.validation] for split in splits]
+    check_same_size([capture.files for side in (*kept, *held_out) for capture in side], progress)
     # Validation borrows its shadows from held-out pairs, and training from the others.
     kept_pairs, held_pairs = (
-        [capture for split in sides for capture in split[side] if capture.kind == "pairs"]
-        for side in (0, 1)
+        [capture for side in sides for capture in side if capture.kind == "pairs"]
+        for sides in (kept, held_out)
     )
     if mix.borrowed_shadow and not kept_pairs:
         raise CandleError("data.relight.borrowed_shadow needs a data set of pairs, such as SRD")
-    return splits, [
-        (
-            RelitSource(kept, size, mix, colourful=settings.colourful, real_pairs=kept_pairs),
-            RelitSource(held_out, size, mix, settings.relit_validation, real_pairs=held_pairs)
-            if held_out
-            else None,
-        )
-        for kept, held_out in sides
-    ]
+    colourful, count = settings.colourful, settings.relit_validation
+    return (
+        [RelitSource(side, size, mix, colourful=colourful, real_pairs=kept_pairs) for side in kept],
+        [RelitSource(side, size, mix, count, real_pairs=held_pairs) for side in held_out],
+    )
 
 
 def pair_source(

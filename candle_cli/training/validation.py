@@ -88,14 +88,23 @@ class Validator:
         shown = indices[:: max(1, len(indices) // row_count)][:row_count]
         # values[0] is for the results. values[1] is for the inputs, which are scored only once.
         values = torch.zeros(2, len(source), len(self.metrics), dtype=torch.float64)
+        failures = torch.zeros(1)
         for index, example in zip(indices, map_ahead(source.whole, indices, 1), strict=True):
             batch = as_batch(example, group.device)
-            image, result, gt = map(_to_uint8, (batch.input, self.restore(batch), batch.gt))
+            restored = self.restore(batch)
+            failures += not restored.isfinite().all()
+            image, result, gt = map(_to_uint8, (batch.input, restored, batch.gt))
             values[0, index] = self._score_image(result, gt)
             if name not in self._input_scores:
                 values[1, index] = self._score_image(image, gt)
             if index in shown:
                 samples.append([shrink(_to_numpy(each), 384) for each in (image, result, gt)])
+        if count := int(group.sum(failures)):  # All processes stop together.
+            raise CandleError(
+                f"the network gives NaN or infinite values for {count} of the {len(source)} "
+                f"validation images of {name}. Any saved checkpoint is still good. Check the "
+                "network in eval mode, or try a lower learning rate or precision=fp32"
+            )
         results, inputs = group.sum(values)
         if name not in self._input_scores:
             self._input_scores[name] = self._summarise(inputs, prefix="input_")

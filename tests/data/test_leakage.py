@@ -13,8 +13,7 @@ from candle_cli.data.leakage import note_seen, origins_of
 from candle_cli.imaging.files import open_images
 from candle_cli.storage.records import TrainingRecord
 from tests.data.test_prepare import Notes
-from tests.data.test_scenes import as_earlier_release, write_categories
-from tests.runs import TRAIN, column, last, stop_after
+from tests.runs import last
 from tests.support import tiny_config, write_pairs
 
 SHORT = "--recipe tiny.toml --device cpu --set stages.*.steps=1"
@@ -113,16 +112,6 @@ def test_the_mean_of_two_seeds_gets_a_warning(candle):
         weights = config.build(config.load_encoder()).state_dict()
         Checkpoint(config, weights, TrainingRecord()).write(Path(f"{seed}.safetensors"))
     assert "unrelated" in candle("average 0.safetensors 1.safetensors -o mean.safetensors").err
-
-
-def test_an_earlier_releases_run_resumes_on_its_split(candle, data, monkeypatch):
-    shutil.rmtree(data)
-    write_categories(counts=(6, 5))
-    with monkeypatch.context() as patch:
-        stop_after(patch, 2)
-        as_earlier_release(lambda: candle(f"{TRAIN} -o run", code=1))
-    candle(f"{TRAIN} -o run --resume")
-    assert {float(count) for count in column("run", "count")} == {6}
 
 
 @pytest.mark.usefixtures("data")

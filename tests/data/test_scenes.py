@@ -1,4 +1,4 @@
-"""Scenes and splits where names alone would mislead, and the splits of earlier releases."""
+"""Scenes and splits where names alone would mislead."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from candle_cli.data.dataset import find_data_set
-from candle_cli.data.guess.earlier_rules import by_earlier_rules
+from candle_cli.data.earlier_rules import earlier_rules
 from candle_cli.data.pairs import Pair, split_by_scene
 from candle_cli.data.results import match_ground_truth
 from candle_cli.errors import CandleError
@@ -126,19 +126,5 @@ def test_one_ground_truth_folder_may_be_linked_into_two_splits():
     found = find_data_set(Path("data"))
     assert {split: len(pairs) for split, pairs in found.splits.items()} == {"train": 7, "val": 3}
     assert found.notes == []
-    assert list(as_earlier_release(lambda: find_data_set(Path("data"))).splits) == ["train"]
-
-
-def as_earlier_release(action):
-    return by_earlier_rules(action, lambda _: True)
-
-
-def test_an_earlier_releases_prepared_folder_keeps_its_split(candle):
-    write_categories()
-    line = "prepare data --size 24x16 --json -o"
-    before = as_earlier_release(lambda: candle(f"{line} old")).json["splits"]
-    assert before["val"] == {"pairs": 25, "scenes": 1}
-    again = candle(f"{line} old")
-    assert again.json["splits"] == before
-    assert "keeps the split" in again.err
-    assert candle(f"{line} new").json["splits"]["val"] == {"pairs": 3, "scenes": 3}
+    with earlier_rules():
+        assert list(find_data_set(Path("data")).splits) == ["train"]

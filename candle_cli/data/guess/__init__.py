@@ -29,6 +29,5 @@ scene, like `low` or `clean`. A likely word gives a role only next to another ro
 Where the names leave a doubt, `evidence` looks at a few images: is `indoor` in `indoor_7` a scene
 or a category?
 
-Scene names decide the validation split. So a change to these rules must keep the old behaviour
-for unfinished runs and prepared folders; see `earlier_rules`.
+A run and a prepared folder store their split, so a change to these rules does not affect them.
 """

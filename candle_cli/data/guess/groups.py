@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from candle_cli.data.guess.earlier_rules import uses_earlier_rules
 from candle_cli.data.guess.evidence import SAMPLES, show_different_views
 from candle_cli.data.guess.names import (
     Folders,
@@ -90,8 +89,7 @@ def guess_scenes(
         by_name = [f"{scene}/{file.stem}" for scene, file in zip(by_name, files, strict=True)]
     contents = content_keys(files)
     by_folder = _by_folder(by_name, gts)
-    if not uses_earlier_rules():
-        by_name = _split_categories(by_name, images, files, contents)
+    by_name = _split_categories(by_name, images, files, contents)
     named = [folder or name for folder, name in zip(by_folder, by_name, strict=True)]
     scenes = merge_scenes(named, contents)
     # Folders that all hold the same ground truth are not scenes, but perhaps kinds of light.
@@ -102,7 +100,7 @@ def _scene_name(image: ParsedName, gt: ParsedName) -> str:
     """The start of the image's name. But `hall/1.png`, paired with `hall.png`, is `hall`."""
     prefix = scene_of(image.stem)
     is_named_alike = gt.core in (prefix, image.core, "") or scene_of(gt.stem) == prefix
-    return prefix if is_named_alike or uses_earlier_rules() else gt.core
+    return prefix if is_named_alike else gt.core
 
 
 def _split_categories(

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from candle_cli.data.guess.earlier_rules import uses_earlier_rules
 from candle_cli.data.guess.evidence import show_different_views
 from candle_cli.data.guess.names import Folders, ParsedName, is_distinguishing
 from candle_cli.data.guess.partners import pair_maps, pair_with_gt
@@ -14,7 +13,9 @@ from candle_cli.data.manifest import SYNTHETIC_SHEET
 from candle_cli.errors import CandleError, name_some
 
 MAX_DOUBTFUL_PAIRS = 50
-"""If more inputs than this have longer names than their ground truths, the data set is named so."""
+"""An input whose name is longer than its ground truth's may have taken the wrong one. With more
+such inputs than this, longer names are the data set's convention, and none is checked.
+"""
 
 
 class NoPairsError(CandleError):
@@ -123,7 +124,7 @@ def _without_false_partners(root: Path, matches: list[Match]) -> list[Match]:
     That is in doubt where at least half of the inputs have a ground truth of their own name.
     """
     doubtful = [match for match in matches if match.input.core != match.gt.core]
-    if uses_earlier_rules() or len(doubtful) > min(len(matches) / 2, MAX_DOUBTFUL_PAIRS):
+    if len(doubtful) > min(len(matches) / 2, MAX_DOUBTFUL_PAIRS):
         return matches
     false = {
         match.input.path
@@ -134,7 +135,7 @@ def _without_false_partners(root: Path, matches: list[Match]) -> list[Match]:
 
 
 def _with_role(roles: dict[str | None, list[ParsedName]], role: str) -> list[ParsedName]:
-    """The files of a role. Certain names exclude likely ones: `0_in` excludes `0_blur`."""
+    """The files of a role. If some have a certain name, like `0_in`, only those count."""
     return [name for name in roles[role] if name.is_certain] or roles[role]
 
 

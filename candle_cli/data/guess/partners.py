@@ -8,7 +8,6 @@ from itertools import product, takewhile
 from pathlib import PurePath
 
 from candle_cli.data.guess import vocabulary
-from candle_cli.data.guess.earlier_rules import uses_earlier_rules
 from candle_cli.data.guess.names import (
     Folders,
     ParsedName,
@@ -39,14 +38,17 @@ def pair_with_gt(names: Sequence[ParsedName], gts: Sequence[ParsedName]) -> Part
     """Find each image's ground truth. Several images may have the same one."""
     by_name = _PartnerSearch(names, gts).partners(shortening=True)
     by_folder = _named_after_folders(names, gts)
-    used_by_name, used_by_folder = (set(each) - {None} for each in (by_name, by_folder))
-    if None not in by_folder and len(used_by_folder) == len(gts):  # The folders pair everything.
-        if set(by_name) != set(by_folder):
-            return by_folder
-    elif uses_earlier_rules():
-        return by_name
+    folders_pair_all = None not in by_folder and len(set(by_folder)) == len(gts)
+    if folders_pair_all and set(by_name) != set(by_folder):
+        return by_folder
+    return _better_reading(names, gts, by_name, by_folder)
 
-    # `1/2.png` may show scene 1, or scene 2 in light 1. The reading that pairs more scenes wins.
+
+def _better_reading(
+    names: Sequence[ParsedName], gts: Sequence[ParsedName], by_name: Partners, by_folder: Partners
+) -> Partners:
+    """`1/2.png` may show scene 1, or scene 2 in light 1. Take the reading that pairs more."""
+    used_by_name, used_by_folder = (set(each) - {None} for each in (by_name, by_folder))
     rows = zip(names, by_name, by_folder, strict=True)
     conflict = next((row for row in rows if None not in row[1:] and row[1] != row[2]), None)
     if conflict is None or len(used_by_name) > max(2 * len(used_by_folder), len(gts) / 2):
@@ -156,12 +158,10 @@ class _PartnerSearch:
         }
         self.own_folders = self._unwrapped(ours)
         self.their_folders = self._unwrapped(theirs)
-        self.own_homes = set(self.own_folders.values())
-        self.their_homes = {self.shared[folders] for folders in theirs}
-        keys = sorted(candidate.key for candidate in candidates)
-        self.names_suffice = keys == sorted({name.key for name in names}) and len(keys) == len(
-            names
-        )
+        self.folders_with_images = set(self.own_folders.values())
+        self.folders_with_candidates = {self.shared[folders] for folders in theirs}
+        keys, own_keys = sorted(each.key for each in candidates), {name.key for name in names}
+        self.has_unique_names = keys == sorted(own_keys) and len(keys) == len(names)
         """Whether each name occurs once on each side, so that folders do not matter."""
         self.by_key: dict[tuple[Folders, str], list[int]] = defaultdict(list)
         self.by_core: dict[tuple[Folders, str], list[int]] = defaultdict(list)
@@ -221,7 +221,7 @@ class _PartnerSearch:
             return None
         shared = self.shared[name.place.folders]
         is_folders_name = key in name.place.folders
-        may_go_up = is_folders_name or shared not in self.their_homes
+        may_go_up = is_folders_name or shared not in self.folders_with_candidates
         for depth in range(len(shared), -1 if may_go_up else len(shared) - 1, -1):
             found = index.get((shared[:depth], key), [])
             found = [n for n in found if self._agree(name, self.candidates[n], is_folders_name)]
@@ -241,8 +241,8 @@ class _PartnerSearch:
         extra = (set(f) - self.common - vocabulary.DISTINCT_INPUTS for f in (ours, theirs))
         if all(extra):
             is_named_after = candidate.key in name.place.folders and set(theirs) <= _NO_SCENE
-            return not has_scenes and (self.names_suffice or is_named_after)
-        return is_folders_name or not (has_scenes and theirs in self.own_homes)
+            return not has_scenes and (self.has_unique_names or is_named_after)
+        return is_folders_name or not (has_scenes and theirs in self.folders_with_images)
 
     def _closest(self, name: ParsedName, found: list[int]) -> int:
         """Of several candidates, the one whose path is most like the image's. A tie is an error."""
@@ -286,7 +286,8 @@ def mixed_roles(names: Sequence[ParsedName]) -> set[str | None]:
         cores = (name.core, *map(core_of, shorter_names(name)))
         if others := set().union(*(roles_of.get(core, ()) for core in cores)) - {name.role}:
             roles.update({name.role, *others})
-            count += 1 if len(roles_of[name.core]) > 1 else 2  # 2 also counts its partner.
+            # A partner with a shorter name does not find this image in turn, so count it here.
+            count += 1 if len(roles_of[name.core]) > 1 else 2
     if {name.role for name in names if name.is_certain} >= {"input", "truth"}:
         return {*roles, "input", "truth"}
     return set(roles) if 2 * count > len(names) else set()

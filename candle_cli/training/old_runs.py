@@ -1,0 +1,44 @@
+"""A migration: finding the pairs of a run whose state, before version 4, does not store them.
+
+It cannot be in `storage.migrations`, which lies below the code that finds pairs. The run's
+fingerprint says when the right pairs are found. From then on, the run stores them.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
+from candle_cli.data.earlier_rules import earlier_rules
+from candle_cli.errors import CandleError
+from candle_cli.runtime.progress import Progress
+from candle_cli.training.state import RunState
+from candle_cli.training.training_data import TrainingData
+
+
+def find_data_again(
+    state: RunState, guess: Callable[[], TrainingData], progress: Progress
+) -> TrainingData:
+    """`guess` splits the folders by scene, and leaves out nothing that old releases kept."""
+    if state.fingerprint is not None:
+        for rules in (nullcontext, earlier_rules):
+            with suppress(CandleError), rules():
+                if (data := guess()).fingerprint == state.fingerprint:
+                    return data
+        return guess()  # The caller refuses it as other data.
+
+    # Version 1 has no fingerprint, so only the names and the numbers of pairs can be compared.
+    try:
+        with earlier_rules():
+            data = guess()
+    except CandleError:
+        data = guess()
+    if data.counts != state.pair_counts:
+        if list(data.names) != state.data_names:
+            raise CandleError(
+                "cannot resume, because the number of pairs has changed (it was "
+                f"{state.pair_counts}). Name the first command's data"
+            )
+        progress.notice(
+            f"this run began with {sum(state.pair_counts)} pairs, and goes on with "
+            f"{sum(data.counts)}, for the same number of steps"
+        )
+    return data
