@@ -12,7 +12,7 @@ from candle_cli.errors import CandleError
 
 if TYPE_CHECKING:
     from candle_cli.inference.settings import InferenceSettings
-    from candle_cli.scoring.ranking import Ranking
+    from candle_cli.scoring.comparison import Ranking
 
 _SHOWN_DIFFERENCES = 15
 

@@ -119,7 +119,7 @@ def metric_names(text: str | None) -> list[str] | None:
 
 
 def _print_sheet(sheet: "ScoreSheet") -> None:
-    from candle_cli.scoring.text_tables import difference_table, means_table
+    from candle_cli.scoring.text import difference_table, means_table
 
     print(f"{counted(len(sheet.gts), 'image')}, {sheet.scorer.description}")
     variants = [

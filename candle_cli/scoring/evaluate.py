@@ -26,8 +26,8 @@ from candle_cli.runtime.devices import choose_device, device_name
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.user_code import user_code_errors
 from candle_cli.scoring.cache import CachingScorer, RestorePair, TimedScores, metric_cache_keys
+from candle_cli.scoring.comparison import Candidate, Ranking
 from candle_cli.scoring.named_paths import NamedPath
-from candle_cli.scoring.ranking import Candidate, Ranking
 from candle_cli.scoring.ranking_page import write_ranking_page
 from candle_cli.scoring.ranking_report import heading
 from candle_cli.scoring.recipe_differences import compare_recipes, recipe_as_trained

@@ -21,8 +21,8 @@ from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, check_letters
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring.named_paths import NamedPath
+from candle_cli.scoring.page import best_median_worst
 from candle_cli.scoring.results import open_results
-from candle_cli.scoring.score_report import best_median_worst
 from candle_cli.scoring.scorer import Scorer
 from candle_cli.storage.files import make_output_folder, write_bytes
 from candle_cli.storage.output_file import check_output_file

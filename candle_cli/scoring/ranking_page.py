@@ -5,8 +5,8 @@ from pathlib import Path
 from candle_cli.reports.viewer import Column, Version, Viewer
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring import ranking_report
-from candle_cli.scoring.ranking import Ranking
-from candle_cli.scoring.score_report import score_captions
+from candle_cli.scoring.comparison import Ranking
+from candle_cli.scoring.page import score_captions
 
 
 def write_ranking_page(path: Path, ranking: Ranking, progress: Progress = SILENT) -> None:

@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from candle_cli.errors import counted
-from candle_cli.scoring.ranking import Ranking
+from candle_cli.scoring.comparison import Ranking
 from candle_cli.scoring.statistics import Variant
-from candle_cli.scoring.text_tables import TextTable, difference_table, means_table
+from candle_cli.scoring.text import TextTable, difference_table, means_table
 
 
 def heading(ranking: Ranking) -> str:

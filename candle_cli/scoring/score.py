@@ -168,7 +168,7 @@ def score_folders(
         if csv:
             write_csv(csv, *sheet.csv_table())
         if report:
-            from candle_cli.scoring.score_report import write_score_report  # Imports jinja2.
+            from candle_cli.scoring.page import write_score_report  # Imports jinja2.
 
             write_score_report(report, sheet, progress)
     for name, reason in scorer.omitted.items():

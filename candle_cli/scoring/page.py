@@ -21,7 +21,7 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring.leaderboard import describe_placing
 from candle_cli.scoring.scorer import Scores
 from candle_cli.scoring.statistics import Variant, compare
-from candle_cli.scoring.text_tables import difference_table, means_table
+from candle_cli.scoring.text import difference_table, means_table
 
 if TYPE_CHECKING:
     from candle_cli.scoring.score import ScoreSheet
@@ -52,7 +52,7 @@ def write_score_report(path: Path, sheet: "ScoreSheet", progress: Progress = SIL
         ours, inputs = variants["prediction"], variants["inputs"]
         comparisons.append(compare(ours, inputs, sheet.scorer.computed, sheet.scenes))
     viewer.write(
-        "score.html",
+        "comparison.html",
         captions,
         sheet=sheet,
         extent=f"{counted(len(sheet.gts), 'image')} of {counted(len(set(sheet.scenes)), 'scene')}",
