@@ -154,7 +154,7 @@ def score(
     from candle_cli.metrics.lookup import split_names
     from candle_cli.metrics.protocols import find_protocol
     from candle_cli.scoring.named_paths import parse_named_path
-    from candle_cli.scoring.score import score_folders
+    from candle_cli.scoring.score import score_document, score_folders
     from candle_cli.scoring.scorer import Scorer
     from candle_cli.storage.files import to_json
 
@@ -178,7 +178,7 @@ def score(
         report=_path(report),
         progress=progress or _AsWarnings(),
     )
-    return dict(json.loads(to_json(sheet.document())))
+    return dict(json.loads(to_json(score_document(sheet))))
 
 
 def __getattr__(name: str) -> Any:

@@ -187,7 +187,7 @@ class ResultSet:
             check_one_version(self.images, gts)
         if not self.run:
             check_no_nested_run(self.images, gts)
-        self._check_inputs_beside(folder, gts)
+        self.check_inputs_beside(folder, gts)
         return gts
 
     def _may_come_from(self, result: ImageFile, image: ImageFile) -> bool:
@@ -199,7 +199,7 @@ class ResultSet:
         origin = sampled_hash_of_stream(io.BytesIO(data))[:SHORT_DIGITS]
         return len(record.origins) > 1 and origin in record.origins
 
-    def _check_inputs_beside(self, folder: Path, gts: Sequence[ImageFile]) -> None:
+    def check_inputs_beside(self, folder: Path, gts: Sequence[ImageFile]) -> None:
         """Refuse the results if the ground truth lies beside other inputs of the same names."""
         if not (self.records and folder.is_dir()):
             return

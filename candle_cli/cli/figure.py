@@ -4,16 +4,18 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from candle_cli.cli import options
+from candle_cli.cli import comparison, options
 from candle_cli.cli.console import print_json, print_table, showing_progress
-from candle_cli.cli.score import CropBorder, GtMean, Luma, ProtocolName
+from candle_cli.doubts import allowing
 
 
+@options.with_flags
 def figure(
     methods: Annotated[
         list[str],
         Argument(metavar="NAME=DIR...", help="Each method's folder or zip of results, yours last."),
     ],
+    *,
     inputs: Annotated[Path, Option(metavar="DIR", help="The input images.")],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.pdf|.png", help="Where to write.")
@@ -36,14 +38,12 @@ def figure(
             "By default auto, which is where the methods differ most.",
         ),
     ] = None,
-    protocol: ProtocolName = "ntire",
-    luma: Luma = False,
-    crop_border: CropBorder = 0,
-    gt_mean: GtMean = False,
+    protocol: comparison.ProtocolFlags,
+    overwrite: comparison.Overwrite = False,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Draw a paper's comparison figure: a column for each method, with enlarged crops."""
-    from candle_cli.metrics.protocols import find_protocol
     from candle_cli.reports.figure_grid import Box
     from candle_cli.scoring.figure import write_figure
     from candle_cli.scoring.named_paths import parse_named_path
@@ -53,8 +53,8 @@ def figure(
         raise BadParameter("give it once, or once for each --image", param_hint="--zoom")
     boxes = [None if text == "auto" else Box(*_zoom_numbers(text)) for text in zooms]
     named = [parse_named_path(text) for text in methods]
-    conventions = find_protocol(protocol, luma=luma, crop_border=crop_border, gt_mean=gt_mean)
-    with showing_progress() as progress:
+    conventions = protocol.find()
+    with allowing(allow), showing_progress() as progress:
         drawn = write_figure(
             output,
             named,
@@ -63,6 +63,7 @@ def figure(
             names=names,
             boxes=boxes,
             protocol=conventions,
+            overwrite=overwrite,
             progress=progress,
         )
     if as_json:
@@ -86,7 +87,7 @@ def figure(
             for row in drawn.rows
         ],
     )
-    print(f"Wrote {output}")
+    print(*drawn.notes, f"Wrote {output}", sep="\n")
 
 
 def _zoom_numbers(text: str) -> list[int]:

@@ -136,7 +136,7 @@ BUILT_IN: dict[str, type[BuiltIn]] = {
 }
 CHALLENGE_METRICS = ("psnr", "ssim", "lpips", "fid")
 
-_RESERVED_NAMES = {*BUILT_IN, "name", "scene", "protocol", "truth", "count"}
+_RESERVED_NAMES = {*BUILT_IN, "name", "scene", "protocol", "gt", "notes", "count"}
 """These are already JSON keys or CSV columns. A user's metric called `psnr` becomes `own_psnr`."""
 
 

@@ -2,11 +2,9 @@
 
 import io
 import math
-import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,14 +25,6 @@ _BOX_COLOUR = "#ff2a1a"
 _MAX_DPI = 600
 _MAX_PIXELS = 3_100_000
 """A PDF stores pixels without loss, so this many take at most 9.3 MB."""
-_SIGNATURE = "candle figure"
-
-
-def is_own_figure(path: Path) -> bool:
-    """Whether `FigureGrid.draw` made this file, and not, say, a paper that includes the figure."""
-    in_png = rf"(?s:\A.PNG.{{,200}})tEXtSoftware\0{_SIGNATURE}"
-    in_pdf = rf"/Creator \({_SIGNATURE}\)[^>]*>>\s*endobj\s*xref"  # In the file's last object.
-    return any(re.search(pattern.encode(), path.read_bytes()) for pattern in (in_png, in_pdf))
 
 
 def _font_families() -> list[str]:
@@ -127,10 +117,7 @@ class FigureGrid:
             matplotlib.rcParams.update(settings)
             # A PDF takes each panel's pixels as they are. For a PNG, matplotlib resamples them.
             sampling = "none" if kind == "pdf" else "antialiased"
-            metadata = {"Creator" if kind == "pdf" else "Software": _SIGNATURE}
-            self._figure(panels, captions, footnotes, sampling).savefig(
-                file, format=kind, metadata=metadata
-            )
+            self._figure(panels, captions, footnotes, sampling).savefig(file, format=kind)
         return file.getvalue()
 
     def _heading_lines(self, label: str) -> list[str]:

@@ -11,6 +11,7 @@ from candle_cli.imaging.arrays import Image, resize, size_of, to_float
 from candle_cli.imaging.color import mean_saturation
 from candle_cli.reports.viewer import Version, Viewer
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.output_file import OutputFile
 
 
 @dataclass(frozen=True)
@@ -22,19 +23,24 @@ class BeforeAfter:
 
 
 def write_gallery(
-    path: Path, items: Sequence[BeforeAfter], title: str, progress: Progress = SILENT
+    page: OutputFile,
+    items: Sequence[BeforeAfter],
+    title: str,
+    progress: Progress = SILENT,
+    notes: Sequence[str] = (),
 ) -> None:
+    """`notes` are shown above the images. They say which checks were overridden."""
     versions = {
         "input": Version.of_paths("Input", [item.before for item in items]),
         "result": Version.of_paths("Result", [item.after for item in items]),
     }
-    viewer = Viewer(path, [item.name for item in items], versions, progress=progress)
+    viewer = Viewer(page, [item.name for item in items], versions, progress=progress)
     cards = [
         _card(item, viewer.preview("input", index), viewer.preview("result", index))
         for index, item in enumerate(items)
     ]
     captions = {"result": [" · ".join([card["caption"], *card["notes"]]) for card in cards]}
-    viewer.write("gallery.html", captions, title=title, cards=cards)
+    viewer.write("gallery.html", captions, title=title, cards=cards, notes=notes)
 
 
 def _card(item: BeforeAfter, before: Image | None, after: Image | None) -> dict[str, Any]:
@@ -50,5 +56,8 @@ def _card(item: BeforeAfter, before: Image | None, after: Image | None) -> dict[
     return {
         "shares": {name: float(share) for name, share in shares.items()},
         "caption": " · ".join(f"{name} {share:.0%}" for name, share in shares.items()),
-        "notes": [*item.notes, *(f"cannot read {file}" for file, image in files if image is None)],
+        "notes": [
+            *item.notes,
+            *(f"cannot read {file.name}" for file, image in files if image is None),
+        ],
     }

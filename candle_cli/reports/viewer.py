@@ -25,6 +25,7 @@ from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import real_path, write_bytes
 from candle_cli.storage.hashing import text_hash
+from candle_cli.storage.output_file import OutputFile
 
 _EMBEDDED_BYTES = 12_000_000
 """An image is embedded whole if it is no larger than an equal share of this."""
@@ -61,7 +62,7 @@ class Column:
 
 
 class Viewer:
-    """Reads the images for the page at `path`, and then writes that page.
+    """Reads the images for a page, and then writes that page.
 
     The page refers to an image by its index in `names`, and to a version by its key. The images
     whose indices are in `large` get previews of the largest size.
@@ -69,15 +70,15 @@ class Viewer:
 
     def __init__(
         self,
-        path: Path,
+        page: OutputFile,
         names: Sequence[str],
         versions: Mapping[str, Version],
         *,
         large: Collection[int] = (),
         progress: Progress = SILENT,
     ) -> None:
-        self._path, self._names, self._versions, self._progress = path, names, versions, progress
-        self._folder = path.with_name(f"{path.name}_files")
+        self._page, self._names, self._versions, self._progress = page, names, versions, progress
+        self._folder = page.path.with_name(f"{page.path.name}_files")
         self._copies: set[Path] = set()
         self._copying = threading.Lock()
         self._previews: dict[Path, Image] = {}
@@ -104,7 +105,7 @@ class Viewer:
             for key, version in self._versions.items()
         ]
         viewer = {"names": self._names, "files": self._embedded, "versions": versions}
-        write_page(self._path, template, viewer=viewer, names=self._names, **values)
+        write_page(self._page, template, viewer=viewer, names=self._names, **values)
         for old in set(self._folder.glob(f"*{_COPY_SUFFIX}")) - self._copies:
             old.unlink()
         with suppress(OSError):
@@ -120,7 +121,7 @@ class Viewer:
         try:
             image = decode(data := file.data(), file.path)
         except (CandleError, OSError):  # One lost input must not cost the user the whole page.
-            return {"error": f"Cannot read {file.path}."}
+            return {"error": f"Cannot read {file.name}."}
         side = max(round(_PREVIEW_SCALE / math.sqrt(len(self._files))), _MIN_SIDE)
         preview = shrink(image, _MAX_SIDE if file.path in self._large else min(side, _MAX_SIDE))
         self._previews[file.path] = preview
@@ -131,7 +132,7 @@ class Viewer:
             if len(pixels) <= limit:
                 return {"size": size_of(image), "embedded": data_url("png", pixels)}
             link = link or self._copy(pixels)
-        url = _link(link, self._path.parent)
+        url = _link(link, self._page.path.parent)
         return {"size": size_of(image), "embedded": jpeg_url(preview, 75), "link": url}
 
     def _copy(self, data: bytes) -> Path:

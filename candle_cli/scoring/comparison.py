@@ -1,152 +1,224 @@
-"""The outcome of `candle evaluate`: the candidates in order, and how clear the winner's lead is."""
+"""The outcome of `score` and of `evaluate`: rows of scores, their ranks and their differences."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from candle_cli.imaging.files import ImageFile
-from candle_cli.inference.settings import InferenceSettings
-from candle_cli.metrics.lookup import CHALLENGE_METRICS
+import numpy as np
+
 from candle_cli.metrics.metric import Metric
-from candle_cli.scoring.cache import TimedScores
+from candle_cli.scoring.marks import footnotes
+from candle_cli.scoring.recipe_differences import compare_recipes
 from candle_cli.scoring.scorer import Scorer, Scores
-from candle_cli.scoring.split import ScoredSplit
-from candle_cli.scoring.statistics import Comparison, Variant, compare, rank_sums, ranks
+from candle_cli.scoring.sources import ScoredImages, Source
+from candle_cli.scoring.statistics import (
+    Gap,
+    mean_and_std,
+    paired_gap,
+    rank_sums,
+    ranks,
+    seed_margin,
+)
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A checkpoint that was run with one choice of settings, or a folder of results."""
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One source, scored."""
 
-    name: str
-    """Its label or, without one, the path that the user gave."""
-    location: str
-    """The checkpoint or the folder."""
-    measured: TimedScores
-    flags: str = ""
-    """The settings that vary between candidates."""
-    settings: InferenceSettings | None = None
-    command: str | None = None
-    """The `candle infer` command that runs it."""
-    trained_on: int | None = None
-    """The number of scored pairs whose ground truth was in its training data."""
-    images: list[ImageFile] | None = None
-    """A folder's results, in the order of the pairs."""
-    weights: str | None = None
-    """The checkpoint. For a folder, it is known only if `infer` made the results."""
+    source: Source
+    scores: Scores
+    seconds: float | None = None
+    """The median for an image, so that the GPU's warm-up does not count against the first run."""
+    trained_on: int = 0
+    marks: Sequence[str] = ()
+    """What must be said wherever these scores appear."""
 
-    @property
-    def title(self) -> str:
-        """Candidates with the same title are seeds."""
-        return f"{self.name} {self.flags}".rstrip()
+    def is_same_seed(self, other: "Run") -> bool:
+        shared = self.source.fingerprints & other.source.fingerprints
+        return bool(shared) or repr(self.scores) == repr(other.scores)
 
 
-@dataclass(frozen=True)
-class RankedVariant:
-    variant: Variant
-    candidates: list[Candidate]
-    """One for each seed."""
-    rank: int
-    rank_sum: int
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One variant: the runs that were given one name. They are its seeds."""
+
+    seeds: Sequence[Run]
 
     @property
-    def seconds_per_image(self) -> float | None:
-        times = [each.measured.seconds_per_image for each in self.candidates]
-        known = [seconds for seconds in times if seconds is not None]
-        return sum(known) / len(known) if known else None
+    def source(self) -> Source:
+        return self.seeds[0].source
+
+    @property
+    def label(self) -> str:
+        return self.source.label
+
+    @property
+    def locations(self) -> list[str]:
+        return [seed.source.given.location for seed in self.seeds]
+
+    @property
+    def marks(self) -> list[str]:
+        return list(dict.fromkeys(mark for seed in self.seeds for mark in seed.marks))
+
+    @property
+    def seconds(self) -> float | None:
+        times = [seed.seconds for seed in self.seeds if seed.seconds is not None]
+        return mean_and_std(times)[0] if times else None
+
+    def values(self, metric: str) -> list[float]:
+        """The score of each seed."""
+        return [seed.scores.mean[metric] for seed in self.seeds]
+
+    @cached_property
+    def mean(self) -> dict[str, float]:
+        return {name: mean_and_std(self.values(name))[0] for name in self.seeds[0].scores.mean}
+
+    @cached_property
+    def std(self) -> dict[str, float]:
+        return {name: mean_and_std(self.values(name))[1] for name in self.mean}
+
+    @cached_property
+    def images(self) -> dict[str, list[float]]:
+        """The values of each image, averaged over the seeds."""
+        return {
+            name: np.mean([seed.scores.images[name] for seed in self.seeds], 0).tolist()
+            for name in self.seeds[0].scores.images
+        }
+
+    def show(self, metric: Metric) -> str:
+        mean, std = self.mean[metric.name], self.std[metric.name]
+        return metric.show(mean) + ("" if math.isnan(std) else f" ± {metric.show(std)}")
+
+    def document(self) -> dict[str, Any]:
+        """The keys that a row has in the JSON of both commands."""
+        seeds = [
+            {"location": seed.source.given.location, "mean": seed.scores.mean}
+            for seed in self.seeds
+        ]
+        return {
+            "mean": self.mean,
+            **({"std": self.std, "seeds": seeds} if len(seeds) > 1 else {}),
+            "trained_on": max(seed.trained_on for seed in self.seeds),
+            "marks": self.marks,
+        }
 
 
 @dataclass(frozen=True)
-class Ranking:
-    split: ScoredSplit
+class Difference:
+    """The first row minus the second, in each metric that has a value for each image."""
+
+    first: Row
+    second: Row
+    gaps: dict[str, Gap]
+
+    @property
+    def covers_seeds(self) -> bool:
+        return len(self.first.seeds) + len(self.second.seeds) > 2
+
+    @property
+    def is_clear_lead(self) -> bool | None:
+        """Whether the first is better in some metric and worse in none. None if unknown."""
+        verdicts = {gap.verdict for gap in self.gaps.values()} - {"unknown"}
+        return "better" in verdicts and "worse" not in verdicts if verdicts else None
+
+    def document(self) -> dict[str, Any]:
+        covers = ["scenes", "seeds"] if self.covers_seeds else ["scenes"]
+        return {name: gap._asdict() | {"covers": covers} for name, gap in self.gaps.items()}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Several rows, scored on the same images. The first of `shown` is set against the others."""
+
+    images: ScoredImages
     scorer: Scorer
-    inputs: Scores
-    """The scores of the unchanged inputs."""
-    candidates: Sequence[Candidate]
-    recipes: dict[str, dict[str, Any]]
-    """Each recipe key that differs between the checkpoints, with its value for each name."""
-    failed: dict[str, str]
-    """The error of each candidate that could not run, by its location and flags."""
+    runs: list[Run]
+    rows: list[Row]
+    """Both are in the order of the command's arguments."""
+    inputs: Row | None
+    """The unchanged inputs. They are never ranked."""
+    failed: list[tuple[Source, str]]
+    """Each source that could not run, and its error."""
+    is_ranked: bool
+    overridden: Sequence[str]
+    """The checks that failed in this command, and were allowed."""
+    placing: dict[str, Any] | None = None
+    """The first row's ranks on a leaderboard, if a track was given."""
+
+    @property
+    def scenes(self) -> int:
+        return len(set(self.images.scenes))
 
     @property
     def metrics(self) -> list[Metric]:
-        """The metrics that decide the rank: those of whole images that could be computed."""
+        """The metrics that decide a rank: those of whole images that could be computed."""
         return [metric for metric in self.scorer.computed if not metric.region]
 
     @cached_property
-    def rows_as_given(self) -> list[RankedVariant]:
-        """A row for each title, in the order of the command's arguments."""
-        groups: dict[str, list[Candidate]] = {}
-        for candidate in self.candidates:
-            groups.setdefault(candidate.title, []).append(candidate)
-        variants = [
-            Variant(title, [s.location for s in seeds], [s.measured.scores for s in seeds])
-            for title, seeds in groups.items()
-        ]
-        sums = rank_sums([variant.mean for variant in variants], self.metrics)
-        return list(map(RankedVariant, variants, groups.values(), ranks(sums), sums))
+    def rank_sums(self) -> dict[Row, int]:
+        sums = rank_sums([row.mean for row in self.rows], self.metrics)
+        return dict(zip(self.rows, sums, strict=True))
 
     @cached_property
-    def rows(self) -> list[RankedVariant]:
-        """Best first, by rank sum. Ties share a rank, and are ordered by the first metric."""
-        rows = self.rows_as_given
-        first = rank_sums([row.variant.mean for row in rows], self.metrics[:1])
-        return [rows[i] for i in sorted(range(len(rows)), key=lambda i: (rows[i].rank, first[i]))]
+    def ranks(self) -> dict[Row, int]:
+        return dict(zip(self.rows, ranks(list(self.rank_sums.values())), strict=True))
+
+    @cached_property
+    def shown(self) -> list[Row]:
+        """The rows as given or, in a ranking, best first. The first metric orders a tie."""
+        if not self.is_ranked:
+            return self.rows
+        first = self.metrics[0]
+        sign = -1 if first.higher_is_better else 1
+        return sorted(self.rows, key=lambda row: (self.ranks[row], sign * row.mean[first.name]))
+
+    def difference(self, first: Row, second: Row) -> Difference:
+        # The same checkpoints under other settings are paired seed by seed.
+        is_paired, gaps = first.locations == second.locations, {}
+        for metric in self.metrics if self.is_ranked else self.scorer.computed:
+            if metric.per_image:
+                name = metric.name
+                margin = seed_margin(first.values(name), second.values(name), is_paired=is_paired)
+                values = first.images[name], second.images[name]
+                gaps[name] = paired_gap(*values, self.images.scenes, metric, margin)
+        return Difference(first, second, gaps)
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """The first row minus each other row. A ranking tests only its two best rows."""
+        first, *others = self.shown
+        return [self.difference(first, row) for row in (others[:1] if self.is_ranked else others)]
+
+    @cached_property
+    def recipes(self) -> dict[str, dict[str, Any]]:
+        """Each recipe key that differs between the checkpoints, with its value for each label."""
+        return compare_recipes([seed.source for row in self.shown for seed in row.seeds])
 
     @property
     def command(self) -> str | None:
-        """The command that runs the best row's first checkpoint. Folders have none."""
-        return next((c.command for row in self.rows for c in row.candidates if c.command), None)
-
-    @cached_property
-    def lead(self) -> Comparison | None:
-        """The winner minus the runner-up."""
-        if len(self.rows) < 2:
-            return None
-        first, second = (row.variant for row in self.rows[:2])
-        return compare(first, second, self.metrics, self.split.scenes)
+        """The command that runs the best checkpoint. Folders have none."""
+        sources = (seed.source for row in self.shown for seed in row.seeds)
+        return next((source.command for source in sources if source.command), None)
 
     @property
-    def lead_is_clear(self) -> bool | None:
-        """Whether the winner is better in some metric and worse in none. None if unknown."""
-        gaps = self.lead.gaps.values() if self.lead else ()
-        verdicts = {gap.verdict for gap in gaps} - {"unknown"}
-        return "better" in verdicts and "worse" not in verdicts if verdicts else None
-
-    @property
-    def beats_inputs(self) -> bool:
-        winner, inputs = rank_sums([self.rows[0].variant.mean, self.inputs.mean], self.metrics)
-        return winner < inputs
+    def notes(self) -> list[str]:
+        """The lines that every table and page must show with the scores."""
+        return [
+            *footnotes(((row.label, row.marks) for row in self.rows), self.overridden),
+            *self.images.notes,
+            *(f"{source.label} failed, and is not ranked." for source, _ in self.failed),
+        ]
 
     def document(self) -> dict[str, Any]:
-        """The output of `--json`."""
-        gaps = self.lead.document() if self.lead else None
+        """The keys that the JSON of both commands has."""
+        stored = (check for run in self.runs for check in run.source.lineage.allowed)
         return {
             "protocol": self.scorer.protocol.document(),
-            "count": len(self.split.pairs),
-            "scenes": len(set(self.split.scenes)),
-            "native": self.split.is_native,
-            "inputs": dict.fromkeys(CHALLENGE_METRICS) | self.inputs.mean,
-            "rows": [self._row_document(row) for row in self.rows],
-            "lead": {"clear": self.lead_is_clear, "difference": gaps} if gaps else None,
-            "command": self.command,
+            "count": len(self.images.gts),
+            "scenes": self.scenes,
             "omitted": self.scorer.omitted,
-            "failed": [{"weights": name, "error": why} for name, why in self.failed.items()],
-        }
-
-    def _row_document(self, row: RankedVariant) -> dict[str, Any]:
-        first = row.candidates[0]
-        leaks = [each.trained_on for each in row.candidates if each.trained_on is not None]
-        return {
-            "name": row.variant.name,
-            "weights": first.location,
-            "settings": first.settings.document() if first.settings else None,
-            "mean": dict.fromkeys(CHALLENGE_METRICS) | row.variant.mean,
-            **row.variant.seeds_document(),
-            "rank": row.rank,
-            "rank_sum": row.rank_sum,
-            "seconds_per_image": row.seconds_per_image,
-            "recipe": {key: each.get(first.name) for key, each in self.recipes.items()},
-            "trained_on": max(leaks, default=None),
+            "allowed": sorted({*self.overridden, *stored}),
+            "notes": self.notes,
         }

@@ -1,8 +1,7 @@
 """`candle figure`: choose the images and the crops that compare several methods in a paper."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -12,20 +11,22 @@ import numpy as np
 from candle_cli.data.guess.names import parse_names
 from candle_cli.data.guess.partners import pair_versions
 from candle_cli.data.results import match_ground_truth
+from candle_cli.doubts import overridden
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.imaging.files import ImageFile, check_same_size
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.metrics.protocols import NTIRE, Protocol
-from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, check_letters, is_own_figure
+from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, check_letters
+from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.scoring.named_paths import NamedPath
-from candle_cli.scoring.page import best_median_worst
-from candle_cli.scoring.results import open_results
+from candle_cli.scoring.marks import check_history, footnotes, marked
+from candle_cli.scoring.named_paths import NamedPath, with_short_names
 from candle_cli.scoring.scorer import Scorer
-from candle_cli.storage.files import make_output_folder, write_bytes
-from candle_cli.storage.output_file import check_output_file
+from candle_cli.scoring.statistics import best_median_worst
+from candle_cli.storage.files import make_output_folder
+from candle_cli.storage.output_file import OutputFile
 
 MAX_METHODS = 16
 MAX_ROWS = 12
@@ -52,6 +53,9 @@ class ComparisonFigure:
     rows: list[FigureRow]
     chosen_by: str | None
     """The measure that chose the images. None if the user named them."""
+    allowed: list[str]
+    notes: list[str]
+    """The lines below the figure."""
 
     def document(self) -> dict[str, Any]:
         """The output of `--json`."""
@@ -65,7 +69,13 @@ class ComparisonFigure:
             }
             for row in self.rows
         ]
-        return {"methods": self.methods, "chosen_by": self.chosen_by, "images": images}
+        return {
+            "methods": self.methods,
+            "chosen_by": self.chosen_by,
+            "images": images,
+            "allowed": self.allowed,
+            "notes": self.notes,
+        }
 
 
 @dataclass(frozen=True)
@@ -94,47 +104,50 @@ def write_figure(
     names: Sequence[str] = (),
     boxes: Sequence[Box | None] = (None,),
     protocol: Protocol = NTIRE,
+    overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> ComparisonFigure:
     """`boxes` holds one box for all images, or one for each name. None finds a box."""
-    labels = [method.name for method in methods]
+    labels = [method.label for method in with_short_names(methods)]
     _check_request(path, labels, names)
+    output = OutputFile.claim(path, "figure", overwrite=overwrite)
     if path.suffix.lower() == ".png":  # The next command would take it for one of the images.
         sources = [inputs, *(method.path for method in methods), *filter(None, [gt])]
         make_output_folder(path.parent, apart_from=sources)
-    with ExitStack() as open_zips:
-        images = _find_versions(methods, inputs, gt, names, open_zips, progress)
-        check_same_size([image.files for image in images], progress)
-        chosen: list[tuple[_Versions, str | None]] = [(image, None) for image in images]
-        measure = None
-        if not names:
-            chosen = list(_choose_images(images, protocol if gt else NTIRE, progress))
-            measure = f"the PSNR of {labels[-1]}" if gt else f"how much {labels[-1]} changes them"
-        images = [image for image, _ in chosen]
-        sizes = [image.input.header().size for image in images]
-        given = list(boxes) * len(images) if len(boxes) == 1 else boxes
-        for image, size, box in zip(images, sizes, given, strict=True):
-            _check_box(box, size, image.input.name)
-        zooms = [
-            box or _where_methods_differ(image, size)
-            for image, size, box in progress.track(
-                "choosing crops", zip(images, sizes, given, strict=True), len(images)
-            )
-        ]
-        grid = FigureGrid(
-            ["Input", *labels, *(["Ground truth"] if gt else [])],
-            list(zip(sizes, zooms, strict=True)),
-        )
-        rows, panels = [], []
-        for (image, reason), box in progress.track(
-            "drawing", zip(chosen, zooms, strict=True), len(images)
-        ):
-            row_panels, scores = _read_row(image, box, grid, protocol)
-            panels.append(row_panels)
-            rows.append(FigureRow(image.input.name.as_posix(), reason, box, scores))
+    opened = [ResultSet.open(method.path, progress, partial=True) for method in methods]
+    images = _find_versions(opened, inputs, gt, names, progress)
+    gts = [image.gt for image in images if image.gt]
+    marks = {
+        label: check_history(label, results.lineage, gts).marks
+        for label, results in zip(labels, opened, strict=True)
+    }
+    check_same_size([image.files for image in images], progress)
+    chosen: list[tuple[_Versions, str | None]] = [(image, None) for image in images]
+    measure = None
+    if not names:
+        chosen = list(_choose_images(images, protocol if gt else NTIRE, progress))
+        measure = f"the PSNR of {labels[-1]}" if gt else f"how much {labels[-1]} changes them"
+    images = [image for image, _ in chosen]
+    sizes = [image.input.header().size for image in images]
+    given = list(boxes) * len(images) if len(boxes) == 1 else boxes
+    for image, size, box in zip(images, sizes, given, strict=True):
+        _check_box(box, size, image.input.name)
+    crops = progress.track("choosing crops", zip(images, sizes, given, strict=True), len(images))
+    zooms = [box or _where_methods_differ(image, size) for image, size, box in crops]
+    headings = ["Input", *map(marked, labels, marks.values()), *(["Ground truth"] if gt else [])]
+    grid = FigureGrid(headings, list(zip(sizes, zooms, strict=True)))
+    rows, panels = [], []
+    for (image, reason), box in progress.track(
+        "drawing", zip(chosen, zooms, strict=True), len(images)
+    ):
+        row_panels, scores = _read_row(image, box, grid, protocol)
+        panels.append(row_panels)
+        rows.append(FigureRow(image.input.name.as_posix(), reason, box, scores))
     captions = [[f"{value:.2f} dB".replace("inf", "∞") for value in row.psnr] for row in rows]
-    write_bytes(path, grid.draw(panels, captions, path.suffix.lower()[1:]))
-    return ComparisonFigure(labels, rows, measure)
+    notes = footnotes(marks.items(), overridden())
+    output.write(grid.draw(panels, captions, path.suffix.lower()[1:], notes))
+    allowed = {*overridden(), *(check for each in opened for check in each.lineage.allowed)}
+    return ComparisonFigure(labels, rows, measure, sorted(allowed), notes)
 
 
 def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> None:
@@ -145,25 +158,22 @@ def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> N
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise CandleError(f"two methods are called {repeated[0]}; each column needs its own name")
     check_letters(labels)
-    check_output_file(path, "figure", is_own_figure)
 
 
 def _find_versions(
-    methods: Sequence[NamedPath],
+    methods: Sequence[ResultSet],
     inputs: Path,
     gt: Path | None,
     names: Sequence[str],
-    open_zips: ExitStack,
     progress: Progress,
 ) -> list[_Versions]:
     """The files of the named images, or of all inputs. Only those images need a result."""
-    images = open_results(inputs, open_zips, progress, "input").images
+    images = ResultSet.open(inputs, progress, role="input").images
     wanted = [_find_image(name, images, inputs) for name in names] or range(len(images))
     gts = gt and match_ground_truth(images, gt, partial=True, noun="input", progress=progress)
     columns = []
     for method in methods:
-        folder = open_results(method.path, open_zips, progress)
-        results = folder.images
+        results = method.images
         # Names are paired by what they have in common, so the whole set is paired.
         partners = pair_versions(
             *(parse_names([file.name for file in files]) for files in (images, results))
@@ -175,7 +185,10 @@ def _find_versions(
                 f"{method.location} has no result for {counted(len(lacking), 'input')}: "
                 f"{name_some(lacking)}{advice}"
             )
-        folder.check_inputs([found[n] for n in wanted], [images[n] for n in wanted], progress)
+        method.check_inputs([found[n] for n in wanted], [images[n] for n in wanted])
+        if gt and gts:
+            shown = replace(method, images=[found[n] for n in wanted])
+            shown.check_inputs_beside(gt, [gts[n] for n in wanted])
         columns.append(found)
     return [
         _Versions(images[index], [found[index] for found in columns], gts[index] if gts else None)

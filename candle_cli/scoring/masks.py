@@ -1,21 +1,38 @@
 """Shadow masks: finding and reading them, and scoring the two regions that they mark."""
 
+import io
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import PIL.Image
+from PIL.ImageOps import exif_transpose
+
 from candle_cli.data.results import match_versions
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.imaging.color import brightest_channel
 from candle_cli.imaging.files import ImageFile, list_images
 from candle_cli.imaging.sizes import format_size
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.protocols import Protocol
+from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 
 REGIONS = ("shadow", "non-shadow")
+
+
+@dataclass(frozen=True)
+class Mask:
+    file: ImageFile
+    threshold: float
+
+    def read(self) -> Image:
+        """An H×W array that is True in the shadow."""
+        return _levels(self.file) > self.threshold
 
 
 def find_masks(
@@ -24,9 +41,14 @@ def find_masks(
     gts: Sequence[ImageFile],
     protocol: Protocol,
     progress: Progress,
-) -> list[ImageFile]:
-    """Each image's mask. It must have the ground truth's size, or the size that is resized to."""
-    masks = match_versions(images, list_images(folder), folder, partial=True, progress=progress)
+) -> list[Mask]:
+    """Each image's mask. It must have the ground truth's size, or the size that is resized to.
+
+    The threshold is half of the highest value in any of the folder's masks. That suits masks of 0
+    and 1, of 0 and 255 and of any one colour on black, and it ignores JPEG's artefacts.
+    """
+    files = list_images(folder)
+    masks = match_versions(images, files, folder, partial=True, progress=progress)
     wrong = []
     for mask, gt in zip(masks, gts, strict=True):
         size, expected = mask.header().size, gt.header().size
@@ -36,17 +58,33 @@ def find_masks(
             )
     if wrong:
         raise CandleError(f"wrong size of {counted(len(wrong), 'mask')}: {name_some(wrong, 3)}")
-    return masks
+    found = progress.track("reading masks", map_ahead(_highest_level, files), len(files))
+    levels = {file: level for file, level in zip(files, found, strict=True) if level is not None}
+    if photos := [mask.path for mask in masks if mask not in levels]:
+        raise CandleError(
+            f"{folder} holds photos, and not masks: {name_some(photos, 3)}. A mask is white in the "
+            "shadow, and black elsewhere"
+        )
+    threshold = max(levels.values()) / 2
+    return [Mask(mask, threshold) for mask in masks]
 
 
-def read_mask(file: ImageFile) -> Image:
-    """An H×W array that is True in the shadow.
+def _levels(file: ImageFile) -> Image:
+    """How much each pixel is painted, from 0 to 1. A transparent pixel is not."""
+    levels = to_float(brightest_channel(file.read()))
+    if not file.header().has_alpha:
+        return levels
+    with PIL.Image.open(io.BytesIO(file.data())) as opened:
+        alpha = to_float(np.array(exif_transpose(opened).convert("RGBA").getchannel("A")))
+    is_black_on_nothing = alpha.min() < 1 and not (levels * alpha).any()
+    return alpha if is_black_on_nothing else levels * alpha
 
-    The threshold is half of the mask's highest value. That suits masks of 0 and 1, of 0 and 255
-    and of any one colour on black, and it ignores JPEG's artefacts.
-    """
-    levels = brightest_channel(file.read())
-    return levels > levels.max() // 2
+
+def _highest_level(file: ImageFile) -> float | None:
+    """None for a photo. Most pixels of a mask, even a soft one, are near black or its highest."""
+    levels = _levels(file)
+    highest = float(levels.max())
+    return highest if ((levels < 0.02) | (levels > 0.9 * highest)).mean() > 0.5 else None
 
 
 class RegionMetric(Metric):

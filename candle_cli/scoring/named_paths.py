@@ -1,8 +1,9 @@
 """Arguments of the form `NAME=PATH`, which label a row of a table or a column of a figure."""
 
 import os
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
 
 from candle_cli.checkpoints.assets import bundled_models
 from candle_cli.errors import CandleError
@@ -15,10 +16,38 @@ class NamedPath:
     location: str
     """A path, or the name of a bundled model."""
     is_labelled: bool = False
+    short_name: str = ""
+
+    @property
+    def label(self) -> str:
+        """What tables, figures and pages call it."""
+        return self.short_name or self.name
 
     @property
     def path(self) -> Path:
         return Path(self.location)
+
+
+def short_names(paths: Sequence[str | Path]) -> list[str]:
+    """Names for a paper, which must not give away its author's home folder.
+
+    A path that leaves the working folder is cut to the shortest ending that the others lack.
+    """
+    split = [PurePath(path).parts for path in paths]
+    names = []
+    for path, own in zip(paths, split, strict=True):
+        if PurePath(path).is_absolute() or ".." in own:
+            endings = (own[-count:] for count in range(1, len(own)))
+            others = [parts for parts in split if parts != own]
+            unique = (end for end in endings if all(each[-len(end) :] != end for each in others))
+            path = Path(*next(unique, own))
+        names.append(str(path))
+    return names
+
+
+def with_short_names(given: Sequence[NamedPath]) -> list[NamedPath]:
+    names = iter(short_names([each.name for each in given if not each.is_labelled]))
+    return [each if each.is_labelled else replace(each, short_name=next(names)) for each in given]
 
 
 def parse_named_path(argument: str | os.PathLike[str]) -> NamedPath:

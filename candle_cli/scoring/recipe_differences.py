@@ -1,50 +1,43 @@
-"""How the recipes of the checkpoints in a ranking differ."""
+"""How the recipes of the checkpoints in a comparison differ."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.checkpoints.local_files import without_paths
+from candle_cli.doubts import refuse
 from candle_cli.errors import name_some
-from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.settings import differences
-from candle_cli.scoring.named_paths import NamedPath
+from candle_cli.scoring.sources import Source
 
 _VARY_BETWEEN_SEEDS = ("name", "seed", "trained.steps")
+_LEAVE_THE_WEIGHTS = ("log_every", "validate_every", "data.token_cache")
 
 
-def recipe_as_trained(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The recipe, with the model as it was saved, and the training data and step count."""
-    training, model = checkpoint.training, without_paths(checkpoint.config.document())
-    # candle fills in these keys for a user's network. Only a changed file is worth showing.
-    network = {
-        key: {file: digest[:8] for file, digest in value.items()} if key == "files" else value
-        for key, value in model["network"].items()
-        if key not in ("main_file", "size_multiple")
-    }
-    return training.recipe | {
-        "model": model | {"network": network},
-        "trained": {"data": list(training.data), "steps": training.steps},
-    }
+def _by_label(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
+    """The recipes of the checkpoints, by label and then by location."""
+    found: dict[str, dict[str, Any]] = {}
+    for source in sources:
+        if source.recipe:
+            found.setdefault(source.given.label, {})[source.given.location] = source.recipe
+    return found
 
 
-def compare_recipes(
-    recipes: Mapping[NamedPath, dict[str, Any]], progress: Progress
-) -> dict[str, dict[str, Any]]:
-    """The recipe keys that differ between names. Seeds whose recipes differ get a notice."""
-    by_name: dict[str, dict[str, Any]] = {}
-    for entry, recipe in recipes.items():
-        by_name.setdefault(entry.name, {})[entry.location] = recipe
-    for name, seeds in by_name.items():
-        if keys := [key for key in recipe_differences(seeds) if key not in _VARY_BETWEEN_SEEDS]:
-            progress.notice(
-                f"the runs named {name} count as seeds, but their recipes differ in "
-                f"{name_some(keys)}"
+def check_seeds(sources: Sequence[Source]) -> None:
+    """Checkpoints with one name are averaged as seeds, so they must share their recipe."""
+    for label, seeds in _by_label(sources).items():
+        harmless = (*_VARY_BETWEEN_SEEDS, *_LEAVE_THE_WEIGHTS)
+        if keys := [key for key in recipe_differences(seeds) if key not in harmless]:
+            refuse(
+                "other-recipes",
+                f"the runs named {label} would count as seeds, but their recipes differ in "
+                f"{name_some(keys)}; give each recipe a name of its own",
             )
-    found = recipe_differences(
-        {name: next(iter(seeds.values())) for name, seeds in by_name.items()}
-    )
-    hidden = _VARY_BETWEEN_SEEDS if len(by_name) < len(recipes) else ()
+
+
+def compare_recipes(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
+    """The recipe keys that differ between labels."""
+    recipes = {label: list(seeds.values()) for label, seeds in _by_label(sources).items()}
+    found = recipe_differences({label: seeds[0] for label, seeds in recipes.items()})
+    hidden = _VARY_BETWEEN_SEEDS if any(seeds[1:] for seeds in recipes.values()) else ()
     return {key: values for key, values in found.items() if key not in hidden}
 
 

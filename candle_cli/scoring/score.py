@@ -2,120 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from candle_cli.data.leakage import note_seen, trained_on_by
-from candle_cli.data.results import check_one_version, match_ground_truth, match_versions, scenes_of
-from candle_cli.imaging.files import ImageFile, list_images
-from candle_cli.metrics.lookup import CHALLENGE_METRICS
-from candle_cli.metrics.metric import Metric
+from candle_cli.data.results import match_versions, scenes_of
+from candle_cli.errors import counted
+from candle_cli.reports.pages import claim_page
+from candle_cli.results import ResultSet
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.scoring.comparison import Comparison, Row
 from candle_cli.scoring.leaderboard import canonical_track, placing
-from candle_cli.scoring.named_paths import NamedPath
-from candle_cli.scoring.results import check_no_nested_run, open_results
-from candle_cli.scoring.scorer import Scorer, Scores
-from candle_cli.scoring.statistics import Comparison, Variant, compare
+from candle_cli.scoring.measure import compare
+from candle_cli.scoring.named_paths import NamedPath, with_short_names
+from candle_cli.scoring.page import write_comparison_page
+from candle_cli.scoring.scorer import Scorer
+from candle_cli.scoring.sources import ScoredImages, Source
 from candle_cli.storage.files import write_csv
-from candle_cli.storage.output_file import check_output_file, starts_with
-from candle_cli.storage.records import require_finished, verify_folder
-
-_CSV_HEADER = rb"name,(.*,)?scene,protocol\b"
-
-
-@dataclass(frozen=True)
-class ScoredRun:
-    """One folder or zip of images. They are in the same order as the ground truth."""
-
-    name: str
-    """Its label or, without one, its location."""
-    location: Path
-    images: list[ImageFile]
-    scores: Scores
-
-
-@dataclass(frozen=True)
-class ScoreSheet:
-    """Everything that `candle score` measured."""
-
-    scorer: Scorer
-    gts: list[ImageFile]
-    scenes: list[str]
-    """The scene of each image."""
-    runs: dict[str, ScoredRun]
-    """The runs by role: `prediction`, then any of `against`, `against2`, ... and `inputs`."""
-    variants: dict[str, Variant]
-    """The runs grouped by label, each under the role of its first seed."""
-    comparisons: dict[str, Comparison]
-    """The prediction's variant minus each `against` variant, by that variant's role."""
-    placing: dict[str, Any] | None
-    """The prediction's ranks on a leaderboard, if a track was given."""
-
-    @property
-    def metrics(self) -> dict[str, Metric]:
-        return self.scorer.metrics
-
-    @property
-    def prediction(self) -> ScoredRun:
-        return self.runs["prediction"]
-
-    @property
-    def names(self) -> list[str]:
-        return [image.name.as_posix() for image in self.prediction.images]
-
-    def document(self) -> dict[str, Any]:
-        """The output of `--json`."""
-        document = {
-            "protocol": self.scorer.protocol.document(),
-            "count": len(self.gts),
-            "scenes": len(set(self.scenes)),
-            **self._scores_document("prediction"),
-            "omitted": self.scorer.omitted,
-        }
-        # The first `against` may be a seed of the prediction.
-        repeated = {"against": next(iter(self.comparisons), ""), "inputs": "inputs"}
-        document |= {
-            key: self._scores_document(role) for key, role in repeated.items() if role in self.runs
-        }
-        if comparisons := [
-            {"location": str(self.runs[role].location)}
-            | self._scores_document(role)
-            | {"difference": comparison.document()}
-            for role, comparison in self.comparisons.items()
-        ]:
-            document |= {"difference": comparisons[0]["difference"], "comparisons": comparisons}
-        return document | ({"track": self.placing} if self.placing else {})
-
-    def _scores_document(self, role: str) -> dict[str, Any]:
-        variant = self.variants[role]
-        absent = {"psnr": None, "ssim": None, "lpips": None}
-        return {
-            **({} if variant.name == variant.locations[0] else {"name": variant.name}),
-            "mean": dict.fromkeys(CHALLENGE_METRICS) | variant.mean,
-            **variant.seeds_document(),
-            "images": [
-                {"name": name, "truth": gt.name.as_posix()}
-                | absent
-                | {metric: values[index] for metric, values in variant.images.items()}
-                for index, (name, gt) in enumerate(zip(self.names, self.gts, strict=True))
-            ],
-        }
-
-    def csv_table(self) -> tuple[list[str], list[list[Any]]]:
-        """A header, and one row for each image."""
-        columns: dict[str, list[Any]] = {"name": self.names}
-        for role, run in self.runs.items():
-            prefix = "" if role == "prediction" else f"{role}_"
-            for metric, values in run.scores.images.items():
-                columns[prefix + metric] = ["" if math.isnan(value) else value for value in values]
-        columns |= {
-            "scene": self.scenes,
-            "protocol": [self.scorer.protocol.label] * len(self.scenes),
-            "truth": [gt.name.as_posix() for gt in self.gts],
-        }
-        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+from candle_cli.storage.output_file import OutputFile
 
 
 def score_folders(
@@ -129,103 +33,93 @@ def score_folders(
     partial: bool = False,
     csv: Path | None = None,
     report: Path | None = None,
+    overwrite: bool = False,
     progress: Progress = SILENT,
-) -> ScoreSheet:
+) -> Comparison:
     """Pair the images by name, score them, and write the CSV file and the report if asked."""
     track = canonical_track(track) if track else None
-    if csv:
-        check_output_file(csv, "score", starts_with(_CSV_HEADER))
-    if report:
-        from candle_cli.reports.pages import check_page_path  # Imports jinja2.
+    csv_file = OutputFile.claim(csv, "score", overwrite=overwrite) if csv else None
+    page = claim_page(report, overwrite=overwrite) if report else None
 
-        check_page_path(report)
-    other_runs = {f"against{n if n > 1 else ''}": path for n, path in enumerate(against, 1)}
-    given = {"prediction": prediction} | other_runs
-    given |= {"inputs": NamedPath(str(inputs), str(inputs))} if inputs else {}
+    given = with_short_names([prediction, *against])
+    opened = [ResultSet.open(each.path, progress, partial=partial) for each in given]
+    ours = opened[0].images
+    gts = opened[0].ground_truth(gt, progress, partial=partial, has_inputs=bool(inputs))
 
-    with ExitStack() as open_zips:  # The report reads images too, so zips stay open until the end.
-        images, gts = _pair_images(given, gt, open_zips, partial=partial, progress=progress)
-        for each in images.values():
-            scorer.check_headers(each, gts, progress)
-        masks = scorer.find_masks(images["prediction"], gts, progress)
-        scorer.load()
-        runs = {
-            role: ScoredRun(
-                run.name, run.path, images[role], scorer.score(images[role], gts, masks, progress)
-            )
-            for role, run in given.items()
-        }
+    def in_order(other: ResultSet) -> ResultSet:
+        images = match_versions(
+            ours, other.images, other.location, partial=partial, progress=progress
+        )
+        return replace(other, images=images)
 
-        variants = _group_seeds(given, runs, progress)
-        ours, scenes = variants["prediction"], scenes_of(images["prediction"], gts)
-        comparisons = {
-            role: compare(ours, other, scorer.computed, scenes)
-            for role, other in variants.items()
-            if role in other_runs
-        }
-        place = placing(track, ours.mean) if track else None
-        sheet = ScoreSheet(scorer, gts, scenes, runs, variants, comparisons, place)
-        if csv:
-            write_csv(csv, *sheet.csv_table())
-        if report:
-            from candle_cli.scoring.page import write_score_report  # Imports jinja2.
+    opened[1:] = map(in_order, opened[1:])
+    unchanged = None
+    if inputs:
+        files = in_order(ResultSet.open(inputs, progress, role="input", partial=partial)).images
+        unchanged = Source.of_inputs(files)
+        for results in opened:
+            results.check_inputs(results.images, files)
+    else:
+        for results in opened[1:]:
+            results.check_inputs_beside(gt, gts)
+    sources = [Source.of_results(*each, each[1].images) for each in zip(given, opened, strict=True)]
+    names = [image.name.as_posix() for image in ours]
+    images = ScoredImages(names, gts, scenes_of(ours, gts), counted(len(gts), "image"))
 
-            write_score_report(report, sheet, progress)
+    comparison = compare(sources, unchanged, images, scorer, progress)
+    if track:
+        comparison = replace(comparison, placing=placing(track, comparison.rows[0].mean))
+    if csv_file:
+        with csv_file.writing() as path:
+            write_csv(path, *_csv_table(comparison))
+    if page:
+        write_comparison_page(page, comparison, progress)
     for name, reason in scorer.omitted.items():
         progress.notice(f"no {scorer.metrics[name].title}: {reason}")
-    return sheet
+    return comparison
 
 
-def _pair_images(
-    given: dict[str, NamedPath],
-    gt: Path,
-    open_zips: ExitStack,
-    *,
-    partial: bool,
-    progress: Progress,
-) -> tuple[dict[str, list[ImageFile]], list[ImageFile]]:
-    """The images of each run, and the ground truth, all in the same order."""
-    folders = {
-        role: open_results(run.path, open_zips, progress, "input" if role == "inputs" else "result")
-        for role, run in given.items()
-    }
-    results = folders["prediction"].images
-    require_finished(gt)
-    verify_folder(gt, [image.path for image in list_images(gt)], progress)
-    gts = match_ground_truth(results, gt, partial=partial, progress=progress)
-    if "inputs" not in folders and not folders["prediction"].has_record:
-        check_one_version(results, gts)
-    if "inputs" not in folders and not folders["prediction"].is_one_run:
-        check_no_nested_run(results, gts)
-    images = {"prediction": results}
-    for role, folder in folders.items():
-        if role != "prediction":
-            images[role] = match_versions(
-                results, folder.images, folder.location, partial=partial, progress=progress
-            )
-    for role, folder in folders.items():
-        note_seen(given[role].name, trained_on_by(folder.runs), gts, progress)
-        if role != "inputs" and "inputs" in images:
-            folder.check_inputs(images[role], images["inputs"], progress)
-    return images, gts
-
-
-def _group_seeds(
-    given: dict[str, NamedPath], runs: dict[str, ScoredRun], progress: Progress
-) -> dict[str, Variant]:
-    """Runs with the same label are seeds of one variant. A run without a label stands alone."""
-    groups: dict[object, list[str]] = {}
-    for role, run in given.items():
-        groups.setdefault(run.name if run.is_labelled else (role,), []).append(role)
-    variants = {}
-    for roles in groups.values():
-        locations = [given[role].location for role in roles]
-        variant = Variant(given[roles[0]].name, locations, [runs[role].scores for role in roles])
-        variant.warn_of_copies(progress)
-        variants[roles[0]] = variant
-    return variants
-
-
-def score_document(sheet: ScoreSheet) -> dict[str, Any]:
+def score_document(comparison: Comparison) -> dict[str, Any]:
     """The output of `--json`."""
-    return sheet.document()
+
+    def scores(row: Row) -> dict[str, Any]:
+        images = zip(comparison.images.names, comparison.images.gts, strict=True)
+        return {
+            **({"name": row.label} if row.source.given.is_labelled else {}),
+            **row.document(),
+            "images": [
+                {"name": name, "gt": gt.name.as_posix()}
+                | {metric: values[index] for metric, values in row.images.items()}
+                for index, (name, gt) in enumerate(images)
+            ],
+        }
+
+    document = comparison.document() | scores(comparison.rows[0])
+    if comparison.inputs:
+        document["inputs"] = scores(comparison.inputs)
+    if others := [
+        {"location": each.second.locations[0], **scores(each.second), "difference": each.document()}
+        for each in comparison.differences
+    ]:
+        first = {"against": scores(comparison.rows[1]), "difference": others[0]["difference"]}
+        document |= first | {"comparisons": others}
+    return document | ({"track": comparison.placing} if comparison.placing else {})
+
+
+def _csv_table(comparison: Comparison) -> tuple[list[str], list[list[Any]]]:
+    """A header, and one row for each image."""
+    prefixes = ["", "against_", *(f"against{n}_" for n in range(2, len(comparison.runs)))]
+    runs = dict(zip(prefixes, comparison.runs, strict=False))
+    runs |= {"inputs_": comparison.inputs.seeds[0]} if comparison.inputs else {}
+    images = comparison.images
+    columns: dict[str, list[Any]] = {"name": images.names}
+    for prefix, run in runs.items():
+        for metric, values in run.scores.images.items():
+            columns[prefix + metric] = ["" if math.isnan(value) else value for value in values]
+    columns |= {
+        "scene": images.scenes,
+        "protocol": [comparison.scorer.protocol.label] * len(images.gts),
+        "gt": [gt.name.as_posix() for gt in images.gts],
+        "notes": [" ".join(comparison.notes)] * len(images.gts),
+    }
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]

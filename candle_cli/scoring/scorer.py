@@ -13,9 +13,13 @@ from candle_cli.imaging.sizes import Size
 from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, find_metrics
 from candle_cli.metrics.metric import Metric, UnavailableError
 from candle_cli.metrics.protocols import NTIRE, Protocol
-from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.scoring.masks import RegionMetric, find_masks, read_mask, region_metrics
+from candle_cli.runtime.user_code import code_hashes, is_reference, split_reference
+from candle_cli.scoring.masks import Mask, RegionMetric, find_masks, region_metrics
+from candle_cli.scoring.named_paths import short_names
+from candle_cli.storage.hashing import joined_hashes
+
+_NETWORKS = {"lpips": "alexnet", "fid": "inception"}
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,8 @@ class Scores:
 class Scorer:
     """Holds the metrics, and tracks which of them cannot be computed.
 
-    If the user named the metrics, one that cannot be computed is an error. With the default
-    metrics it is left out, and `omitted` holds the reason. With a folder of `masks`, there are
+    If `metrics` are named, one that cannot be computed is an error. With the default metrics
+    it is left out, and `omitted` holds the reason. With a folder of `masks`, there are
     also metrics for each region, such as `shadow/psnr`.
     """
 
@@ -43,10 +47,9 @@ class Scorer:
         device: str = "auto",
         masks: Path | None = None,
     ) -> None:
-        self.protocol, self.masks, self._required = protocol, masks, metrics is not None
-        self.metrics = find_metrics(
-            metrics or CHALLENGE_METRICS, protocol=protocol, weights=weights, device=device
-        )
+        self.protocol, self.weights, self.device, self.masks = protocol, weights, device, masks
+        self._required, self._wanted = metrics is not None, list(metrics or CHALLENGE_METRICS)
+        self.metrics = find_metrics(self._wanted, protocol=protocol, weights=weights, device=device)
         if masks:
             self.metrics |= region_metrics(self.metrics.values())
         self.omitted: dict[str, str] = {}
@@ -55,7 +58,7 @@ class Scorer:
     @property
     def description(self) -> str:
         """What must be printed with the scores."""
-        masks = f", masks from {self.masks}" if self.masks else ""
+        masks = f", masks from {short_names([self.masks])[0]}" if self.masks else ""
         return f"protocol {self.protocol.name} ({self.protocol.description}){masks}"
 
     @property
@@ -65,7 +68,7 @@ class Scorer:
 
     def find_masks(
         self, images: Sequence[ImageFile], gts: Sequence[ImageFile], progress: Progress = SILENT
-    ) -> list[ImageFile] | None:
+    ) -> list[Mask] | None:
         """The mask of each image, or None if no masks were given."""
         return find_masks(self.masks, images, gts, self.protocol, progress) if self.masks else None
 
@@ -109,7 +112,7 @@ class Scorer:
 
     def _omit(self, name: str, reason: str) -> None:
         if self._required and not self.metrics[name].region:
-            raise CandleError(f"cannot compute {name}: {reason}")
+            raise CandleError(f"cannot compute {name}: {reason}. To do without, see --metrics")
         self.omitted[name] = reason
 
     def measure(self, result: Image, gt: Image, mask: Image | None = None) -> dict[str, Any]:
@@ -136,18 +139,16 @@ class Scorer:
                 self._omit(name, metric.undefined_when)
         return Scores(mean, images)
 
-    def score(
-        self,
-        results: Sequence[ImageFile],
-        gts: Sequence[ImageFile],
-        masks: Sequence[ImageFile] | None = None,
-        progress: Progress = SILENT,
-    ) -> Scores:
-        def decode(index: int) -> list[Image]:
-            pair = list(map_ahead(ImageFile.read, (results[index], gts[index]), 2))
-            return [*pair, read_mask(masks[index])] if masks else pair
+    def definitions(self) -> dict[str, object]:
+        """All that decides each metric's values: protocol, weights and code. Call `load` first."""
+        from candle_cli.metrics.perceptual import find_metric_weights  # Imports torch.
 
-        decoded = map_ahead(decode, range(len(gts)), workers=1)
-        return self.summarise(
-            [self.measure(*images) for images in progress.track("scoring", decoded, len(gts))]
-        )
+        references = [each for each in self._wanted if isinstance(each, str) and is_reference(each)]
+        code, found = code_hashes(references), {}
+        for name in self.metrics:
+            network = (
+                find_metric_weights(_NETWORKS[name], self.weights) if name in _NETWORKS else None
+            )
+            own = [each for each in references if name.endswith(split_reference(each)[1])]
+            found[name] = [name, repr(self.protocol), joined_hashes(network), own, own and code]
+        return dict(found)

@@ -1,16 +1,13 @@
-"""Comparing runs: their seeds, their ranks, and whether a difference is more than noise."""
+"""Ranks, and whether a difference is more than noise. SciPy is slow to import, so it is lazy."""
 
 import math
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from candle_cli.metrics.metric import Metric
-from candle_cli.runtime.progress import Progress
-from candle_cli.scoring.scorer import Scores
 
 RESAMPLES = 10_000
 MIN_SCENES = 6
@@ -19,9 +16,10 @@ MIN_SCENES = 6
 
 def ranks(values: Sequence[float], *, higher_is_better: bool = False) -> list[int]:
     """The rank of each value, starting at 1. Ties share the better rank, and NaN comes last."""
-    sign = -1 if higher_is_better else 1
-    keys = [(True, 0.0) if math.isnan(value) else (False, sign * value) for value in values]
-    return [1 + sum(other < key for other in keys) for key in keys]
+    from scipy.stats import rankdata
+
+    keys = np.multiply(values, -1.0 if higher_is_better else 1.0)
+    return [int(rank) for rank in rankdata(np.nan_to_num(keys, nan=np.inf), "min")]
 
 
 def rank_sums(rows: Sequence[Mapping[str, float]], metrics: Iterable[Metric]) -> list[int]:
@@ -30,72 +28,27 @@ def rank_sums(rows: Sequence[Mapping[str, float]], metrics: Iterable[Metric]) ->
         ranks([row[metric.name] for row in rows], higher_is_better=metric.higher_is_better)
         for metric in metrics
     ]
-    return [sum(column[index] for column in columns) for index in range(len(rows))]
+    return [sum(row) for row in zip(*columns, strict=True)]
+
+
+def best_median_worst(values: Sequence[float], *, higher_is_better: bool) -> dict[int, str]:
+    """The indices of up to three values, each with its word. A NaN is never chosen."""
+    known = [index for index, value in enumerate(values) if not math.isnan(value)]
+    order = sorted(known, key=values.__getitem__, reverse=higher_is_better)
+    if len(order) == 1:
+        return {order[0]: "only image"}
+    median = {order[len(order) // 2]: "median"} if len(order) > 2 else {}
+    return {order[0]: "best"} | median | {order[-1]: "worst"}
 
 
 def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
     """The mean and the sample standard deviation. The latter is NaN for a single value."""
-    mean = sum(values) / len(values)
-    squares = sum((value - mean) ** 2 for value in values)
-    return mean, math.sqrt(squares / (len(values) - 1)) if len(values) > 1 else math.nan
+    mean = statistics.mean(values)
+    return mean, statistics.stdev(values) if len(values) > 1 and math.isfinite(mean) else math.nan
 
 
-@dataclass(frozen=True)
-class Variant:
-    """One method: the runs that were given one name. They are its seeds."""
-
-    name: str
-    locations: Sequence[str]
-    """The checkpoint or folder of each seed."""
-    seeds: Sequence[Scores]
-
-    def values(self, metric: str) -> list[float]:
-        """The score of each seed."""
-        return [seed.mean[metric] for seed in self.seeds]
-
-    @cached_property
-    def mean(self) -> dict[str, float]:
-        return {name: mean_and_std(self.values(name))[0] for name in self.seeds[0].mean}
-
-    @cached_property
-    def std(self) -> dict[str, float]:
-        return {name: mean_and_std(self.values(name))[1] for name in self.mean}
-
-    @cached_property
-    def images(self) -> dict[str, list[float]]:
-        """The values of each image, averaged over the seeds."""
-        return {
-            name: np.mean([seed.images[name] for seed in self.seeds], 0).tolist()
-            for name in self.seeds[0].images
-        }
-
-    @property
-    def title(self) -> str:
-        return f"{self.name} ({len(self.seeds)} seeds)" if len(self.seeds) > 1 else self.name
-
-    def show(self, metric: Metric) -> str:
-        mean, std = self.mean[metric.name], self.std[metric.name]
-        return metric.show(mean) + ("" if math.isnan(std) else f" ± {metric.show(std)}")
-
-    def seeds_document(self) -> dict[str, Any]:
-        """The keys that several seeds add to `--json`."""
-        seeds = [
-            {"location": location, "mean": seed.mean}
-            for location, seed in zip(self.locations, self.seeds, strict=True)
-        ]
-        return {"std": self.std, "seeds": seeds} if len(seeds) > 1 else {}
-
-    def warn_of_copies(self, progress: Progress) -> None:
-        if len({repr(seed) for seed in self.seeds}) < len(self.seeds):
-            progress.notice(
-                f"two seeds of {self.name} have identical scores. If they are the same run, the "
-                "standard deviation is too small"
-            )
-
-
-@dataclass(frozen=True)
-class PairedDifference:
-    """One variant minus another, in one metric."""
+class Gap(NamedTuple):
+    """One row minus another, in one metric."""
 
     mean: float
     low: float
@@ -103,112 +56,64 @@ class PairedDifference:
     """`low` and `high` bound the 95% interval. They are NaN when there is only one scene."""
     higher: int
     lower: int
-    """The number of images in which the first variant's value is higher, and lower."""
+    """The number of images in which the first row's value is higher, and lower."""
     verdict: Literal["better", "worse", "within noise", "unknown"]
 
-    def interval(self, metric: Metric) -> str:
-        if self.verdict == "unknown":
-            return "-"
-        return f"{metric.show(self.low, '+')} to {metric.show(self.high, '+')}"
 
-    def wins_and_losses(self, metric: Metric) -> tuple[int, int]:
-        """The number of images in which the first variant is better, and worse."""
-        return (self.higher, self.lower) if metric.higher_is_better else (self.lower, self.higher)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The first variant minus the second."""
-
-    first: Variant
-    second: Variant
-    scenes: int
-    gaps: dict[str, PairedDifference]
-
-    @property
-    def covers_seeds(self) -> bool:
-        return len(self.first.seeds) + len(self.second.seeds) > 2
-
-    @property
-    def caveat(self) -> str:
-        """What the intervals cover. It is shown wherever they are."""
-        if self.scenes < MIN_SCENES:
-            needed = f"{self.scenes} of the {MIN_SCENES} needed"
-            return f"Too few scenes ({needed}) to test this difference."
-        if all(gap.verdict == "unknown" for gap in self.gaps.values()):
-            return "This difference cannot be tested, because some scores are not finite."
-        if self.covers_seeds:
-            return (
-                f"The interval covers the {self.scenes} scenes and the spread of the seeds "
-                f"({len(self.first.seeds)} against {len(self.second.seeds)})."
-            )
-        return (
-            f"The interval covers scenes only ({self.scenes}), not seeds: another training seed "
-            "may reverse the order. To include seeds, give several runs one name, as NAME=PATH."
-        )
-
-    def document(self) -> dict[str, Any]:
-        covers = ["scenes", "seeds"] if self.covers_seeds else ["scenes"]
-        return {name: vars(gap) | {"covers": covers} for name, gap in self.gaps.items()}
-
-
-def compare(
-    first: Variant, second: Variant, metrics: Iterable[Metric], scenes: Sequence[str]
-) -> Comparison:
+def paired_gap(
+    first: Sequence[float],
+    second: Sequence[float],
+    scenes: Sequence[str],
+    metric: Metric,
+    margin: float = 0,
+) -> Gap:
     """The one rule for certainty: a difference counts if its 95% interval excludes zero.
 
-    `scenes` holds the scene of each image. A metric with no value for each image is left out.
+    The lists have an item for each image. The bootstrap draws whole scenes, because a scene's
+    images are correlated. `margin` is that of the seeds.
     """
-    gaps = {m.name: _difference(first, second, m, scenes) for m in metrics if m.per_image}
-    return Comparison(first, second, len(set(scenes)), gaps)
+    from scipy.stats import bootstrap
 
-
-def _difference(
-    first: Variant, second: Variant, metric: Metric, scenes: Sequence[str]
-) -> PairedDifference:
-    """A paired bootstrap. It resamples whole scenes, because a scene's images are correlated."""
-    values = zip(first.images[metric.name], second.images[metric.name], strict=True)
     # Two infinite PSNRs count as equal. An image with a NaN value is left out.
-    gaps = np.array([0.0 if a == b else a - b for a, b in values])
+    gaps = np.array([0.0 if a == b else a - b for a, b in zip(first, second, strict=True)])
     known = ~np.isnan(gaps)
     gaps, members = gaps[known], np.unique(np.array(scenes)[known], return_inverse=True)[1]
     sums, sizes = np.bincount(members, gaps), np.bincount(members)
-    mean = sum(gaps.tolist()) / len(gaps) if len(gaps) else math.nan
+    mean = statistics.mean(gaps.tolist()) if len(gaps) else math.nan
     low = high = math.nan
     if len(sums) > 1 and np.isfinite(sums).all():
-        rng = np.random.default_rng(0)
-        draws = (rng.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
-        means = [sums[draw].sum() / sizes[draw].sum() for draw in draws]
-        low, high = np.quantile(means, [0.025, 0.975]).tolist()
+        low, high = bootstrap(
+            (sums, sizes),
+            lambda sums, sizes, axis: sums.sum(axis) / sizes.sum(axis),
+            paired=True,
+            method="percentile",
+            n_resamples=RESAMPLES,
+            batch=1000,
+            random_state=np.random.default_rng(0),
+        ).confidence_interval
         # The errors from scenes and from seeds are independent, so their squares add up.
-        if margin := _seed_margin(first, second, metric.name):
-            low, high = (
-                mean - math.hypot(mean - low, margin),
-                mean + math.hypot(high - mean, margin),
-            )
-    counts = int((gaps > 0).sum()), int((gaps < 0).sum())
+        low, high = mean - math.hypot(mean - low, margin), mean + math.hypot(high - mean, margin)
+    numbers = mean, low, high, int((gaps > 0).sum()), int((gaps < 0).sum())
     if len(sums) < MIN_SCENES or math.isnan(low):
-        return PairedDifference(mean, low, high, *counts, "unknown")
+        return Gap(*numbers, "unknown")
     if low <= 0 <= high:
-        return PairedDifference(mean, low, high, *counts, "within noise")
-    return PairedDifference(
-        mean, low, high, *counts, "better" if metric.is_better(mean, 0) else "worse"
-    )
+        return Gap(*numbers, "within noise")
+    return Gap(*numbers, "better" if metric.is_better(mean, 0) else "worse")
 
 
-def _seed_margin(first: Variant, second: Variant, metric: str) -> float:
+def seed_margin(first: Sequence[float], second: Sequence[float], *, is_paired: bool) -> float:
     """Half the width of Student's 95% interval for the difference of two means over seeds.
 
-    The variance is pooled, so a variant with one seed is assumed to vary as much as the other.
+    The variance is pooled, so a row with one seed is assumed to vary as much as the other.
     """
-    samples = [first.values(metric), second.values(metric)]
-    if first.locations == second.locations:  # The same checkpoints with other settings are paired.
-        samples = [[a - b for a, b in zip(*samples, strict=True)]]
-    degrees_of_freedom = sum(len(sample) - 1 for sample in samples)
-    if not degrees_of_freedom:
-        return 0.0
-    from scipy.special import stdtrit  # Slow to import.
+    from scipy.stats import t
 
-    squares = sum((x - sum(sample) / len(sample)) ** 2 for sample in samples for x in sample)
-    variance = squares / degrees_of_freedom * sum(1 / len(sample) for sample in samples)
-    return float(stdtrit(degrees_of_freedom, 0.975)) * math.sqrt(variance)
+    samples = (
+        [[a - b for a, b in zip(first, second, strict=True)]] if is_paired else [first, second]
+    )
+    degrees = sum(len(each) - 1 for each in samples)
+    if not degrees:
+        return 0.0
+    squares = sum(mean_and_std(each)[1] ** 2 * (len(each) - 1) for each in samples if each[1:])
+    variance = squares / degrees * sum(1 / len(each) for each in samples)
+    return float(t.ppf(0.975, degrees)) * math.sqrt(variance)

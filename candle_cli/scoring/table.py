@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ from typing import NamedTuple
 
 from candle_cli.errors import CandleError
 from candle_cli.metrics.metric import Metric
+from candle_cli.scoring.marks import marked
 from candle_cli.scoring.masks import RegionMetric
 from candle_cli.scoring.statistics import mean_and_std
-from candle_cli.storage.files import write_csv, write_text
-from candle_cli.storage.hashing import text_hash
-from candle_cli.storage.output_file import check_output_file, starts_with
+from candle_cli.storage.files import write_csv
+from candle_cli.storage.output_file import OutputFile
 
-_CSV_HEADER = rb"name,seeds,.*,parameters,gmacs,note\r?\n"
+_NOTE_LETTERS = 56
+"""A line of a note that is this long fits one column of a paper."""
 
 
 @dataclass(frozen=True)
@@ -30,42 +32,41 @@ class TableRow:
     gmacs: float | None = None
     is_ranked: bool = True
     """False for a row that cannot be marked as best or second, such as the unchanged inputs."""
+    marks: Sequence[str] = ()
+
+    @property
+    def title(self) -> str:
+        return marked(self.name, self.marks)
 
     def mean_and_std(self, metric: Metric) -> tuple[float, float]:
         return mean_and_std([seed.get(metric.name, math.nan) for seed in self.seeds])
 
 
-def check_table_path(path: Path) -> None:
+def claim_table(path: Path, *, overwrite: bool = False) -> OutputFile:
     """Call this before any long work."""
     if path.suffix.lower() not in (".tex", ".md", ".csv"):
         raise CandleError(f"cannot write the table to {path}; name a .tex, .md or .csv file")
-    is_own = _is_unedited if path.suffix.lower() != ".csv" else starts_with(_CSV_HEADER)
-    check_output_file(path, "evaluate", is_own)
-
-
-def _checksum_line(table: str, path: Path) -> str:
-    """The last line of a table. It keeps one that the user has edited from being replaced."""
-    words = f"Written by candle evaluate, checksum {text_hash(table.encode(errors='replace'))[:8]}"
-    return f"% {words}\n" if path.suffix.lower() == ".tex" else f"\n<!-- {words} -->\n"
-
-
-def _is_unedited(path: Path) -> bool:
-    text = path.read_text(encoding="utf-8", errors="replace")
-    table = text[: -len(_checksum_line("", path))]
-    return text == table + _checksum_line(table, path)
+    return OutputFile.claim(path, "evaluate", overwrite=overwrite)
 
 
 def write_table(
-    path: Path, rows: Sequence[TableRow], metrics: Iterable[Metric], note: str = ""
+    file: OutputFile,
+    rows: Sequence[TableRow],
+    metrics: Sequence[Metric],
+    caption: str = "",
+    notes: Sequence[str] = (),
 ) -> None:
-    """The suffix of `path` chooses the format. `note` says how the scores were measured."""
-    check_table_path(path)
-    if path.suffix.lower() == ".csv":
-        write_csv(path, *_csv_table(rows, list(metrics), note))
+    """The suffix chooses the format. `caption` says how the scores were measured.
+
+    `notes` qualify the scores, so they are printed with the table.
+    """
+    suffix = file.path.suffix.lower()
+    if suffix == ".csv":
+        with file.writing() as path:
+            write_csv(path, *_csv_table(rows, metrics, " ".join([caption, *notes])))
     else:
-        format_as = format_latex if path.suffix.lower() == ".tex" else format_markdown
-        table = format_as(rows, metrics, note)
-        write_text(path, table + _checksum_line(table, path))
+        format_as = format_latex if suffix == ".tex" else format_markdown
+        file.write(format_as(rows, metrics, caption, notes))
 
 
 def _csv_table(
@@ -77,8 +78,9 @@ def _csv_table(
     for row in rows:
         values = [value for metric in metrics for value in row.mean_and_std(metric)]
         cells = ["" if math.isnan(value) else value for value in values]
-        lines.append([row.name, len(row.seeds), *cells, row.parameters, row.gmacs, note])
-    return ["name", "seeds", *scores, "parameters", "gmacs", "note"], lines
+        marks = " ".join(row.marks)
+        lines.append([row.name, len(row.seeds), *cells, row.parameters, row.gmacs, note, marks])
+    return ["name", "seeds", *scores, "parameters", "gmacs", "note", "marks"], lines
 
 
 class _Cell(NamedTuple):
@@ -142,11 +144,16 @@ def _score_column(rows: Sequence[TableRow], metric: Metric) -> _Column:
     return _Column(whole.title, cells, arrow, metric.region.capitalize())
 
 
-def format_markdown(rows: Sequence[TableRow], metrics: Iterable[Metric], note: str = "") -> str:
+def format_markdown(
+    rows: Sequence[TableRow],
+    metrics: Iterable[Metric],
+    caption: str = "",
+    notes: Sequence[str] = (),
+) -> str:
     def cell_text(cell: _Cell) -> str:
         # GitHub underlines <ins>, and removes <u>.
-        marked = ("{}", "**{}**", "<ins>{}</ins>")[cell.place].format(cell.value)
-        return f"{marked} ± {cell.std}" if cell.std else marked
+        shown = ("{}", "**{}**", "<ins>{}</ins>")[cell.place].format(cell.value)
+        return f"{shown} ± {cell.std}" if cell.std else shown
 
     columns = _columns(rows, metrics)
     lines = [
@@ -154,28 +161,33 @@ def format_markdown(rows: Sequence[TableRow], metrics: Iterable[Metric], note: s
         [":--", *("--:" for _ in columns)],
     ]
     for index, row in enumerate(rows):
-        lines.append([_markdown_text(row.name), *(cell_text(c.cells[index]) for c in columns)])
+        lines.append([_markdown_text(row.title), *(cell_text(c.cells[index]) for c in columns)])
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return f"{table}\n{_markdown_text(note)}\n" if note else table
+    return table + "".join(f"\n{_markdown_text(text)}\n" for text in (*notes, caption) if text)
 
 
 def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", html.escape(_one_line(text), quote=False))
 
 
-def format_latex(rows: Sequence[TableRow], metrics: Iterable[Metric], note: str = "") -> str:
+def format_latex(
+    rows: Sequence[TableRow],
+    metrics: Iterable[Metric],
+    caption: str = "",
+    notes: Sequence[str] = (),
+) -> str:
     """A `tabular`, to `\\input` inside a `table` with its own caption. It needs booktabs."""
 
     def cell_text(cell: _Cell) -> str:
         value = "--" if cell.value == "-" else _latex_text(cell.value)
-        marked = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.place].format(value)
-        return rf"{marked} $\pm$ {cell.std}" if cell.std else marked
+        shown = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.place].format(value)
+        return rf"{shown} $\pm$ {cell.std}" if cell.std else shown
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
 
     columns = _columns(rows, metrics)
-    lines = [r"% Needs \usepackage{booktabs}.", *([f"% {_one_line(note)}"] if note else [])]
+    lines = [r"% Needs \usepackage{booktabs}.", *([f"% {_one_line(caption)}"] if caption else [])]
     lines += [rf"\begin{{tabular}}{{l{'c' * len(columns)}}}", r"\toprule"]
     if any(column.group for column in columns):
         titles, rules, start = [""], "", 2
@@ -190,8 +202,12 @@ def format_latex(rows: Sequence[TableRow], metrics: Iterable[Metric], note: str 
         r"\midrule",
     ]
     for index, row in enumerate(rows):
-        lines.append(line([_latex_text(row.name), *(cell_text(c.cells[index]) for c in columns)]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+        lines.append(line([_latex_text(row.title), *(cell_text(c.cells[index]) for c in columns)]))
+    lines.append(r"\bottomrule")
+    for text in (text for note in notes for text in textwrap.wrap(note, _NOTE_LETTERS)):
+        cell = rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{\footnotesize {_latex_text(text)}}}"
+        lines.append(line([cell]))
+    return "\n".join([*lines, r"\end{tabular}", ""])
 
 
 _LATEX = {
@@ -206,6 +222,7 @@ _LATEX = {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
+    "†": r"\dag{}",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "∞": r"$\infty$",

@@ -1,10 +1,12 @@
-"""The tables that both `score` and `evaluate` show: the mean scores, and a difference."""
+"""The tables and sentences of a comparison, for the terminal and for the page."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
-from candle_cli.metrics.metric import Metric
-from candle_cli.scoring.statistics import Comparison, Variant
+from candle_cli.scoring.comparison import Comparison, Difference, Row
+from candle_cli.scoring.leaderboard import describe_placing
+from candle_cli.scoring.marks import marked
+from candle_cli.scoring.statistics import MIN_SCENES, rank_sums
 
 
 class TextTable(NamedTuple):
@@ -12,33 +14,99 @@ class TextTable(NamedTuple):
     rows: list[list[str]]
 
 
-def means_table(
-    variants: Iterable[tuple[Variant, Sequence[str]]],
-    metrics: Iterable[Metric],
-    extra_titles: Sequence[str] = (),
-) -> TextTable:
-    """A row for each variant and, with masks, a row below it for each region.
+def heading(comparison: Comparison) -> str:
+    return f"{comparison.images.description}, {comparison.scorer.description}"
 
-    Each variant comes with its cells for the columns of `extra_titles`.
-    """
-    by_name = {metric.name: metric for metric in metrics}
+
+def title(row: Row) -> str:
+    seeds = f" ({len(row.seeds)} seeds)" if row.seeds[1:] else ""
+    return marked(row.label + seeds, row.marks)
+
+
+def means_table(comparison: Comparison) -> TextTable:
+    """A line for each row and, with masks, a line below it for each region."""
+    by_name = comparison.scorer.metrics
     whole = [metric for metric in by_name.values() if not metric.region]
-    header = ["", *(metric.title for metric in whole), *extra_titles]
-    rows = []
-    for variant, extra_cells in variants:
-        rows.append([variant.title, *map(variant.show, whole), *extra_cells])
+    header = ["", *(metric.title for metric in whole)]
+    header += ["s/image", "rank sum", "rank"] if comparison.is_ranked else []
+    lines = []
+    for row in filter(None, [*comparison.shown, comparison.inputs]):
+        lines.append([title(row), *map(row.show, whole)])
+        if comparison.is_ranked and row is not comparison.inputs:
+            seconds = "-" if row.seconds is None else f"{row.seconds:.2f}"
+            lines[-1] += [seconds, str(comparison.rank_sums[row]), str(comparison.ranks[row])]
         for region in dict.fromkeys(metric.region for metric in by_name.values() if metric.region):
             in_region = (by_name.get(f"{region}/{metric.name}") for metric in whole)
-            rows.append([f"  {region}", *(variant.show(m) if m else "-" for m in in_region)])
-    return TextTable(header, [row + [""] * (len(header) - len(row)) for row in rows])
+            lines.append([f"  {region}", *(row.show(m) if m else "-" for m in in_region)])
+    return TextTable(header, [line + [""] * (len(header) - len(line)) for line in lines])
 
 
-def difference_table(
-    comparison: Comparison, metrics: Mapping[str, Metric], title: str = ""
-) -> TextTable:
-    rows = []
-    for name, gap in comparison.gaps.items():
-        metric = metrics[name]
-        mean, counts = metric.show(gap.mean, "+"), map(str, gap.wins_and_losses(metric))
-        rows.append([metric.title, mean, gap.interval(metric), gap.verdict, *counts])
-    return TextTable([title, "mean", "95% interval", "the first is", "better in", "worse in"], rows)
+def difference_table(comparison: Comparison, difference: Difference) -> TextTable:
+    lines = []
+    for name, gap in difference.gaps.items():
+        metric = comparison.scorer.metrics[name]
+        mean, low, high = (metric.show(value, "+") for value in (gap.mean, gap.low, gap.high))
+        interval = "-" if gap.verdict == "unknown" else f"{low} to {high}"
+        counts = (gap.higher, gap.lower) if metric.higher_is_better else (gap.lower, gap.higher)
+        lines.append([metric.title, mean, interval, gap.verdict, *map(str, counts)])
+    return TextTable(["", "mean", "95% interval", "the first is", "better in", "worse in"], lines)
+
+
+def coverage(comparison: Comparison, difference: Difference) -> str:
+    """What the intervals cover. It is shown wherever they are."""
+    scenes = comparison.scenes
+    if scenes < MIN_SCENES:
+        return f"Too few scenes ({scenes} of the {MIN_SCENES} needed) to test this difference."
+    if difference.is_clear_lead is None:
+        return "This difference cannot be tested, because some scores are not finite."
+    if difference.covers_seeds:
+        return (
+            f"The interval covers the {scenes} scenes and the spread of the seeds "
+            f"({len(difference.first.seeds)} against {len(difference.second.seeds)})."
+        )
+    return (
+        f"The interval covers scenes only ({scenes}), not seeds: another training seed may "
+        "reverse the order. To include seeds, give several runs one name, as NAME=PATH."
+    )
+
+
+def recipes_table(comparison: Comparison) -> TextTable:
+    """A column for each label that has a checkpoint."""
+    sources = (seed.source for row in comparison.shown for seed in row.seeds)
+    labels = list(dict.fromkeys(source.given.label for source in sources if source.recipe))
+    lines = [
+        [key, *(_recipe_cell(values.get(label)) for label in labels)]
+        for key, values in comparison.recipes.items()
+    ]
+    return TextTable(["recipes differ in", *labels], lines)
+
+
+def _recipe_cell(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or "-"
+    return ",".join(map(_recipe_cell, value)) if isinstance(value, list) else json.dumps(value)
+
+
+def verdicts(comparison: Comparison) -> list[str]:
+    """Sentences on the first row: its place on a leaderboard, or how clear its lead is."""
+    if not comparison.is_ranked:
+        return [describe_placing(comparison.placing)] if comparison.placing else []
+    lines, metrics = [], comparison.scorer.metrics
+    for lead in comparison.differences:
+        ahead, behind = (
+            " and ".join(metrics[n].title for n, gap in lead.gaps.items() if gap.verdict == verdict)
+            for verdict in ("better", "worse")
+        )
+        if lead.is_clear_lead:
+            scope = "over scenes and seeds" if lead.covers_seeds else "over these scenes"
+            lines.append(f"The winner's lead in {ahead} holds {scope}.")
+        elif behind:
+            lines.append(f"The winner has no clear lead: the second is better in {behind}.")
+        elif lead.is_clear_lead is False:
+            lines.append("The winner's lead is within noise.")
+    if comparison.inputs:
+        means = [comparison.shown[0].mean, comparison.inputs.mean]
+        winner, inputs = rank_sums(means, comparison.metrics)
+        if winner >= inputs:
+            lines.append("The winner is no better than leaving the inputs unchanged.")
+    return lines

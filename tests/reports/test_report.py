@@ -15,7 +15,7 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.io import write_image
 from candle_cli.reports import viewer
 from candle_cli.reports.gallery import BeforeAfter, write_gallery
-from candle_cli.reports.pages import check_page_path
+from candle_cli.reports.pages import claim_page
 from tests.reports.browser import open_browser
 from tests.reports.figures import record_figures
 from tests.support import photo, tinted, write_pairs, write_photos
@@ -120,10 +120,10 @@ def test_the_score_page_names_and_judges_each_run(candle, browser):
     assert browser.texts(".warning a") == ["1 of the 6 images"]
     assert browser.texts("#images tr:has(.worse) .name") == ["3.png"]
 
-    browser.click("#images tbody tr:last-child td:nth-child(4)")
+    browser.click("#images tbody tr:last-child td:nth-child(3)")
     assert shown(browser) == [MARKUP, "Input", "<b>$x$"]
     assert browser.texts("#right-label small")[0].startswith(
-        "PSNR " + browser.texts("#images tbody tr:last-child td:nth-child(4)")[0]
+        "PSNR " + browser.texts("#images tbody tr:last-child td:nth-child(3)")[0]
     )
     browser.click("#viewer form button")
     assert "No LPIPS" not in browser.get("document.body.innerText")
@@ -193,7 +193,7 @@ def test_the_gallery_of_750_finds_sorts_and_opens_the_files(browser):
     items = [BeforeAfter(f"{n}.png", small, small) for n in range(747)]
     items += [BeforeAfter(n, Path("in", n), Path("out", n)) for n in (odd, MARKUP)]
     items += [BeforeAfter("lost.png", Path("gone.png"), small, ["<b>a note"])]
-    write_gallery(Path("pages/look.html"), items, "<i>out")
+    write_gallery(claim_page(Path("pages/look.html")), items, "<i>out")
     browser.open("pages/look.html")
     listed = ".card:not([hidden]) b"
     assert (browser.get("document.title"), len(browser.texts(listed))) == ("<i>out", 750)
@@ -252,7 +252,9 @@ def test_a_page_stays_small_however_many_images_it_has(monkeypatch):
     sizes = []
     for count in (8, 64):
         folder = write_photos(str(count), [f"{n}.bmp" for n in range(count)], (400, 400))
-        write_gallery(Path("page.html"), [BeforeAfter("", p, p) for p in folder.iterdir()], "")
+        write_gallery(
+            claim_page(Path("page.html")), [BeforeAfter("", p, p) for p in folder.iterdir()], ""
+        )
         sizes.append(Path("page.html").stat().st_size)
     assert sizes[1] < 1.5 * sizes[0]
 
@@ -299,15 +301,12 @@ def test_the_histogram_counts_every_image_of_every_run(candle, monkeypatch):
         assert mean == pytest.approx(run["mean"]["psnr"], abs=bars[0].get_width() / 2 + 1e-5)
 
 
-def test_a_page_replaces_a_page_of_any_release_and_no_other_file():
+def test_a_page_replaces_an_unedited_page_and_no_other_file():
     page = Path("page.html")
-    write_gallery(page, [], "two\nlines")
-    check_page_path(page)
-    head = '<!doctype html>\n<head>\n<title>Scores</title>\n<link rel="icon" href="data:,">\n'
-    page.write_text(head + "<style>\n  body { font: 15px/1.5 system-ui, sans-serif;", newline="")
-    check_page_path(page)
-    page.write_text(head + "<h1>My project</h1>", newline="")
+    write_gallery(claim_page(page), [], "first")
+    write_gallery(claim_page(page), [], "second")
+    page.write_text(page.read_text().replace("second", "mine"))
     with pytest.raises(CandleError, match="not an earlier output"):
-        check_page_path(page)
+        claim_page(page)
     with pytest.raises(CandleError, match=r"\.html"):
-        check_page_path(Path("a.png"))
+        claim_page(Path("a.png"))

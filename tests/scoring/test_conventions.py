@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 from skimage.color import rgb2lab
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
@@ -101,6 +101,10 @@ def test_regions_are_zeroed_for_psnr_and_ssim_and_selected_for_lab(candle):
         ("{}.png", Image.fromarray(MASK * np.uint16(65535))),
         ("{}.png", Image.fromarray(MASK[..., None] * np.uint8([128, 0, 0])).convert("P")),
         ("{}_mask.png", Image.fromarray(MASK).convert("RGB")),
+        ("{}.png", Image.fromarray(MASK * np.uint8(255)).filter(ImageFilter.BoxBlur(0.3))),
+        ("{}.png", Image.fromarray(MASK).convert("RGBA")),
+        ("{}.png", Image.fromarray(np.dstack([MASK | True] * 3 + [MASK]) * np.uint8(255))),
+        ("{}.png", Image.fromarray(np.dstack([MASK & False] * 3 + [MASK]) * np.uint8(255))),
         ("{}.jpg", Image.fromarray(MASK).convert("L")),
     ],
 )
@@ -112,15 +116,19 @@ def test_a_mask_may_be_saved_in_any_usual_way(candle, name, image):
     assert values(row, "shadow/") == expected(*PAIR, MASK)
 
 
-def test_an_image_without_shadow_is_left_out_of_that_mean(candle):
-    Image.new("L", (48, 32)).save("masks/1.png")
+@pytest.mark.parametrize("level", [0, 2])
+def test_an_image_without_shadow_is_left_out_of_that_mean(candle, level):
+    Image.fromarray(MASK * np.uint8(level)).save("masks/1.png")
     scores = candle(f"{SCORE} --masks masks --json").json
     assert scores["images"][1]["shadow/psnr"] is None
     assert values(scores["mean"], "shadow/") == expected(*PAIR, MASK)
 
 
-@pytest.mark.parametrize("command", [SCORE, "evaluate data/test/input --data data --split test"])
-def test_a_missing_or_mis_sized_mask_is_named(candle, command):
+@pytest.mark.parametrize(
+    "command", [SCORE, f"evaluate data/test/input --data data --split test {METRICS}"]
+)
+def test_a_photo_or_a_missing_or_mis_sized_mask_is_named(candle, command):
+    assert "holds photos" in candle(f"{command} --masks data/test/gt", code=1).err
     Image.new("L", (24, 16)).save("masks/1.png")
     for protocol in ("ntire", "shadow"):
         error = candle(f"{command} --masks masks --protocol {protocol}", code=1).err

@@ -1,4 +1,5 @@
 import csv
+import re
 import shlex
 import shutil
 import statistics
@@ -15,7 +16,6 @@ from candle_cli.imaging.io import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
 from candle_cli.scoring.recipe_differences import recipe_differences
-from candle_cli.storage.hashing import sampled_hash
 from candle_cli.storage.records import TrainingRecord
 from tests.support import photo, tinted, write_photos
 
@@ -185,11 +185,62 @@ def test_a_table_holds_checkpoints_run_folders_and_results_with_their_known_cost
 
 
 @pytest.mark.usefixtures("raw")
-def test_seeds_that_are_copies_or_have_other_recipes_are_named(candle):
-    shutil.copy("good", "twin")
-    notes = candle(f"evaluate a=good a=twin a=fair --data raw {QUICK}").err
-    assert "two seeds of a have identical scores" in notes
-    assert "recipes differ in ema" in notes
+def test_copies_and_checkpoints_of_one_run_are_one_seed(candle):
+    write_results("made", 0.9)
+    shutil.copytree("made", "copy")
+    write_gain("later", (1.0, 1.39, 2.2), recipe={"ema": 0.9, "seed": 1}, steps=9)
+    write_gain("second", (1.0, 1.38, 2.2), recipe={"ema": 0.9, "seed": 2})
+    ranking = candle(f"evaluate a=good a=later b=made b=copy --data raw {QUICK}").json
+    assert ranking["lead"]["difference"]["psnr"]["covers"] == ["scenes"]
+    (row,) = candle(f"evaluate a=good a=later a=second --data raw {QUICK}").json["rows"]
+    assert [seed["location"] for seed in row["seeds"]] == ["good", "second"]
+    assert (
+        "seeds" not in candle("score a=made raw/val/gt --against a=copy --metrics psnr --json").json
+    )
+
+
+@pytest.mark.usefixtures("raw")
+def test_runs_of_other_recipes_are_not_seeds(candle, runs):
+    assert (
+        "recipes differ in ema" in candle(f"evaluate a=good a=fair --data raw {QUICK}", code=1).err
+    )
+    assert not runs
+
+
+@pytest.mark.usefixtures("raw", "offline")
+def test_there_is_no_ranking_without_all_of_its_metrics(candle, runs):
+    assert "--metrics" in candle("evaluate good fair --data raw --code gain.py", code=1).err
+    assert not runs
+
+
+@pytest.mark.usefixtures("raw")
+def test_scores_that_a_lack_of_memory_changed_are_refused_and_never_cached(
+    candle, runs, monkeypatch
+):
+    line, run = f"evaluate good --data raw {QUICK}", Pipeline.run
+
+    def short_of_memory(*arguments):
+        image, record = run(*arguments)
+        return image // 2, record.model_copy(update={"is_fallback": True})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Pipeline, "run", short_of_memory)
+        assert "--allow low-memory" in candle(line, code=1).err
+        allowed = candle(f"{line} --allow low-memory").json
+    assert allowed["allowed"] == ["low-memory"]
+    assert candle(line).json["rows"][0]["mean"]["psnr"] > allowed["rows"][0]["mean"]["psnr"] + 10
+
+
+@pytest.mark.usefixtures("raw")
+def test_scores_are_computed_again_when_a_file_that_the_network_reads_changes(candle):
+    reading = "float(open('scale.txt').read()) * apply("
+    Path("gain.py").write_text(GAIN.replace("apply(", reading))
+    write_gain("reader", (1.0, 1.4, 2.2))
+    scores = []
+    for scale in ("0.5", "1"):
+        Path("scale.txt").write_text(scale)
+        scores.append(candle(f"evaluate reader --data raw {QUICK}").json["rows"][0]["mean"]["psnr"])
+    assert scores[1] > scores[0] + 10
 
 
 @pytest.mark.usefixtures("raw")
@@ -206,10 +257,10 @@ def test_a_repeat_computes_only_what_is_new(candle, runs, monkeypatch):
     assert new_runs("good --tta none --tta flips")[1] == 6
     write_image(Path("raw/val/input/0.png"), photo(7, (96, 64)))
     assert new_runs("good")[1] == 1
-    write_gain("good", (1.0, 1.0, 1.1))
-    assert new_runs("good")[1] == 6
     with Path("gain_parts.py").open("a") as file:
         file.write(" * 1")
+    assert new_runs("good --allow edited-code")[1] == 6
+    write_gain("good", (1.0, 1.0, 1.1))
     assert new_runs("good")[1] == 6
     assert new_runs("good --protocol candle")[1] == 6
     assert new_runs("good --gt-mean")[1] == 6
@@ -227,24 +278,20 @@ def test_a_set_without_a_split_is_scored_on_what_training_held_out(candle):
 
 
 @pytest.mark.usefixtures("raw")
-def test_a_model_that_trained_on_the_pairs_or_does_harm_is_named(candle):
-    write_gain("bad", (0.2, 0.2, 0.2), trained_on=[sampled_hash(Path("raw/val/gt/0.png"))[:12]])
+def test_a_winner_that_does_harm_is_called_so(candle):
+    write_gain("bad", (0.2, 0.2, 0.2))
     out = candle("evaluate bad --data raw --metrics psnr --code gain.py").out
-    assert "bad has trained on 1 of these" in out
     assert "no better than leaving the inputs unchanged" in out
-    candle("infer raw/val/input -o made --weights bad --code gain.py")
-    assert "made has trained on 1 of these" in candle("evaluate made --data raw --metrics psnr").out
-    assert "1 of the 6 scored images" in candle("score made raw/val/gt --metrics psnr").err
 
 
 @pytest.mark.usefixtures("raw")
-def test_copies_are_scored_with_a_note_when_the_originals_are_gone(candle):
+def test_copies_are_scored_only_if_allowed_when_the_originals_are_gone(candle):
     candle("prepare raw -o ready --size 48x32")
     assert candle(f"evaluate good --data ready/val {QUICK}").json["native"] is True
     shutil.rmtree("raw")
-    ran = candle(f"evaluate good --data ready {QUICK}")
-    assert ran.json["native"] is False
-    assert "resized copies" in ran.err
+    line = f"evaluate good --data ready {QUICK}"
+    assert "--allow resized-copies" in candle(line, code=1).err
+    assert candle(f"{line} --allow resized-copies").json["native"] is False
 
 
 @pytest.mark.usefixtures("raw")
@@ -256,6 +303,44 @@ def test_a_diverged_checkpoint_does_not_stop_the_others(candle):
     page = Path("page.html").read_text()
     assert "&lt;b&gt;nan failed" in page
     assert f"{ran.json['rows'][0]['mean']['psnr']:.3f}" in page
+
+
+@pytest.mark.usefixtures("raw")
+def test_a_network_that_raises_is_left_out_and_the_earlier_table_stays(candle):
+    picky = "assert self.gain[0] > 0 and image.shape[2] != 128\n        return"
+    Path("gain.py").write_text(GAIN.replace("return", picky))
+    write_gain("works", (1.0, 1.4, 2.2))
+    write_gain("raises", (-1.0, 1.0, 1.0))
+    candle(f"evaluate works --data raw {QUICK} --table t.md --report t.html")
+    before = [Path(name).read_text() for name in ("t.md", "t.html")]
+    assert "GMACs" not in before[0]  # The network cannot run at the size at which they are counted.
+    ran = candle(f"evaluate raises works --data raw {QUICK} --table t.md --report t.html", code=1)
+    assert [row["name"] for row in ran.json["rows"]] == ["works"]
+    assert "AssertionError" in ran.json["failed"][0]["error"]
+    assert [Path(name).read_text() for name in ("t.md", "t.html")] == before
+
+
+@pytest.mark.usefixtures("raw")
+def test_tables_and_pages_do_not_name_the_home_folder(candle):
+    home = Path("kim").absolute()
+    shutil.copytree("raw", home / "raw")
+    write_photos(home / "masks", [f"{n}.png" for n in range(6)], (96, 64), lambda x: x * 0)
+    for run in ("a", "b"):
+        write_results(home / run / "out", 0.9)
+    shutil.copy("good", home)
+    line = f"evaluate {home}/a/out {home}/b/out {home}/good --data {home}/raw --masks {home}/masks"
+    for flag, name in (("--table", "t.tex"), ("--table", "t.csv"), ("--report", "t.html")):
+        candle(f"{line} {QUICK} {flag} {name}")
+        text = Path(name).read_text(encoding="utf-8")
+        assert str(Path("a/out")) in text
+        assert "kim/" not in re.sub('base64,[^"]*', "", text)
+
+
+@pytest.mark.usefixtures("raw", "weights")
+def test_a_network_without_an_encoder_is_not_listed_with_one(candle):
+    rows = candle(f"evaluate good tiny.safetensors --data raw {QUICK}").json["rows"]
+    assert [row["recipe"]["model.encoder"] for row in rows] == [None, "yes"]
+    assert "model.encoder.name" not in rows[0]["recipe"]
 
 
 @pytest.mark.parametrize(

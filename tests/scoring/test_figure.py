@@ -102,10 +102,10 @@ def test_auto_does_not_favour_the_edges(candle):
     assert Box(*row["zoom"]).crop(spotted).max() == 160
 
 
-def test_results_of_other_inputs_with_the_same_names_get_a_warning(candle, weights):
+def test_results_of_other_inputs_with_the_same_names_are_refused(candle, weights):
     candle(f"infer in/a.png -o out --weights {weights}")
-    assert "other files" not in candle("figure out --inputs in --image a -o figure.pdf").err
-    assert "other files" in candle("figure out --inputs gt --image a -o figure.pdf").err
+    candle("figure out --inputs in --image a -o figure.pdf")
+    assert "other files" in candle("figure out --inputs gt --image a -o figure.pdf", code=1).err
 
 
 def test_names_stay_text_and_inside_their_columns(candle, monkeypatch):
@@ -176,7 +176,7 @@ def test_a_pdf_of_noise_stays_under_10_mb():
         ("Ours=old", 1, "two methods are called Ours"),
         ("--image a " * 13, 1, "at most 16 methods and 12 images"),
         ("-o figure.svg", 1, "name a .pdf or .png file"),
-        ("-o few/a.png", 1, "few/a.png exists and is not an earlier output of candle figure"),
+        ("-o few/a.png", 1, "is not an earlier output of candle figure"),
         ("-o ours/figure.png", 1, "choose a folder outside it"),
     ],
 )

@@ -30,7 +30,7 @@ def test_json_follows_the_contract(candle):
     assert [row["name"] for row in scores["images"]] == NAMES
     assert [row["psnr"] for row in scores["images"]] == pytest.approx(expected)
     assert scores["mean"]["psnr"] == pytest.approx(sum(expected) / 3)
-    assert scores["mean"]["fid"] is None
+    assert list(scores["mean"]) == ["psnr", "ssim"]
 
 
 def test_an_infinite_psnr_is_null(candle):
@@ -235,7 +235,7 @@ def test_a_tag_after_the_name_pairs_for_every_flag(candle):
     write_photos("ours", [f"{n}_MyNet.png" for n in range(3)], change=tinted)
     write_photos("theirs", [f"{n}_Other.png" for n in range(3)], change=tinted)
     ran = candle("score ours gt --inputs pred --against theirs --metrics psnr --json")
-    assert ran.json["images"][1]["truth"] == "1.png"
+    assert ran.json["images"][1]["gt"] == "1.png"
     assert ran.json["mean"] == ran.json["inputs"]["mean"] == ran.json["against"]["mean"]
     assert "0_MyNet.png with" in ran.err
     write_photos("ours", NAMES)
@@ -269,15 +269,34 @@ def test_two_runs_in_one_folder_are_refused(candle):
 
 
 @pytest.mark.usefixtures("weights")
-def test_results_made_from_other_inputs_get_a_note_and_a_python_warning(candle):
-    candle("infer pred -o out --weights tiny.safetensors")
-    shutil.copytree("pred", "moved")
-    assert candle("score out gt --inputs moved --metrics psnr").err == ""
-    write_image(Path("moved/1.png"), photo(7))
-    note = f"made from other files than {Path('moved/1.png')}"
-    assert note in candle("score out gt --inputs moved --metrics psnr").err
-    with pytest.warns(UserWarning, match="made from other files"):
-        score("out", "gt", inputs="moved", metrics="psnr")
+def test_results_made_from_other_inputs_are_refused_for_every_run(candle):
+    write_photos("input", NAMES, change=np.flipud)  # It lies beside the ground truth.
+    candle("infer input -o out --weights tiny.safetensors")
+    lines = ("out gt --inputs input", "out gt", "pred gt --against out")
+    for line in lines:
+        assert candle(f"score {line} --metrics psnr").err == ""
+    write_image(Path("input/1.png"), photo(7))
+    for line in lines:
+        assert "--allow other-inputs" in candle(f"score {line} --metrics psnr", code=1).err
+
+
+@pytest.mark.usefixtures("weights")
+def test_a_failed_image_is_not_left_out_of_the_mean_although_its_ground_truth_is_used(candle):
+    write_photos("shared", ["0_GT.png"])
+    write_photos("in", ["0_1_IN.png", "0_2_IN.png"])
+    Path("in/0_2_IN.png").write_bytes(b"cut off")
+    candle("infer in -o out --weights tiny.safetensors", code=1)
+    assert "0_2_IN.png" in candle("score out shared --metrics psnr", code=1).err
+    assert candle("score out shared --metrics psnr --partial --json").json["count"] == 1
+
+
+@pytest.mark.usefixtures("weights")
+def test_inputs_are_not_taken_as_ground_truth(candle):
+    write_photos(
+        "mixed", [f"{n}_{role}.png" for n in range(2) for role in ("shadow", "shadow_free")]
+    )
+    candle("infer mixed -o out --weights tiny.safetensors")
+    assert "inputs and ground truth" in candle("score out mixed --metrics psnr", code=1).err
 
 
 def test_the_csv_file_replaces_only_an_earlier_one(candle, weights):
@@ -289,3 +308,5 @@ def test_the_csv_file_replaces_only_an_earlier_one(candle, weights):
         before = path.read_bytes()
         assert "not an earlier output" in candle(f"{SCORE} --csv", path, code=1).err
         assert path.read_bytes() == before
+    candle(f"{SCORE} --csv mine.csv --overwrite")
+    assert "ours" not in Path("mine.csv").read_text()

@@ -6,22 +6,19 @@ from scipy import stats
 
 from candle_cli.metrics.lookup import Psnr
 from candle_cli.scoring.leaderboard import LEADERBOARDS, fidelity_ranks
-from candle_cli.scoring.scorer import Scores
-from candle_cli.scoring.statistics import Variant, compare
+from candle_cli.scoring.statistics import mean_and_std, paired_gap, ranks, seed_margin
 
 
-def variant(name, *seeds):
-    """Each seed is a list with the PSNR of each image."""
-    scores = [Scores({"psnr": sum(seed) / len(seed)}, {"psnr": seed}) for seed in seeds]
-    return Variant(name, [f"{name}{n}" for n in range(len(seeds))], scores)
+def gap(first, second, scenes, margin=0):
+    return paired_gap(first, second, [str(scene) for scene in scenes], Psnr(), margin)
 
 
-def gap(first, second, scenes):
-    return compare(first, second, [Psnr()], [str(scene) for scene in scenes]).gaps["psnr"]
+def test_ties_share_a_rank_and_nan_comes_after_infinity():
+    assert ranks([20, np.nan, np.inf, 20, -np.inf], higher_is_better=True) == [2, 5, 1, 2, 4]
 
 
 def test_the_bootstrap_draws_scenes_and_not_images():
-    runs = variant("a", [1.0] * 20 + [1.2] * 20 + [-1.0] * 20), variant("b", [0] * 60)
+    runs = [1.0] * 20 + [1.2] * 20 + [-1.0] * 20, [0] * 60
     by_scene, by_image = gap(*runs, [n // 20 for n in range(60)]), gap(*runs, range(60))
     assert (by_scene.mean, by_scene.higher, by_scene.lower) == (pytest.approx(0.4), 40, 20)
     assert by_scene.low < 0 < by_image.low
@@ -31,26 +28,23 @@ def test_the_bootstrap_draws_scenes_and_not_images():
 def test_with_equal_scenes_the_interval_is_students_over_the_seeds(seed, first_count, second_count):
     rng = np.random.default_rng(seed)
     first, second = rng.normal(21, 0.5, first_count), rng.normal(20, 0.5, second_count)
-    runs = [variant(name, *([x] * 6 for x in xs)) for name, xs in (("a", first), ("b", second))]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("candle_cli.scoring.statistics.RESAMPLES", 10)
-        found = gap(*runs, range(6))
+    margin = seed_margin(first.tolist(), second.tolist(), is_paired=False)
+    found = gap([first.mean()] * 6, [second.mean()] * 6, range(6), margin)
     test = stats.ttest_ind(first, second)
     assert (found.low, found.high) == pytest.approx(tuple(test.confidence_interval()))
     assert (found.verdict == "within noise") == (test.pvalue > 0.05)
-    assert runs[1].std["psnr"] == pytest.approx(second.std(ddof=1))
+    assert mean_and_std(second.tolist())[1] == pytest.approx(second.std(ddof=1))
 
 
 def test_the_same_checkpoints_with_other_settings_are_paired_by_seed():
     first, second = [20.11, 22.1, 24.12], [20.0, 22.0, 24.0]
-    found = gap(*(variant("a", *([x] * 6 for x in xs)) for xs in (first, second)), range(6))
-    interval = stats.ttest_rel(first, second).confidence_interval()
-    assert (found.low, found.high) == pytest.approx(tuple(interval))
+    low, high = stats.ttest_rel(first, second).confidence_interval()
+    assert seed_margin(first, second, is_paired=True) == pytest.approx((high - low) / 2)
 
 
 @pytest.mark.parametrize(("scenes", "verdict"), [(5, "unknown"), (6, "better")])
 def test_a_verdict_needs_six_scenes(scenes, verdict):
-    runs = variant("a", [21.0] * 30), variant("b", [20.0] * 30)
+    runs = [21.0] * 30, [20.0] * 30
     assert gap(*runs, [n % scenes for n in range(30)]).verdict == verdict
 
 

@@ -13,7 +13,13 @@ from markdown_it import MarkdownIt
 from candle_cli.errors import CandleError
 from candle_cli.metrics.lookup import LabMae, Psnr
 from candle_cli.scoring.masks import region_metrics
-from candle_cli.scoring.table import TableRow, format_latex, format_markdown, write_table
+from candle_cli.scoring.table import (
+    TableRow,
+    claim_table,
+    format_latex,
+    format_markdown,
+    write_table,
+)
 
 METRICS = [Psnr(), LabMae()]
 ROWS = [
@@ -60,6 +66,15 @@ def test_latex_uses_booktabs():
     ]
 
 
+def test_a_mark_is_printed_in_latex_and_not_left_in_a_comment():
+    rows = [TableRow("ours", [{"psnr": 1}], marks=["Why."])]
+    assert format_latex(rows, [Psnr()], "", ["† ours: Why."]).splitlines()[-4:-1] == [
+        r"ours \dag{} & \textbf{1.00} \\",
+        r"\bottomrule",
+        r"\multicolumn{2}{l}{\footnotesize \dag{} ours: Why.} \\",
+    ]
+
+
 def test_scores_that_look_equal_are_marked_alike():
     rows = [TableRow("a", [{"psnr": value}]) for value in (20.001, 20.002, math.inf)]
     table = format_markdown(rows, [Psnr()])
@@ -67,7 +82,7 @@ def test_scores_that_look_equal_are_marked_alike():
 
 
 def test_csv_has_unrounded_numbers_and_no_formula():
-    write_table(Path("t.csv"), [*ROWS, TableRow('=A1,"é"', [{"psnr": 1}])], METRICS)
+    write_table(claim_table(Path("t.csv")), [*ROWS, TableRow('=A1,"é"', [{"psnr": 1}])], METRICS)
     with open("t.csv", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     assert (rows[1]["psnr"], rows[1]["psnr_std"], rows[3]["lab-mae"]) == ("20.004", "", "")
@@ -78,13 +93,13 @@ def test_csv_has_unrounded_numbers_and_no_formula():
 @pytest.mark.parametrize("name", ["t.tex", "t.md", "t.csv"])
 def test_a_table_replaces_only_a_table_that_candle_wrote(name):
     path = Path(name)
-    write_table(path, ROWS, METRICS)
-    write_table(path, ROWS[:2], METRICS)
+    write_table(claim_table(path), ROWS, METRICS)
+    write_table(claim_table(path), ROWS[:2], METRICS)
     assert b"ours" not in path.read_bytes()
-    edited = path.read_bytes().replace(b"Method", b"Model").replace(b"name", b"method")
+    edited = path.read_bytes() + b"Published,1,27.39\n"
     path.write_bytes(edited)
     with pytest.raises(CandleError, match="not an earlier output"):
-        write_table(path, ROWS, METRICS)
+        write_table(claim_table(path), ROWS, METRICS)
     assert path.read_bytes() == edited
 
 
@@ -107,7 +122,7 @@ def test_a_name_stays_text_in_latex():
 def test_the_latex_compiles():
     metrics = [*METRICS, *region_metrics(METRICS).values()]
     rows = [*ROWS, *(TableRow(name, [{"psnr": math.inf}]) for name in AWKWARD)]
-    write_table(Path("table.tex"), rows, metrics, "50% of\n\\bad")
+    write_table(claim_table(Path("table.tex")), rows, metrics, "50% of\n\\bad", ["† a_b: 5%"])
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
     )

@@ -1,0 +1,105 @@
+"""Scores every source on the same images. `score` and `evaluate` both end here."""
+
+import statistics
+from collections.abc import Sequence
+from contextlib import closing
+
+from candle_cli.doubts import overridden
+from candle_cli.errors import CandleError, name_some
+from candle_cli.imaging.arrays import Image
+from candle_cli.imaging.files import ImageFile
+from candle_cli.runtime.parallel import map_ahead
+from candle_cli.runtime.progress import Progress
+from candle_cli.scoring.cache import Measurement, ScoreCache
+from candle_cli.scoring.comparison import Comparison, Row, Run
+from candle_cli.scoring.marks import History, check_history
+from candle_cli.scoring.masks import Mask
+from candle_cli.scoring.recipe_differences import check_seeds
+from candle_cli.scoring.scorer import Scorer
+from candle_cli.scoring.sources import ScoredImages, Source
+from candle_cli.storage.files import WriteError
+
+
+def compare(
+    sources: Sequence[Source],
+    inputs: Source | None,
+    images: ScoredImages,
+    scorer: Scorer,
+    progress: Progress,
+    *,
+    is_ranked: bool = False,
+    cache: ScoreCache | None = None,
+) -> Comparison:
+    """Make every check, and then score. A checkpoint that fails does not stop the others."""
+    gts = images.pairs or images.gts
+    histories = [check_history(each.label, each.lineage, gts) for each in sources]
+    check_seeds(sources)
+    for source in filter(None, [inputs, *sources]):
+        if not source.is_checkpoint:
+            scorer.check_headers(source.files, images.gts, progress)
+    masks = scorer.find_masks((inputs or sources[0]).files, images.gts, progress)
+    scorer.load()
+
+    def measure(source: Source, history: History) -> Run:
+        return _measure(source, history, images.gts, masks, scorer, cache, progress)
+
+    # Scoring the inputs first reads every file, so a damaged one is not blamed on a model.
+    unchanged = Row([measure(inputs, History(0, []))]) if inputs else None
+    runs, failed = [], []
+    seeds: dict[object, list[Run]] = {}
+    for source, history in zip(sources, histories, strict=True):
+        try:
+            runs.append(run := measure(source, history))
+        except CandleError as error:
+            if isinstance(error, WriteError) or not source.is_checkpoint:
+                raise
+            failed.append((source, str(error)))
+            continue
+        key = source.label if source.given.is_labelled else run
+        if twin := next(filter(run.is_same_seed, seeds.setdefault(key, [])), None):
+            same = f"{source.given.location} is the same run as {twin.source.given.location}"
+            progress.notice(f"{same}, so it is not counted as another seed")
+        else:
+            seeds[key].append(run)
+    if not runs:
+        raise CandleError(name_some((f"{each.label}: {why}" for each, why in failed), 2))
+    rows = [Row(each) for each in seeds.values()]
+    return Comparison(images, scorer, runs, rows, unchanged, failed, is_ranked, overridden())
+
+
+def _measure(
+    source: Source,
+    history: History,
+    gts: Sequence[ImageFile],
+    masks: Sequence[Mask] | None,
+    scorer: Scorer,
+    cache: ScoreCache | None,
+    progress: Progress,
+) -> Run:
+    indices, paths, measured = range(len(gts)), [], {}
+    if cache:
+        found = map_ahead(
+            lambda n: cache.path(
+                source.identity(n), source.files[n], gts[n], masks[n] if masks else None
+            ),
+            indices,
+        )
+        paths = list(progress.track("hashing", found, len(gts)))
+        measured = {n: each for n in indices if (each := cache.read(paths[n]))}
+
+    def decode(index: int) -> list[Image]:
+        pair = list(map_ahead(ImageFile.read, (source.files[index], gts[index]), 2))
+        return [*pair, masks[index].read()] if masks else pair
+
+    if new := [index for index in indices if index not in measured]:
+        restore, task = source.load(), source.label if source.is_checkpoint else "scoring"
+        with closing(map_ahead(decode, new, workers=1)) as decoded:
+            for (image, *rest), n in zip(progress.track(task, decoded, len(new)), new, strict=True):
+                result = restore(n, image)
+                values = scorer.measure(result.image, *rest)
+                measured[n] = Measurement(values, result.seconds, result.data_files)
+                if cache and not result.is_fallback:  # Next time, the model may run as asked.
+                    cache.write(paths[n], measured[n])
+    times = [each.seconds for each in measured.values() if each.seconds is not None]
+    scores = scorer.summarise([measured[index].values for index in indices])
+    return Run(source, scores, statistics.median(times) if times else None, *history)
