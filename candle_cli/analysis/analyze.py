@@ -8,16 +8,16 @@ import numpy as np
 
 from candle_cli.analysis.consistency import SampledLayers, measure_consistency
 from candle_cli.analysis.figures import draw_consistency, draw_features
-from candle_cli.data.results import match_ground_truth, scenes_of, select_role
+from candle_cli.data.results import scenes_of
+from candle_cli.doubts import overridden
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, first_line
-from candle_cli.imaging.files import list_images
+from candle_cli.results import ResultSet
 from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import to_json, write_text
 from candle_cli.storage.output_folder import lock_folder
-from candle_cli.storage.records import verify_folder
 
 DEFAULT_ENCODERS = (
     pretrained.DINOV3_LARGE,
@@ -46,12 +46,10 @@ def analyze_encoders(
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """An encoder is `NAME`, `NAME=FILE` or a folder. Unavailable default encoders are skipped."""
-    images = select_role("input", list_images(inputs), progress)
-    gts = match_ground_truth(images, gt, partial=True, noun="input", progress=progress)
+    opened = ResultSet.open(inputs, progress, role="input", partial=True)
+    images, gts = opened.images, opened.ground_truth(gt, progress, partial=True, has_inputs=True)
     all_scenes, chosen = scenes_of(images, gts), _evenly_spaced(len(images), max_pairs)
     pairs, scenes = [(images[i], gts[i]) for i in chosen], [all_scenes[i] for i in chosen]
-    for source, read in ((inputs, images), (gt, gts)):
-        verify_folder(source, [source / image.name for image in read], progress)
 
     with lock_folder(
         output, "analyze", [inputs, gt], overwrite=overwrite, progress=progress
@@ -69,6 +67,7 @@ def analyze_encoders(
             "count": len(pairs),
             "encoders": {name: result.document() for name, result in results.items()},
             "unavailable": unavailable,
+            "allowed": sorted({*overridden(), *opened.lineage.allowed}),
         }
         with folder.writing("features.png") as path:
             draw_features(path, [[image.read() for image in pairs[i]] for i in shown], results)

@@ -16,6 +16,7 @@ from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.devices import available_devices
 from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.storage.records import Lineage, Provenance
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import bundled_recipes, load_recipe
 from candle_cli.version import __version__
@@ -45,12 +46,14 @@ def describe_model(
     if overrides and not is_recipe(name):
         raise CandleError(f"--set changes recipes, and {name} is not one")
     config, opened = open_model(name, overrides, code)
+    found = {"name": name, "model": config.document(), "recipe": None, "training": None}
     if isinstance(opened, Recipe):
-        about = summarise(config) | {"recipe": opened.document(), "training": None}
-    else:
-        training = opened.training.model_dump(mode="json", exclude={"trained_on"})
-        about = summarise(config, opened.weights) | {"recipe": None, "training": training}
-    return {"name": name, "model": config.document(), **about}
+        return found | summarise(config) | {"recipe": opened.document(), "allowed": []}
+    # The lists of hashes are long, and mean nothing to a reader.
+    hashes = Lineage.model_fields.keys() - Provenance.model_fields.keys()
+    training = opened.training.with_overridden().model_dump(mode="json", exclude=hashes)
+    about = {"training": training, "allowed": training["allowed"]}
+    return found | summarise(config, opened.weights) | about
 
 
 def describe_installation() -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say_loading, showing_progress
+from candle_cli.doubts import allowing, describe
 from candle_cli.errors import counted
 
 
@@ -29,13 +30,14 @@ def analyze(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace files that candle did not write.")
     ] = False,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure how much your lighting changes each encoder's features."""
     say_loading("the encoders")
     from candle_cli.analysis.analyze import analyze_encoders
 
-    with showing_progress() as progress:
+    with allowing(allow), showing_progress() as progress:
         result = analyze_encoders(
             inputs,
             gt,
@@ -69,4 +71,6 @@ def analyze(
         ),
         rows,
     )
+    for sentence in describe(result["allowed"]):
+        print(sentence)
     print(f"See {output / 'features.png'} and {output / 'consistency.png'}")

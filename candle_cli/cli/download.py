@@ -5,6 +5,7 @@ from typer import Argument, Exit
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, say_loading, showing_progress
+from candle_cli.doubts import allowing
 
 
 def download(
@@ -15,13 +16,14 @@ def download(
     overrides: options.Overrides = None,
     code: options.Code = None,
     metric_weights: options.MetricWeights = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Download the pretrained weights that models need, to work offline."""
     say_loading("the list of downloads")
     from candle_cli.download import download_for
 
-    with showing_progress() as progress:
+    with allowing(allow), showing_progress() as progress:
         result = download_for(models or (), overrides or (), code or (), metric_weights, progress)
     if as_json:
         print_json(asdict(result))

@@ -4,6 +4,7 @@ from typer import Argument
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table
+from candle_cli.doubts import allowing, describe
 from candle_cli.imaging.sizes import format_size
 
 
@@ -13,14 +14,18 @@ def info(
     ] = None,
     overrides: options.Overrides = None,
     code: options.Code = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Describe a checkpoint, a recipe, or this installation."""
     from candle_cli.analysis.inventory import describe_installation, describe_model
 
-    found = (
-        describe_model(subject, overrides or (), code or ()) if subject else describe_installation()
-    )
+    with allowing(allow):
+        found = (
+            describe_model(subject, overrides or (), code or ())
+            if subject
+            else describe_installation()
+        )
     if as_json:
         print_json(found)
     elif subject:
@@ -57,6 +62,8 @@ def _print_model(found: dict[str, Any]) -> None:
         print(f"imported from {record['imported_from']}, which someone else trained")
     if found["training"] and found["training"]["steps"]:
         _print_training(found["training"])
+    for sentence in describe(found["allowed"]):
+        print(sentence)
 
 
 def _format_gmacs(gmacs: float | None) -> str:
