@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from candle_cli.checkpoints.assets import Assets
+from candle_cli.doubts import allowing
 from candle_cli.errors import CandleError
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,26 +27,33 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+class _AsWarnings(Progress):
+    """Turns the notes that a command would print into Python warnings."""
+
+    def notice(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+
+WARN = _AsWarnings()
+
+
 def load(
     weights: "PathLike | nn.Module | None" = None,
     *,
     device: str = "auto",
-    mode: str = "auto",
-    tile: int | None = None,
-    overlap: int | None = None,
-    tta: str = "none",
-    precision: str = "auto",
-    working_size: tuple[int, int] | str | None = None,
     encoder: str | None = None,
     encoder_weights: PathLike | None = None,
     depth_model: PathLike | None = None,
     code: PathLike | Sequence[PathLike] = (),
+    allow: str | Sequence[str] = (),
+    **settings: Any,
 ) -> "LoadedModel":
     """Load a checkpoint file, a bundled model or an `nn.Module`. The default is `candle-small`.
 
-    Returns a function that restores an RGB array, an image file or a batch of tensors. The options
-    are the flags of `candle infer`. `encoder` names the encoder for a module that takes tokens.
-    A module is not copied, and it stays on its device unless `device` names another.
+    Returns a function that restores an RGB array, an image file or a batch of tensors. The other
+    arguments are flags of `candle infer`, such as `mode` and `tta`. `encoder` names the encoder for
+    a module that takes tokens. A module is not copied, and it stays on its device unless `device`
+    names another.
     """
     from torch import nn
 
@@ -54,21 +62,21 @@ def load(
     from candle_cli.inference.settings import InferenceSettings
     from candle_cli.runtime.devices import choose_device
 
-    options = {"mode": mode, "tile": tile, "overlap": overlap, "tta": tta, "precision": precision}
-    settings = InferenceSettings.parse(options | {"working_size": working_size}, "load")
+    chosen = InferenceSettings.parse(settings, "load")
     assets = _assets(encoder_weights, depth_model, code)
     if isinstance(weights, nn.Module):
-        return LoadedModel(Pipeline(_wrap_module(weights, encoder, assets, device), settings))
+        return LoadedModel(Pipeline(_wrap_module(weights, encoder, assets, device), chosen), WARN)
 
     if not isinstance(weights, str | os.PathLike | None):
         kind = type(weights).__name__
         raise CandleError(f"load takes a file, a bundled name or an nn.Module, and got a {kind}")
     if encoder:
         raise CandleError("a checkpoint names its own encoder; encoder= is for an nn.Module")
-    checkpoint = open_checkpoint(os.fspath(weights) if weights else None, assets, _AsWarnings())
+    with allowing(allow):
+        checkpoint = open_checkpoint(os.fspath(weights) if weights else None, assets, WARN)
     has_maps = checkpoint.geometry == "normals"  # Normal maps can only come with each call.
     model = checkpoint.build(choose_device(str(device)), has_maps=has_maps)
-    return LoadedModel(Pipeline(model, settings))
+    return LoadedModel(Pipeline(model, chosen), WARN)
 
 
 def train(
@@ -91,7 +99,8 @@ def train(
     compiled: bool = False,
     dry_run: bool = False,
     memory: float | None = None,
-    progress: Progress = SILENT,
+    allow: str | Sequence[str] = (),
+    progress: Progress = WARN,
 ) -> dict[str, Any] | None:
     """Train on one data set or several, and return what `candle train --json` prints.
 
@@ -176,7 +185,7 @@ def score(
         partial=partial,
         csv=_path(csv),
         report=_path(report),
-        progress=progress or _AsWarnings(),
+        progress=progress or WARN,
     )
     return dict(json.loads(to_json(score_document(sheet))))
 
@@ -188,13 +197,6 @@ def __getattr__(name: str) -> Any:
     from candle_cli.training.dataset import PairedDataset
 
     return PairedDataset
-
-
-class _AsWarnings(Progress):
-    """Turns the notes that a command would print into Python warnings."""
-
-    def notice(self, message: str) -> None:
-        warnings.warn(message, stacklevel=2)
 
 
 def _wrap_module(

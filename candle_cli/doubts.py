@@ -25,6 +25,7 @@ CHECKS = {
     "other-encoder": "the encoder's weights are not those that the network was trained with",
     "unrelated-weights": "the averaged weights come from unrelated runs",
     "trained-on": "the model was trained on images that it is scored on",
+    "extra-data": "the zip declares no extra data, although the weights record some",
     "outside-files": "the release reads files outside itself",
 }
 """Every check that `--allow` can override, and what a result then suffers from."""

@@ -16,7 +16,6 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from candle_cli.data.guess.names import role_of
-from candle_cli.data.leakage import trained_on_by
 from candle_cli.data.results import (
     check_distinct,
     check_no_nested_run,
@@ -31,6 +30,7 @@ from candle_cli.errors import counted, name_some
 from candle_cli.imaging.files import ImageFile, is_zip, list_images
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.hashing import SHORT_DIGITS, sampled_hash_of_stream, text_hash
+from candle_cli.storage.migrations import trained_on_of_old_results
 from candle_cli.storage.records import (
     ImageRecord,
     Lineage,
@@ -112,8 +112,9 @@ class ResultSet:
                 f"settings say. {again} with more free memory, or with --mode tiled and a --tile "
                 "that fits",
             )
-        old = (run for run in runs.values() if run.format_version < 3)
-        parts = [*runs.values(), Lineage(extra_data=False, trained_on=tuple(trained_on_by(old)))]
+        old = (run.model_dump() for run in runs.values() if run.format_version < 3)
+        trained_on = tuple(each for run in old for each in trained_on_of_old_results(run))
+        parts = [*runs.values(), Lineage(extra_data=False, trained_on=trained_on)]
         parts += [Lineage()] if len(records) < len(images) else []
         return cls(location, images, Lineage.of(parts), records, runs, has_record=True)
 
@@ -124,7 +125,7 @@ class ResultSet:
         if stored is None:
             return cls(location, images)
         records = {location / name: record for name, record in stored.images.items()}
-        return cls(location, images, Lineage.of([stored]), records, has_record=True)
+        return cls(location, images, Lineage.of([stored]), records, has_record=bool(records))
 
     @property
     def run(self) -> RunRecord | None:
@@ -142,11 +143,13 @@ class ResultSet:
         is_gone = changed_files({Path(run.weights_path): run.weights_sha256})
         return None if is_gone else run.weights_path
 
-    @property
-    def trained_inputs(self) -> int:
-        """How many of the images come from an input that a model was trained on."""
-        trained = set(self.lineage.trained_inputs)
-        return sum(not trained.isdisjoint(record.origins) for record in self.records.values())
+    def uses_of_test_inputs(self) -> list[str]:
+        """A sentence for each way in which training used these results' inputs."""
+        trained = {*self.lineage.trained_inputs, *self.lineage.trained_on}
+        count = sum(not trained.isdisjoint(record.origins) for record in self.records.values())
+        retrieved = "Finetuned on training pairs that were retrieved with the unlabelled test inputs."
+        uses = [retrieved] if self.lineage.used_test_inputs else []
+        return uses + ([f"Trained on {count} of the test inputs."] if count else [])
 
     def for_inputs(
         self, inputs: Sequence[ImageFile], progress: Progress = SILENT, *, partial: bool = False

@@ -94,6 +94,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    # A user cannot act on timm's warnings about the way in which a network imports it.
+    warnings.filterwarnings("ignore", message="Importing from .*timm", category=FutureWarning)
+    logging.getLogger("timm").setLevel(logging.ERROR)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # So that any file name can be printed.

@@ -4,19 +4,24 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, print_table, showing_progress
-from candle_cli.cli.results_page import check_report, write_results_page
+from candle_cli.cli.console import print_allowed, print_json, print_table, showing_progress
+from candle_cli.cli.results_page import claim_report, write_results_page
+from candle_cli.doubts import allowing
 from candle_cli.errors import counted
+from candle_cli.inference.settings import InferenceSettings
 
 _TITLES = {"equal": "equal blend", "per_member": "fitted by member", "per_band": "fitted by band"}
 
 
+@options.with_flags
 def ensemble(
     members: Annotated[
-        list[str], Argument(help="Folders of results, checkpoints, or bundled models' names.")
+        list[str], Argument(help="Folders or zips of results, checkpoints, or bundled models' names.")
     ],
     output: options.OutputFolder,
+    *,
     weight: Annotated[
         list[float] | None,
         Option(min=0, metavar="W", help="Repeat it for each member. By default, equal weights."),
@@ -29,18 +34,17 @@ def ensemble(
     inputs: Annotated[
         Path | None, Option(metavar="DIR", help="The input images, if a member is a model.")
     ] = None,
-    mode: options.Mode = "auto",
-    working_size: options.WorkingSize = None,
-    tta: options.Tta = "none",
+    settings: InferenceSettings,
     device: options.Device = "auto",
     maps: options.Maps = None,
     encoder_weights: options.EncoderWeights = None,
     depth_model: options.DepthModel = None,
     code: options.Code = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Also replace files that candle did not write.")
+        bool, Option("--overwrite", help="Also replace or delete other files.")
     ] = False,
     report: options.Report = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Blend the results of several models."""
@@ -51,20 +55,13 @@ def ensemble(
             f"give {len(members)} finite weights, one for each member, and not all 0",
             param_hint="--weight",
         )
-    from candle_cli.checkpoints.assets import Assets
-    from candle_cli.ensemble.ensemble import blend_members, report_inputs
+    from candle_cli.ensemble.ensemble import blend_members
     from candle_cli.inference.folder import FolderOptions
-    from candle_cli.inference.settings import InferenceSettings
 
-    flags = {"mode": mode, "tta": tta, "working_size": working_size}
-    model_options = FolderOptions(
-        InferenceSettings.parse(flags, "settings"),
-        device=device,
-        maps=maps,
-        assets=Assets(encoder_weights, depth_model, code or ()),
-    )
-    check_report(report)
-    with showing_progress() as progress:
+    assets = Assets(encoder_weights, depth_model, code or ())
+    model_options = FolderOptions(settings, device=device, maps=maps, assets=assets)
+    page = claim_report(report, overwrite)
+    with allowing(allow), showing_progress() as progress:
         result = blend_members(
             members,
             output,
@@ -76,9 +73,7 @@ def ensemble(
             overwrite=overwrite,
             progress=progress,
         )
-        if report:
-            befores = report_inputs(result, inputs, progress)
-            write_results_page(report, output, result.record, progress, befores)
+        write_results_page(page, output, result.record, progress, result.befores)
 
     fitted, count, weights = result.fit, len(result.record.images), result.blend.matrix.tolist()
     if as_json:
@@ -96,6 +91,7 @@ def ensemble(
                 "fit": scores,
             }
             | {"seconds_per_image": result.record.seconds_per_image}
+            | {"allowed": result.record.allowed}
         )
         return
     if fitted:
@@ -104,7 +100,7 @@ def ensemble(
             *((_TITLES[k], v) for k, v in fitted.blends.items()),
         ]
         print_table(
-            (f"{counted(count, 'image')}, {fitted.folds} folds by scene", "PSNR"),
+            (f"{counted(fitted.count, 'image')}, {fitted.folds} folds by scene", "PSNR"),
             [(name, f"{value:.3f}") for name, value in rows],
         )
         print(f"Kept: {_TITLES[fitted.chosen]}, saved as {output / 'blend.json'}\n")
@@ -125,5 +121,6 @@ def ensemble(
             )
         )
     print(f"Wrote {counted(count, 'image')} to {output}")
+    print_allowed(result.record.allowed)
     if report:
         print(f"Open {report} to see them")

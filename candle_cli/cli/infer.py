@@ -1,44 +1,30 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, Exit, Option
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, say, say_loading, showing_progress
-from candle_cli.cli.results_page import check_report, write_results_page
+from candle_cli.cli.console import print_allowed, print_json, say, say_loading, showing_progress
+from candle_cli.cli.results_page import claim_report, write_results_page
+from candle_cli.doubts import allowing
 from candle_cli.errors import counted
+from candle_cli.inference.settings import FileSettings, InferenceSettings
 
 
+@options.with_flags
 def infer(
     inputs: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     output: options.OutputFolder,
+    *,
     weights: options.Weights = None,
-    mode: options.Mode = "auto",
-    tile: Annotated[
-        int | None,
-        Option(min=16, metavar="N", help="Tile side in pixels. By default, the checkpoint's."),
-    ] = None,
-    overlap: Annotated[
-        int | None,
-        Option(min=0, metavar="N", help="Tile overlap. By default, an eighth of the tile."),
-    ] = None,
-    working_size: options.WorkingSize = None,
-    tta: options.Tta = "none",
+    settings: InferenceSettings,
+    files: FileSettings,
     device: options.Device = "auto",
     devices: options.Devices = 1,
-    precision: Annotated[
-        Literal["auto", "fp32", "bf16", "fp16"],
-        Option(help="auto is mixed precision on CUDA, and fp32 elsewhere."),
-    ] = "auto",
-    file_format: Annotated[
-        Literal["png", "jpg", "tiff"], Option("--format", help="The results' file type.")
-    ] = "png",
-    bit_depth: Annotated[
-        Literal["8", "16"], Option(help="Bits in each channel of the results.")
-    ] = "8",
     overwrite: Annotated[
         bool,
-        Option("--overwrite", help="Redo finished images, and replace other files in the way."),
+        Option("--overwrite", help="Redo finished images, and replace or delete other files."),
     ] = False,
     encoder_weights: options.EncoderWeights = None,
     maps: options.Maps = None,
@@ -46,34 +32,19 @@ def infer(
     code: options.Code = None,
     compiled: options.Compiled = False,
     report: options.Report = None,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Normalise the light in images of any size."""
-    if file_format == "jpg" and bit_depth == "16":
-        raise BadParameter("JPEG holds 8 bits; use png or tiff", param_hint="--bit-depth")
-    if tile and overlap and 2 * overlap > tile:
-        raise BadParameter("it must be at most half of --tile", param_hint="--overlap")
-    from candle_cli.checkpoints.assets import Assets
     from candle_cli.inference.folder import FolderOptions, infer_folder
-    from candle_cli.inference.settings import InferenceSettings
 
-    flags = {"mode": mode, "tile": tile, "overlap": overlap, "tta": tta, "precision": precision}
-    chosen = FolderOptions(
-        InferenceSettings.parse(flags | {"working_size": working_size}, "settings"),
-        device=device,
-        devices=devices,
-        format=file_format,
-        bit_depth=int(bit_depth),
-        overwrite=overwrite,
-        maps=maps,
-        compiled=compiled,
-        assets=Assets(encoder_weights, depth_model, code or ()),
-    )
-    check_report(report)
+    assets = Assets(encoder_weights, depth_model, code or ())
+    chosen = FolderOptions(settings, files, device, devices, maps, compiled, assets)
+    page = claim_report(report, overwrite)
     say_loading("the model")
-    with showing_progress() as progress:
-        result = infer_folder(inputs, output, weights, chosen, progress)
-        write_results_page(report, output, result.record, progress)
+    with allowing(allow), showing_progress() as progress:
+        result = infer_folder(inputs, output, weights, chosen, progress, overwrite=overwrite)
+        write_results_page(page, output, result.record, progress)
 
     for problem in result.failed.values():
         say(f"error: {problem}")
@@ -88,6 +59,7 @@ def infer(
                 "failed": failed,
             }
             | {"device": record.device, "seconds_per_image": record.seconds_per_image}
+            | {"allowed": record.allowed}
         )
     else:
         parts = [f"Wrote {counted(len(result.written), 'image')} to {output}"]
@@ -101,6 +73,7 @@ def infer(
         parts += [f"{len(result.skipped)} already done"] if result.skipped else []
         parts += [f"{len(result.failed)} failed"] if result.failed else []
         print(", ".join(parts))
+        print_allowed(record.allowed)
         if report and record.images:
             print(f"Open {report} to compare them with their inputs")
     if result.failed:

@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, say, showing_progress
+from candle_cli.cli.console import print_allowed, print_json, say, showing_progress
+from candle_cli.doubts import allowing
 from candle_cli.errors import counted, name_some
 
 
@@ -27,6 +28,10 @@ def package_submission(
         float | None, Option(metavar="SECONDS", help="Time per image. By default, as measured.")
     ] = None,
     on_cpu: Annotated[bool | None, Option("--cpu/--gpu", help="By default, as recorded.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a zip that candle did not write.")
+    ] = False,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Write the zip to upload to the leaderboard."""
@@ -36,14 +41,9 @@ def package_submission(
     from candle_cli.submission.package import StatedValues, write_submission
 
     target = output or Path("submissions") / f"{real_path(prediction).name}.zip"
-    with showing_progress() as progress:
-        result = write_submission(
-            prediction,
-            target,
-            StatedValues(runtime, on_cpu, extra_data, description),
-            inputs,
-            progress,
-        )
+    stated = StatedValues(runtime, on_cpu, extra_data, description)
+    with allowing(allow), showing_progress() as progress:
+        result = write_submission(prediction, target, stated, inputs, progress, overwrite=overwrite)
 
     by_kind = defaultdict(list)
     for name, format_differences in result.converted.items():
@@ -60,3 +60,4 @@ def package_submission(
     else:
         print(f"Wrote and checked {target}: {counted(result.count, 'image')}, {size / 1e6:.1f} MB")
         print(result.readme.text(), end="")
+        print_allowed(result.allowed)

@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, showing_progress
+from candle_cli.cli.console import print_allowed, print_json, showing_progress
+from candle_cli.doubts import allowing
 from candle_cli.errors import counted
 
 
@@ -30,8 +31,9 @@ def release(
     ] = False,
     device: options.Device = "auto",
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Also replace edited files, such as the fact sheet.")
+        bool, Option("--overwrite", help="Also replace an edited fact sheet, or other models.")
     ] = False,
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Write what a finalist hands in, and check that it reproduces the results."""
@@ -47,12 +49,13 @@ def release(
         device=None if device == "auto" else device,
         overwrite=overwrite,
     )
-    with showing_progress() as progress:
+    with allowing(allow), showing_progress() as progress:
         result = write_release(results, output, chosen, progress)
     if as_json:
         print_json({"output": str(output), **asdict(result)})
         return
     print(f"Wrote {output} ({result.bytes / 1e6:.0f} MB). Its script {result.check.summary()}.")
+    print_allowed(result.allowed)
     if result.downloads:
         print(f"It downloads {' and '.join(result.downloads)}; to include them, add --offline.")
     print(f"Fill in the {counted(result.gaps, 'gap')} marked TODO in {output / 'factsheet.md'}.")

@@ -34,13 +34,15 @@ class MemberWeights(Settings):
 
 
 class Blend(Stored):
-    format_version: int = 2
+    format_version: int = 3
     wavelet: str = WAVELET
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The image size at which the bands are defined. At other sizes, they scale with the image.
     With None, the bands have a fixed size in pixels."""
     extra_data: bool = False
     """Whether it was fitted on extra data."""
+    allowed: tuple[str, ...] = ()
+    """The checks that were overridden to fit it."""
     members: tuple[MemberWeights, ...] = Field(min_length=1)
 
     @model_validator(mode="after")

@@ -31,6 +31,8 @@ class BlendFit:
     size: Size
     """The median size of the images, at which the bands are defined."""
     chosen: str
+    count: int
+    """The number of images that it was fitted on."""
     folds: int
     members: list[float]
     blends: dict[str, float]
@@ -128,4 +130,4 @@ def fit_blend(
         if blends[kind] > blends[chosen] + MARGIN_DB:
             chosen = kind
     weights = _best_weights(products.sum(0), chosen)
-    return BlendFit(weights, size, chosen, len(held_out), means[: -len(KINDS)], blends)
+    return BlendFit(weights, size, chosen, len(gts), len(held_out), means[: -len(KINDS)], blends)

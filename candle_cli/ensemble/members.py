@@ -1,163 +1,117 @@
-"""An ensemble's members: folders of results, or models that are run to make such folders."""
+"""An ensemble's members: sets of results, or models that are run to make such sets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from candle_cli.checkpoints.assets import bundled_models, find_checkpoint
-from candle_cli.data.leakage import trained_on_by
-from candle_cli.data.results import check_distinct, match_versions, select_role
+from candle_cli.checkpoints.assets import Assets, bundled_models, find_checkpoint
+from candle_cli.data.results import match_versions
+from candle_cli.doubts import refuse
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.files import ImageFile, check_same_size, list_images
+from candle_cli.imaging.files import ImageFile, check_same_size, is_zip
 from candle_cli.inference.folder import FolderOptions, run_jobs
-from candle_cli.inference.jobs import jobs_for
+from candle_cli.inference.jobs import Job, inherited_by, jobs_for
+from candle_cli.inference.settings import FileSettings
+from candle_cli.results import ResultSet
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.hashing import file_hash
-from candle_cli.storage.migrations import remove_old_member_outputs
+from candle_cli.storage.hashing import file_hash, json_hash
 from candle_cli.storage.output_folder import lock_folder
-from candle_cli.storage.records import (
-    ImageRecord,
-    Results,
-    RunRecord,
-    read_results,
-    require_finished,
-)
+from candle_cli.storage.records import Lineage, RunRecord
+
+Group = Sequence[ImageFile]
+"""Every member's result for one input image."""
 
 
 @dataclass(frozen=True)
 class Member:
     name: str
-    images: list[ImageFile]
-    """The member's results. For a model that has not run yet, these are its inputs."""
-    location: Path
-    weights: Path | None = None
-    """The checkpoint of a model that has not run yet."""
-    results: Results | None = None
+    results: ResultSet
+    """For a model that has not run yet, its inputs stand in for the images."""
+    jobs: Sequence[Job] = ()
+    """What such a model has still to do."""
 
     @classmethod
-    def open(cls, name: str, inputs: Path | None, progress: Progress) -> "Member":
-        if Path(name).is_dir():
-            require_finished(Path(name))
-            images = select_role("result", list_images(Path(name)), progress)
-            return cls.of_results(name, Path(name), images, progress)
-        weights = _member_checkpoint(name)
-        if inputs is None:
-            raise CandleError(
-                f"the member {name} is a model; name the images to run it on with --inputs"
-            )
-        images = select_role("input", list_images(inputs))
-        check_distinct(images)
-        return cls(name, images, inputs, weights)
-
-    @classmethod
-    def of_results(
-        cls, name: str, folder: Path, images: list[ImageFile], progress: Progress
+    def open(
+        cls, name: str, inputs: ResultSet | None, assets: Assets, progress: Progress
     ) -> "Member":
-        results = read_results(folder, [file.path for file in images], progress)
-        check_distinct(images)
-        places = [place for place, names in results.status.names.items() if names]
-        if nested := [(a, b) for a in places for b in places if a in b.parents]:
-            raise CandleError(
-                f"{nested[0][0]} holds a second run in {nested[0][1]}; give each run a folder of "
-                "its own, and keep neither inside the other"
-            )
-        return cls(name, images, folder, results=results)
+        if not _is_model(name):
+            results = ResultSet.open(Path(name), progress)
+            if inputs:
+                found = match_versions(results.images, inputs.images, inputs.location, partial=True)
+                results.check_inputs(results.images, found)
+            return cls(name, results)
+        if inputs is None or is_zip(inputs.location):
+            raise CandleError(f"the member {name} is a model; name a folder of --inputs for it")
+        from candle_cli.checkpoints.checkpoint import open_checkpoint  # It imports torch.
 
-    @property
-    def record(self) -> RunRecord | None:
-        """The record of the run that made all of its images, if there is one."""
-        return self.results.record if self.results else None
+        jobs = jobs_for(inputs, ".png", progress)
+        lineage = Lineage.of([open_checkpoint(name, assets).training, *inherited_by(jobs)])
+        records = {job.source: job.made_from for job in jobs}
+        planned = ResultSet(inputs.location, inputs.images, lineage, records, has_record=True)
+        return cls(name, planned, jobs)
 
-    @property
-    def trained_on(self) -> frozenset[str]:
-        return trained_on_by(self.results.runs if self.results else ())
+    def run(self, scratch: Path, options: FolderOptions, progress: Progress) -> "Member":
+        """If the member is a model, run it into a folder in `scratch`."""
+        if not self.jobs:
+            return self
+        from candle_cli.checkpoints.checkpoint import open_checkpoint
 
-    def record_of(self, file: ImageFile) -> ImageRecord:
-        return (self.results.images.get(file.path) if self.results else None) or ImageRecord()
+        # The results are saved with 16 bits, so that only the blend is rounded to 8.
+        options = replace(options, files=FileSettings(bit_depth=16))
+        place = scratch / json_hash([self.name, [job.name for job in self.jobs]])[:16]
+        checkpoint = open_checkpoint(self.name, options.assets, progress)
+        with lock_folder(place, "infer", [self.results.location]) as folder:
+            failed = run_jobs(self.jobs, folder, checkpoint, options, progress).failed
+        if failed:
+            raise CandleError(name_some(failed.values(), 3))
+        paths = {PurePath(job.name): place / job.name for job in self.jobs}
+        images = [ImageFile(name, path, path.read_bytes) for name, path in paths.items()]
+        return Member(self.name, ResultSet.of(place, images))
 
 
-def _member_checkpoint(name: str) -> Path:
+def _is_model(name: str) -> bool:
+    if Path(name).is_dir() or is_zip(Path(name)):
+        return False
     if name not in bundled_models() and not Path(name).is_file():
         raise CandleError(
             f"the member {name} is not a folder, a file, or one of {', '.join(bundled_models())}"
         )
-    return find_checkpoint(name)
+    return True
 
 
-def _member_hash(name: str) -> str | None:
-    """The hash of a member's weights. None for a folder without a record."""
-    if not Path(name).is_dir():
-        return file_hash(_member_checkpoint(name))
+def _weights_hash(name: str) -> str | None:
+    if _is_model(name):
+        return file_hash(find_checkpoint(name))
     record = RunRecord.read_in(Path(name))
     return record.weights_sha256 if record else None
 
 
-def group_by_image(
-    members: Sequence[Member], progress: Progress = SILENT
-) -> list[tuple[ImageFile, ...]]:
-    """For each input image, every member's result. Their names and sizes must agree."""
-    first, *others = members
-    columns = [
-        first.images,
-        *(
-            match_versions(first.images, other.images, other.location, progress=progress)
-            for other in others
-        ),
-    ]
-    groups = list(zip(*columns, strict=True))
+def group_by_image(members: Sequence[Member], progress: Progress = SILENT) -> list[Group]:
+    """For each input image, every member's result. Their names, sizes and inputs must agree."""
+    first, *others = sets = [member.results for member in members]
+    columns = (match_versions(first.images, o.images, o.location, progress=progress) for o in others)
+    groups: list[Group] = list(zip(first.images, *columns, strict=True))
     check_same_size(groups)
-    return groups
-
-
-def note_other_inputs(
-    members: Sequence[Member], groups: Sequence[Sequence[ImageFile]], progress: Progress
-) -> None:
-    """Warn if members ran on different inputs. Validation and test images may share names."""
-    odd = [
-        group[0].name
-        for group in groups
-        if len({m.record_of(p).input_sha256 for m, p in zip(members, group, strict=True)} - {None})
-        > 1
-    ]
+    odd = []
+    for group in groups:
+        made = [results.record_of(image) for results, image in zip(sets, group, strict=True)]
+        if not all(one.may_share_input(other) for one in made for other in made):
+            odd.append(group[0].name)
     if odd:
-        progress.notice(f"the members made {name_some(odd, 3)} from different input files")
-
-
-def run_models(
-    members: Sequence[Member], scratch: Path, options: FolderOptions, progress: Progress
-) -> list[Member]:
-    """Run each member that is a model into a folder in `scratch`, one model at a time."""
-    # The members are saved with 16 bits, so that only the blend is rounded to 8.
-    options = replace(options, bit_depth=16, overwrite=False)
-    models = [member.weights for member in members if member.weights]
-    for weights in models[1:]:
-        from candle_cli.checkpoints.checkpoint import open_checkpoint  # It imports torch.
-
-        open_checkpoint(weights, options.assets)  # Report a bad file before the first model runs.
-    return [
-        _run_model(member, scratch / str(number), options, progress) if member.weights else member
-        for number, member in enumerate(members)
-    ]
-
-
-def _run_model(member: Member, place: Path, options: FolderOptions, progress: Progress) -> Member:
-    jobs = jobs_for(member.location, [(p.path, p.name) for p in member.images], ".png")
-    remove_old_member_outputs(place)
-    with lock_folder(place, "infer", [member.location]) as folder:
-        result = run_jobs(jobs, folder, member.weights, options, progress)
-    if result.failed:
-        raise CandleError(name_some(result.failed.values(), 3))
-    paths = {Path(job.name): place / job.name for job in jobs}
-    images = [ImageFile(name, path, path.read_bytes) for name, path in paths.items()]
-    return Member.of_results(member.name, place, images, progress)
+        refuse(
+            "other-inputs",
+            f"the members made {name_some(odd, 3)} from different input files. Run them all on "
+            "the same inputs",
+        )
+    return groups
 
 
 def make_blend(names: Sequence[str], weights: Sequence[Sequence[float]], **fields: Any) -> Blend:
     """A blend with one row of `weights` for each named member."""
     entries = [
-        {"name": name, "weights_sha256": _member_hash(name), "weights": row}
+        {"name": name, "weights_sha256": _weights_hash(name), "weights": row}
         for name, row in zip(names, weights, strict=True)
     ]
     return Blend.parse({"members": entries, **fields}, "--weight")
@@ -172,18 +126,19 @@ def read_blend(path: Path, names: Sequence[str], progress: Progress) -> Blend:
     order = ", ".join(saved.name for saved in blend.members)
     if len(blend.members) != len(names):
         raise CandleError(f"{path} is for {counted(len(blend.members), 'member')}: {order}")
-    hashes = [_member_hash(name) or "" for name in names]
-    saved_hashes = [saved.weights_sha256 or "" for saved in blend.members]
-    saved_names = [PurePath(saved.name).name for saved in blend.members]
-    for before, now in ((saved_hashes, hashes), (saved_names, [PurePath(n).name for n in names])):
-        if before != now and sorted(before) == sorted(now):
+    hashes = [saved.weights_sha256 for saved in blend.members], list(map(_weights_hash, names))
+    stems = [PurePath(each.name).name for each in blend.members], [PurePath(n).name for n in names]
+    is_identified = hashes[0] == hashes[1] and all(hashes[0])
+    for before, now in () if is_identified else (hashes, stems):
+        if any(new and new != old and new in before for old, new in zip(before, now, strict=True)):
             raise CandleError(f"the members are in another order than in {path}: {order}")
-    pairs = zip(names, saved_hashes, hashes, strict=True)
-    if others := [name for name, before, now in pairs if before and now and before != now]:
-        progress.notice(f"{path} was fitted for other weights than those of {name_some(others)}")
-    if blend.size is None and blend.matrix.shape[1] > 1:
-        progress.notice(
-            f"{path} gives no size, so its bands are counted in pixels; "
-            "if it was fitted on images of another size, fit it again or add that size"
+    rows = zip(names, *hashes, strict=True)
+    if others := [name for name, before, now in rows if before and now and before != now]:
+        refuse(
+            "other-members",
+            f"{path} was fitted for other weights than those of {name_some(others)}. Fit the "
+            "blend again, with --fit",
         )
+    if blend.size is None and blend.matrix.shape[1] > 1:
+        progress.notice(f"{path} gives no size, so its bands are counted in pixels")
     return blend

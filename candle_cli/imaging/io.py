@@ -225,5 +225,16 @@ def encode(image: Image, suffix: str, profile: bytes | None = None, quality: int
     return data.tobytes()
 
 
+def without_metadata(png: bytes) -> bytes:
+    """An RGB PNG with only its pixels and their colour space: no EXIF, text or appended data."""
+    kept, start, kind = [png[:8]], 8, b""
+    while kind != b"IEND" and start < len(png):
+        end, kind = start + 12 + int.from_bytes(png[start : start + 4]), png[start + 4 : start + 8]
+        if kind in (b"IHDR", b"IDAT", b"IEND", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP"):
+            kept.append(png[start:end])
+        start = end
+    return b"".join(kept)
+
+
 def write_image(path: Path, image: Image, profile: bytes | None = None) -> None:
     write_bytes(path, encode(image, path.suffix, profile))

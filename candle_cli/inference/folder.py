@@ -1,31 +1,28 @@
 """`candle infer`: restoring many images into a folder of results, which a second run resumes."""
 
 import os
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
-from candle_cli.errors import CandleError, name_some
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets
+from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.io import read_header, read_image, write_image
-from candle_cli.inference.advice import advise_on_mode
-from candle_cli.inference.jobs import Job, is_part_of_data_set, plan_jobs, with_maps
-from candle_cli.inference.settings import InferenceSettings
+from candle_cli.inference.jobs import Job, check_output, inherited_by, plan_jobs, with_maps
+from candle_cli.inference.settings import FileSettings, InferenceSettings
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.user_code import candle_source_hash
 from candle_cli.storage.files import WriteError
-from candle_cli.storage.hashing import joined_hashes, json_hash
-from candle_cli.storage.migrations import unrecorded_results
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
-from candle_cli.storage.records import ImageRecord, Provenance, RunRecord
+from candle_cli.storage.records import ImageRecord, Lineage, RunRecord
 from candle_cli.version import __version__
 
 if TYPE_CHECKING:  # torch is imported only once the folder is known to be usable.
@@ -36,11 +33,9 @@ if TYPE_CHECKING:  # torch is imported only once the folder is known to be usabl
 @dataclass(frozen=True)
 class FolderOptions:
     settings: InferenceSettings = field(default_factory=InferenceSettings)
+    files: FileSettings = field(default_factory=FileSettings)
     device: str = "auto"
     devices: int = 1
-    format: Literal["png", "jpg", "tiff"] = "png"
-    bit_depth: int = 8
-    overwrite: bool = False
     maps: Path | None = None
     compiled: bool = False
     assets: Assets = NO_ASSETS
@@ -61,154 +56,97 @@ def infer_folder(
     weights: str | Path | None,
     options: FolderOptions,
     progress: Progress = SILENT,
+    *,
+    overwrite: bool = False,
 ) -> FolderResult:
     """Restore images, or folders of them. Single images are added to the same model's results."""
-    jobs = plan_jobs(inputs, output, f".{options.format}", progress)
+    jobs = plan_jobs(inputs, output, f".{options.files.format}", progress)
+    adds = not any(path.is_dir() for path in inputs)
     with lock_folder(
-        output, "infer", inputs, overwrite=options.overwrite, inside_inputs=True, progress=progress
+        output, "infer", inputs, overwrite=overwrite, inside_inputs=True, progress=progress
     ) as folder:
-        keep_earlier = not any(path.is_dir() for path in inputs)
-        return run_jobs(jobs, folder, weights, options, progress, keep_earlier=keep_earlier)
+        check_output(folder, jobs, keep=folder.files if adds else ())
+        from candle_cli.checkpoints.checkpoint import open_checkpoint
+
+        checkpoint = open_checkpoint(weights, options.assets, progress)
+        return run_jobs(jobs, folder, checkpoint, options, progress, adds=adds)
 
 
 def run_jobs(
     jobs: Sequence[Job],
     folder: OutputFolder,
-    weights: str | Path | None,
+    checkpoint: "Checkpoint",
     options: FolderOptions,
     progress: Progress = SILENT,
     *,
-    keep_earlier: bool = False,
+    adds: bool = False,
 ) -> FolderResult:
-    """Restore each job that has no up-to-date result in `folder`.
+    """Restore each job that has no up-to-date result in `folder`."""
+    from candle_cli.inference.pipeline import Pipeline
+    from candle_cli.runtime.devices import choose_devices
 
-    With `keep_earlier`, the same model's results for other inputs stay in the folder.
-    """
-    names = [job.name for job in jobs]
-    protected = _protected_files(jobs, folder)
-    if earlier := folder.earlier:
-        inputs = {job.name: job.source for job in jobs}
-        file = find_checkpoint(weights)
-        folder.migrate(lambda: unrecorded_results(folder.path, earlier.model_dump(), inputs, file))
-    folder.check(names, keep=folder.files, protected=protected)
-
-    from candle_cli.checkpoints.checkpoint import open_checkpoint
-
-    checkpoint = open_checkpoint(weights, options.assets, progress)
-    has_maps = options.maps is not None and checkpoint.geometry != "none"
-    if options.maps and has_maps:
-        jobs = with_maps(jobs, options.maps)
-    elif options.maps:
-        progress.notice(f"{checkpoint.path.name} takes no maps, so {options.maps} is not used")
-    pipelines, record = _build_pipelines(checkpoint, options, jobs, has_maps=has_maps)
-
-    # A result is up to date if the model, the input and its map all have the same hashes.
-    def hash_files(job: Job) -> tuple[str, str]:
-        return joined_hashes(job.source), joined_hashes(job.map_file)
-
-    model = _model_hash(record)
-    found = progress.track("reading", map_ahead(hash_files, jobs), len(jobs))
-    hashes = dict(zip(jobs, found, strict=True))
-    sources = {job.name: " ".join(filter(None, (model, *hashes[job]))) for job in jobs}
-    is_same = _is_same_model(folder, model)
-    if folder.files and folder.earlier and not is_same and not options.overwrite:
-        cause = "other weights, settings or device"
-        if (folder.earlier.model_extra or {}).get("sources", {}).get(
-            "candle"
-        ) != candle_source_hash():
-            cause = "another version of candle"
-        progress.notice(f"{folder.path} was made with {cause}; redoing its images")
-    keep = _reusable_results(folder, model) - sources.keys() if keep_earlier else set()
-    missing = list(folder.earlier.missing) if folder.earlier and keep_earlier and is_same else []
+    maps = options.maps if checkpoint.geometry != "none" else None
+    jobs = with_maps(jobs, maps) if maps else jobs
+    models = (
+        checkpoint.build(device, has_maps=bool(maps), compiled=options.compiled)
+        for device in choose_devices(options.device, options.devices)
+    )
+    pipelines = [Pipeline(model, options.settings) for model in models]
+    record = _run_record(checkpoint, pipelines[0], options, maps, inherited_by(jobs))
     todo = set(
         folder.begin(
             record.settings,
-            sources,
-            keep=keep,
-            protected=[*protected, *(job.map_file for job in jobs if job.map_file)],
+            {job.name: job.content for job in jobs},
+            adds=adds,
+            protected=[path for job in jobs for path in (job.source, job.map_file) if path],
             details=record.details(),
         )
     )
 
     pending = [job for job in jobs if job.name in todo]
-    written, failed = [], {}
-    input_hashes = {job: hashes[job][0] for job in pending}
-    workers = _Workers(pipelines, folder, options, input_hashes, progress)
-    with closing(workers.run(pending)) as outcomes:
-        tracked = progress.track("restoring", outcomes, len(pending))
-        for outcome, job in zip(tracked, pending, strict=True):
-            if isinstance(outcome, CandleError):
-                failed[str(job.source)] = str(outcome)
-                missing.append(job.name)
-                continue
-            written.append(job.name)
-            for note in outcome.notes:
-                progress.notice(f"{job.source}: {note}")
+    failed = {}
+    with closing(_Workers(pipelines, checkpoint, folder, options, progress).run(pending)) as errors:
+        tracked = progress.track("restoring", errors, len(pending))
+        for error, job in zip(tracked, pending, strict=True):
+            failed |= {job.name: error} if error else {}
 
-    if (
-        folder.is_staging
-        and not is_same
-        and folder.earlier
-        and folder.earlier.files.keys() & missing
-    ):
-        raise CandleError(
-            f"{name_some(failed.values(), 2)}\nThe earlier results in {folder.path} were kept. "
-            "Mend that and repeat the command, which reuses the images that it has finished"
-        )
-    if options.settings.mode == "auto":
-        sizes = [read_header(job.source).size for job in pending if str(job.source) not in failed]
-        for advice in advise_on_mode(checkpoint, pipelines[0].working_size, sizes):
-            progress.notice(advice)
-
-    images = {n: ImageRecord(**file.details) for n, file in folder.files.items() if file.details}
+    images = {name: ImageRecord(**file.details) for name, file in folder.files.items()}
     record = record.with_images(images)
-    finished = folder.finish(record.details(), failed=set(missing))
-    record = record.model_copy(update={"finished": True, "inputs": finished.inputs})
-    return FolderResult(record, written, sorted(sources.keys() - todo), failed)
+    folder.finish(record.details(), failed=failed)
+    return FolderResult(
+        record,
+        written=[job.name for job in pending if job.name not in failed],
+        skipped=sorted(job.name for job in jobs if job.name not in todo),
+        failed={str(job.source): failed[job.name] for job in pending if job.name in failed},
+    )
 
 
-def _protected_files(jobs: Sequence[Job], folder: OutputFolder) -> list[Path]:
-    """Files that must never be overwritten: the inputs, and any that look like a data set's."""
-    others = ((folder.path / job.name, job.source) for job in jobs if job.name not in folder.files)
-    return [
-        *(job.source for job in jobs),
-        *(path for path, source in others if path.exists() and is_part_of_data_set(path, source)),
-    ]
+def _run_record(
+    checkpoint: "Checkpoint",
+    pipeline: "Pipeline",
+    options: FolderOptions,
+    maps: Path | None,
+    inherited: Sequence[Lineage],
+) -> RunRecord:
+    from candle_cli.runtime.devices import device_name
 
-
-def _build_pipelines(
-    checkpoint: "Checkpoint", options: FolderOptions, jobs: Sequence[Job], *, has_maps: bool
-) -> tuple[list["Pipeline"], RunRecord]:
-    """A pipeline for each device, and the record of what they will do."""
-    from candle_cli.inference.pipeline import Pipeline
-    from candle_cli.runtime.devices import choose_devices, device_name
-
-    devices = choose_devices(options.device, options.devices)
-    pipelines = [
-        Pipeline(
-            checkpoint.build(device, has_maps=has_maps, compiled=options.compiled), options.settings
-        )
-        for device in devices
-    ]
-    inherited = {job.provenance for job in jobs if job.provenance}
-    return pipelines, RunRecord(
-        **Provenance.of([checkpoint.provenance, *inherited]).document(),
+    return RunRecord(
+        **Lineage.of([checkpoint.training, *inherited]).with_overridden().document(),
         command="infer",
-        settings=pipelines[0].settings.document()
-        | {"format": options.format, "bit_depth": options.bit_depth},
+        settings=pipeline.settings.document() | options.files.document(),
         weights=checkpoint.path.name,
         weights_sha256=checkpoint.sha256,
         weights_path=os.path.abspath(checkpoint.path),
         code=tuple(_absolute(name) or name for name in checkpoint.code),
         encoder_weights=_absolute(options.assets.encoder_weights),
         depth_model=_absolute(options.assets.depth_model),
-        maps=_absolute(options.maps) if has_maps else None,
+        maps=_absolute(maps),
         sources=checkpoint.sources | {"candle": candle_source_hash()},
         compiled=options.compiled,
         candle_version=__version__,
-        device=devices[0].type,
-        device_name=device_name(devices[0]),
-    )
+        device=pipeline.model.device.type,
+        device_name=device_name(pipeline.model.device),
+    ).with_fingerprint()
 
 
 def _absolute(name: str | Path | None) -> str | None:
@@ -218,40 +156,19 @@ def _absolute(name: str | Path | None) -> str | None:
     return os.path.abspath(name) if os.path.exists(name) else str(name)
 
 
-def _model_hash(record: RunRecord) -> str:
-    """A hash of everything that affects a result or its provenance, except the input and paths."""
-    keys = {"weights_sha256", "sources", "settings", "compiled", "device", "candle_version"}
-    parts: dict[str, Any] = record.model_dump(include=keys | set(Provenance.model_fields))
-    return json_hash(parts)[:16]
-
-
-def _is_same_model(folder: OutputFolder, model: str) -> bool:
-    earlier = RunRecord.of_folder(folder.earlier, folder.path) if folder.earlier else None
-    return bool(earlier and _model_hash(earlier) == model)
-
-
-def _reusable_results(folder: OutputFolder, model: str) -> set[str]:
-    """The results of this model whose inputs are still there."""
-    return {
-        name
-        for name, file in folder.files.items()
-        if (file.source or "").startswith(model) and os.path.isfile(file.details["input"])
-    }
-
-
 class _Workers:
     """Threads that each read, restore and write an image, so that file I/O overlaps the model."""
 
     def __init__(
         self,
         pipelines: Sequence["Pipeline"],
+        checkpoint: "Checkpoint",
         folder: OutputFolder,
         options: FolderOptions,
-        hashes: Mapping[Job, str],
         progress: Progress,
     ) -> None:
-        self._folder, self._hashes, self._progress = folder, hashes, progress
-        self._dtype = np.uint8 if options.bit_depth == 8 else np.uint16
+        self._checkpoint, self._folder, self._progress = checkpoint, folder, progress
+        self._dtype = np.uint8 if options.files.bit_depth == 8 else np.uint16
         self._threads = len(pipelines) + min(max(1, core_count() - 1), 4 * len(pipelines))
         self._idle: SimpleQueue[Pipeline] = SimpleQueue()
         for pipeline in pipelines:
@@ -260,32 +177,34 @@ class _Workers:
         # A first pass starts CUDA or compiles the network, which is not part of an image's time.
         self._cold = {p for p in pipelines if options.compiled or p.model.device.type != "cpu"}
 
-    def run(self, jobs: Sequence[Job]) -> Generator[ImageRecord | CandleError, None, None]:
-        """Each job's outcome, in order."""
+    def run(self, jobs: Sequence[Job]) -> Generator[str | None, None, None]:
+        """For each job, in order, why it failed, or None."""
         return map_ahead(self._process, jobs, self._threads, self._cancelled.set)
 
-    def _process(self, job: Job) -> ImageRecord | CandleError:
+    def _process(self, job: Job) -> str | None:
         try:
             header = read_header(job.source)
-            image, record = self._restore(job)
+            image, made = self._restore(job)
             lost = ("its alpha channel is not in the result",) if header.has_alpha else ()
-            record = record.model_copy(
-                update={
-                    "seconds": (record.seconds or 0) + job.earlier_seconds,
-                    "input": os.path.abspath(job.source),
-                    "source": self._hashes[job],
-                    "notes": record.notes + lost,
+            made = job.made_from.model_copy(
+                update=made.model_dump(exclude_unset=True)
+                | {
+                    "seconds": (made.seconds or 0) + (job.made_from.seconds or 0),
+                    "data_files": job.made_from.data_files | made.data_files,
+                    "notes": made.notes + lost,
                 }
             )
-            with self._folder.writing(job.name, record.model_dump()) as path:
+            with self._folder.writing(job.name, made.model_dump()) as path:
                 write_image(path, image, header.profile)
         except WriteError:
             raise  # A full disk would fail every other image too.
         except CandleError as error:
-            return error if str(job.source) in str(error) else CandleError(f"{job.source}: {error}")
+            return str(error) if str(job.source) in str(error) else f"{job.source}: {error}"
         except MemoryError:
-            return CandleError(f"{job.source}: out of memory; free some, or use a smaller image")
-        return record
+            return f"{job.source}: out of memory; free some, or use a smaller image"
+        for note in made.notes:
+            self._progress.notice(f"{job.source}: {note}")
+        return None
 
     def _restore(self, job: Job) -> tuple[Image, ImageRecord]:
         def on_tile(done: int, total: int) -> None:
@@ -299,6 +218,7 @@ class _Workers:
             if pipeline in self._cold:
                 self._cold.remove(pipeline)
                 pipeline.run(image, self._dtype, job.map_file, on_tile)
-            return pipeline.run(image, self._dtype, job.map_file, on_tile)
+            result, made = pipeline.run(image, self._dtype, job.map_file, on_tile)
+            return result, made.model_copy(update={"data_files": self._checkpoint.data_files()})
         finally:
             self._idle.put(pipeline)

@@ -1,6 +1,8 @@
 """Deciding which input becomes which output file, before any image is restored."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path, PurePath
@@ -9,10 +11,15 @@ from candle_cli.data.guess.names import fold_case, role_of
 from candle_cli.data.guess.partners import pair_names
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images
+from candle_cli.imaging.files import ImageFile, is_zip, list_images
+from candle_cli.imaging.io import IMAGE_SUFFIXES
+from candle_cli.results import ResultSet
+from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files, real_path
-from candle_cli.storage.records import RUN_RECORD, Provenance, read_results
+from candle_cli.storage.hashing import joined_hashes, short_hash
+from candle_cli.storage.output_folder import OutputFolder
+from candle_cli.storage.records import RUN_RECORD, ImageRecord, Lineage
 
 
 @dataclass(frozen=True)
@@ -20,11 +27,16 @@ class Job:
     source: Path
     name: str
     """The output's path in the output folder."""
+    made_from: ImageRecord
+    """What is known of the result before it is made: its input, and any earlier model's time."""
+    lineage: Lineage | None = None
+    """That of `source`, if it is itself a result."""
     map_file: Path | None = None
-    earlier_seconds: float = 0
-    """The time that an earlier model spent on `source`, if that is itself a result."""
-    provenance: Provenance | None = None
-    """The provenance of `source`, if that is itself a result."""
+
+    @property
+    def content(self) -> str:
+        """The hashes of the files that the result is made from."""
+        return f"{self.made_from.source} {joined_hashes(self.map_file)}".rstrip()
 
 
 def plan_jobs(
@@ -32,7 +44,7 @@ def plan_jobs(
 ) -> list[Job]:
     jobs: dict[str, Job] = {}
     for given in inputs:
-        for job in jobs_for(given, _sources(given, output, progress), suffix):
+        for job in jobs_for(ResultSet.of(given, _sources(given, output)), suffix, progress):
             # Names that differ only in case are one file on macOS and Windows.
             other = jobs.setdefault(fold_case(job.name), job)
             if other is not job and real_path(other.source) != real_path(job.source):
@@ -43,30 +55,37 @@ def plan_jobs(
     return list(jobs.values())
 
 
-def jobs_for(given: Path, sources: Sequence[tuple[Path, PurePath]], suffix: str) -> list[Job]:
-    """Make a job for each (file, relative name) in `given`. An unfinished folder is refused."""
-    results = read_results(given, [source for source, _ in sources])
-    provenance = results.provenance if results.runs else None
-    return [
-        Job(
-            source,
-            name.with_suffix(suffix).as_posix(),
-            earlier_seconds=(results.images[source].seconds or 0) if results.record else 0,
-            provenance=provenance,
+def jobs_for(inputs: ResultSet, suffix: str, progress: Progress = SILENT) -> list[Job]:
+    """A job for each image. The images may be an earlier model's results."""
+
+    def job(image: ImageFile) -> Job:
+        earlier, own = inputs.record_of(image), []
+        with suppress(CandleError):  # The job will fail, and say why.
+            own = [short_hash(image.path)]
+        made_from = ImageRecord(
+            seconds=earlier.seconds,
+            input=os.path.abspath(image.path),
+            source=joined_hashes(image.path),
+            origins=(*own, *earlier.origins),
+            data_files=earlier.data_files,
         )
-        for source, name in sources
-    ]
+        name = image.name.with_suffix(suffix).as_posix()
+        return Job(image.path, name, made_from, inputs.lineage if inputs.runs else None)
+
+    return list(progress.track("reading", map_ahead(job, inputs.images), len(inputs.images)))
 
 
-def _sources(given: Path, output: Path, progress: Progress) -> list[tuple[Path, Path]]:
-    if given.is_file():
-        return [(given, Path(given.name))]
-    if not given.is_dir():
-        if given.is_symlink():
-            given.stat()  # This raises an error that says whether the link is broken or a loop.
-        raise CandleError(f"{given} does not exist")
-    found = [(path, path.relative_to(given)) for path in find_images(given)]
-    if not real_path(output).is_relative_to(real_path(given)):
+def inherited_by(jobs: Iterable[Job]) -> list[Lineage]:
+    return list({id(job.lineage): job.lineage for job in jobs if job.lineage}.values())
+
+
+def _sources(given: Path, output: Path) -> list[ImageFile]:
+    if given.is_symlink():
+        given.stat()  # This raises an error that says whether the link is broken or a loop.
+    if is_zip(given):
+        raise CandleError(f"{given} is a zip; unpack it first")
+    found = list_images(given)
+    if not (given.is_dir() and real_path(output).is_relative_to(real_path(given))):
         return found
     inner = real_path(output).relative_to(real_path(given))
     holds_images = (
@@ -76,11 +95,34 @@ def _sources(given: Path, output: Path, progress: Progress) -> list[tuple[Path, 
     )
     if not inner.parts or holds_images:
         raise CandleError(f"the output folder {output} holds inputs; choose another folder")
-    progress.notice(f"the output folder {output} lies in {given}, and is not searched for inputs")
-    return [(path, relative) for path, relative in found if not relative.is_relative_to(inner)]
+    return [image for image in found if not image.name.is_relative_to(inner)]
 
 
-def is_part_of_data_set(path: Path, source: Path) -> bool:
+def check_output(
+    folder: OutputFolder,
+    jobs: Sequence[Job],
+    *,
+    also: Collection[str] = (),
+    keep: Iterable[str] = (),
+    protected: Iterable[Path] = (),
+) -> None:
+    """Refuse to replace an input, a data set's file, or the result of another input."""
+    never = [*protected, *(job.source for job in jobs)]
+    others = []
+    for job in jobs:
+        if not (path := folder.path / job.name).exists():
+            continue
+        if file := folder.files.get(job.name):
+            earlier = ImageRecord(**file.details)
+            if earlier.input != job.made_from.input and not earlier.may_share_input(job.made_from):
+                others.append(job.name)
+        elif _is_part_of_data_set(path, job.source):
+            never.append(path)
+    folder.check([*(job.name for job in jobs), *also], keep=keep, protected=never)
+    folder.refuse_loss(others, "came from other inputs")
+
+
+def _is_part_of_data_set(path: Path, source: Path) -> bool:
     """Whether `path` is named like ground truth or an input, where it differs from `source`."""
     parts, other = real_path(path).parts, real_path(source).parts
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(parts[:-2], other, strict=False))

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -39,6 +40,7 @@ from candle_cli.models.config import DEFAULT_WORKING_SIZE
 from candle_cli.models.inference_model import InferenceModel
 from candle_cli.runtime import devices
 from candle_cli.runtime.peak_memory import PeakTracker
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.records import ImageRecord
 
 _FLAT_RANGE = 3 / 255
@@ -50,6 +52,8 @@ _FULL_SIZE_MODES = ("whole", "tiled-plain")
 _MAX_NATIVE_CONTEXT = (2048, 1536)
 """The encoder's cost is quadratic in the pixels, so even at native size it sees no more."""
 _TRIAL_SIDE = 256
+_NOTICEABLY_SMALLER = 0.8
+"""A fraction of the working size's area."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ class Pipeline:
         self.working_size = settings.working_size or model.working_size
         default_mode = "whole" if self.working_size == "native" else "guided"
         self._mode: str = default_mode if settings.mode == "auto" else settings.mode
+        is_as_trained = settings.mode == "auto" and self.working_size == model.working_size
+        self._enlarges = is_as_trained and model.enlarges
         self._user_chose_tile = settings.tile is not None
         tile = settings.tile or max(model.tile, MIN_TILE)
         resolved = {
@@ -84,11 +90,16 @@ class Pipeline:
         }
         self.settings = InferenceSettings.parse(settings.document() | resolved, "settings")
 
-    def __call__(self, image: Image, map_file: Path | None = None) -> Image:
+    def __call__(
+        self, image: Image, map_file: Path | None = None, progress: Progress = SILENT
+    ) -> Image:
         image = np.asarray(image)
         _check_array(image)
         pixels = image.astype(np.float32, copy=False) if image.dtype.kind == "f" else image
-        return self.run(pixels, pixels.dtype, map_file)[0].astype(image.dtype, copy=False)
+        result, record = self.run(pixels, pixels.dtype, map_file)
+        for note in record.notes:
+            progress.notice(note)
+        return result.astype(image.dtype, copy=False)
 
     @torch.inference_mode()
     def run(
@@ -100,10 +111,11 @@ class Pipeline:
     ) -> tuple[Image, ImageRecord]:
         """Return the result as `dtype`, and a record of how it was made."""
         started = time.perf_counter()
-        downscaled = to_float(self._downscale(image))
+        mode = "resize" if self._is_enlarged(image) else self._mode
+        downscaled = to_float(self._downscale(image, mode))
         maps = self.model.geometry(downscaled, map_file) if self.model.geometry else None
         geometry = None if maps is None else to_tensor(maps, self._device)
-        mode = self._choose_mode(image, downscaled)
+        mode = _choose_mode(mode, image, downscaled)
         attempt, notes = _Attempt(mode, self.settings.precision, self._first_tiling()), []
         while True:
             try:
@@ -135,21 +147,18 @@ class Pipeline:
             notes=tuple(notes),
         )
 
-    def _downscale(self, image: Image) -> Image:
+    def _is_enlarged(self, image: Image) -> bool:
+        """Training enlarges a small image to the working size, so by default inference does too."""
+        if not self._enlarges or self.working_size == "native":
+            return False
+        return math.prod(size_of(image)) < _NOTICEABLY_SMALLER * math.prod(self.working_size)
+
+    def _downscale(self, image: Image, mode: str) -> Image:
         """The image at the working size. The encoder and the depth model see this in every mode."""
         size = self.working_size
         if size == "native":
-            size = _MAX_NATIVE_CONTEXT if self._mode in _FULL_SIZE_MODES else DEFAULT_WORKING_SIZE
-        return (to_working_size if self._mode == "resize" else downscale_to_area)(image, size)
-
-    def _choose_mode(self, image: Image, downscaled: Image) -> str:
-        # Padding and learned maps make a network draw patterns on a featureless image.
-        if _is_flat(downscaled if self._mode in ("guided", "resize") else image):
-            return "flat"
-        # An image no larger than the working size is processed in one pass.
-        if image.shape == downscaled.shape and self._mode != "tiled-plain":
-            return "whole"
-        return self._mode
+            size = _MAX_NATIVE_CONTEXT if mode in _FULL_SIZE_MODES else DEFAULT_WORKING_SIZE
+        return (to_working_size if mode == "resize" else downscale_to_area)(image, size)
 
     def _first_tiling(self) -> Tiling:
         tile, overlap = self.settings.tile or MIN_TILE, self.settings.overlap or 0
@@ -202,6 +211,14 @@ class Pipeline:
         if mode == "tiled":
             return tiled(image, color_map, dtype)
         return apply_in_strips(image, color_map, dtype)
+
+
+def _choose_mode(mode: str, image: Image, downscaled: Image) -> str:
+    # Padding and learned maps make a network draw patterns on a featureless image.
+    if _is_flat(downscaled if mode in ("guided", "resize") else image):
+        return "flat"
+    # An image that was not resized is processed in one pass.
+    return "whole" if image.shape == downscaled.shape and mode != "tiled-plain" else mode
 
 
 def _is_flat(image: Image) -> bool:
@@ -274,10 +291,8 @@ _File = str | os.PathLike[str]
 class LoadedModel:
     """What `candle_cli.load` returns. Call it to restore an image to white light."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        # These two attributes are part of the released API.
-        self.settings, self.run = pipeline.settings, pipeline.run
+    def __init__(self, pipeline: Pipeline, progress: Progress) -> None:
+        self._restore = partial(pipeline, progress=progress)
 
     @overload
     def __call__(self, image: Tensor, map_file: _File | None = None) -> Tensor: ...
@@ -296,7 +311,7 @@ class LoadedModel:
             return self._restore_tensor(image, geometry)
         if isinstance(image, str | os.PathLike):
             image = read_image(Path(image))
-        return self._pipeline(image, geometry)
+        return self._restore(image, geometry)
 
     def _restore_tensor(self, images: Tensor, map_file: Path | None) -> Tensor:
         if images.ndim not in (3, 4) or images.shape[-3] != 3 or not images.numel():
@@ -306,6 +321,6 @@ class LoadedModel:
         if map_file and len(batch) > 1:
             raise CandleError("a map belongs to one image; restore the batch one by one")
         arrays = (batch.float() if batch.is_floating_point() else batch).cpu().numpy()
-        results = torch.from_numpy(np.stack([self._pipeline(each, map_file) for each in arrays]))
+        results = torch.from_numpy(np.stack([self._restore(each, map_file) for each in arrays]))
         results = results.permute(0, 3, 1, 2).reshape(images.shape).contiguous()
         return results.to(images.device, images.dtype)

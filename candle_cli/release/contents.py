@@ -5,6 +5,7 @@ import platform
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -14,7 +15,6 @@ from packaging.version import Version
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
 from candle_cli.models.external import CustomConfig, SpandrelConfig
-from candle_cli.release.outside_files import LOG_VARIABLE
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source, split_reference
@@ -26,17 +26,12 @@ DISTRIBUTION = "candle-cli"
 LAUNCHER = "src/run_candle.py"
 
 _PACKAGE = Path(__file__).parent.parent
-_LAUNCHER_TEXT = f'''\
+_LAUNCHER_TEXT = '''\
 """Runs the copy of candle in this folder, even if another version is installed."""
 
-import os
-
 from candle_cli.cli.app import main
-from candle_cli.release.outside_files import log_reads
 
 if __name__ == "__main__":
-    if log := os.environ.get("{LOG_VARIABLE}"):  # Only `candle release` sets this, for its check.
-        log_reads(log)
     main()
 '''
 
@@ -51,12 +46,15 @@ class Contents:
     """For each step, the flags whose values are paths in the release. `code` is a folder."""
     libraries: set[str] = field(default_factory=set)
     """What the models import besides candle's own requirements."""
+    loss_folders: Sequence[Path] = ()
+    """Where to look for the files of the user's losses."""
     downloads: list[str] = field(default_factory=list)
     """The pretrained models that are not included, so that the script downloads them."""
 
     @classmethod
-    def of(cls, last: Step, includes: Sequence[Path], *, offline: bool) -> "Contents":
-        contents = cls()
+    def of(cls, last: Step, includes: Sequence[Path], code: Sequence[str], *, offline: bool) -> "Contents":
+        folders = (path if path.is_dir() else path.parent for path in map(Path, code))
+        contents = cls(loss_folders=[*folders, Path()])
         contents._add_candle()
         for step in in_order(last):
             if isinstance(step, EnsembleStep):
@@ -90,7 +88,7 @@ class Contents:
             paths["maps"] = PurePosixPath("maps", step.name)
             for path in find_files(model.maps, MAP_SUFFIXES):
                 self.copies[str(paths["maps"] / path.relative_to(model.maps).as_posix())] = path
-        losses = _own_losses(model.checkpoint.training)
+        losses = _own_losses(model.checkpoint.training, [weights.parent / "code", *self.loss_folders])
         self._include(losses, [], PurePosixPath("code", step.name))
         if model.own_network:  # Its files replace a loss's file of the same name.
             paths["code"] = PurePosixPath("code", step.name)
@@ -136,13 +134,15 @@ class Contents:
                 self.copies[str(folder / path.relative_to(root).as_posix())] = path
 
 
-def _own_losses(training: TrainingRecord) -> list[Path]:
-    """The files of the user's loss terms, if they are where the recipe says. They are not run."""
+def _own_losses(training: TrainingRecord, folders: Sequence[Path]) -> list[Path]:
+    """The files of the user's loss terms, each from the first of `folders` that has it."""
     tables = (table.get("loss") for table in (training.recipe, *training.recipe.get("stages", ())))
     sources = {split_reference(term)[0] for table in tables for term in table or ()}
-    files = [Path(source) for source in sorted(sources) if is_file_source(source)]
-    earlier = _own_losses(training.started_from) if training.started_from else []
-    return [*earlier, *filter(Path.is_file, files)]
+    found = _own_losses(training.started_from, folders) if training.started_from else []
+    for source in filter(is_file_source, sorted(sources)):
+        places = (folder / name for folder in folders for name in (source, Path(source).name))
+        found += islice(filter(Path.is_file, places), 1)
+    return found
 
 
 def _files_below(folder: Path) -> dict[str, Path]:

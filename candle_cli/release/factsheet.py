@@ -10,10 +10,12 @@ from typing import Any
 import jinja2
 
 from candle_cli.checkpoints.summary import summarise
+from candle_cli.doubts import describe
 from candle_cli.encoders.depth import depth_folder
 from candle_cli.release.contents import Contents
 from candle_cli.release.script import Reproduction
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
+from candle_cli.results import ResultSet
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.version import __version__
 
@@ -24,7 +26,7 @@ GAP = "**TODO**"
 _MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def fact_sheet_text(last: Step, contents: Contents, checked: Reproduction) -> str:
+def fact_sheet_text(results: ResultSet, last: Step, contents: Contents, checked: Reproduction) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("candle_cli.release", "."),
         undefined=jinja2.StrictUndefined,
@@ -38,6 +40,8 @@ def fact_sheet_text(last: Step, contents: Contents, checked: Reproduction) -> st
     return pages.get_template("factsheet.md.jinja").render(
         last=last,
         record=last.record,
+        uses_of_test_inputs=results.uses_of_test_inputs(),
+        allowed=describe(results.lineage.with_overridden().allowed),
         arrows=[arrow for step in steps for arrow in _arrows(step)],
         models=[_model_facts(step, contents) for step in infer_steps(last)],
         blends=[step for step in steps if isinstance(step, EnsembleStep)],
@@ -96,6 +100,7 @@ def _model_facts(step: InferStep, contents: Contents) -> dict[str, Any]:
         "has_maps": model.maps is not None,
         "working_size": size if size == "native" else "×".join(map(str, size)),
         "trainings": [record for record in history if record.recipe],
+        "lists_its_inputs": all(record.trained_inputs for record in history),
         "imported_from": next(filter(None, (record.imported_from for record in history)), None),
     }
 

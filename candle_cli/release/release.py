@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.io import find_images
+from candle_cli.errors import CandleError
 from candle_cli.release.contents import Contents, pinned_requirements
 from candle_cli.release.factsheet import FACT_SHEET, GAP, fact_sheet_text
 from candle_cli.release.script import (
@@ -18,10 +17,10 @@ from candle_cli.release.script import (
     script_text,
 )
 from candle_cli.release.steps import MovedFiles, StepReader, infer_steps
+from candle_cli.results import ResultSet
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import make_output_folder, write_text
 from candle_cli.storage.output_folder import lock_folder
-from candle_cli.storage.records import RunRecord, read_results
 
 REQUIREMENTS = "requirements.txt"
 
@@ -46,16 +45,25 @@ class ReleaseResult:
     check: Reproduction
     gaps: int
     """The number of TODOs in the fact sheet."""
+    allowed: Sequence[str]
 
 
 def write_release(
     results: Path, output: Path, options: ReleaseOptions, progress: Progress = SILENT
 ) -> ReleaseResult:
     find_shell()
-    record = _verified_record(results, progress)
-    last = StepReader(options.moved, progress).read(record)
-    check_image = choose_check_image(results, record, options.inputs)
-    contents = Contents.of(last, options.includes, offline=options.offline)
+    found = ResultSet.open(results, progress)
+    if not found.run:
+        raise CandleError(
+            f"{results} has no record of one run that made all of its images, so no script could "
+            "reproduce them; name a folder that candle infer or candle ensemble wrote"
+        )
+    if results not in found.runs:
+        raise CandleError(f"name the run's own folder, {next(iter(found.runs))}")
+    last = StepReader(options.moved, progress).read(found.run)
+    check_image = choose_check_image(found, options.inputs)
+    code = [*options.moved.assets.code, *(c for step in infer_steps(last) for c in step.record.code)]
+    contents = Contents.of(last, options.includes, code, offline=options.offline)
     texts = contents.texts | {
         SCRIPT: script_text(last, contents.paths),
         REQUIREMENTS: pinned_requirements(contents.libraries, progress),
@@ -78,44 +86,15 @@ def write_release(
             write_text(draft / name, text)
         (draft / SCRIPT).chmod(0o755)
 
-        progress.notice(f"running {output / SCRIPT} on {check_image.name}")
+        progress.line(f"running {output / SCRIPT} on {check_image.name}")
         checked = check_release(draft, last, check_image, options.device)
-        sheet = fact_sheet_text(last, contents, checked)
+        sheet = fact_sheet_text(found, last, contents, checked)
         write_text(draft / FACT_SHEET, sheet)
-    if checked.outside_files:
-        progress.notice(
-            f"your code uses {name_some(checked.outside_files)}, outside the release, so the "
-            "script may fail on another machine. Read such a file by a path relative to __file__, "
-            "run infer again, and add the file with --include"
-        )
     return ReleaseResult(
         weights=sorted({str(contents.paths[step.name]["weights"]) for step in infer_steps(last)}),
         downloads=contents.downloads,
         bytes=sum((output / name).stat().st_size for name in planned),
         check=checked,
         gaps=sheet.count(GAP),
+        allowed=found.lineage.with_overridden().allowed,
     )
-
-
-def _verified_record(results: Path, progress: Progress) -> RunRecord:
-    """The record of the one run that made every image in the folder."""
-    found = read_results(results, find_images(results), SILENT)
-    if not found.runs:
-        raise CandleError(
-            f"{results} has no record of how it was made; name a folder that candle infer or "
-            "candle ensemble wrote"
-        )
-    if found.record is None or found.status.differences:
-        why = "; ".join(found.status.differences) or "it holds the results of several runs"
-        raise CandleError(f"no script could reproduce {results} ({why}); make it again")
-    if RunRecord.read_in(results) is None:
-        raise CandleError(f"name the run's own folder, {name_some(found.status.records)}")
-    if found.status.failed:
-        progress.notice(f"the run failed to make {name_some(found.status.failed)}")
-    if odd := [
-        name for name, image in found.record.images.items() if "restarted" in str(image.notes)
-    ]:
-        progress.notice(
-            f"{name_some(odd, 3)} took a second attempt, and may not be reproduced exactly"
-        )
-    return found.record

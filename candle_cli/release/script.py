@@ -13,19 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from candle_cli.data.results import match_versions, select_role
-from candle_cli.errors import CandleError
+from candle_cli.data.results import match_versions
+from candle_cli.doubts import refuse
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import to_float
-from candle_cli.imaging.files import ImageFile, list_images
 from candle_cli.imaging.io import read_image
-from candle_cli.inference.settings import InferenceSettings, as_flags
+from candle_cli.inference.settings import FileSettings, InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.release.contents import LAUNCHER
-from candle_cli.release.outside_files import LOG_VARIABLE, find_outside_files
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
+from candle_cli.results import ResultSet
 from candle_cli.runtime.devices import available_devices
 from candle_cli.storage.hashing import joined_hashes
-from candle_cli.storage.records import ImageRecord, RunRecord
+from candle_cli.storage.records import RUN_RECORD, ImageRecord, RunRecord
 
 SCRIPT = "reproduce.sh"
 EXACT_PSNR = 55
@@ -79,8 +79,10 @@ def script_text(last: Step, paths: Mapping[str, Mapping[str, PurePosixPath]]) ->
 
 def _settings(step: InferStep, paths: Mapping[str, PurePosixPath]) -> dict[str, Any]:
     """A step's flags, apart from those whose values are in `paths`."""
-    keys = (*InferenceSettings.model_fields, "format", "bit_depth")
-    settings = {key: step.record.settings.get(key) for key in keys}
+    settings: dict[str, Any] = {"allow": list(step.record.allowed)}
+    for kind in (InferenceSettings, FileSettings):
+        stored = {key: v for key, v in step.record.settings.items() if key in kind.model_fields}
+        settings |= kind.parse(stored, RUN_RECORD).model_dump(exclude_defaults=True)
     if "depth_model" not in paths:
         settings["depth_model"] = step.model.depth_model
     if network := step.model.own_network:  # The script runs the step in the code's root.
@@ -122,25 +124,27 @@ class Reproduction:
         return f"reproduced {self.image} {how}, on {self.device}"
 
 
-def choose_check_image(results: Path, record: RunRecord, inputs: Path | None) -> CheckImage:
+def choose_check_image(results: ResultSet, inputs: Path | None) -> CheckImage:
     """Choose the first image that went through the network normally, and find its input."""
-    images = record.images
-    name = min(images, key=lambda each: (images[each].mode == "flat", bool(images[each].notes)))
+    result = min(
+        results.images,
+        key=lambda each: ((made := results.record_of(each)).mode == "flat", bool(made.notes)),
+    )
+    name = result.name.as_posix()
     if inputs:
-        result = ImageFile(Path(name), results / name, (results / name).read_bytes)
-        found = match_versions(
-            [result], select_role("input", list_images(inputs)), inputs, partial=True
-        )
-        return CheckImage(name, found[0].path, results / name)
-    image, seen = images[name], set()
+        given = ResultSet.open(inputs, role="input").images
+        found = match_versions([result], given, inputs, partial=True)
+        results.check_inputs([result], found)
+        return CheckImage(name, found[0].path, result.path)
+    image, seen = results.record_of(result), set()
     while image.input not in seen and (earlier := _made_by(Path(image.input), name)):
         seen.add(image.input)
         image = earlier
     if not image.input or joined_hashes(Path(image.input)) != image.source:
         raise CandleError(
-            f"the input of {results / name} has moved or changed; name the inputs with --inputs"
+            f"the input of {result.path} has moved or changed; name the inputs with --inputs"
         )
-    return CheckImage(name, Path(image.input), results / name)
+    return CheckImage(name, Path(image.input), result.path)
 
 
 def _made_by(path: Path, name: str) -> ImageRecord | None:
@@ -179,7 +183,6 @@ def check_release(
         shutil.copyfile(check_image.input, copy)
         # With an empty cache, the script cannot depend on files that only this machine has.
         settings = {"PYTHON": sys.executable, "DEVICE": device, "CANDLE_CACHE": f"{scratch}/cache"}
-        settings[LOG_VARIABLE] = str(log := Path(scratch, "reads"))
         arguments = (path.absolute().as_posix() for path in (release / SCRIPT, inputs, output))
         ran = subprocess.run(
             [find_shell(), *arguments],
@@ -197,7 +200,17 @@ def check_release(
             remedy = "\nAdd any other file that your code needs with --include" if has_code else ""
             raise CandleError(f"the release's {SCRIPT} failed: {problem}{remedy}")
         reproduced, result = read_image(output / check_image.name), read_image(check_image.result)
-        outside = find_outside_files(release, log)
+        made = RunRecord.read(output / RUN_RECORD).images[check_image.name]
+        homes = (release.resolve(), Path(scratch).resolve(), "/etc", "/usr/lib", "/usr/share")
+        read = sorted(Path(name).resolve() for name in made.data_files)
+        outside = [str(path) for path in read if not any(map(path.is_relative_to, homes))]
+    if outside:
+        refuse(
+            "outside-files",
+            f"your code uses {name_some(outside)}, outside the release, so its {SCRIPT} would fail "
+            "on another machine. Read such a file by a path relative to __file__, run infer "
+            "again, and add the file with --include",
+        )
 
     agreement = psnr(reproduced, result) if reproduced.shape == result.shape else 0.0
     is_exact = all(

@@ -7,7 +7,7 @@
         folder.finish()
 
 The folder's record lists the files that candle wrote. With it, a second run skips the files that
-are up to date, deletes those that are stale, and never replaces a user's file without --overwrite.
+are up to date. Without --overwrite, it replaces or deletes nothing that it is not making again.
 
 A finished folder is replaced only by a complete one. A run that would replace or delete any file
 writes its own files to a hidden staging folder, and `finish` moves them into place. If that run
@@ -26,7 +26,7 @@ from pathlib import Path, PurePosixPath
 from threading import Lock
 from typing import Any, NamedTuple
 
-from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.errors import CandleError, name_some
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import (
     WriteError,
@@ -39,10 +39,11 @@ from candle_cli.storage.files import (
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.locking import locked
 from candle_cli.storage.migrations import unrecorded_outputs
-from candle_cli.storage.records import RUN_RECORD, STAGING, FileRecord, FolderRecord, changed_files
+from candle_cli.storage.records import RESULT_COMMANDS, RUN_RECORD, STAGING, FileRecord, FolderRecord, changed_files
 
 WORKSPACE = ".candle-workspace"
 JOURNAL = ".candle-journal"
+_NOT_OURS = "would be replaced, but candle did not write that"
 
 
 def _kind(command: str) -> str:
@@ -70,7 +71,7 @@ def lock_folder(
     make_output_folder(path, apart_from=() if inside_inputs else inputs)
     try:
         with locked(path, progress):
-            folder = OutputFolder(path, command, inputs, overwrite, progress)
+            folder = OutputFolder(path, command, inputs, overwrite)
             try:
                 yield folder
             finally:
@@ -103,16 +104,16 @@ class OutputFolder:
         command: str,
         inputs: Sequence[Path],
         overwrite: bool | None,
-        progress: Progress,
     ) -> None:
         self.path, self.command = path, command
-        self._inputs, self._overwrite, self._progress = inputs, overwrite, progress
+        self._inputs, self._overwrite = inputs, overwrite
         self._mutex = Lock()
         self._running: FolderRecord | None = None
         self._sources: Mapping[str, str | None] = {}
         self._stale: dict[str, FileRecord] = {}
         """The earlier output that this run replaces. While there is any, new files are staged."""
         self._staged: set[str] = set()
+        self._still_missing: set[str] = set()
         self.earlier = self._read_earlier()
         """The record that the last run left, if any."""
         self.files = dict(self.earlier.files) if self.earlier else {}
@@ -134,12 +135,20 @@ class OutputFolder:
         """Raise the errors that `begin` would raise. Call this before slow work such as loading."""
         self._check_existing(set(planned), set(keep), protected)
 
+    def refuse_loss(self, names: Collection[str], why: str) -> None:
+        """Without --overwrite, refuse to replace or delete these files."""
+        if names and not self._overwrite:
+            paths = name_some((self.path / name for name in sorted(names)), 3)
+            flag = "" if self._overwrite is None else ", or add --overwrite"
+            raise CandleError(f"{paths} {why}; choose another folder{flag}")
+
     def begin(
         self,
         settings: Mapping[str, Any],
         planned: Mapping[str, str | None] | Collection[str],
         *,
         keep: Collection[str] = (),
+        adds: bool = False,
         protected: Iterable[Path] = (),
         details: Mapping[str, Any] | None = None,
     ) -> list[str]:
@@ -149,6 +158,7 @@ class OutputFolder:
         - `planned` maps each file's name to a hash of its inputs. An earlier run's file is up to
           date if the settings and this hash are the same, and nobody has edited the file.
         - `keep` names files of the earlier run that stay although they are not planned.
+        - With `adds`, all such files stay, if they have the same settings.
         - `protected` are further inputs, which are never replaced.
         - `details` are further keys for the record.
 
@@ -161,12 +171,16 @@ class OutputFolder:
             inputs=tuple(map(os.path.abspath, self._inputs)),
             settings=json.loads(json.dumps(dict(settings))),
         )
+        is_same = _has_same_settings(self.earlier, record)
         keep = set(keep)
+        if self.earlier and adds and is_same:
+            keep |= {n for n, file in self.files.items() if file.is_repeatable} - sources.keys()
+            self._still_missing = set(self.earlier.missing) - sources.keys()
         recorded, at_risk, changed, inputs = self._check_existing(sources, keep, protected)
-        may_reuse = _has_same_settings(self.earlier, record) and not self._overwrite
+        may_reuse = is_same and not self._overwrite
 
         def is_up_to_date(name: str, file: FileRecord) -> bool:
-            return bool(file.source) and file.source == sources.get(name)
+            return file.source == sources.get(name) and file.is_repeatable
 
         remove_partial_files(self.path / name for name in (*self.files, RUN_RECORD))
         self.files = {
@@ -207,7 +221,7 @@ class OutputFolder:
         """
         is_known = name in self.files or name in self._stale
         if not is_known and os.path.lexists(self.path / name):
-            self._refuse_user_files([name], ())
+            self.refuse_loss([name], _NOT_OURS)
         if self._stale:
             self._staged.add(name)
         path = self.location(name)
@@ -263,8 +277,7 @@ class OutputFolder:
         # In case this run is killed now, the record lists every file that may be there.
         self.files = stale | files | dict.fromkeys(staged, FileRecord())
         self._save(self._running)
-        removed = sorted(stale.keys() - staged)
-        for name in removed:
+        for name in sorted(stale.keys() - staged):
             self._delete(name)
         for name in staged:
             if (path := self._staged_path(name)).is_file():
@@ -274,11 +287,6 @@ class OutputFolder:
         if stale:
             self._save(self._running)
         shutil.rmtree(self.path / STAGING, ignore_errors=True)
-        if unplanned := [name for name in removed if name not in self._sources]:
-            self._progress.notice(
-                f"removed {counted(len(unplanned), 'file')} of an earlier run from {self.path}: "
-                f"{name_some(unplanned, 3)}"
-            )
 
     @property
     def is_staging(self) -> bool:
@@ -286,10 +294,15 @@ class OutputFolder:
         return bool(self._stale)
 
     def finish(
-        self, details: Mapping[str, Any] | None = None, *, failed: Iterable[str] = ()
+        self, details: Mapping[str, Any] | None = None, *, failed: Mapping[str, str] = {}
     ) -> FolderRecord:
-        """Mark the folder finished. `failed` names the files that could not be made."""
+        """Mark the folder finished. `failed` says why each file that is absent could not be made."""
         with self._mutex:
+            if failed.keys() & self._stale.keys():
+                raise CandleError(
+                    f"{name_some(failed.values(), 2)}\nThe earlier output in {self.path} was kept. "
+                    "Mend that and repeat the command, which reuses the files that it has finished"
+                )
             if self.is_staging:
                 self.replace_earlier()
             record, self._running = self._running, None
@@ -300,7 +313,8 @@ class OutputFolder:
                     del self.files[name]
                 elif file.sha256 is None:
                     self.files[name] = FileRecord(sha256=file_hash(path))
-            update = {**(details or {}), "finished": True, "missing": tuple(sorted(failed))}
+            missing = tuple(sorted({*failed, *self._still_missing}))
+            update = {**(details or {}), "finished": True, "missing": missing}
             return self._save(record.model_copy(update=update))
 
     def close(self) -> None:
@@ -310,8 +324,10 @@ class OutputFolder:
             if record is None:
                 return
             complete = {name for name, file in self.files.items() if file.source}
-            if self.is_staging and not complete & self._staged:
-                shutil.rmtree(self.path / STAGING, ignore_errors=True)  # Nothing can be reused.
+            # Even with nothing to reuse, a staging folder shows that results are out of date.
+            is_useful = complete & self._staged or self.command in RESULT_COMMANDS
+            if self.is_staging and not is_useful:
+                shutil.rmtree(self.path / STAGING, ignore_errors=True)
                 return
             with suppress(WriteError):  # On a full disk, the journal stays instead.
                 self._save(record)
@@ -366,9 +382,11 @@ class OutputFolder:
                 "replaced; choose another folder"
             )
         changed = self._changed({name: recorded[name] for name in at_risk if name in recorded})
-        self._refuse_user_files(
-            [name for name in at_risk if name not in recorded], changed - inputs
-        )
+        self.refuse_loss([name for name in at_risk if name not in recorded], _NOT_OURS)
+        self.refuse_loss(changed - inputs, "changed since candle wrote to this folder")
+        if not self._remakes_folder():
+            dropped = (name for name in at_risk if name not in planned and name not in inputs)
+            self.refuse_loss(list(dropped), "came from an earlier run, and would be deleted")
         return _Existing(recorded, at_risk, changed, inputs)
 
     def _changed(self, files: Mapping[str, FileRecord]) -> set[str]:
@@ -385,17 +403,12 @@ class OutputFolder:
         paths = {name: real_path(home / name) for name in names}
         return {name for name, path in paths.items() if inputs & {path, *path.parents}}
 
-    def _refuse_user_files(self, unknown: Sequence[str], changed: Collection[str]) -> None:
-        if self._overwrite or not (unknown or changed):
-            return
-        names = unknown or sorted(changed)
-        paths = name_some((self.path / name for name in names), 3)
-        exists, was = ("exists", "was") if len(names) == 1 else ("exist", "were")
-        problem = f"{exists} and {was} not written by candle"
-        if not unknown:
-            problem = f"{was} changed since candle wrote to this folder"
-        flag = "" if self._overwrite is None else ", or add --overwrite"
-        raise CandleError(f"{paths} {problem}; choose another folder{flag}")
+    def _remakes_folder(self) -> bool:
+        """Whether this run replaces the earlier output as a whole, as `prepare` of the same data."""
+        if self.command in (*RESULT_COMMANDS, "release"):
+            return False
+        before = set(self.earlier.inputs if self.earlier else ())
+        return not before or not before.isdisjoint(map(os.path.abspath, self._inputs))
 
     def _delete(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
@@ -430,9 +443,8 @@ class OutputFolder:
 
 
 def _has_same_settings(earlier: FolderRecord | None, record: FolderRecord) -> bool:
-    return bool(
-        earlier and (earlier.command, earlier.settings) == (record.command, record.settings)
-    )
+    keys = ("command", "settings", "fingerprint")
+    return all(getattr(earlier, key, None) == getattr(record, key) for key in keys)
 
 
 def _with_journal(record: FolderRecord, folder: Path) -> dict[str, FileRecord]:

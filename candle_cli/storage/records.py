@@ -8,7 +8,7 @@ This module never imports torch.
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -22,7 +22,7 @@ from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Settings, Stored
 from candle_cli.storage.files import real_path
-from candle_cli.storage.hashing import file_hash
+from candle_cli.storage.hashing import content_hash, file_hash, json_hash
 from candle_cli.storage.locking import LOCK_FILE
 from candle_cli.storage.migrations import migrate_folder_record
 
@@ -39,6 +39,14 @@ class FileRecord(Settings):
     source: str | None = None
     """A hash of what the file was made from. If it is None, the next run makes the file again."""
     details: dict[str, Any] = Field(default_factory=dict)
+    """For a result, its `ImageRecord`."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the same source and settings would still give this file."""
+        read = self.details.get("data_files", {}).items()
+        is_edited = any(not os.path.isfile(p) or content_hash(Path(p)) != old for p, old in read)
+        return bool(self.source) and not (is_edited or self.details.get("is_fallback"))
 
 
 class FolderRecord(Stored):
@@ -277,9 +285,10 @@ class ImageRecord(Settings):
     """Whether a lack of memory changed the result."""
     notes: tuple[str, ...] = ()
 
-    @property
-    def input_sha256(self) -> str | None:
-        return self.source if self.input else None
+    def may_share_input(self, other: "ImageRecord") -> bool:
+        """False if the two results are known to come from different images."""
+        is_same = self.source == other.source or not set(self.origins).isdisjoint(other.origins)
+        return is_same or not (self.input and other.input)
 
 
 class RunRecord(FolderRecord, Lineage):
@@ -320,8 +329,18 @@ class RunRecord(FolderRecord, Lineage):
         return RunRecord.of_folder(record, folder) if record else None
 
     def details(self) -> dict[str, Any]:
-        """The keys that this class adds to `FolderRecord`."""
-        return self.model_dump(exclude=set(FolderRecord.model_fields))
+        """The keys that an `OutputFolder` does not fill in by itself."""
+        return self.model_dump(exclude=FolderRecord.model_fields.keys() - {"fingerprint"})
+
+    def with_fingerprint(self) -> "RunRecord":
+        """Identify everything that affects a result or its lineage, but no input and no path."""
+        keys = {"weights_sha256", "sources", "compiled", "device", *Lineage.model_fields}
+        return self.model_copy(update={"fingerprint": json_hash(self.model_dump(include=keys))})
+
+    def without_lists(self) -> "RunRecord":
+        """The record as an ensemble keeps it of a member."""
+        hashes = Lineage.model_fields.keys() - Provenance.model_fields.keys()
+        return self.model_copy(update={"files": {}, "images": {}} | dict.fromkeys(hashes, ()))
 
     def with_images(self, images: Mapping[str, ImageRecord]) -> "RunRecord":
         times = [image.seconds for image in images.values() if image.seconds is not None]
@@ -331,34 +350,3 @@ class RunRecord(FolderRecord, Lineage):
         )
 
 
-@dataclass(frozen=True)
-class Results:
-    """What the records say about a set of result images."""
-
-    status: FolderStatus
-    runs: tuple[RunRecord, ...]
-    """All run records that were found for the images."""
-    record: RunRecord | None
-    """The one run that made all of the images. None if there are several, or an image changed."""
-    images: dict[Path, ImageRecord]
-    """Each image's record, by path. It is empty if `record` is None."""
-    provenance: Provenance
-    """This includes runs that made only some of the images."""
-
-
-def read_results(folder: Path, files: Sequence[Path], progress: Progress = SILENT) -> Results:
-    """Like `verify_folder`, for a folder that `infer` or `ensemble` may have written."""
-    status = verify_folder(folder, files, progress)
-    runs = {
-        place: run
-        for place, record in status.records.items()
-        if (run := RunRecord.of_folder(record, place))
-    }
-    if len(runs) == 1 and not (status.changed or status.added):
-        ((place, run),) = runs.items()
-        names = status.names.get(place, {})
-        if all(names.get(file) in run.images for file in files):
-            images = {file: run.images[names[file]] for file in files}
-            return Results(status, (run,), run, images, Provenance.of([run]))
-    provenance = Provenance.of([Provenance(), *runs.values()])
-    return Results(status, tuple(runs.values()), None, {}, provenance)

@@ -2,15 +2,16 @@
 
 import zipfile
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.files import open_zip, read_entry
+from candle_cli.imaging.files import list_images, open_zip, read_entry
 from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, read_header
 from candle_cli.imaging.sizes import Size
+from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import is_hidden
@@ -24,6 +25,24 @@ class ZipCheck:
     problems: list[str]
     """What the leaderboard would reject or mis-score."""
     warnings: list[str]
+    allowed: Sequence[str] = ()
+    """The checks that were overridden to make the zip, or to check it."""
+
+
+def check_submission(path: Path, inputs: Path | None, progress: Progress = SILENT) -> ZipCheck:
+    """Check the challenge's rules and, if candle wrote the zip, what its record says."""
+    given = ResultSet.open(inputs, role="input") if inputs else None
+    found = check_zip(path, rules.expected_sizes(given) if given else None, progress)
+    if found.problems or path.suffix.lower() != ".zip":
+        return found
+    results = ResultSet.of(path, list_images(path))
+    if given:
+        by_stem = {image.name.stem: image for image in given.images}
+        try:
+            results.check_inputs(results.images, [by_stem[r.name.stem] for r in results.images])
+        except CandleError as error:
+            found.problems.append(str(error))
+    return replace(found, allowed=results.lineage.with_overridden().allowed)
 
 
 def check_zip(

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from candle_cli.data.results import select_role
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.files import list_images
 from candle_cli.imaging.headers import Header
 from candle_cli.imaging.sizes import Size, format_size
+from candle_cli.results import ResultSet
 
 _MODES = {
     "1": "grey",
@@ -41,14 +39,14 @@ def format_differences(header: Header, image: Image) -> list[str]:
     return [name for name, holds in found.items() if holds]
 
 
-def expected_sizes(inputs: Path) -> dict[str, Size]:
+def expected_sizes(inputs: ResultSet) -> dict[str, Size]:
     """The name in the zip, and the size, that each input's result must have."""
     sizes: dict[str, Size] = {}
-    for image in select_role("input", list_images(inputs)):
+    for image in inputs.images:
         name = f"{image.name.stem}.png"
         if name in sizes:
             raise CandleError(
-                f"two images in {inputs} are named {image.name.stem}, and a zip has no folders"
+                f"two images in {inputs.location} are named {image.name.stem}, and a zip has no folders"
             )
         sizes[name] = image.header().size
     return sizes
