@@ -147,7 +147,9 @@ class ResultSet:
         """A sentence for each way in which training used these results' inputs."""
         trained = {*self.lineage.trained_inputs, *self.lineage.trained_on}
         count = sum(not trained.isdisjoint(record.origins) for record in self.records.values())
-        retrieved = "Finetuned on training pairs that were retrieved with the unlabelled test inputs."
+        retrieved = (
+            "Finetuned on training pairs that were retrieved with the unlabelled test inputs."
+        )
         uses = [retrieved] if self.lineage.used_test_inputs else []
         return uses + ([f"Trained on {count} of the test inputs."] if count else [])
 

@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
 from candle_cli.cli.console import print_allowed, print_json, print_table, showing_progress
-from candle_cli.cli.results_page import claim_report, write_results_page
+from candle_cli.cli.results_page import check_report, write_results_page
 from candle_cli.doubts import allowing
 from candle_cli.errors import counted
 from candle_cli.inference.settings import InferenceSettings
@@ -18,7 +18,8 @@ _TITLES = {"equal": "equal blend", "per_member": "fitted by member", "per_band":
 @options.with_flags
 def ensemble(
     members: Annotated[
-        list[str], Argument(help="Folders or zips of results, checkpoints, or bundled models' names.")
+        list[str],
+        Argument(help="Folders or zips of results, checkpoints, or bundled models' names."),
     ],
     output: options.OutputFolder,
     *,
@@ -60,7 +61,7 @@ def ensemble(
 
     assets = Assets(encoder_weights, depth_model, code or ())
     model_options = FolderOptions(settings, device=device, maps=maps, assets=assets)
-    page = claim_report(report, overwrite)
+    check_report(report, overwrite=overwrite)
     with allowing(allow), showing_progress() as progress:
         result = blend_members(
             members,
@@ -73,7 +74,9 @@ def ensemble(
             overwrite=overwrite,
             progress=progress,
         )
-        write_results_page(page, output, result.record, progress, result.befores)
+        write_results_page(
+            report, output, result.record, progress, result.befores, overwrite=overwrite
+        )
 
     fitted, count, weights = result.fit, len(result.record.images), result.blend.matrix.tolist()
     if as_json:

@@ -6,7 +6,7 @@ from typer import Argument, Exit, Option
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
 from candle_cli.cli.console import print_allowed, print_json, say, say_loading, showing_progress
-from candle_cli.cli.results_page import claim_report, write_results_page
+from candle_cli.cli.results_page import check_report, write_results_page
 from candle_cli.doubts import allowing
 from candle_cli.errors import counted
 from candle_cli.inference.settings import FileSettings, InferenceSettings
@@ -40,11 +40,11 @@ def infer(
 
     assets = Assets(encoder_weights, depth_model, code or ())
     chosen = FolderOptions(settings, files, device, devices, maps, compiled, assets)
-    page = claim_report(report, overwrite)
+    check_report(report, overwrite=overwrite)
     say_loading("the model")
     with allowing(allow), showing_progress() as progress:
         result = infer_folder(inputs, output, weights, chosen, progress, overwrite=overwrite)
-        write_results_page(page, output, result.record, progress)
+        write_results_page(report, output, result.record, progress, overwrite=overwrite)
 
     for problem in result.failed.values():
         say(f"error: {problem}")

@@ -81,7 +81,11 @@ def blend_members(
     ]
 
     also = [BLEND_FILE] if gt else []
-    keep = [BLEND_FILE] if blend_file and real_path(blend_file) == real_path(output / BLEND_FILE) else []
+    keep = (
+        [BLEND_FILE]
+        if blend_file and real_path(blend_file) == real_path(output / BLEND_FILE)
+        else []
+    )
     protected = [file.path for group in (*groups, gts) for file in group]
     paths = [*map(Path, names), inputs, options.maps, gt, blend_file]
     sources = [path for path in paths if path and path.exists()]
@@ -109,7 +113,9 @@ def blend_members(
         record = _run_record(blend, members, options.settings.document() if has_models else {})
         named = {job.name: group for job, group in zip(jobs, groups, strict=True)}
         details = record.details()
-        folder.begin(record.settings, [*named, *also], keep=keep, protected=protected, details=details)
+        folder.begin(
+            record.settings, [*named, *also], keep=keep, protected=protected, details=details
+        )
         if gt:
             with folder.writing(BLEND_FILE) as path:
                 blend.write(path)

@@ -91,7 +91,9 @@ def _weights_hash(name: str) -> str | None:
 def group_by_image(members: Sequence[Member], progress: Progress = SILENT) -> list[Group]:
     """For each input image, every member's result. Their names, sizes and inputs must agree."""
     first, *others = sets = [member.results for member in members]
-    columns = (match_versions(first.images, o.images, o.location, progress=progress) for o in others)
+    columns = (
+        match_versions(first.images, o.images, o.location, progress=progress) for o in others
+    )
     groups: list[Group] = list(zip(first.images, *columns, strict=True))
     check_same_size(groups)
     odd = []

@@ -8,7 +8,7 @@ import importlib
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -45,6 +45,7 @@ _FORMATS = {
     "GIF": (rb"GIF8", "Gif"),
 }
 """Each format's signature, and the Pillow plugin that reads its header."""
+_COLOUR_CHUNKS = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP")
 _OTHER_FORMATS = {b"ftyphei": "HEIC", b"ftypmif1": "HEIF", b"JXL ": "JPEG XL", b"v/1\x01": "EXR"}
 
 
@@ -159,6 +160,8 @@ def _decode_pixels(opened: PIL.Image.Image, data: bytes, name: object) -> Image:
     """RGB pixels in their stored orientation. Pillow decodes AVIF, which some OpenCVs lack."""
     if opened.format == "AVIF":
         return np.array(opened.convert("RGB"))
+    if opened.format == "PNG":  # libpng prints a warning about many a harmless colour profile.
+        data = without_metadata(data, keep=())
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if image is None:
@@ -225,12 +228,12 @@ def encode(image: Image, suffix: str, profile: bytes | None = None, quality: int
     return data.tobytes()
 
 
-def without_metadata(png: bytes) -> bytes:
-    """An RGB PNG with only its pixels and their colour space: no EXIF, text or appended data."""
+def without_metadata(png: bytes, keep: Collection[bytes] = _COLOUR_CHUNKS) -> bytes:
+    """A PNG with only its pixels and the chunks in `keep`: no EXIF, text or appended data."""
     kept, start, kind = [png[:8]], 8, b""
     while kind != b"IEND" and start < len(png):
         end, kind = start + 12 + int.from_bytes(png[start : start + 4]), png[start + 4 : start + 8]
-        if kind in (b"IHDR", b"IDAT", b"IEND", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP"):
+        if kind[:1].isupper() or kind in keep:  # A capital marks a chunk that is required.
             kept.append(png[start:end])
         start = end
     return b"".join(kept)

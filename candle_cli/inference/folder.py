@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets
-from candle_cli.errors import CandleError
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.io import read_header, read_image, write_image
 from candle_cli.inference.jobs import Job, check_output, inherited_by, plan_jobs, with_maps
@@ -112,7 +112,7 @@ def run_jobs(
 
     images = {name: ImageRecord(**file.details) for name, file in folder.files.items()}
     record = record.with_images(images)
-    folder.finish(record.details(), failed=failed)
+    folder.finish(record.details(), failed=failed, why=name_some(failed.values(), 2))
     return FolderResult(
         record,
         written=[job.name for job in pending if job.name not in failed],

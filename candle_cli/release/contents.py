@@ -52,7 +52,9 @@ class Contents:
     """The pretrained models that are not included, so that the script downloads them."""
 
     @classmethod
-    def of(cls, last: Step, includes: Sequence[Path], code: Sequence[str], *, offline: bool) -> "Contents":
+    def of(
+        cls, last: Step, includes: Sequence[Path], code: Sequence[str], *, offline: bool
+    ) -> "Contents":
         folders = (path if path.is_dir() else path.parent for path in map(Path, code))
         contents = cls(loss_folders=[*folders, Path()])
         contents._add_candle()
@@ -88,7 +90,9 @@ class Contents:
             paths["maps"] = PurePosixPath("maps", step.name)
             for path in find_files(model.maps, MAP_SUFFIXES):
                 self.copies[str(paths["maps"] / path.relative_to(model.maps).as_posix())] = path
-        losses = _own_losses(model.checkpoint.training, [weights.parent / "code", *self.loss_folders])
+        losses = _own_losses(
+            model.checkpoint.training, [weights.parent / "code", *self.loss_folders]
+        )
         self._include(losses, [], PurePosixPath("code", step.name))
         if model.own_network:  # Its files replace a loss's file of the same name.
             paths["code"] = PurePosixPath("code", step.name)

@@ -26,7 +26,9 @@ GAP = "**TODO**"
 _MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def fact_sheet_text(results: ResultSet, last: Step, contents: Contents, checked: Reproduction) -> str:
+def fact_sheet_text(
+    results: ResultSet, last: Step, contents: Contents, checked: Reproduction
+) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("candle_cli.release", "."),
         undefined=jinja2.StrictUndefined,

@@ -62,7 +62,10 @@ def write_release(
         raise CandleError(f"name the run's own folder, {next(iter(found.runs))}")
     last = StepReader(options.moved, progress).read(found.run)
     check_image = choose_check_image(found, options.inputs)
-    code = [*options.moved.assets.code, *(c for step in infer_steps(last) for c in step.record.code)]
+    code = [
+        *options.moved.assets.code,
+        *(c for step in infer_steps(last) for c in step.record.code),
+    ]
     contents = Contents.of(last, options.includes, code, offline=options.offline)
     texts = contents.texts | {
         SCRIPT: script_text(last, contents.paths),

@@ -5,7 +5,6 @@ spell out the old names, so that they keep working when today's classes and cons
 """
 
 import json
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +12,8 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from candle_cli.storage.files import find_files, real_path
-from candle_cli.storage.hashing import joined_hashes
+from candle_cli.storage.files import find_files
+from candle_cli.storage.hashing import content_hash
 
 
 def migrate_folder_record(document: Any) -> Any:
@@ -104,21 +103,14 @@ def unrecorded_copies(folder: Path, sources: Iterable[Path]) -> Iterator[str]:
                 yield from (n for n in names if n.split("/")[0] in _SPLITS and "/../" not in n)
 
 
-def unrecorded_results(
-    folder: Path, record: Mapping[str, Any], inputs: Mapping[str, Path], weights: Path
-) -> list[str]:
-    """The results that an interrupted version 1 of `infer` may have left off its `record`.
+def trained_on_of_old_results(record: Mapping[str, Any]) -> set[str]:
+    """The training images of results whose record is older than version 3, and lists none.
 
-    `inputs` maps each result's name to its input. Only a run with the same weights counts.
+    They are read from the checkpoints, if those have neither moved nor changed.
     """
-    holds_inputs = any(real_path(p).is_relative_to(real_path(folder)) for p in inputs.values())
-    is_same_model = record.get("weights_sha256") == joined_hashes(weights)
-    return list(inputs) if is_same_model and not holds_inputs else []
-
-
-def remove_old_member_outputs(folder: Path) -> None:
-    """Delete a member's temporary results, if an interrupted version 1 of `ensemble` left them."""
-    with suppress(FileNotFoundError, ValueError):
-        record = migrate_folder_record(json.loads((folder / "candle-run.json").read_bytes()))
-        if isinstance(record, dict) and record.get("format_version") == 1:
-            shutil.rmtree(folder)
+    members = filter(None, record["members"])
+    found = {origin for member in members for origin in trained_on_of_old_results(member)}
+    path = Path(record["weights_path"] or "")
+    if path.is_file() and content_hash(path) == record["weights_sha256"]:
+        found.update(_training_record(path).get("trained_on", ()))
+    return found

@@ -39,7 +39,14 @@ from candle_cli.storage.files import (
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.locking import locked
 from candle_cli.storage.migrations import unrecorded_outputs
-from candle_cli.storage.records import RESULT_COMMANDS, RUN_RECORD, STAGING, FileRecord, FolderRecord, changed_files
+from candle_cli.storage.records import (
+    RESULT_COMMANDS,
+    RUN_RECORD,
+    STAGING,
+    FileRecord,
+    FolderRecord,
+    changed_files,
+)
 
 WORKSPACE = ".candle-workspace"
 JOURNAL = ".candle-journal"
@@ -294,13 +301,18 @@ class OutputFolder:
         return bool(self._stale)
 
     def finish(
-        self, details: Mapping[str, Any] | None = None, *, failed: Mapping[str, str] = {}
+        self,
+        details: Mapping[str, Any] | None = None,
+        *,
+        failed: Collection[str] = (),
+        why: str = "",
     ) -> FolderRecord:
-        """Mark the folder finished. `failed` says why each file that is absent could not be made."""
+        """Mark the folder finished. `failed` names the files that could not be made."""
         with self._mutex:
-            if failed.keys() & self._stale.keys():
+            if lost := sorted(self._stale.keys() & failed):
+                why = why or f"cannot make {name_some(lost, 3)}"
                 raise CandleError(
-                    f"{name_some(failed.values(), 2)}\nThe earlier output in {self.path} was kept. "
+                    f"{why}\nThe earlier output in {self.path} was kept. "
                     "Mend that and repeat the command, which reuses the files that it has finished"
                 )
             if self.is_staging:

@@ -348,5 +348,3 @@ class RunRecord(FolderRecord, Lineage):
         return self.model_copy(
             update={"images": dict(sorted(images.items())), "seconds_per_image": mean}
         )
-
-
