@@ -104,7 +104,7 @@ def run_jobs(
     )
 
     pending = [job for job in jobs if job.name in todo]
-    failed = {}
+    failed: dict[str, str] = {}
     with closing(_Workers(pipelines, checkpoint, folder, options, progress).run(pending)) as errors:
         tracked = progress.track("restoring", errors, len(pending))
         for error, job in zip(tracked, pending, strict=True):

@@ -32,6 +32,7 @@ EXACT_PSNR = 55
 """The PSNR to reach in fp32 on the same kind of device, where only the order of sums differs."""
 ROUNDED_PSNR = 40
 """The PSNR to reach in all other cases."""
+_SYSTEM_FOLDERS = ("/etc", "/usr/lib", "/usr/share")
 
 _HEAD = f"""\
 #!/bin/sh
@@ -201,7 +202,7 @@ def check_release(
             raise CandleError(f"the release's {SCRIPT} failed: {problem}{remedy}")
         reproduced, result = read_image(output / check_image.name), read_image(check_image.result)
         made = RunRecord.read(output / RUN_RECORD).images[check_image.name]
-        homes = (release.resolve(), Path(scratch).resolve(), "/etc", "/usr/lib", "/usr/share")
+        homes = [Path(home).resolve() for home in (release, scratch, *_SYSTEM_FOLDERS)]
         read = sorted(Path(name).resolve() for name in made.data_files)
         outside = [str(path) for path in read if not any(map(path.is_relative_to, homes))]
     if outside:

@@ -416,7 +416,7 @@ class OutputFolder:
         return {name for name, path in paths.items() if inputs & {path, *path.parents}}
 
     def _remakes_folder(self) -> bool:
-        """Whether this run replaces the earlier output as a whole, as `prepare` of the same data."""
+        """Whether this run makes the earlier output again as a whole, from the same data."""
         if self.command in (*RESULT_COMMANDS, "release"):
             return False
         before = set(self.earlier.inputs if self.earlier else ())

@@ -46,7 +46,8 @@ def expected_sizes(inputs: ResultSet) -> dict[str, Size]:
         name = f"{image.name.stem}.png"
         if name in sizes:
             raise CandleError(
-                f"two images in {inputs.location} are named {image.name.stem}, and a zip has no folders"
+                f"two images in {inputs.location} are named {image.name.stem}, and a zip has no "
+                "folders"
             )
         sizes[name] = image.header().size
     return sizes

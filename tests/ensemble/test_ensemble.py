@@ -18,6 +18,7 @@ from candle_cli.imaging.io import read_image, write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.fidelity import psnr
+from candle_cli.storage.hashing import short_hash
 from candle_cli.storage.records import RunRecord, TrainingRecord
 from tests.support import photo, tinted, write_photos
 
@@ -180,11 +181,12 @@ def test_a_third_party_network_is_a_member(candle):
     assert np.abs(result() - expected[0].permute(1, 2, 0).numpy() * 255).max() < 0.6
 
 
-def test_an_earlier_runs_blend_file_goes_unless_it_is_applied(candle):
+def test_an_earlier_runs_blend_file_goes_only_with_overwrite(candle):
     candle("ensemble blur tint -o out --fit gt")
     candle("ensemble blur tint -o out --blend out/blend.json")
     candle("ensemble blur tint -o out --fit gt")
-    candle("ensemble blur tint -o out --weight 1 --weight 2")
+    assert "blend.json" in candle("ensemble blur tint -o out", code=1).err
+    candle("ensemble blur tint -o out --overwrite")
     assert sorted(os.listdir("out")) == [*NAMES, "candle-run.json"]
 
 
@@ -224,7 +226,8 @@ def test_a_member_of_weight_0_is_neither_run_nor_declared(candle, weights, monke
 def test_a_changed_member_is_named_and_its_record_is_not_trusted(candle):
     candle("infer tint -o a --weights tiny.safetensors")
     write_image(Path("a/2.png"), result("blur/2.png"))
-    assert "2.png" in candle("ensemble a -o out").err
+    assert "2.png" in candle("ensemble a -o out", code=1).err
+    candle("ensemble a -o out --allow changed-files")
     assert "--extra-data" in candle("package-submission out", code=1).err
 
 
@@ -234,6 +237,35 @@ def test_a_blend_fitted_on_synthetic_pairs_is_extra_data(candle):
     candle("ensemble tiny.safetensors -o fit --inputs made/input --fit made/gt")
     candle("ensemble tiny.safetensors -o out --inputs tint --blend fit/blend.json")
     assert candle("package-submission out --json").json["readme"]["extra_data"] is True
+
+
+def trained_on(weights, name, files):
+    """Save the weights under another name, with a record of training on these ground truths."""
+    training = TrainingRecord(trained_on=tuple(short_hash(Path("gt", file)) for file in files))
+    replace(Checkpoint.read(weights), training=training).write(Path(f"{name}.safetensors"))
+
+
+def test_a_blend_is_fitted_only_on_images_that_no_member_trained_on(candle, weights):
+    trained_on(weights, "some", NAMES[:2])
+    trained_on(weights, "all", NAMES)
+    line = "ensemble blur {} --inputs tint --fit gt -o fit"
+    assert "2 images, 2 folds" in candle(line.format("some.safetensors")).out
+    candle("infer tint -o leaky --weights all.safetensors")
+    for member in ("all.safetensors", "leaky"):
+        assert "--allow trained-on" in candle(line.format(member), code=1).err
+    assert "4 images" in candle(line.format("leaky"), "--allow", "trained-on").out
+    applied = candle("ensemble blur tint -o out --blend fit/blend.json --json")
+    assert applied.json["allowed"] == ["trained-on"]
+
+
+def test_a_blend_is_applied_only_to_the_weights_that_it_was_fitted_for(candle, weights):
+    for name, files in (("a", []), ("b", ["0.png"]), ("retrained", ["1.png"])):
+        trained_on(weights, name, files)
+    candle("ensemble a.safetensors b.safetensors --inputs tint --fit gt -o fit")
+    line = "ensemble {}.safetensors {}.safetensors --inputs tint --blend fit/blend.json -o out"
+    assert "another order" in candle(line.format("retrained", "a"), code=1).err
+    assert "other-members" in candle(line.format("a", "retrained"), code=1).err
+    candle(line.format("a", "retrained"), "--allow", "other-members")
 
 
 def test_members_pair_as_they_do_in_scoring(candle):

@@ -377,3 +377,10 @@ def test_jpeg_2000_is_scaled_by_its_own_bit_depth(bits, container, channels):
     samples = ramp(2**bits - 1, channels).astype(np.uint16 if bits > 8 else np.uint8)
     data = imagecodecs.jpeg2k_encode(samples.squeeze(), bitspersample=bits, codecformat=container)
     assert_same_brightness(decode(data, "a.jp2"), samples, 2**bits - 1)
+
+
+def test_a_png_with_a_flawed_profile_is_read_without_a_warning(capfd):
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(photo()).save(buffer, "png", icc_profile=b"too short")
+    np.testing.assert_array_equal(decode(buffer.getvalue(), "a.png"), photo())
+    assert capfd.readouterr().err == ""

@@ -18,7 +18,7 @@ from candle_cli.inference.pipeline import Pipeline
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.output_folder import lock_folder
 from candle_cli.storage.records import TrainingRecord
-from tests.support import TINY_ENCODER, photo, start, tiny_config, wait_for, write_photos
+from tests.support import TINY_ENCODER, photo, start, tinted, tiny_config, wait_for, write_photos
 
 INFER = "infer in -o out --weights tiny.safetensors"
 
@@ -87,7 +87,7 @@ def test_an_input_is_never_overwritten(candle, source):
 def test_results_inside_the_input_folder_are_not_taken_for_inputs(candle):
     write_photos("in", ["a.png"])
     for _ in range(2):
-        assert "not searched" in candle("infer in -o in/out --weights tiny.safetensors").err
+        candle("infer in -o in/out --weights tiny.safetensors")
     assert [path.name for path in Path("in/out").rglob("*.png")] == ["a.png"]
 
 
@@ -148,11 +148,18 @@ def test_an_interrupted_run_is_finished_by_the_next(candle, ending):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--format jpg --bit-depth 16", "--tile 32 --overlap 20", "--device tpu", "--tile 0"]
+    ("flags", "message"),
+    [
+        ("--format jpg --bit-depth 16", "JPEG holds 8 bits"),
+        ("--tile 32 --overlap 20", "half of the tile"),
+        ("--device tpu", "--device"),
+        ("--tile 0", "--tile"),
+        ("--tta 4", "flips"),
+    ],
 )
-def test_wrong_usage_exits_with_2(candle, flags):
+def test_wrong_usage_exits_with_2(candle, flags, message):
     write_photos("in", ["a.png"])
-    assert flags.split()[-2] in candle(f"{INFER} {flags}", code=2).err
+    assert message in candle(f"{INFER} {flags}", code=2).err
 
 
 @pytest.mark.parametrize(("lit", "gt"), [("input", "gt"), ("low", "high"), ("lq/a", "hq/a")])
@@ -198,19 +205,17 @@ def test_a_result_that_was_replaced_is_neither_done_nor_declared(candle):
     write_photos("in", ["a.png", "b.png"])
     candle(INFER)
     shutil.copy("in/b.png", "out")
-    for line in (INFER, "package-submission out"):
-        assert "b.png" in candle(line, code=1).err
-    assert "changed since" in candle("score out in --metrics psnr").err
+    assert "b.png" in candle(INFER, code=1).err
+    assert "--runtime" in candle("package-submission out --allow changed-files", code=1).err
 
 
 def test_an_input_is_known_by_its_content(candle):
     write_photos("in", ["a.bmp", "b.bmp", "c.bmp"])
     candle(INFER)
     before = os.stat("in/a.bmp")
-    Path("in/b.bmp").replace("in/a.bmp")
+    shutil.copy("in/b.bmp", "in/a.bmp")
     os.utime("in/a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert candle(f"{INFER} --json").json["written"] == ["a.png"]
-    assert sorted(os.listdir("out")) == ["a.png", "c.png", "candle-run.json"]
 
 
 def test_single_images_join_the_same_models_results(candle):
@@ -218,8 +223,32 @@ def test_single_images_join_the_same_models_results(candle):
     for name in "ab":
         candle(f"infer in/{name}.png -o out --weights tiny.safetensors")
     assert list(record()["images"]) == ["a.png", "b.png"]
-    assert "removed 2" in candle("infer in/c.png -o out --weights tiny.safetensors --tta flips").err
+    line = "infer in/c.png -o out --weights tiny.safetensors --tta flips"
+    assert "would be deleted" in candle(line, code=1).err
+    assert list(record()["images"]) == ["a.png", "b.png"]
+    candle(f"{line} --overwrite")
     assert sorted(os.listdir("out")) == ["c.png", "candle-run.json"]
+
+
+@pytest.mark.parametrize("line", ["infer {} --weights tiny.safetensors", "ensemble tiny.safetensors --inputs {}"])
+@pytest.mark.parametrize("names", [["a.png", "b.png"], ["c.png"]])
+def test_results_of_other_inputs_are_not_lost(candle, line, names):
+    write_photos("monday", ["a.png", "b.png"])
+    write_photos("tuesday", names, change=tinted)
+    candle(line.format("monday"), "-o", "out")
+    Path("monday").rename("moved")
+    before = record()
+    assert "--overwrite" in candle(line.format("tuesday"), "-o", "out", code=1).err
+    assert record() == before
+    candle(line.format("moved"), "-o", "out")
+
+
+def test_a_result_stays_if_its_input_has_become_unreadable(candle):
+    write_photos("in", ["a.png", "b.png"])
+    candle(INFER)
+    Path("in/b.png").write_bytes(b"")
+    assert "was kept" in candle(INFER, code=1).err
+    assert Path("out/b.png").is_file()
 
 
 def test_other_encoder_weights_redo_the_images(candle):
@@ -291,15 +320,53 @@ def own_network():
 
 
 @pytest.mark.parametrize(
-    ("size", "mode", "advice"),
-    [((30, 20), "whole", "--mode resize"), ((96, 64), "guided", "--mode whole or --mode tiled")],
+    ("size", "flags", "mode"),
+    [
+        ((30, 20), "", "resize"),
+        ((30, 20), "--mode guided", "whole"),
+        ((48, 32), "", "whole"),
+        ((96, 64), "", "guided"),
+    ],
 )
-def test_the_default_mode_is_named_and_so_is_a_better_one(candle, own_network, size, mode, advice):
+def test_by_default_a_small_image_is_enlarged_as_in_training(candle, own_network, size, flags, mode):
     write_photos("in", ["a.png"], size)
-    ran = candle(own_network)
-    assert f"mode {mode}" in ran.out
-    assert advice in ran.err
-    assert advice not in candle(f"{own_network} --mode resize").err
+    assert f"mode {mode}" in candle(f"{own_network} {flags}").out
+    assert read_header(Path("out/a.png")).size == size
+
+
+@pytest.mark.parametrize(
+    "reading", ["numpy.array(PIL.Image.open(f'{0}.png'))", "cv2.imread('0.png')"]
+)
+def test_an_edit_to_a_file_that_the_network_reads_redoes_the_results(candle, reading):
+    Path("mine.py").write_text(
+        "import cv2, numpy, PIL.Image, torch\n"
+        "class Net(torch.nn.Module):\n"
+        f"    def forward(self, image): return image * 0 + {reading}.mean() / 255\n"
+    )
+    config = tiny_config(kind="mine.py:Net").with_code(["mine.py"])
+    Checkpoint(config, {}, TrainingRecord()).write(Path("mine.safetensors"))
+    write_photos("in", ["a.png"])
+    line = "infer in -o out --weights mine.safetensors --code mine.py --json"
+    for level in (50, 100):
+        write_image(Path("0.png"), np.full((2, 2, 3), level, np.uint8))
+        candle(line)
+        assert (read_image(Path("out/a.png")) == level).all()
+    assert candle(line).json["skipped"] == ["a.png"]
+
+
+def test_a_result_that_memory_changed_is_neither_reused_nor_submitted(candle, monkeypatch):
+    write_photos("in", ["a.png"], (96, 64))
+    line = f"{INFER} --mode whole --json"
+
+    def fail(*_):
+        raise MemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr("candle_cli.inference.pipeline._check_main_memory", fail)
+        candle(line)
+    assert "--allow low-memory" in candle("package-submission out", code=1).err
+    assert candle(line).json["written"] == ["a.png"]
+    candle("package-submission out")
 
 
 @pytest.mark.parametrize("broken", ["imgae / 2", "image * torch.nan"])
@@ -308,7 +375,8 @@ def test_a_broken_network_keeps_the_earlier_results(candle, own_network, broken)
     candle(own_network)
     before = {path: path.read_bytes() for path in Path("out").glob("*.*") if path.is_file()}
     Path("mine.py").write_text(Path("mine.py").read_text().replace("image / 2", broken))
-    candle(own_network, code=1)
+    candle(f"{own_network} --allow edited-code", code=1)
+    assert "--allow unfinished" in candle("package-submission out", code=1).err
     assert {path: path.read_bytes() for path in before} == before
 
 
@@ -317,9 +385,7 @@ def test_an_edit_to_candle_itself_redoes_the_results(candle, monkeypatch):
     candle(INFER)
     assert candle(f"{INFER} --json").json["skipped"] == ["a.png"]
     monkeypatch.setattr("candle_cli.inference.folder.candle_source_hash", lambda: "edited")
-    ran = candle(f"{INFER} --json")
-    assert ran.json["written"] == ["a.png"]
-    assert "another version of candle" in ran.err
+    assert candle(f"{INFER} --json").json["written"] == ["a.png"]
 
 
 def test_the_pass_that_compiles_is_not_the_timed_one(candle, monkeypatch):

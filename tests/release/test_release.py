@@ -115,19 +115,23 @@ def test_a_script_that_makes_another_image_leaves_the_earlier_release(candle, mo
     assert contents() == before
 
 
-def test_files_that_the_code_reads_outside_the_release_are_named(candle):
+def test_files_that_the_code_reads_outside_the_release_fail_its_test(candle):
     """The network also draws random numbers, which the script must draw again."""
     code = NETWORK.replace("pathlib.Path(__file__).parent", f"pathlib.Path({str(Path.cwd())!r})")
     code = code.replace("share.json", "mine/share.json").replace("self.share *", "random() *")
     reference = Path("gt/0000.png").resolve()
     code += f"import cv2\nfrom random import random\nREFERENCE = cv2.imread({str(reference)!r})"
     Path("mine/net.py").write_text(code)
-    candle(OWN)
-    ran = candle("release own -o release --json")
+    candle(f"{OWN} --allow edited-code")
+    error = candle("release own -o release", code=1).err
+    assert not Path("release").exists()
+    ran = candle("release own -o release --json --allow outside-files")
     outside = [str(reference), str(Path("mine/share.json").resolve())]
     assert ran.json["check"]["outside_files"] == outside
-    assert all(name in ran.err for name in outside)
-    assert "the code uses 0000.png, share.json" in Path("release/factsheet.md").read_text()
+    assert all(name in error for name in outside)
+    sheet = Path("release/factsheet.md").read_text()
+    for fact in ("uses 0000.png, share.json", "--allow edited-code", "--allow outside-files"):
+        assert fact in sheet
 
 
 def test_without_a_shell_nothing_is_written(candle, monkeypatch):

@@ -17,3 +17,13 @@ from candle_cli.runtime.settings import differences
 def test_differences_name_each_key_with_both_values(old, new, expected):
     found = differences({"old": old, "new": new})
     assert {key: (values["old"], values["new"]) for key, values in found.items()} == expected
+
+
+def test_a_list_with_a_wrong_item_is_not_also_called_too_short():
+    class Stages(Settings):
+        crops: tuple[int, ...] = Field(min_length=1)
+
+    with pytest.raises(CandleError, match=r"^recipe: crops\.0: [^:]*$"):
+        Stages.parse({"crops": ["large"]}, "recipe")
+    with pytest.raises(CandleError, match="at least 1"):
+        Stages.parse({"crops": []}, "recipe")

@@ -8,7 +8,7 @@ import pytest
 from candle_cli.errors import CandleError
 from candle_cli.storage import files
 from candle_cli.storage.files import WriteError, atomic_write, write_text
-from candle_cli.storage.output_file import check_output_file, starts_with
+from candle_cli.storage.output_file import OutputFile
 
 FILE = Path("out/a.csv")
 
@@ -51,19 +51,30 @@ def test_a_file_that_is_open_on_windows_is_waited_for(monkeypatch, refusals, con
     assert FILE.read_text() == content
 
 
-def test_only_an_own_or_empty_file_may_be_replaced():
-    def check(**options):
-        check_output_file(FILE, "score", starts_with(rb"name,"), **options)
-
-    for text in ("", "name,psnr"):
-        write_text(FILE, text)
-        check()
-    write_text(FILE, "my notes\nname,")
-    with pytest.raises(CandleError, match="not an earlier output of candle score"):
-        check()
-    check(overwrite=True)
+def test_only_an_own_unedited_or_empty_file_is_replaced():
+    write_text(FILE, "")
+    for text in ("first", "second"):
+        OutputFile.claim(FILE, "score").write(text)
+    with pytest.raises(CandleError, match="not an earlier output of candle figure"):
+        OutputFile.claim(FILE, "figure")
+    write_text(FILE, "second, and my notes")
+    with pytest.raises(CandleError, match="--overwrite"):
+        OutputFile.claim(FILE, "score")
+    OutputFile.claim(FILE, "score", overwrite=True).write("third")
+    assert FILE.read_text() == "third"
     with pytest.raises(CandleError, match="is a folder"):
-        check_output_file(FILE.parent, "score", starts_with(b""), overwrite=True)
+        OutputFile.claim(FILE.parent, "score", overwrite=True)
+    with pytest.raises(CandleError, match="never replaced"):
+        OutputFile.claim(FILE, "score", overwrite=True, inputs=[FILE.absolute()])
+
+
+def test_a_claim_changes_nothing_and_an_edit_during_the_work_is_kept():
+    table = OutputFile.claim(FILE, "score")
+    assert os.listdir() == []
+    write_text(FILE, "my notes")
+    with pytest.raises(CandleError, match="--overwrite"):
+        table.write("scores")
+    assert (os.listdir("out"), FILE.read_text()) == ([FILE.name], "my notes")
 
 
 def test_what_a_killed_writer_left_is_removed():
@@ -71,5 +82,5 @@ def test_what_a_killed_writer_left_is_removed():
     own, other = (writer.__enter__() for writer in unfinished)
     own.touch()
     other.touch()
-    check_output_file(FILE, "score", starts_with(b""))
-    assert os.listdir("out") == [other.name]
+    OutputFile.claim(FILE, "score").write("scores")
+    assert list(Path("out").glob("*.partial")) == [other]

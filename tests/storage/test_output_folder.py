@@ -19,7 +19,7 @@ from candle_cli.storage.records import verify_folder
 OUT = Path("out")
 
 
-def make(planned, settings=0, stop_at=None, command="infer", **options):
+def make(planned, settings=0, stop_at=None, command="synth", **options):
     """Write each file's source into it, and return the names that had to be made."""
     with lock_folder(OUT, command, **options) as folder:
         pending = folder.begin({"number": settings}, planned)
@@ -52,8 +52,8 @@ def test_a_finished_folder_is_replaced_only_by_a_complete_one():
     with pytest.raises(KeyboardInterrupt):
         make(planned, settings=1, stop_at="d.txt")
     assert visible() == {"a.txt": "a0", "old/b.txt": "b0"}
-    assert not verify_folder(OUT, find_files(OUT, {".txt"}), notes := Notes()).differences
-    assert "still holds the earlier run's files" in notes[0]
+    with pytest.raises(CandleError, match="still holds the earlier run's files"):
+        inspect()
 
     assert make(planned, settings=1) == ["d.txt"]
     assert visible() == {"a.txt": "a1", "new/c.txt": "c1", "d.txt": "d1"}
@@ -112,6 +112,18 @@ def test_an_earlier_run_leaves_nothing_and_others_files_stay():
     Path("out/notes.md").touch()
     make({"a.txt": "a"})
     assert sorted(os.listdir(OUT)) == ["a.txt", "candle-run.json", "notes.md"]
+
+
+@pytest.mark.parametrize(
+    ("command", "source"), [("infer", "first"), ("release", "first"), ("prepare", "second")]
+)
+def test_what_is_not_made_again_is_deleted_only_with_overwrite(command, source):
+    make({"a.txt": "a", "b.txt": "b"}, command=command, inputs=[Path("first")])
+    with pytest.raises(CandleError, match=r"b\.txt .* would be deleted"):
+        make({"a.txt": "new"}, command=command, inputs=[Path(source)], overwrite=False)
+    assert visible() == {"a.txt": "a0", "b.txt": "b0"}
+    make({"a.txt": "new"}, command=command, inputs=[Path(source)], overwrite=True)
+    assert visible() == {"a.txt": "new0"}
 
 
 @pytest.mark.parametrize("name", ["a.txt", "b.txt", "c.txt"])
@@ -173,7 +185,7 @@ def test_a_second_writer_is_refused_and_a_killed_one_blocks_nobody():
     script = """
 from pathlib import Path
 from candle_cli.storage.output_folder import lock_folder
-with lock_folder(Path("out"), "infer") as folder:
+with lock_folder(Path("out"), "synth") as folder:
     folder.begin({"number": 0}, {"a.txt": "a", "b.txt": "b"})
     with folder.writing("a.txt") as path:
         path.write_text("a0")
@@ -195,7 +207,7 @@ with lock_folder(Path("out"), "infer") as folder:
 @pytest.mark.parametrize("name", ["../mine.txt", "{cwd}/mine.txt"])
 def test_a_record_cannot_have_files_outside_its_folder_deleted(name):
     Path("mine.txt").touch()
-    record = {"command": "infer", "files": {name.format(cwd=Path.cwd()): {}}}
+    record = {"command": "synth", "files": {name.format(cwd=Path.cwd()): {}}}
     write_text(OUT / "candle-run.json", json.dumps(record))
     with pytest.raises(CandleError, match="not a path inside"):
         make({"a.txt": "a"})

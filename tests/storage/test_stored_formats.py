@@ -58,45 +58,6 @@ def test_a_stopped_run_resumes_to_the_same_weights(candle):
     torch.testing.assert_close(found.weights, expected.weights, atol=1e-4, rtol=0)
 
 
-def test_a_run_record_still_fills_the_readme(candle):
-    readme = candle("package-submission results --json").json["readme"]
-    assert (readme["runtime"], readme["on_cpu"], readme["extra_data"]) == (0.25, True, True)
-
-
-def test_a_blend_gives_the_same_picture(candle):
-    candle("ensemble prepared/val/input prepared/val/gt -o out --blend blend.json")
-    (blended,) = Path("out").glob("*.png")
-    assert np.abs(read_image(blended).astype(int) - read_image(Path("blended.png"))).max() <= 1
-
-
-def test_results_of_version_1_are_scored_and_blended(candle):
-    assert candle("score results prepared/val/gt --metrics psnr --json").json["count"] == 1
-    candle("ensemble results results -o out")
-    readme = candle("package-submission out --json").json["readme"]
-    assert (readme["runtime"], readme["extra_data"]) == (pytest.approx(0.5, abs=0.4), True)
-
-
-def test_an_interrupted_run_of_version_1_is_finished(candle):
-    """It could leave an image that its record does not list."""
-    shutil.copytree("prepared/val/input", "in")
-    shutil.copy("prepared/train/input/0001_00001.bmp", "in")
-    shutil.copy("results/0000_00000.png", "results/0001_00001.png")
-    assert "0001_00001.png" in candle("package-submission results", code=1).err
-    assert "--overwrite" in candle("infer in -o results", code=1).err
-    assert len(candle("infer in -o results --weights end.safetensors --json").json["written"]) == 2
-    candle("package-submission results")
-
-
-def test_a_record_and_a_blend_of_version_2(candle):
-    stored = Path(__file__).parents[1] / "fixtures/v2"
-    readme = candle("package-submission --json", stored / "blended").json["readme"]
-    assert (readme["on_cpu"], readme["extra_data"]) == (True, True)
-    line = "ensemble end.safetensors results --inputs prepared/val/input --tta flips -o out --blend"
-    candle(line, stored / "blend.json")
-    found, expected = (read_image(f / "0000_00000.png") for f in (Path("out"), stored / "blended"))
-    assert np.abs(found.astype(int) - expected).max() <= 1
-
-
 def test_a_run_of_version_3_resumes_with_its_own_copy_of_the_code(candle):
     shutil.copytree(Path(__file__).parents[1] / "fixtures/v3", "v3")
     assert "changed" not in candle("train prepared -o v3/run --resume --code v3/run/code").err

@@ -2,6 +2,7 @@ import io
 import os
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,12 @@ import PIL.Image
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL.PngImagePlugin import PngInfo
 
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.io import encode, write_image
+from candle_cli.storage.records import TrainingRecord
 from candle_cli.submission import rules
 from candle_cli.submission.rules import Readme, readme_problems
 from tests.support import photo, write_photos
@@ -105,7 +109,7 @@ def test_every_problem_is_listed_and_nothing_is_written(candle):
     error = candle(f"{PACKAGE} --inputs in", code=1).err
     assert all(part in error for part in ("missing: 0002.png", "40×40", "transparent", "odd.png"))
     assert Path("a.zip").read_bytes() == earlier
-    assert sorted(os.listdir()) == ["a.zip", "in", "pred"]
+    assert sorted(os.listdir()) == [".candle-files", "a.zip", "in", "pred"]
 
 
 @pytest.mark.parametrize(
@@ -171,11 +175,23 @@ def test_a_zip_lacks_no_result_and_holds_one_runs(candle, weights):
     assert "2 runs" in candle("package-submission both --inputs in", code=1).err
 
 
-def test_results_of_other_inputs_with_the_same_names_get_a_note(candle, weights):
-    candle("infer in -o out --weights", weights)
-    assert "other files" not in candle("package-submission out --inputs in").err
-    write_photos("test", NAMES[::-1])
-    assert "other files" in candle("package-submission out --inputs test").err
+def test_a_zip_holds_no_metadata_of_its_images(candle):
+    exif, text = PIL.Image.Exif(), PngInfo()
+    exif[0x013B] = "Ann Example"
+    text.add_text("Author", "Ann Example")
+    PIL.Image.fromarray(photo()).save("pred/0000.png", exif=exif, pnginfo=text)
+    with Path("pred/0000.png").open("ab") as file:
+        file.write(b"Ann Example")
+    candle(PACKAGE)
+    assert b"Ann Example" not in Path("a.zip").read_bytes()
+    with zipfile.ZipFile("a.zip") as archive:
+        np.testing.assert_array_equal(PIL.Image.open(archive.open("0000.png")), photo())
+
+
+def test_extra_data_cannot_be_denied_by_accident(candle, weights):
+    replace(Checkpoint.read(weights), training=TrainingRecord(extra_data=True)).write(weights)
+    candle("infer in -o pred --overwrite --weights", weights)
+    assert "--allow extra-data" in candle(PACKAGE, code=1).err
 
 
 def test_the_zip_replaces_an_earlier_submission_and_no_other_file(candle):
