@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
@@ -26,10 +25,10 @@ def test_a_real_lack_of_memory_is_recovered_from(weights):
     allowed = torch.cuda.memory_reserved() + 400e6
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
-        result, record = restore.run(image, np.uint8)
+        with pytest.warns(UserWarning, match="out of memory"):
+            result = restore(image)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert record.tile < 2048
     assert psnr(result, restore(image)) > 35
 
 

@@ -9,6 +9,7 @@ import pytest
 import typer.main
 
 from candle_cli.cli.app import app
+from candle_cli.doubts import CHECKS
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -49,9 +50,10 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
 
 
 @each_page
-def test_what_a_page_shows_works(candle, demo, page, monkeypatch):
-    shutil.copytree(demo, "demo")
-    monkeypatch.chdir("demo")
+def test_what_a_page_shows_works(candle, page, monkeypatch, request):
+    if blocks(page, "python") or not all(needs_more for _, needs_more in commands_of(page)):
+        shutil.copytree(request.getfixturevalue("demo"), "demo")
+        monkeypatch.chdir("demo")
     programs = []
     for language, default in (("toml", "mine.toml"), ("python", None)):
         for block in blocks(page, language):
@@ -77,6 +79,13 @@ def test_the_reference_gives_each_flag_of_a_command_and_no_other(name):
     )
     assert flags_of(COMMANDS[name]) - common - own == set()
     assert own - set().union(*map(flags_of, COMMANDS.values())) == set()
+
+
+def test_the_manual_lists_each_check_that_the_source_makes_and_no_other():
+    section = (ROOT / "docs/commands.md").read_text(encoding="utf-8").split("## What stops")[1]
+    listed = re.findall(r"(?m)^\| `([\w-]+)` \|", section.split("\n## ")[0])
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("candle_cli/**/*.py"))
+    assert set(listed) == set(CHECKS) == set(re.findall(r'\brefuse\(\s*"([\w-]+)"', source))
 
 
 def flags_of(command):

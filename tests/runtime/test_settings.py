@@ -1,6 +1,8 @@
 import pytest
+from pydantic import Field
 
-from candle_cli.runtime.settings import differences
+from candle_cli.errors import CandleError
+from candle_cli.runtime.settings import Settings, differences
 
 
 @pytest.mark.parametrize(
