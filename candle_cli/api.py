@@ -89,18 +89,10 @@ def train(
     code: PathLike | Sequence[PathLike] = (),
     encoder_weights: PathLike | None = None,
     depth_model: str | None = None,
-    metric_weights: PathLike | None = None,
-    device: str = "auto",
-    devices: int = 1,
-    nodes: int = 1,
-    workers: int | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    compiled: bool = False,
-    dry_run: bool = False,
-    memory: float | None = None,
     allow: str | Sequence[str] = (),
     progress: Progress = WARN,
+    metric_weights: PathLike | None = None,
+    **options: Any,
 ) -> dict[str, Any] | None:
     """Train on one data set or several, and return what `candle train --json` prints.
 
@@ -108,30 +100,23 @@ def train(
     command's flags, and `overrides` holds each `--set`. With several devices, the calling script
     is started again for each device, and every process but the main one gets None.
     """
-    from candle_cli.training.setup import RunOptions, run_training
+    from candle_cli.training.options import RunOptions
+    from candle_cli.training.setup import run_training
 
-    options = RunOptions(
-        device=device,
-        devices=devices,
-        nodes=nodes,
-        workers=workers,
-        resume=resume,
-        overwrite=overwrite,
-        compiled=compiled,
-        metric_weights=_path(metric_weights),
-        dry_run=dry_run,
-        memory=memory,
+    chosen = RunOptions.parse(
+        options | {"metric_weights": _metric_weights(metric_weights)}, "train"
     )
-    return run_training(
-        [Path(folder) for folder in _one_or_many(data)],
-        Path(output),
-        recipe,
-        overrides=_one_or_many(overrides),
-        init=os.fspath(init) if init else None,
-        assets=_assets(encoder_weights, depth_model, code),
-        options=options,
-        progress=progress,
-    )
+    with allowing(allow):
+        return run_training(
+            [Path(folder) for folder in _one_or_many(data)],
+            Path(output),
+            recipe,
+            overrides=_one_or_many(overrides),
+            init=os.fspath(init) if init else None,
+            assets=_assets(encoder_weights, depth_model, code),
+            options=chosen,
+            progress=progress,
+        )
 
 
 def score(
@@ -170,7 +155,7 @@ def score(
     scorer = Scorer(
         find_protocol(protocol, luma=luma, crop_border=crop_border, gt_mean=gt_mean),
         split_names(metrics) if isinstance(metrics, str) else metrics,
-        _path(metric_weights or os.environ.get("CANDLE_METRIC_WEIGHTS")),
+        _metric_weights(metric_weights),
         device,
         _path(masks),
     )
@@ -222,6 +207,10 @@ def _assets(
 ) -> Assets:
     depth_name = os.fspath(depth_model) if depth_model else None
     return Assets(_path(encoder_weights), depth_name, _one_or_many(code))
+
+
+def _metric_weights(given: PathLike | None) -> Path | None:
+    return _path(given or os.environ.get("CANDLE_METRIC_WEIGHTS"))
 
 
 def _path(location: PathLike | None) -> Path | None:

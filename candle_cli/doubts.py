@@ -21,6 +21,8 @@ CHECKS = {
     "other-inputs": "the results were made from other inputs",
     "other-members": "the blend was fitted for other members",
     "other-data": "the data is not what the run began with",
+    "resized-copies": "prepare's resized copies stood in for the full-size images",
+    "misaligned": "some inputs are not aligned with their ground truth",
     "edited-code": "the network's code was edited after training",
     "other-encoder": "the encoder's weights are not those that the network was trained with",
     "unrelated-weights": "the averaged weights come from unrelated runs",

@@ -67,7 +67,9 @@ def test_a_rerun_that_was_killed_while_it_loaded_its_model_is_noticed(candle):
     assert "--allow unfinished" in candle("package-submission out", code=1).err
 
 
-@pytest.mark.parametrize("reader", ["ensemble out -o blend", "package-submission out", "release out -o r"])
+@pytest.mark.parametrize(
+    "reader", ["ensemble out -o blend", "package-submission out", "release out -o r"]
+)
 def test_incomplete_results_are_refused(candle, reader):
     Path("out/1.png").unlink()
     assert "--allow incomplete" in candle(reader, code=1).err

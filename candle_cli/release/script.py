@@ -80,7 +80,7 @@ def script_text(last: Step, paths: Mapping[str, Mapping[str, PurePosixPath]]) ->
 
 def _settings(step: InferStep, paths: Mapping[str, PurePosixPath]) -> dict[str, Any]:
     """A step's flags, apart from those whose values are in `paths`."""
-    settings: dict[str, Any] = {"allow": list(step.record.allowed)}
+    settings: dict[str, Any] = {"allow": list(step.record.with_overridden().allowed)}
     for kind in (InferenceSettings, FileSettings):
         stored = {key: v for key, v in step.record.settings.items() if key in kind.model_fields}
         settings |= kind.parse(stored, RUN_RECORD).model_dump(exclude_defaults=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import recall_location
+from candle_cli.checkpoints.own_code import refuse_edited_code
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import depth_folder
 from candle_cli.ensemble.blend import Blend
@@ -169,7 +170,9 @@ def _find_used_model(record: RunRecord, moved: MovedFiles, progress: Progress) -
     weights = _weights_file(record, moved.weights)
     checkpoint = open_checkpoint(weights, replace(assets, code=()), progress, require_code=False)
     if isinstance(network := checkpoint.config.network, CustomConfig):
-        used = _with_unchanged_code(network, record, assets.code, progress)
+        used = _with_unchanged_code(network, record, assets.code)
+        if "edited-code" not in record.allowed:
+            refuse_edited_code(network.files, used.files, weights.parent)
         checkpoint = replace(
             checkpoint, config=checkpoint.config.model_copy(update={"network": used})
         )
@@ -227,15 +230,13 @@ def _changed_files(network: CustomConfig, record: RunRecord) -> list[str]:
 
 
 def _with_unchanged_code(
-    network: CustomConfig, record: RunRecord, code: Sequence[str], progress: Progress
+    network: CustomConfig, record: RunRecord, code: Sequence[str]
 ) -> CustomConfig:
     """The network, from the code that made the results. Other code may have trained it."""
     for each in code:
         with suppress(CandleError):  # It may be the code of another member.
             found = network.with_code([each])
             if not _changed_files(found, record):
-                if warning := found.changes_since(network.files):
-                    progress.notice(warning)
                 return found
     changed = _changed_files(network.with_code(code), record)
     raise CandleError(

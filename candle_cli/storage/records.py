@@ -285,6 +285,10 @@ class ImageRecord(Settings):
     """Whether a lack of memory changed the result."""
     notes: tuple[str, ...] = ()
 
+    @property
+    def input_sha256(self) -> str | None:
+        return self.source if self.input else None
+
     def may_share_input(self, other: "ImageRecord") -> bool:
         """False if the two results are known to come from different images."""
         is_same = self.source == other.source or not set(self.origins).isdisjoint(other.origins)

@@ -230,7 +230,9 @@ def test_single_images_join_the_same_models_results(candle):
     assert sorted(os.listdir("out")) == ["c.png", "candle-run.json"]
 
 
-@pytest.mark.parametrize("line", ["infer {} --weights tiny.safetensors", "ensemble tiny.safetensors --inputs {}"])
+@pytest.mark.parametrize(
+    "line", ["infer {} --weights tiny.safetensors", "ensemble tiny.safetensors --inputs {}"]
+)
 @pytest.mark.parametrize("names", [["a.png", "b.png"], ["c.png"]])
 def test_results_of_other_inputs_are_not_lost(candle, line, names):
     write_photos("monday", ["a.png", "b.png"])
@@ -328,7 +330,9 @@ def own_network():
         ((96, 64), "", "guided"),
     ],
 )
-def test_by_default_a_small_image_is_enlarged_as_in_training(candle, own_network, size, flags, mode):
+def test_by_default_a_small_image_is_enlarged_as_in_training(
+    candle, own_network, size, flags, mode
+):
     write_photos("in", ["a.png"], size)
     assert f"mode {mode}" in candle(f"{own_network} {flags}").out
     assert read_header(Path("out/a.png")).size == size
