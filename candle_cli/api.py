@@ -124,11 +124,6 @@ def score(
     truth: PathLike,
     *,
     metrics: "str | Iterable[MetricLike] | None" = None,
-    protocol: str = "ntire",
-    luma: bool = False,
-    crop_border: int = 0,
-    gt_mean: bool = False,
-    masks: PathLike | None = None,
     inputs: PathLike | None = None,
     against: PathLike | Sequence[PathLike] = (),
     track: str | None = None,
@@ -137,7 +132,10 @@ def score(
     device: str = "auto",
     csv: PathLike | None = None,
     report: PathLike | None = None,
+    overwrite: bool = False,
+    allow: str | Sequence[str] = (),
     progress: Progress | None = None,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Score a folder or a zip of results against a folder of ground truth images.
 
@@ -145,33 +143,29 @@ def score(
     computed is None. The arguments are that command's flags. `metrics` may also hold functions of
     two float32 RGB arrays. Without `progress`, the command's notes become Python warnings.
     """
-    from candle_cli.metrics.lookup import split_names
-    from candle_cli.metrics.protocols import find_protocol
     from candle_cli.scoring.named_paths import parse_named_path
     from candle_cli.scoring.score import score_document, score_folders
     from candle_cli.scoring.scorer import Scorer
+    from candle_cli.scoring.settings import ScoringSettings
     from candle_cli.storage.files import to_json
 
-    scorer = Scorer(
-        find_protocol(protocol, luma=luma, crop_border=crop_border, gt_mean=gt_mean),
-        split_names(metrics) if isinstance(metrics, str) else metrics,
-        _metric_weights(metric_weights),
-        device,
-        _path(masks),
-    )
+    text, listed = (metrics, None) if isinstance(metrics, str) else (None, metrics)
+    chosen = ScoringSettings.parse(settings | {"metrics": text}, "score")
     other_runs = [against] if isinstance(against, str | os.PathLike) else against
-    sheet = score_folders(
-        parse_named_path(prediction),
-        Path(truth),
-        scorer,
-        inputs=_path(inputs),
-        against=[parse_named_path(run) for run in other_runs],
-        track=track,
-        partial=partial,
-        csv=_path(csv),
-        report=_path(report),
-        progress=progress or WARN,
-    )
+    with allowing(allow):
+        sheet = score_folders(
+            parse_named_path(prediction),
+            Path(truth),
+            Scorer(chosen, _metric_weights(metric_weights), device, listed),
+            inputs=_path(inputs),
+            against=[parse_named_path(run) for run in other_runs],
+            track=track,
+            partial=partial,
+            csv=_path(csv),
+            report=_path(report),
+            overwrite=overwrite,
+            progress=progress or WARN,
+        )
     return dict(json.loads(to_json(score_document(sheet))))
 
 

@@ -61,16 +61,8 @@ def analyze(
         for name, found in result["encoders"].items()
         for layer in found["layers"]
     ]
-    print_table(
-        (
-            f"similarity over {counted(result['count'], 'pair')}",
-            "layer",
-            "mean",
-            "worst 10%",
-            "unrelated",
-        ),
-        rows,
-    )
+    title = f"similarity over {counted(result['count'], 'pair')}"
+    print_table((title, "layer", "mean", "worst 10%", "unrelated"), rows)
     for sentence in describe(result["allowed"]):
         print(sentence)
     print(f"See {output / 'features.png'} and {output / 'consistency.png'}")

@@ -61,7 +61,7 @@ def ensemble(
 
     assets = Assets(encoder_weights, depth_model, code or ())
     model_options = FolderOptions(settings, device=device, maps=maps, assets=assets)
-    check_report(report)
+    check_report(report, overwrite=overwrite)
     with allowing(allow), showing_progress() as progress:
         result = blend_members(
             members,
@@ -74,7 +74,9 @@ def ensemble(
             overwrite=overwrite,
             progress=progress,
         )
-        write_results_page(report, output, result.record, progress, result.befores)
+        write_results_page(
+            report, output, result.record, progress, result.befores, overwrite=overwrite
+        )
 
     fitted, count, weights = result.fit, len(result.record.images), result.blend.matrix.tolist()
     if as_json:

@@ -4,10 +4,12 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from candle_cli.checkpoints.assets import Assets
-from candle_cli.cli import comparison, options
+from candle_cli.cli import options
+from candle_cli.cli.comparison import print_comparison
 from candle_cli.cli.console import print_json, say, say_loading, showing_progress
 from candle_cli.doubts import allowing
 from candle_cli.inference.settings import InferenceSettings
+from candle_cli.scoring.settings import ScoringSettings
 
 
 @options.with_flags
@@ -26,9 +28,7 @@ def evaluate(
         Literal["val", "test", "all"],
         Option(help="The split to score. val is the one that training uses."),
     ] = "val",
-    metrics: comparison.Metrics = None,
-    protocol: comparison.ProtocolFlags,
-    masks: comparison.Masks = None,
+    settings: ScoringSettings,
     choices: list[InferenceSettings],
     device: options.Device = "auto",
     code: options.Code = None,
@@ -38,7 +38,9 @@ def evaluate(
     table: Annotated[
         Path | None, Option(metavar="FILE", help="Write a paper's table: .tex, .md or .csv.")
     ] = None,
-    report: comparison.Report = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write the scores as a web page.")
+    ] = None,
     overwrite: Annotated[
         bool,
         Option("--overwrite", help="Ignore cached scores, and replace an edited table or page."),
@@ -47,12 +49,9 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Rank checkpoints and folders of results on a split, and write a paper's table."""
-    from candle_cli.metrics.lookup import CHALLENGE_METRICS
     from candle_cli.scoring.named_paths import parse_named_path
     from candle_cli.scoring.scorer import Scorer
 
-    # A ranking needs all of its metrics, so the default ones are named too.
-    names = comparison.metric_names(metrics) or CHALLENGE_METRICS
     given = [parse_named_path(each) for each in candidates]
     say_loading("the models")
     from candle_cli.scoring.evaluate import rank_candidates, ranking_document
@@ -62,7 +61,7 @@ def evaluate(
             given,
             data,
             choices,
-            Scorer(protocol.find(), names, metric_weights, device, masks),
+            Scorer(settings, metric_weights, device, needs_all=True),
             split=split,
             assets=Assets(encoder_weights, depth_model, code or ()),
             table=table,
@@ -75,6 +74,6 @@ def evaluate(
     if as_json:
         print_json(ranking_document(ranking))
     else:
-        comparison.print_comparison(ranking)
+        print_comparison(ranking)
     if ranking.failed:
         raise Exit(1)

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from candle_cli.cli import comparison, options
+from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, showing_progress
 from candle_cli.doubts import allowing
+from candle_cli.scoring.settings import ProtocolSettings
 
 
 @options.with_flags
@@ -38,8 +39,10 @@ def figure(
             "By default auto, which is where the methods differ most.",
         ),
     ] = None,
-    protocol: comparison.ProtocolFlags,
-    overwrite: comparison.Overwrite = False,
+    settings: ProtocolSettings,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a file that you edited, or candle did not write.")
+    ] = False,
     allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
@@ -53,41 +56,33 @@ def figure(
         raise BadParameter("give it once, or once for each --image", param_hint="--zoom")
     boxes = [None if text == "auto" else Box(*_zoom_numbers(text)) for text in zooms]
     named = [parse_named_path(text) for text in methods]
-    conventions = protocol.find()
+    protocol = settings.find_protocol()
     with allowing(allow), showing_progress() as progress:
         drawn = write_figure(
             output,
             named,
             inputs,
             gt,
+            protocol,
             names=names,
             boxes=boxes,
-            protocol=conventions,
             overwrite=overwrite,
             progress=progress,
         )
     if as_json:
-        print_json(
-            {"output": str(output), "protocol": conventions.document() if gt else None}
-            | drawn.document()
-        )
+        print_json(drawn)
         return
-    if drawn.chosen_by:
-        print(f"Chose the images by {drawn.chosen_by}. To choose your own, give --image.")
+    if drawn["chosen_by"]:
+        print(f"Chose the images by {drawn['chosen_by']}. To choose your own, give --image.")
     if gt:
-        print(f"PSNR with protocol {conventions.name} ({conventions.description})")
-    print_table(
-        ("image", "zoom", *(("Input", *drawn.methods) if gt else ())),
-        [
-            (
-                f"{row.name} ({row.reason})" if row.reason else row.name,
-                str(row.box),
-                *(f"{value:.2f}" for value in row.psnr),
-            )
-            for row in drawn.rows
-        ],
-    )
-    print(*drawn.notes, f"Wrote {output}", sep="\n")
+        print(f"PSNR with protocol {protocol.name} ({protocol.description})")
+    rows = []
+    for row in drawn["images"]:
+        name = f"{row['name']} ({row['chosen_as']})" if row["chosen_as"] else row["name"]
+        psnrs = [row["input_psnr"], *row["psnr"].values()] if gt else []
+        rows.append([name, str(row["zoom"]), *(f"{value:.2f}" for value in psnrs)])
+    print_table(["image", "zoom", *(["Input", *drawn["methods"]] if gt else [])], rows)
+    print(*drawn["notes"], f"Wrote {output}", sep="\n")
 
 
 def _zoom_numbers(text: str) -> list[int]:

@@ -40,11 +40,11 @@ def infer(
 
     assets = Assets(encoder_weights, depth_model, code or ())
     chosen = FolderOptions(settings, files, device, devices, maps, compiled, assets)
-    check_report(report)
+    check_report(report, overwrite=overwrite)
     say_loading("the model")
     with allowing(allow), showing_progress() as progress:
         result = infer_folder(inputs, output, weights, chosen, progress, overwrite=overwrite)
-        write_results_page(report, output, result.record, progress)
+        write_results_page(report, output, result.record, progress, overwrite=overwrite)
 
     for problem in result.failed.values():
         say(f"error: {problem}")

@@ -3,9 +3,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from candle_cli.cli import comparison, options
+from candle_cli.cli import options
+from candle_cli.cli.comparison import print_comparison
 from candle_cli.cli.console import print_json, showing_progress
 from candle_cli.doubts import allowing
+from candle_cli.scoring.settings import ScoringSettings
 
 
 @options.with_flags
@@ -15,9 +17,7 @@ def score(
     ],
     gt: Annotated[Path, Argument(metavar="GT", help="The folder of ground truth.")],
     *,
-    metrics: comparison.Metrics = None,
-    protocol: comparison.ProtocolFlags,
-    masks: comparison.Masks = None,
+    settings: ScoringSettings,
     inputs: Annotated[
         Path | None, Option(metavar="DIR", help="Also score the unchanged inputs.")
     ] = None,
@@ -40,8 +40,12 @@ def score(
     csv: Annotated[
         Path | None, Option(metavar="FILE", help="Write a CSV file with one row for each image.")
     ] = None,
-    report: comparison.Report = None,
-    overwrite: comparison.Overwrite = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write the scores as a web page.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a file that you edited, or candle did not write.")
+    ] = False,
     allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
@@ -50,14 +54,11 @@ def score(
     from candle_cli.scoring.score import score_document, score_folders
     from candle_cli.scoring.scorer import Scorer
 
-    scorer = Scorer(
-        protocol.find(), comparison.metric_names(metrics), metric_weights, device, masks
-    )
     with allowing(allow), showing_progress() as progress:
         compared = score_folders(
             parse_named_path(prediction),
             gt,
-            scorer,
+            Scorer(settings, metric_weights, device),
             inputs=inputs,
             against=[parse_named_path(run) for run in against or ()],
             track=track,
@@ -70,4 +71,4 @@ def score(
     if as_json:
         print_json(score_document(compared))
     else:
-        comparison.print_comparison(compared)
+        print_comparison(compared)

@@ -1,8 +1,8 @@
 """The built-in metrics, and how a name or a user's function becomes a `Metric`."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,11 +14,13 @@ from candle_cli.metrics import fidelity
 from candle_cli.metrics.metric import Metric
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.runtime.user_code import (
+    code_hashes,
     import_object,
     is_reference,
     split_reference,
     user_code_errors,
 )
+from candle_cli.storage.hashing import joined_hashes
 
 MetricLike: TypeAlias = str | Metric | Callable[[Image, Image], Any]
 
@@ -78,49 +80,37 @@ class LabMae(BuiltIn):
 class _NetworkMetric(BuiltIn):
     """A metric that runs a network. Torch is imported only when the network is loaded."""
 
-    _network: Callable[..., Any] | None = None
+    network_name: str
 
-    @abstractmethod
-    def _network_class(self) -> Callable[..., Callable[..., Any]]: ...
+    @cached_property
+    def network(self) -> Callable[..., Any]:
+        from candle_cli.metrics.perceptual import load_network
+
+        return load_network(self.network_name, self.weights, self.device)
 
     def load(self) -> None:
-        self.network()
+        _ = self.network
 
-    def network(self) -> Callable[..., Any]:
-        if self._network is None:
-            import torch
+    def definition(self) -> object:
+        from candle_cli.metrics.perceptual import find_metric_weights
 
-            from candle_cli.runtime.devices import choose_device
-
-            # Building a network draws random numbers. Leave a training run's RNG unchanged.
-            with torch.random.fork_rng(devices=[]):
-                self._network = self._network_class()(self.weights, choose_device(self.device))
-        return self._network
+        return joined_hashes(find_metric_weights(self.network_name, self.weights))
 
 
 class Lpips(_NetworkMetric):
-    name, title, min_side = "lpips", "LPIPS", 31
-
-    def _network_class(self) -> Callable[..., Callable[..., Any]]:
-        from candle_cli.metrics.perceptual import LpipsDistance
-
-        return LpipsDistance
+    name, title, min_side, network_name = "lpips", "LPIPS", 31, "alexnet"
 
     def measure(self, result: Image, gt: Image) -> float:
-        return float(self.network()(result, gt))
+        return float(self.network(result, gt))
 
 
 class Fid(_NetworkMetric):
     name, title, digits, per_image, min_images = "fid", "FID", 3, False, 2
-
-    def _network_class(self) -> Callable[..., Callable[..., Any]]:
-        from candle_cli.metrics.perceptual import InceptionFeatures
-
-        return InceptionFeatures
+    network_name = "inception"
 
     def measure(self, result: Image, gt: Image) -> Any:
         """A 2×2048 array: the features of the result, and of the ground truth."""
-        return np.stack([self.network()(image) for image in (result, gt)])
+        return np.stack([self.network(image) for image in (result, gt)])
 
     def summarise(self, values: Sequence[Any]) -> float:
         if len(values) < self.min_images:
@@ -146,10 +136,15 @@ class FunctionMetric(Metric):
     Lower is better, unless the function has the attribute `higher_is_better = True`.
     """
 
-    def __init__(self, function: Callable[[Image, Image], Any], name: str) -> None:
-        self.function = function
+    def __init__(
+        self, function: Callable[[Image, Image], Any], name: str, reference: str = ""
+    ) -> None:
+        self.function, self._reference = function, reference
         self.name = self.title = f"own_{name}" if name in _RESERVED_NAMES else name
         self.higher_is_better = bool(getattr(function, "higher_is_better", False))
+
+    def definition(self) -> object:
+        return [self._reference, code_hashes(filter(None, [self._reference]))]
 
     def measure(self, result: Image, gt: Image) -> float:
         # Pass copies, so that a function that works in place cannot affect the next metric.
@@ -203,7 +198,7 @@ def find_metric(
     if isinstance(found, type):
         with user_code_errors(f"cannot create {wanted}"):
             found = found()
-    return FunctionMetric(found, name)
+    return FunctionMetric(found, name, wanted)
 
 
 def find_metrics(wanted: Iterable[MetricLike], **options: Any) -> dict[str, Metric]:

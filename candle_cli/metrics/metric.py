@@ -43,6 +43,10 @@ class Metric(ABC):
     def load(self) -> None:  # noqa: B027
         """Load any weights before long work starts. Raises `UnavailableError`."""
 
+    def definition(self) -> object:
+        """The hashes of the weights or the user's code that decide its values, for a cache."""
+        return None
+
     @abstractmethod
     def measure(self, result: Image, gt: Image) -> Any:
         """The value of one pair, whose height and width are at least `min_side`."""

@@ -1,6 +1,7 @@
 """The networks behind LPIPS and FID, with their official weights, for images of any size."""
 
 import warnings
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.tensors import to_tensor
 from candle_cli.imaging.tiling import strips
 from candle_cli.metrics.metric import UnavailableError
-from candle_cli.runtime.devices import tf32
+from candle_cli.runtime.devices import choose_device, tf32
 from candle_cli.storage.files import cache_folder
 from candle_cli.storage.hashing import text_hash
 from candle_cli.storage.torch_files import load_strictly, read_weights
@@ -166,6 +167,13 @@ class InceptionFeatures:
             with tf32(self.device, enabled=False):
                 self._cache[key] = self.network(small)[0].flatten().cpu().numpy().copy()
         return self._cache[key]
+
+
+def load_network(name: str, weights: Path | None, device: str) -> Callable[..., Any]:
+    # Building a network draws random numbers. Leave a training run's RNG unchanged.
+    with torch.random.fork_rng(devices=[]):
+        kind = LpipsDistance if name == "alexnet" else InceptionFeatures
+        return kind(weights, choose_device(device))
 
 
 def frechet_distance(first: ArrayLike, second: ArrayLike) -> float:

@@ -1,6 +1,6 @@
 """Scoring protocols: the SSIM window, image size and channels that published scores use."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import cv2
@@ -122,13 +122,3 @@ PROTOCOLS = {
         Protocol("shadow", "gaussian", (256, 256), "bicubic"),
     )
 }
-
-
-def find_protocol(
-    name: str = "ntire", *, luma: bool = False, crop_border: int = 0, gt_mean: bool = False
-) -> Protocol:
-    if name not in PROTOCOLS:
-        raise CandleError(f"{name} is not a protocol; choose from {', '.join(PROTOCOLS)}")
-    if crop_border < 0:
-        raise CandleError(f"a border cannot be {crop_border} px wide")
-    return replace(PROTOCOLS[name], luma=luma, crop_border=crop_border, gt_mean=gt_mean)

@@ -35,7 +35,8 @@ class ScoreCache:
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        return {name: json_hash(each)[:32] for name, each in self._scorer.definitions().items()}
+        protocol, metrics = repr(self._scorer.protocol), self._scorer.metrics.items()
+        return {name: json_hash([name, protocol, each.definition()])[:32] for name, each in metrics}
 
     def path(self, identity: object, file: ImageFile, gt: ImageFile, mask: Mask | None) -> Path:
         """`identity` must hold everything else that affects the result."""

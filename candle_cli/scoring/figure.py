@@ -1,9 +1,9 @@
 """`candle figure`: choose the images and the crops that compare several methods in a paper."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,6 +16,7 @@ from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.imaging.files import ImageFile, check_same_size
 from candle_cli.imaging.sizes import Size, format_size
+from candle_cli.metrics.lookup import Psnr
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, check_letters
 from candle_cli.results import ResultSet
@@ -23,10 +24,10 @@ from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.scoring.marks import check_history, footnotes, marked
 from candle_cli.scoring.named_paths import NamedPath, with_short_names
-from candle_cli.scoring.scorer import Scorer
 from candle_cli.scoring.statistics import best_median_worst
 from candle_cli.storage.files import make_output_folder
 from candle_cli.storage.output_file import OutputFile
+from candle_cli.storage.records import Lineage
 
 MAX_METHODS = 16
 MAX_ROWS = 12
@@ -35,79 +36,36 @@ _MAX_ASPECT = 4
 _SAMPLED_SIDE = 1000
 
 
-@dataclass(frozen=True)
-class FigureRow:
-    name: str
-    reason: str | None
-    """Why the image was chosen, such as "best". None if the user named it."""
-    box: Box
-    psnr: list[float]
-    """The PSNR of the input and then of each method. Empty without ground truth."""
-
-
-@dataclass(frozen=True)
-class ComparisonFigure:
-    """What the figure shows."""
-
-    methods: list[str]
-    rows: list[FigureRow]
-    chosen_by: str | None
-    """The measure that chose the images. None if the user named them."""
-    allowed: list[str]
-    notes: list[str]
-    """The lines below the figure."""
-
-    def document(self) -> dict[str, Any]:
-        """The output of `--json`."""
-        images = [
-            {
-                "name": row.name,
-                "chosen_as": row.reason,
-                "zoom": list(row.box),
-                "input_psnr": row.psnr[0] if row.psnr else None,
-                "psnr": dict(zip(self.methods, row.psnr[1:], strict=True)) if row.psnr else None,
-            }
-            for row in self.rows
-        ]
-        return {
-            "methods": self.methods,
-            "chosen_by": self.chosen_by,
-            "images": images,
-            "allowed": self.allowed,
-            "notes": self.notes,
-        }
-
-
-@dataclass(frozen=True)
-class _Versions:
+class _Row(NamedTuple):
     """The files of one image."""
 
     input: ImageFile
     results: list[ImageFile]
     gt: ImageFile | None
+    chosen_as: str | None = None
 
     @property
     def files(self) -> list[ImageFile]:
         return [self.input, *self.results, *filter(None, [self.gt])]
 
     @property
-    def reference(self) -> ImageFile:
-        return self.gt or self.input
+    def size(self) -> Size:
+        return self.input.header().size
 
 
 def write_figure(
     path: Path,
     methods: Sequence[NamedPath],
     inputs: Path,
-    gt: Path | None = None,
+    gt: Path | None,
+    protocol: Protocol,
     *,
     names: Sequence[str] = (),
     boxes: Sequence[Box | None] = (None,),
-    protocol: Protocol = NTIRE,
     overwrite: bool = False,
     progress: Progress = SILENT,
-) -> ComparisonFigure:
-    """`boxes` holds one box for all images, or one for each name. None finds a box."""
+) -> dict[str, Any]:
+    """Return the JSON document. `boxes` has one box, or one for each name. None finds a box."""
     labels = [method.label for method in with_short_names(methods)]
     _check_request(path, labels, names)
     output = OutputFile.claim(path, "figure", overwrite=overwrite)
@@ -115,39 +73,45 @@ def write_figure(
         sources = [inputs, *(method.path for method in methods), *filter(None, [gt])]
         make_output_folder(path.parent, apart_from=sources)
     opened = [ResultSet.open(method.path, progress, partial=True) for method in methods]
-    images = _find_versions(opened, inputs, gt, names, progress)
-    gts = [image.gt for image in images if image.gt]
+    rows = _find_rows(opened, inputs, gt, names, progress)
+    gts = [row.gt for row in rows if row.gt]
     marks = {
         label: check_history(label, results.lineage, gts).marks
         for label, results in zip(labels, opened, strict=True)
     }
-    check_same_size([image.files for image in images], progress)
-    chosen: list[tuple[_Versions, str | None]] = [(image, None) for image in images]
-    measure = None
-    if not names:
-        chosen = list(_choose_images(images, protocol if gt else NTIRE, progress))
-        measure = f"the PSNR of {labels[-1]}" if gt else f"how much {labels[-1]} changes them"
-    images = [image for image, _ in chosen]
-    sizes = [image.input.header().size for image in images]
-    given = list(boxes) * len(images) if len(boxes) == 1 else boxes
-    for image, size, box in zip(images, sizes, given, strict=True):
-        _check_box(box, size, image.input.name)
-    crops = progress.track("choosing crops", zip(images, sizes, given, strict=True), len(images))
-    zooms = [box or _where_methods_differ(image, size) for image, size, box in crops]
+    check_same_size([row.files for row in rows], progress)
+    rows = rows if names else _choose_rows(rows, protocol if gt else NTIRE, progress)
+    given = zip(rows, list(boxes) * len(rows) if len(boxes) == 1 else boxes, strict=True)
+    zooms = [_zoom(*each) for each in progress.track("choosing crops", given, len(rows))]
+
     headings = ["Input", *map(marked, labels, marks.values()), *(["Ground truth"] if gt else [])]
-    grid = FigureGrid(headings, list(zip(sizes, zooms, strict=True)))
-    rows, panels = [], []
-    for (image, reason), box in progress.track(
-        "drawing", zip(chosen, zooms, strict=True), len(images)
-    ):
-        row_panels, scores = _read_row(image, box, grid, protocol)
+    grid = FigureGrid(headings, [(row.size, box) for row, box in zip(rows, zooms, strict=True)])
+    panels, captions, images = [], [], []
+    for row, box in progress.track("drawing", zip(rows, zooms, strict=True), len(rows)):
+        row_panels, psnrs = _read_row(row, box, grid, protocol)
         panels.append(row_panels)
-        rows.append(FigureRow(image.input.name.as_posix(), reason, box, scores))
-    captions = [[f"{value:.2f} dB".replace("inf", "∞") for value in row.psnr] for row in rows]
+        captions.append([f"{value:.2f} dB".replace("inf", "∞") for value in psnrs])
+        images.append(
+            {
+                "name": row.input.name.as_posix(),
+                "chosen_as": row.chosen_as,
+                "zoom": box,
+                "input_psnr": psnrs[0] if gt else None,
+                "psnr": dict(zip(labels, psnrs[1:], strict=True)) if gt else None,
+            }
+        )
     notes = footnotes(marks.items(), overridden())
     output.write(grid.draw(panels, captions, path.suffix.lower()[1:], notes))
-    allowed = {*overridden(), *(check for each in opened for check in each.lineage.allowed)}
-    return ComparisonFigure(labels, rows, measure, sorted(allowed), notes)
+    measure = f"the PSNR of {labels[-1]}" if gt else f"how much {labels[-1]} changes them"
+    return {
+        "output": str(path),
+        "protocol": protocol.document() if gt else None,
+        "methods": labels,
+        "chosen_by": None if names else measure,
+        "images": images,
+        "allowed": list(Lineage.of(each.lineage for each in opened).with_overridden().allowed),
+        "notes": notes,
+    }
 
 
 def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> None:
@@ -160,13 +124,13 @@ def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> N
     check_letters(labels)
 
 
-def _find_versions(
+def _find_rows(
     methods: Sequence[ResultSet],
     inputs: Path,
     gt: Path | None,
     names: Sequence[str],
     progress: Progress,
-) -> list[_Versions]:
+) -> list[_Row]:
     """The files of the named images, or of all inputs. Only those images need a result."""
     images = ResultSet.open(inputs, progress, role="input").images
     wanted = [_find_image(name, images, inputs) for name in names] or range(len(images))
@@ -191,7 +155,7 @@ def _find_versions(
             shown.check_inputs_beside(gt, [gts[n] for n in wanted])
         columns.append(found)
     return [
-        _Versions(images[index], [found[index] for found in columns], gts[index] if gts else None)
+        _Row(images[index], [found[index] for found in columns], gts[index] if gts else None)
         for index in wanted
     ]
 
@@ -218,37 +182,36 @@ def _find_image(name: str, images: Sequence[ImageFile], folder: Path) -> int:
 
 def _psnr(result: Image, gt: Image, protocol: Protocol) -> float:
     """The value that `candle score` gives this pair."""
-    return float(Scorer(protocol, ["psnr"]).measure(result, gt)["psnr"])
+    return Psnr(protocol).measure(*protocol.prepare_pair(result, gt))
 
 
-def _choose_images(
-    images: Sequence[_Versions], protocol: Protocol, progress: Progress
-) -> list[tuple[_Versions, str]]:
+def _choose_rows(rows: Sequence[_Row], protocol: Protocol, progress: Progress) -> list[_Row]:
     """Rank the images by the last method, where a paper puts its own, and take three."""
 
-    def measure(image: _Versions) -> float:
-        return _psnr(image.results[-1].read(), image.reference.read(), protocol)
+    def measure(row: _Row) -> float:
+        return _psnr(row.results[-1].read(), (row.gt or row.input).read(), protocol)
 
-    values = list(progress.track("choosing images", map_ahead(measure, images, 2), len(images)))
+    values = list(progress.track("choosing images", map_ahead(measure, rows, 2), len(rows)))
     chosen = best_median_worst(values, higher_is_better=True)
-    words = {} if images[0].gt else {"best": "least changed", "worst": "most changed"}
-    return [(images[index], words.get(place, place)) for index, place in chosen.items()]
+    words = {} if rows[0].gt else {"best": "least changed", "worst": "most changed"}
+    return [rows[n]._replace(chosen_as=words.get(place, place)) for n, place in chosen.items()]
 
 
-def _check_box(box: Box | None, size: Size, name: PurePath) -> None:
+def _zoom(row: _Row, box: Box | None) -> Box:
+    """Check the user's box, or find one."""
+    name, size = row.input.name, row.size
     if size[1] > _MAX_ASPECT * size[0]:
-        raise CandleError(
-            f"{name} is {format_size(size)}, which is too tall for a figure; choose with --image"
-        )
+        raise CandleError(f"{name} is {format_size(size)}, too tall for a figure; see --image")
     if box and (box.x + box.width > size[0] or box.y + box.height > size[1]):
         raise CandleError(f"--zoom {box} reaches outside {name}, which is {format_size(size)}")
     if box and box.height > _MAX_ASPECT * box.width:
         raise CandleError(f"--zoom {box} is over {_MAX_ASPECT} times taller than wide; widen it")
+    return box or _where_methods_differ(row, size)
 
 
-def _where_methods_differ(image: _Versions, size: Size) -> Box:
-    """The box in which the results vary most. One method is compared with the reference."""
-    files = image.results if len(image.results) > 1 else [*image.results, image.reference]
+def _where_methods_differ(row: _Row, size: Size) -> Box:
+    """The box in which the results vary most. One method is set against its reference."""
+    files = row.results if row.results[1:] else [*row.results, row.gt or row.input]
     # Take every nth pixel. Averaging would hide differences in noise and in fine detail.
     step = -(-max(size) // _SAMPLED_SIDE)
     samples = [to_float(file.read()[::step, ::step].copy()) for file in files]
@@ -259,19 +222,19 @@ def _where_methods_differ(image: _Versions, size: Size) -> Box:
     window = (width // (2 * step) | 1, height // (2 * step) | 1)
     for _ in range(2):  # A mirrored border would count twice, and draw the box to the edges.
         variance = cv2.blur(variance, window, borderType=cv2.BORDER_CONSTANT)
-    row, column = divmod(int(variance.argmax()), variance.shape[1])
+    line, column = divmod(int(variance.argmax()), variance.shape[1])
     x = min(max(column * step - width // 2, 0), size[0] - width)
-    y = min(max(row * step - height // 2, 0), size[1] - height)
+    y = min(max(line * step - height // 2, 0), size[1] - height)
     return Box(x, y, width, height)
 
 
 def _read_row(
-    image: _Versions, box: Box, grid: FigureGrid, protocol: Protocol
+    row: _Row, box: Box, grid: FigureGrid, protocol: Protocol
 ) -> tuple[list[Panel], list[float]]:
     """The row's panels and PSNRs. Only the ground truth and one other image are in memory."""
-    gt = image.gt.read() if image.gt else None
+    gt = row.gt.read() if row.gt else None
     panels, scores = [], []
-    for file in (image.input, *image.results):
+    for file in (row.input, *row.results):
         pixels = file.read()
         panels.append(grid.panel(pixels, box))
         if gt is not None:

@@ -82,17 +82,9 @@ def _ordinal(rank: int) -> str:
 
 
 def describe_placing(place: Mapping[str, Any]) -> str:
-    each = [
-        f"{_ordinal(rank)} in {_METRICS[name].title}"
-        for name, rank in place["ranks"].items()
-        if rank
-    ]
-    overall = (
-        f"{_ordinal(place['fidelity'])} in fidelity"
-        if place["fidelity"]
-        else "fidelity needs all four metrics"
-    )
-    return (
-        f"Rank among {place['entries']} entries on the 2026 {place['name']} track: "
-        f"{', '.join([*each, overall])}. {WARNING}"
-    )
+    found = {_METRICS[name].title: rank for name, rank in place["ranks"].items()}
+    each = [f"{_ordinal(rank)} in {title}" for title, rank in found.items() if rank]
+    overall = place["fidelity"]
+    each += [f"{_ordinal(overall)} in fidelity" if overall else "fidelity needs all four metrics"]
+    entries = f"{place['entries']} entries on the 2026 {place['name']} track"
+    return f"Rank among {entries}: {', '.join(each)}. {WARNING}"

@@ -100,6 +100,9 @@ class RegionMetric(Metric):
     def measure(self, result: Image, gt: Image) -> Any:
         return self.whole.measure(result, gt)
 
+    def definition(self) -> object:
+        return self.whole.definition()
+
     def in_mask(self, result: Image, gt: Image, mask: Image) -> Any:
         """The value of one pair, or NaN if its mask has no pixel of this region."""
         inside = mask if self.region == "shadow" else ~mask

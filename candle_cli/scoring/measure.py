@@ -13,7 +13,7 @@ from candle_cli.runtime.progress import Progress
 from candle_cli.scoring.cache import Measurement, ScoreCache
 from candle_cli.scoring.comparison import Comparison, Row, Run
 from candle_cli.scoring.marks import History, check_history
-from candle_cli.scoring.masks import Mask
+from candle_cli.scoring.masks import Mask, find_masks
 from candle_cli.scoring.recipe_differences import check_seeds
 from candle_cli.scoring.scorer import Scorer
 from candle_cli.scoring.sources import ScoredImages, Source
@@ -37,7 +37,12 @@ def compare(
     for source in filter(None, [inputs, *sources]):
         if not source.is_checkpoint:
             scorer.check_headers(source.files, images.gts, progress)
-    masks = scorer.find_masks((inputs or sources[0]).files, images.gts, progress)
+    files = (inputs or sources[0]).files
+    masks = (
+        find_masks(scorer.masks, files, images.gts, scorer.protocol, progress)
+        if scorer.masks
+        else None
+    )
     scorer.load()
 
     def measure(source: Source, history: History) -> Run:

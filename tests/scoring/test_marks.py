@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from candle_cli import score
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.io import write_image
 from candle_cli.storage.hashing import short_hash
@@ -60,6 +61,7 @@ def test_trained_on_images_are_refused_although_the_weights_have_moved(candle, i
     for line in (SCORE, EVALUATE, FIGURE, EVALUATE.replace("out", "moved.safetensors")):
         assert "Ours has trained on 4 of the 4" in candle(line, code=1).err
     assert not Path("figure.pdf").exists()
+    assert score("out", "data/test/gt", metrics="psnr", allow="trained-on")["trained_on"] == 4
     allowed = outputs("--allow trained-on")
     assert not lacking(allowed, "Ours: Has trained on 4 of the 4")
     assert not lacking(allowed, "allow trained-on")
