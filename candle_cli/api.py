@@ -121,7 +121,7 @@ def train(
 
 def score(
     prediction: PathLike,
-    truth: PathLike,
+    gt: PathLike,
     *,
     metrics: "str | Iterable[MetricLike] | None" = None,
     inputs: PathLike | None = None,
@@ -155,7 +155,7 @@ def score(
     with allowing(allow):
         sheet = score_folders(
             parse_named_path(prediction),
-            Path(truth),
+            Path(gt),
             Scorer(chosen, _metric_weights(metric_weights), device, listed),
             inputs=_path(inputs),
             against=[parse_named_path(run) for run in other_runs],

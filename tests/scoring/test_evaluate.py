@@ -199,6 +199,14 @@ def test_copies_and_checkpoints_of_one_run_are_one_seed(candle):
     )
 
 
+@pytest.mark.usefixtures("data")
+def test_two_training_runs_that_differ_in_their_seed_are_seeds(candle):
+    for seed in range(2):
+        candle(f"train data -o {seed} --recipe tiny.toml --set stages.*.steps=1 --set seed={seed}")
+    line = "evaluate a=0 a=0/last.safetensors a=1 --data data --metrics psnr --json"
+    assert len(candle(line).json["rows"][0]["seeds"]) == 2
+
+
 @pytest.mark.usefixtures("raw")
 def test_runs_of_other_recipes_are_not_seeds(candle, runs):
     assert (
