@@ -75,7 +75,7 @@ def test_results_of_version_2_get_their_training_images_from_the_checkpoint(cand
 @pytest.mark.parametrize("name", ["blended", "blended.zip"])
 def test_results_and_a_zip_of_version_3_know_their_inputs_and_history(name):
     results = ResultSet.open(FIXTURES / "v4" / name)
-    assert results.lineage.allowed == ("other-members",)
+    assert results.lineage.allowed == ("other-members", "trained-on")
     assert results.lineage.trained_on
     assert results.for_inputs(ResultSet.open(Path("prepared/val/input")).images) == results.images
 
