@@ -121,6 +121,29 @@ def test_training_the_pairs_and_scoring_work_together_and_print_nothing(capsys):
     assert capsys.readouterr().out == ""
 
 
+def test_train_warns_and_reads_the_environment_as_the_command_does(monkeypatch):
+    def run_training(*_, options, progress, **__):
+        progress.notice(f"the weights are in {options.metric_weights}")
+
+    monkeypatch.setattr("candle_cli.training.setup.run_training", run_training)
+    monkeypatch.setenv("CANDLE_METRIC_WEIGHTS", "offline")
+    with pytest.warns(UserWarning, match="the weights are in offline"):
+        candle_cli.train("data", "run", "smoke")
+    with pytest.raises(CandleError, match="did you mean resume"):
+        candle_cli.train("data", "run", "smoke", resum=True)
+
+
+def test_edited_code_loads_only_if_it_is_allowed():
+    Path("my_net.py").write_text(OWN_NETWORK)
+    config = ModelConfig.parse({"network": {"kind": "my_net.py:Half"}}, "test")
+    Checkpoint(config.with_code(["my_net.py"]), {}, TrainingRecord()).write(Path("own.safetensors"))
+    Path("my_net.py").write_text(OWN_NETWORK.replace("/ 2", "/ 4"))
+    with pytest.raises(CandleError, match="edited-code"):
+        candle_cli.load("own.safetensors", code="my_net.py")
+    restore = candle_cli.load("own.safetensors", code="my_net.py", allow="edited-code")
+    np.testing.assert_allclose(restore(to_float(photo())), to_float(photo()) / 4)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

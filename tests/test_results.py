@@ -62,6 +62,21 @@ def test_an_unfinished_rerun_and_a_changed_file_are_refused(candle, monkeypatch,
     assert "--allow changed-files" in candle(reader.format(split="val"), code=1).err
 
 
+@pytest.mark.parametrize(
+    "rerun", [INFER, "ensemble tiny.safetensors --inputs data/val/input -o out"]
+)
+def test_a_rerun_that_was_stopped_before_it_wrote_anything_is_noticed(candle, monkeypatch, rerun):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "build", interrupt)
+        candle(rerun, code=130)
+    assert "--allow unfinished" in candle("package-submission out", code=1).err
+    candle(INFER)
+    candle("package-submission out")
+
+
 def test_a_rerun_that_was_killed_while_it_loaded_its_model_is_noticed(candle):
     Path("out/.candle-lock").touch()
     assert "--allow unfinished" in candle("package-submission out", code=1).err

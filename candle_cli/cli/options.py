@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import BadParameter, Option
 
@@ -77,26 +77,8 @@ Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. May be repeated."),
 ]
-Resume = Annotated[bool, Option("--resume", help="Continue the run in the output folder, exactly.")]
-Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same images.")]
-ModeName = Literal["auto", "whole", "guided", "tiled", "tiled-plain", "resize"]
-Mode = Annotated[
-    ModeName,
-    Option(help="guided and resize run the network on a downscaled image; whole and tiled do not."),
-]
-WorkingSize = Annotated[
-    str | None,
-    Option(
-        metavar="WxH|native",
-        callback=check_working_size,
-        help="The size to downscale an image to, for the network. By default, the checkpoint's.",
-    ),
-]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Write a web page that shows inputs and results.")
-]
-Tta = Annotated[
-    Literal["none", "flips", "d4"], Option(help="Average over 4 flips, or 8 flips and rotations.")
 ]
 ChallengeInputs = Annotated[
     Path | None,

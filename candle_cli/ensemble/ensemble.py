@@ -1,7 +1,6 @@
 """`candle ensemble`: blend the members into a folder that can be scored and packaged."""
 
 import json
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -27,14 +26,11 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import real_path
 from candle_cli.storage.hashing import text_hash
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
-from candle_cli.storage.records import ImageRecord, Lineage, Provenance, RunRecord
+from candle_cli.storage.records import WORKSPACE, ImageRecord, Lineage, Provenance, RunRecord
 from candle_cli.version import __version__
 
 if TYPE_CHECKING:
     from candle_cli.ensemble.fit import BlendFit
-
-_MEMBER_OUTPUTS = ".members"
-"""The subfolder for the models' results before blending. An interrupted run resumes from it."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +88,8 @@ def blend_members(
     with lock_folder(output, "ensemble", sources, overwrite=overwrite, progress=progress) as folder:
         check_output(folder, jobs, also=also, keep=keep, protected=protected)
 
-        # Run the models, fit the blend, and write the blended images.
-        members = [member.run(output / _MEMBER_OUTPUTS, options, progress) for member in members]
+        # Run the models, fit the blend, and write it. A second run reuses the models' results.
+        members = [member.run(output / WORKSPACE, options, progress) for member in members]
         groups, fit = group_by_image(members), None
         if gt:
             from candle_cli.ensemble.fit import fit_blend  # SciPy is slow to import.
@@ -121,7 +117,6 @@ def blend_members(
                 blend.write(path)
         record = record.with_images(_write_blends(named, members, blend, folder, progress))
         folder.finish(record.details())
-        shutil.rmtree(output / _MEMBER_OUTPUTS, ignore_errors=True)
 
     shown = match_versions(first, given.images, given.location, partial=True) if given else first
     recorded = (Path("" if given else job.made_from.input) for job in jobs)

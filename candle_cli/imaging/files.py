@@ -2,8 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePath, PurePosixPath
@@ -12,7 +11,7 @@ from candle_cli.errors import CandleError, counted, first_line, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.color import profile_clash
 from candle_cli.imaging.headers import Header
-from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, find_images, read_header, read_size
+from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, find_images, read_header
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import is_hidden
@@ -94,11 +93,6 @@ def list_images(location: Path) -> list[ImageFile]:
     return sorted(images, key=lambda image: image.name)
 
 
-@contextmanager
-def open_images(location: Path) -> Iterator[list[ImageFile]]:
-    yield list_images(location)
-
-
 def check_same_size(
     groups: Sequence[Sequence[Path | ImageFile]], progress: Progress = SILENT
 ) -> None:
@@ -111,7 +105,7 @@ def check_same_size(
     def path_and_size(file: Path | ImageFile) -> tuple[Path, Size]:
         if isinstance(file, ImageFile):
             return file.path, file.header().size
-        return file, read_size(file)
+        return file, read_header(file).size
 
     problems = []
     for group in progress.track("checking", groups, len(groups)):

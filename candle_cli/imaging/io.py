@@ -4,12 +4,12 @@ Pillow reads the headers, and OpenCV decodes the pixels because it keeps 16 bits
 through `tiff.py`. The EXIF orientation is applied, and alpha is dropped.
 """
 
-import importlib
 import io
+import mimetypes
 import re
 import struct
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,7 +21,7 @@ import tifffile
 from candle_cli.errors import CandleError
 from candle_cli.imaging import tiff
 from candle_cli.imaging.arrays import Image, convert, full_scale, size_of
-from candle_cli.imaging.headers import EXIF_ORIENTATION, MAX_PIXELS, Header, damaged, unsupported
+from candle_cli.imaging.headers import EXIF_ORIENTATION, Header, damaged, unsupported
 from candle_cli.imaging.sizes import Size
 from candle_cli.storage.files import find_files, write_bytes
 
@@ -34,17 +34,7 @@ RAW = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", "
 UNREADABLE = RAW | {".heic", ".heif", ".jxl", ".exr", ".hdr"}
 IMAGE_SUFFIXES = READABLE | UNREADABLE
 
-_FORMATS = {
-    "PNG": (rb"\x89PNG", "Png"),
-    "JPEG": (rb"\xff\xd8\xff", "Jpeg"),
-    "BMP": (rb"BM", "Bmp"),
-    "WEBP": (rb"RIFF....WEBP", "WebP"),
-    "AVIF": (rb"....ftyp.*avi[fs]", "Avif"),
-    "PPM": (rb"P[1-6]\s", "Ppm"),
-    "JPEG2000": (rb"....jP  |\xff\x4f\xff\x51", "Jpeg2K"),
-    "GIF": (rb"GIF8", "Gif"),
-}
-"""Each format's signature, and the Pillow plugin that reads its header."""
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "AVIF", "PPM", "JPEG2000", "GIF")
 _COLOUR_CHUNKS = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP")
 _OTHER_FORMATS = {b"ftyphei": "HEIC", b"ftypmif1": "HEIF", b"JXL ": "JPEG XL", b"v/1\x01": "EXR"}
 
@@ -84,10 +74,12 @@ def _open_with_pillow(file: IO[bytes], name: object) -> PIL.Image.Image:
     """Like `PIL.Image.open`, but without its pixel limit, which can only be changed globally."""
     start = file.read(32)
     file.seek(0)
-    for kind, (signature, plugin) in _FORMATS.items():
-        if re.match(signature, start, re.DOTALL):
-            importlib.import_module(f"PIL.{plugin}ImagePlugin")
-            return PIL.Image.OPEN[kind][0](file, "")
+    PIL.Image.init()
+    for factory, accepts in filter(None, map(PIL.Image.OPEN.get, _FORMATS)):
+        if accepts and accepts(start) is True:
+            return factory(file, "")
+    if (mimetypes.guess_type(str(name))[0] or "").startswith("video/"):
+        raise CandleError(f"{name} is a video; save its frames as images first")
     found = [kind for signature, kind in _OTHER_FORMATS.items() if signature in start]
     if found or Path(str(name)).suffix.lower() in UNREADABLE:
         raise unsupported(name, f"there is no decoder for {found[0] if found else 'its format'}")
@@ -125,16 +117,7 @@ def read_header(data: bytes | Path, name: object = None) -> Header:
 
 
 def read_size(path: Path) -> Size:
-    """The size that `read_header` gives, several times faster for a BMP or a PNG without EXIF."""
-    start, width, height = b"", 0, 0
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        start = file.read(1024)
-    chunks, pixels, _ = start.partition(b"IDAT")
-    if pixels and chunks.startswith(b"\x89PNG") and b"exif" not in chunks.lower():
-        width, height = int.from_bytes(chunks[16:20]), int.from_bytes(chunks[20:24])
-    elif start.startswith(b"BM") and start[14:18] == b"\x28\0\0\0" and len(start) > 54:
-        width, height = struct.unpack_from("<Ii", start, 18)
-    return (width, height) if 0 < width * height <= MAX_PIXELS else read_header(path).size
+    return read_header(path).size
 
 
 def decode(data: bytes, name: object) -> Image:

@@ -2,7 +2,10 @@
 
 import json
 import platform
+import re
+import shutil
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from itertools import islice
@@ -12,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
 from candle_cli.models.external import CustomConfig, SpandrelConfig
@@ -25,6 +29,7 @@ from candle_cli.version import __version__
 DISTRIBUTION = "candle-cli"
 LAUNCHER = "src/run_candle.py"
 
+_ABSOLUTE_PATH = re.compile(r'"(/|[A-Za-z]:[/\\])')
 _PACKAGE = Path(__file__).parent.parent
 _LAUNCHER_TEXT = '''\
 """Runs the copy of candle in this folder, even if another version is installed."""
@@ -136,6 +141,18 @@ class Contents:
             root = next((root for root in roots if place.is_relative_to(root)), place.parent)
             for path in _files_below(place).values() if place.is_dir() else [place]:
                 self.copies[str(folder / path.relative_to(root).as_posix())] = path
+
+
+def copy_weights(source: Path, target: Path) -> None:
+    """Copy a file of weights. An older checkpoint may hold local paths, and is written afresh."""
+    with suppress(ForeignCheckpointError):
+        stored = Checkpoint.read(source)
+        if _ABSOLUTE_PATH.search(
+            json.dumps([stored.config.document(), stored.training.document()])
+        ):
+            stored.write(target)
+            return
+    shutil.copyfile(source, target)
 
 
 def _own_losses(training: TrainingRecord, folders: Sequence[Path]) -> list[Path]:

@@ -16,6 +16,7 @@ from candle_cli.release.contents import Contents
 from candle_cli.release.script import Reproduction
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
 from candle_cli.results import ResultSet
+from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.version import __version__
 
@@ -27,7 +28,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def fact_sheet_text(
-    results: ResultSet, last: Step, contents: Contents, checked: Reproduction
+    release: Path, results: ResultSet, last: Step, contents: Contents, checked: Reproduction
 ) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("candle_cli.release", "."),
@@ -45,7 +46,7 @@ def fact_sheet_text(
         uses_of_test_inputs=results.uses_of_test_inputs(),
         allowed=describe(results.lineage.with_overridden().allowed),
         arrows=[arrow for step in steps for arrow in _arrows(step)],
-        models=[_model_facts(step, contents) for step in infer_steps(last)],
+        models=[_model_facts(release, step, contents) for step in infer_steps(last)],
         blends=[step for step in steps if isinstance(step, EnsembleStep)],
         downloads=contents.downloads,
         checked=checked,
@@ -83,7 +84,7 @@ def _arrows(step: Step) -> list[tuple[str, str]]:
     return [(step.source.name if step.source else "", step.name)]
 
 
-def _model_facts(step: InferStep, contents: Contents) -> dict[str, Any]:
+def _model_facts(release: Path, step: InferStep, contents: Contents) -> dict[str, Any]:
     model, checkpoint = step.model, step.model.checkpoint
     config, depth = checkpoint.config, step.model.depth_model
     network = config.network.document()
@@ -94,6 +95,7 @@ def _model_facts(step: InferStep, contents: Contents) -> dict[str, Any]:
         "name": step.name,
         "record": step.record,
         "paths": contents.paths[step.name],
+        "sha256": file_hash(release / contents.paths[step.name]["weights"]),
         "kind": network.pop("architecture", kind),
         "network": network.get("args", network),
         "size": summarise(config, checkpoint.weights),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from candle_cli.errors import CandleError
-from candle_cli.release.contents import Contents, pinned_requirements
+from candle_cli.release.contents import Contents, copy_weights, pinned_requirements
 from candle_cli.release.factsheet import FACT_SHEET, GAP, fact_sheet_text
 from candle_cli.release.script import (
     SCRIPT,
@@ -19,7 +19,7 @@ from candle_cli.release.script import (
 from candle_cli.release.steps import MovedFiles, StepReader, infer_steps
 from candle_cli.results import ResultSet
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.storage.files import make_output_folder, write_text
+from candle_cli.storage.files import check_apart, write_text
 from candle_cli.storage.output_folder import lock_folder
 
 REQUIREMENTS = "requirements.txt"
@@ -72,7 +72,7 @@ def write_release(
         REQUIREMENTS: pinned_requirements(contents.libraries, progress),
     }
     sources = [results, *filter(None, [options.inputs]), *options.includes]
-    make_output_folder(output, apart_from=sources)
+    check_apart(output, sources)
 
     # The sources are not passed as inputs, so that the record holds none of the user's paths.
     planned = [*contents.copies, *texts, FACT_SHEET]
@@ -84,14 +84,14 @@ def write_release(
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
         copies = contents.copies.items()
         for name, source in progress.track("copying", copies, len(copies)):
-            shutil.copyfile(source, draft / name)
+            (copy_weights if name.startswith("weights/") else shutil.copyfile)(source, draft / name)
         for name, text in texts.items():
             write_text(draft / name, text)
         (draft / SCRIPT).chmod(0o755)
 
         progress.line(f"running {output / SCRIPT} on {check_image.name}")
         checked = check_release(draft, last, check_image, options.device)
-        sheet = fact_sheet_text(found, last, contents, checked)
+        sheet = fact_sheet_text(draft, found, last, contents, checked)
         write_text(draft / FACT_SHEET, sheet)
     return ReleaseResult(
         weights=sorted({str(contents.paths[step.name]["weights"]) for step in infer_steps(last)}),

@@ -66,14 +66,18 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None:
-    """Create `folder`, and check that it is writable and not inside a folder of `apart_from`."""
-    for source in apart_from:
+def check_apart(folder: Path, sources: Iterable[Path]) -> None:
+    for source in sources:
         if source.is_dir() and real_path(folder).is_relative_to(real_path(source)):
             raise CandleError(
                 f"the output folder {folder} lies in the input folder {source}, where results "
                 "would be taken for inputs; choose a folder outside it"
             )
+
+
+def make_output_folder(folder: Path, *, apart_from: Iterable[Path] = ()) -> None:
+    """Create `folder`, and check that it is writable and not inside a folder of `apart_from`."""
+    check_apart(folder, apart_from)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

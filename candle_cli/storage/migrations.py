@@ -79,7 +79,7 @@ _TRAINING_FILES = (
 _SPLITS = ("train", "val", "test")
 
 
-def unrecorded_outputs(command: str, folder: Path, earlier_command: str | None) -> list[str]:
+def unrecorded_outputs(command: str, folder: Path) -> list[str]:
     """The files of a version 1 run in `folder`, which resuming it replaces."""
     if command not in ("train", "finetune") or not (folder / "state.pt").exists():
         return []

@@ -8,8 +8,7 @@ hash of each file that it writes to `.candle-files`, in the same folder.
 """
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +17,12 @@ from candle_cli.errors import CandleError
 from candle_cli.storage.files import (
     WriteError,
     atomic_write,
-    make_output_folder,
     real_path,
     remove_partial_files,
 )
 from candle_cli.storage.hashing import file_hash
 
 FILE_RECORD = ".candle-files"
-_START_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -78,34 +75,3 @@ class OutputFile:
                 f"{path} exists, and was edited or is not an earlier output of candle "
                 f"{self.command}; choose another name, or add --overwrite"
             )
-
-
-def check_output_file(
-    path: Path, command: str, is_own: Callable[[Path], bool], *, overwrite: bool | None = None
-) -> None:
-    """Refuse a path that holds anything but an empty file or one that `is_own` recognises.
-
-    Call this before slow work. It also creates the file's folder, and checks that it is writable.
-    `overwrite` is the command's --overwrite flag, or None if it has no such flag.
-    """
-    if path.exists() and not path.is_file():
-        kind = "a folder" if path.is_dir() else "not a regular file"
-        raise CandleError(f"{path} is {kind}; name a file to write")
-    if path.exists() and not overwrite and path.stat().st_size and not is_own(path):
-        remedy = "remove it first" if overwrite is None else "add --overwrite"
-        raise CandleError(
-            f"{path} exists and is not an earlier output of candle {command}; choose another "
-            f"name, or {remedy}"
-        )
-    make_output_folder(path.parent)
-    remove_partial_files([path])
-
-
-def starts_with(pattern: bytes) -> Callable[[Path], bool]:
-    """A test of whether the start of a file matches a regular expression."""
-
-    def matches(path: Path) -> bool:
-        with path.open("rb") as file:
-            return re.match(pattern, file.read(_START_BYTES)) is not None
-
-    return matches

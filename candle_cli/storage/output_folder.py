@@ -43,12 +43,12 @@ from candle_cli.storage.records import (
     RESULT_COMMANDS,
     RUN_RECORD,
     STAGING,
+    WORKSPACE,
     FileRecord,
     FolderRecord,
     changed_files,
 )
 
-WORKSPACE = ".candle-workspace"
 JOURNAL = ".candle-journal"
 _NOT_OURS = "would be replaced, but candle did not write that"
 
@@ -81,6 +81,10 @@ def lock_folder(
             folder = OutputFolder(path, command, inputs, overwrite)
             try:
                 yield folder
+            except KeyboardInterrupt:
+                if command in RESULT_COMMANDS and folder.earlier:
+                    (path / WORKSPACE).mkdir(exist_ok=True)  # It tells readers of this run.
+                raise
             finally:
                 folder.close()
     finally:
@@ -125,8 +129,7 @@ class OutputFolder:
         """The record that the last run left, if any."""
         self.files = dict(self.earlier.files) if self.earlier else {}
         """The files that candle wrote here, kept up to date as this run goes on."""
-        earlier_command = self.earlier.command if self.earlier else None
-        self.migrate(lambda: unrecorded_outputs(command, path, earlier_command))
+        self.migrate(lambda: unrecorded_outputs(command, path))
 
     def migrate(self, find: Callable[[], Iterable[str]]) -> None:
         """Add the files that `find` names to the record, unless it has today's format.
@@ -325,6 +328,7 @@ class OutputFolder:
                     del self.files[name]
                 elif file.sha256 is None:
                     self.files[name] = FileRecord(sha256=file_hash(path))
+            shutil.rmtree(self.path / WORKSPACE, ignore_errors=True)
             missing = tuple(sorted({*failed, *self._still_missing}))
             update = {**(details or {}), "finished": True, "missing": missing}
             return self._save(record.model_copy(update=update))

@@ -30,6 +30,8 @@ RUN_RECORD = "candle-run.json"
 STAGING = ".candle-new"
 """The subfolder that holds a new run's files, until they replace the earlier output."""
 RESULT_COMMANDS = ("infer", "ensemble")
+WORKSPACE = ".candle-workspace"
+"""The subfolder for a run's temporary files."""
 _HASHES_PER_TASK = 64
 
 
@@ -118,7 +120,7 @@ class FolderStatus:
 def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILENT) -> FolderStatus:
     """Verify `files`, which are about to be read from `folder`, against their records.
 
-    An unfinished folder is refused. Files that were changed, added or removed get a notice.
+    An unfinished run is refused. Files that were changed, added or removed get a notice.
     The record may be in `folder`, below it or above it: that of `ready/train` is in `ready`.
     `folder` may also be a single file.
     """
@@ -162,8 +164,11 @@ def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILE
                 f"{as_given(place)} is unfinished: candle {record.command} was stopped there, or "
                 f"is still running; finish that run first, by repeating the command{flag}"
             )
-        is_locked = record.command in RESULT_COMMANDS and (place / LOCK_FILE).exists()
-        if is_locked or (place / STAGING).is_dir():
+        # Results are also out of date if a later run stopped before it staged any.
+        traces = (
+            (STAGING, WORKSPACE, LOCK_FILE) if record.command in RESULT_COMMANDS else (STAGING,)
+        )
+        if any((place / trace).exists() for trace in traces):
             refuse(
                 "unfinished",
                 f"a later run into {as_given(place)} has not finished, so the folder still holds "
@@ -284,10 +289,6 @@ class ImageRecord(Settings):
     is_fallback: bool = False
     """Whether a lack of memory changed the result."""
     notes: tuple[str, ...] = ()
-
-    @property
-    def input_sha256(self) -> str | None:
-        return self.source if self.input else None
 
     def may_share_input(self, other: "ImageRecord") -> bool:
         """False if the two results are known to come from different images."""

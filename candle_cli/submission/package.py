@@ -82,13 +82,13 @@ def write_submission(
     sources = _inputs_of(results, given, progress) if given else results.images
     named = sorted(zip(map(_entry_name, sources), results.images, strict=True), key=itemgetter(0))
     names = [name for name, _ in named]
-    problems = [] if expected is None else rules.name_problems(dict.fromkeys(names), expected)
     repeats = Counter(map(fold_case, names))
-    problems += (
+    problems = [
         f"{image.path} shares the name {name} with another image"
         for name, image in named
         if repeats[fold_case(name)] > 1
-    )
+    ]
+    problems += rules.name_problems(dict.fromkeys(names), expected) if expected else []
     readme = None
     try:
         readme = _make_readme(results, stated)

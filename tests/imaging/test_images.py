@@ -271,6 +271,11 @@ def test_raw_and_heic_files_are_named_with_a_remedy(candle):
     assert "TIFF" in second
 
 
+def test_a_video_is_not_called_damaged():
+    with pytest.raises(CandleError, match="is a video"):
+        decode(b"\0\0\0\x18ftypmp42" + bytes(40), "clip.mp4")
+
+
 def test_an_image_over_the_limit_is_refused_from_its_header():
     data = bytearray(save("a.png").read_bytes())
     for width in (16000, 16001):

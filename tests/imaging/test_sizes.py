@@ -17,7 +17,7 @@ from tests.support import photo
         ("a.jpg", 6, (32, 48)),
     ],
 )
-def test_the_quick_size_is_the_upright_one_and_a_cut_off_header_is_refused(name, orientation, size):
+def test_the_size_is_the_upright_one_and_a_cut_off_header_is_refused(name, orientation, size):
     exif = PIL.Image.Exif()
     exif[0x0112] = orientation
     PIL.Image.fromarray(photo()).save(name, **({"exif": exif} if orientation else {}))

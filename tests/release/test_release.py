@@ -10,12 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from safetensors import safe_open
+from safetensors.torch import save_file
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.io import read_image, write_image
 from candle_cli.models.config import ModelConfig
 from candle_cli.release import factsheet, script
 from candle_cli.runtime.user_code import open_source
+from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.records import TrainingRecord
 from tests.support import ROOT, photo, tinted, write_photos
 
@@ -165,6 +168,21 @@ def test_the_users_code_and_its_libraries_are_carried_and_nothing_else(candle):
     assert {"torch", "timm", "pyyaml", "pydantic-core"} <= pins.keys()
     assert not pins.keys() & {"candle-cli", "pytest", "transformers"}
     assert all(metadata.version(name).startswith(version) for name, version in pins.items())
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_a_path_in_an_older_checkpoint_stays_out_of_the_release(candle):
+    with safe_open("own.safetensors", "pt") as file:
+        header = json.loads(file.metadata()["candle"]) | {"format_version": 3}
+    header["training"]["recipe"] = {"loss": {"/home/ann/mine.py:mae": 1}}
+    weights = Checkpoint.read(Path("own.safetensors")).weights
+    save_file(weights, "own.safetensors", {"candle": json.dumps(header)})
+    candle(OWN)
+    candle("release own -o release")
+    released = Path("release/weights/own.safetensors")
+    sheet = Path("release/factsheet.md").read_text()
+    assert b"home/ann" not in released.read_bytes() + sheet.encode()
+    assert file_hash(released) in sheet
 
 
 def test_code_in_a_package_is_found_by_its_module_name():

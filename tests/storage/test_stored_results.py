@@ -60,11 +60,10 @@ def test_a_record_and_a_blend_of_version_2(candle):
 
 def test_results_of_version_2_get_their_training_images_from_the_checkpoint(candle):
     shutil.copytree(FIXTURES / "v3/results", "old")
-    assert not ResultSet.open(Path("old")).lineage.trained_on
     record = json.loads(Path("old/candle-run.json").read_text())
-    record["weights_path"] = str(FIXTURES / "v3/end.safetensors")
-    Path("old/candle-run.json").write_text(json.dumps(record))
-    assert ResultSet.open(Path("old")).lineage.trained_on
+    for weights, count in (("end.safetensors", 0), (FIXTURES / "v3/end.safetensors", 1)):
+        Path("old/candle-run.json").write_text(json.dumps(record | {"weights_path": str(weights)}))
+        assert len(ResultSet.open(Path("old")).lineage.trained_on) == count
 
     line = "package-submission old --inputs"
     candle(line, "prepared/train/input")
