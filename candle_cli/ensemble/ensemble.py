@@ -14,7 +14,14 @@ from candle_cli.data.leakage import find_leakage, mixed_data
 from candle_cli.data.results import match_versions, scenes_of
 from candle_cli.doubts import is_allowed, refuse
 from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
-from candle_cli.ensemble.members import Group, Member, group_by_image, make_blend, read_blend
+from candle_cli.ensemble.members import (
+    Group,
+    Member,
+    group_by_image,
+    make_blend,
+    read_blend,
+    stored_name,
+)
 from candle_cli.imaging.arrays import size_of
 from candle_cli.imaging.files import ImageFile, check_same_size
 from candle_cli.imaging.io import write_image
@@ -187,7 +194,7 @@ def _run_record(blend: Blend, members: Sequence[Member], settings: dict[str, Any
         **lineage.with_overridden().document(),
         command="ensemble",
         settings=settings | {"blend": blend.document()},
-        weights=" + ".join(member.name for member in members),
+        weights=" + ".join(stored_name(member.name) for member in members),
         weights_sha256=text_hash(json.dumps(identity)),
         members=tuple(next(nested) if is_used else None for is_used in blend.used),
         candle_version=__version__,

@@ -71,6 +71,11 @@ class Member:
         return Member(self.name, ResultSet.of(place, images))
 
 
+def stored_name(name: str) -> str:
+    """A member's name in a blend file or a page. An absolute path would name the user's folders."""
+    return PurePath(name).name if PurePath(name).is_absolute() else name
+
+
 def _is_model(name: str) -> bool:
     if Path(name).is_dir() or is_zip(Path(name)):
         return False
@@ -113,7 +118,7 @@ def group_by_image(members: Sequence[Member], progress: Progress = SILENT) -> li
 def make_blend(names: Sequence[str], weights: Sequence[Sequence[float]], **fields: Any) -> Blend:
     """A blend with one row of `weights` for each named member."""
     entries = [
-        {"name": name, "weights_sha256": _weights_hash(name), "weights": row}
+        {"name": stored_name(name), "weights_sha256": _weights_hash(name), "weights": row}
         for name, row in zip(names, weights, strict=True)
     ]
     return Blend.parse({"members": entries, **fields}, "--weight")

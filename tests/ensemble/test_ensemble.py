@@ -268,6 +268,11 @@ def test_a_blend_is_applied_only_to_the_weights_that_it_was_fitted_for(candle, w
     candle(line.format("a", "retrained"), "--allow", "other-members")
 
 
+def test_a_blend_file_and_a_page_name_no_home_folder(candle):
+    candle("ensemble -o out --fit gt --report page.html", *map(os.path.abspath, ("blur", "tint")))
+    assert all(os.getcwd() not in Path(n).read_text() for n in ("out/blend.json", "page.html"))
+
+
 def test_members_pair_as_they_do_in_scoring(candle):
     write_photos("suffixed", [f"{number}_MyNet.png" for number in range(4)], (128, 96))
     for number in range(4):
