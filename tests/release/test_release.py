@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -120,6 +121,8 @@ def test_a_script_that_makes_another_image_leaves_the_earlier_release(candle, mo
 
 def test_files_that_the_code_reads_outside_the_release_fail_its_test(candle):
     """The network also draws random numbers, which the script must draw again."""
+    own = Checkpoint.read(Path("own.safetensors"))
+    replace(own, config=own.config.with_code(["mine/net.py"])).write(Path("own.safetensors"))
     code = NETWORK.replace("pathlib.Path(__file__).parent", f"pathlib.Path({str(Path.cwd())!r})")
     code = code.replace("share.json", "mine/share.json").replace("self.share *", "random() *")
     reference = Path("gt/0000.png").resolve()
