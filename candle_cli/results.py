@@ -185,7 +185,11 @@ class ResultSet:
         """
         require_finished(folder)
         gts = match_ground_truth(self.images, folder, partial=partial, progress=progress)
-        verify_folder(folder, {gt.path for gt in gts if gt.path.is_file()}, progress)
+        if changed := verify_folder(folder, {gt.path for gt in gts if gt.path.is_file()}).changed:
+            refuse(
+                "changed-files",
+                f"changed after candle ran: {name_some(changed)}. Make {folder} again",
+            )
         if has_inputs:
             return gts
         if not self.has_record:

@@ -152,6 +152,13 @@ def test_training_on_the_inputs_is_declared(candle, weights):
         assert ("Trained on 1 of" in readme) == (split == "val")
 
 
+def test_ground_truth_that_candle_wrote_must_be_unchanged(candle):
+    candle("synth data/val/gt -o made")
+    write_image(next(Path("made/gt").glob("*.png")), photo(5))
+    with pytest.raises(CandleError, match="--allow changed-files"):
+        ResultSet.open(Path("made/input")).ground_truth(Path("made/gt"))
+
+
 def test_inputs_are_not_taken_for_ground_truth(candle):
     for number in range(3):
         write_image(Path(f"mixed/{number}_shadow_free.png"), photo(number))

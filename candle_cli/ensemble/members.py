@@ -147,5 +147,8 @@ def read_blend(path: Path, names: Sequence[str], progress: Progress) -> Blend:
             "blend again, with --fit",
         )
     if blend.size is None and blend.matrix.shape[1] > 1:
-        progress.notice(f"{path} gives no size, so its bands are counted in pixels")
+        progress.notice(
+            f"{path} gives no size, so its bands are counted in pixels. To make them scale with "
+            "the image, add the size that it is meant for"
+        )
     return blend
