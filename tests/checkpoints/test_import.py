@@ -243,7 +243,7 @@ def test_the_authors_candle_gets_stacked_tokens_and_keeps_its_refiner(candle):
     saved = prefixed("coarse.", coarse) | prefixed("refine.", refine)
     saved |= prefixed("lpips_loss.", nn.Linear(1, 1))
     torch.save({"state_dict": saved}, "theirs.pth")
-    line = f"{IMPORT} --network candle --root repo"
+    line = f"{IMPORT} --network authors-candle --root repo"
     assert "--encoder" in candle(line, code=1).err
     found = candle(f"{line} --encoder {TINY_ENCODER} --json").json
     assert sorted(found["files"]) == ["model.py", "refine_nafnet.py"]

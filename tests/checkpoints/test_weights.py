@@ -14,6 +14,7 @@ import candle_cli
 from candle_cli.checkpoints.assets import Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.encoders import pretrained
+from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.priors import Priors
 from candle_cli.storage.records import TrainingRecord
@@ -127,9 +128,9 @@ def test_a_local_encoder_is_found_again_though_its_path_is_not_stored(candle, we
     write_photos("in", ["a.png"])
     assert "note" not in candle(f"infer in -o here --weights {weights}").err
     shutil.move("private", "moved")
-    with pytest.warns(UserWarning, match="local encoder that is not here.*--encoder-weights"):
+    with pytest.raises(CandleError, match=r"local encoder.*--encoder-weights"):
         candle_cli.load(weights)
-    candle(f"infer in -o cached --weights {weights}")
+    candle(f"infer in -o cached --weights {weights} --allow other-encoder")
     candle(f"infer in -o named --weights {weights} --encoder-weights moved/dino.bin")
     here, cached, named = (Path(out, "a.png").read_bytes() for out in ("here", "cached", "named"))
     assert here == named != cached
@@ -137,7 +138,8 @@ def test_a_local_encoder_is_found_again_though_its_path_is_not_stored(candle, we
 
 def test_a_replaced_encoder_file_is_not_taken_for_the_trained_one(weights):
     with_local_encoder(weights).write_bytes(b"other weights")
-    assert open_checkpoint(weights).config.encoder.file is None
+    with pytest.raises(CandleError, match="other-encoder"):
+        open_checkpoint(weights)
 
 
 def test_the_paths_of_version_1_are_used_while_they_exist(weights):

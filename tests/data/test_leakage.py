@@ -9,10 +9,9 @@ import torch
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.dataset import find_data_set
-from candle_cli.data.leakage import note_seen, origins_of
-from candle_cli.imaging.files import open_images
+from candle_cli.data.leakage import find_leakage, origins_of
+from candle_cli.imaging.files import list_images
 from candle_cli.storage.records import TrainingRecord
-from tests.data.test_prepare import Notes
 from tests.runs import last
 from tests.support import tiny_config, write_pairs
 
@@ -39,30 +38,30 @@ def test_trained_on_images_are_recognised_in_folders_zips_and_prepared_copies(ca
     shutil.copytree("other", "set/val")
     candle("prepare set -o ready --size 24x16")
     origins = origins_of(find_data_set(Path("data")).splits["train"])
-    with open_images(Path(place)) as gts:
-        assert note_seen("mine", origins, gts, notes := Notes()) == count
-    assert ("mine has trained on the ground truth of 4 of the 4" in notes.text) == bool(count)
+    assert len(find_leakage(origins, list_images(Path(place))).leaked) == count
 
 
-@pytest.mark.usefixtures("data")
-def test_test_pairs_in_the_training_data_are_counted_and_stay(candle):
-    write_pairs("second/train", 3, first=10)
-    write_pairs("second/test", 3, first=2)
-    ran = candle(f"train second data -o run {SHORT} --dry-run")
-    assert "2 of the 3 test pairs of second" in ran.err
-
-    write_pairs("second/train", 1, first=4)
-    ran = candle("prepare second -o ready --size 24x16 --json")
-    assert "1 of the 3 test pairs" in ran.err
-    assert sum(split["pairs"] for split in ran.json["splits"].values()) == 7
-
-
-@pytest.mark.usefixtures("data")
-def test_continuing_on_the_same_data_reports_seen_validation_pairs(candle, weights):
-    trained_on(weights, "data", "start.safetensors")
-    ran = candle(f"train data -o run {SHORT} --init start.safetensors")
-    assert "has trained on the ground truth of 2 of the 2 validation images" in ran.err
-    assert last("run").training.extra_data is False
+@pytest.mark.parametrize(
+    ("trained", "scored", "stored", "expected"),
+    [
+        (["train"], "set/test/gt", False, (0, 2)),
+        (["train"], "ready/test/gt", False, (0, 2)),
+        (["train"], "elsewhere", True, (0, 2)),
+        (["train"], "elsewhere", False, (2, 0)),
+        (["train"], "set/train/gt", True, (4, 0)),
+        (["train", "test"], "set/test/gt", True, (3, 0)),
+    ],
+)
+def test_a_benchmarks_own_overlap_is_not_a_leak(candle, trained, scored, stored, expected):
+    write_pairs("set/train", 4)
+    write_pairs("set/test", 3, first=2)
+    shutil.copytree("set/test/gt", "elsewhere")
+    assert "2 of the 3 test pairs" in candle("prepare set -o ready --size 24x16").err
+    splits = find_data_set(Path("set")).splits
+    origins = origins_of(pair for split in trained for pair in splits[split])
+    overlap = origins_of(splits["train"]) & origins_of(splits["test"]) if stored else ()
+    found = find_leakage(origins, list_images(Path(scored)), overlap)
+    assert (len(found.leaked), len(found.overlap)) == expected
 
 
 @pytest.mark.usefixtures("data")
@@ -86,32 +85,26 @@ def test_after_pretraining_on_other_data_packaging_asks(candle, weights, record,
 
 
 @pytest.mark.usefixtures("data")
-def test_combining_models_reports_seen_images_and_a_second_data_set(candle, weights):
+def test_the_mean_of_models_of_two_data_sets_may_have_extra_data(candle, weights):
     write_pairs("first", 3, first=10)
     trained_on(weights, "first", "a.safetensors")
     trained_on(weights, "data", "b.safetensors")
-    candle("infer data/input -o b --weights b.safetensors")
-    ran = candle("ensemble a.safetensors b -o fitted --inputs data/input --fit data/gt")
-    assert "b has trained on the ground truth of 8 of the 8" in ran.err
-    assert "a.safetensors has trained" not in ran.err
-
-    candle("ensemble a.safetensors b -o out --inputs data/input")
-    assert "--extra-data or --no-extra-data" in candle("package-submission out", code=1).err
     for second, extra in (("a", False), ("b", None)):
         ran = candle(f"average a.safetensors {second}.safetensors -o {second}2.safetensors --json")
-        assert (ran.json["extra_data"], "unrelated" in ran.err) == (extra, False)
-
-    candle("infer data/input -o b/again --weights b.safetensors")
-    assert "second run" in candle("ensemble b b -o twice", code=1).err
+        assert ran.json["extra_data"] is extra
 
 
-def test_the_mean_of_two_seeds_gets_a_warning(candle):
+def test_the_mean_of_two_seeds_is_refused(candle):
     config = tiny_config()
     for seed in range(2):
         torch.manual_seed(seed)
         weights = config.build(config.load_encoder()).state_dict()
         Checkpoint(config, weights, TrainingRecord()).write(Path(f"{seed}.safetensors"))
-    assert "unrelated" in candle("average 0.safetensors 1.safetensors -o mean.safetensors").err
+    line = "average 0.safetensors 1.safetensors -o mean.safetensors"
+    assert "candle ensemble" in candle(line, code=1).err
+    assert not Path("mean.safetensors").exists()
+    candle(f"{line} --allow unrelated-weights")
+    assert Checkpoint.read(Path("mean.safetensors")).training.allowed == ("unrelated-weights",)
 
 
 @pytest.mark.usefixtures("data")

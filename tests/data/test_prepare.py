@@ -65,6 +65,42 @@ def test_preparing_again_leaves_folders_that_agree_with_the_manifest(candle):
     assert set(find_images(Path("ready"))) == listed_files()
 
 
+def test_preparing_again_keeps_the_split_and_adds_to_it(candle):
+    def sides(folder):
+        splits = find_data_set(Path(folder)).splits
+        return {pair.name: split for split, pairs in splits.items() for pair in pairs}
+
+    write_pairs("data", 4)
+    candle(PREPARE)
+    before = sides("ready")
+    write_pairs("data", 30, each=2)
+    candle(PREPARE)
+    candle("prepare data -o new --size 24x16")
+    after = sides("ready")
+    assert before.items() <= after.items()
+    assert not before.items() <= sides("new").items()
+    assert all(split == after[name.replace("_1.", "_0.")] for name, split in after.items())
+
+
+def test_flipped_pairs_and_shifted_training_pairs_are_left_out(candle):
+    for split, first in (("train", 0), ("val", 3)):
+        write_pairs(f"data/{split}", 3, size=(96, 64), first=first)
+        mirrored, shifted = (Path(f"data/{split}/input/{first + n}_0.png") for n in (0, 1))
+        write_image(mirrored, read_image(mirrored)[:, ::-1].copy())
+        write_image(shifted, np.roll(read_image(shifted), 8, 1))
+    line = "prepare data -o ready --size 96x64"
+    assert "left out 3 misaligned pairs" in candle(line).err
+    assert set(find_images(Path("ready"))) == listed_files()
+    assert {path.stem for path in listed_files()} == {"2_0", "4_0", "5_0"}
+    candle(f"{line} --allow misaligned")
+    assert len(listed_files()) == 12
+
+
+def test_the_note_on_portraits_gives_their_own_size(candle):
+    write_pairs("data", 2, size=(32, 48))
+    assert "from 32×48 to 64×96" in candle("prepare data -o ready --size 96x64").err
+
+
 @pytest.mark.usefixtures("data")
 def test_a_source_of_the_same_name_size_and_time_is_copied_again(candle):
     for seed in (5, 6):
@@ -91,12 +127,10 @@ def test_a_half_prepared_set_is_refused_until_it_is_finished(candle, monkeypatch
 
 
 @pytest.mark.usefixtures("data")
-def test_a_changed_copy_is_named_and_a_strangers_file_is_never_replaced(candle):
+def test_a_changed_copy_is_refused_and_a_strangers_file_is_never_replaced(candle):
     candle(PREPARE)
     write_image(changed := find_images(Path("ready/val/gt"))[0], photo(9, (24, 16)))
-    find_data_set(Path("ready"), notes := Notes())
-    assert str(changed) in notes.text
-    assert str(changed) in candle("score ready/val/input ready/val/gt --metrics psnr").err
+    assert str(changed) in candle("train ready -o run --recipe tiny.toml", code=1).err
 
     stranger = Path("other", *changed.parts[1:])
     write_image(stranger, photo(8))
@@ -109,7 +143,7 @@ def test_a_folder_of_version_1_is_taken_over_with_its_leftovers(candle):
     shutil.copytree(ROOT / "tests/fixtures/v1/prepared", "ready")
     pairs = find_data_set(Path("ready")).splits["val"]
     assert native_pairs(pairs, notes := Notes()) == pairs
-    assert "an earlier version" in notes.text
+    assert "do not record their originals" in notes.text
 
     write_image(leftover := Path("ready/val/input/7.bmp"), photo())
     shutil.copystat("data/input/0_0.png", leftover)
@@ -125,7 +159,7 @@ def test_a_manifest_of_version_2_opens():
     assert len(pair.origin) == 24
 
 
-def test_the_native_files_are_found_after_a_move_and_missed_aloud(candle):
+def test_the_native_files_are_found_after_a_move_and_refused_if_lost(candle):
     write_pairs("project/data", 4)
     candle("prepare project/data -o project/ready --size 24x16")
     Path("project").rename("moved")
@@ -135,8 +169,8 @@ def test_the_native_files_are_found_after_a_move_and_missed_aloud(candle):
         assert not native.is_copy
     for damage, words in ((Path.write_text, "has changed"), (lambda p, _: p.unlink(), "is gone")):
         damage(native.gt, "other")
-        assert native_pairs(copies, notes := Notes()) == copies
-        assert words in notes.text
+        with pytest.raises(CandleError, match=words):
+            native_pairs(copies)
 
 
 def test_patterns_and_their_list_give_folders_that_score_can_pair(candle):
@@ -161,12 +195,12 @@ def test_misaligned_stretched_enlarged_and_otherwise_profiled_pairs_are_named(ca
     for name, profile in (("2_0", PROFILE), ("3_0", WIDE_PROFILE)):
         PIL.Image.open(path := f"data/input/{name}.png").copy().save(path, icc_profile=profile)
     notes = candle("prepare data -o ready --size 128x96 --json").json["notes"]
-    stretched, enlarged, profiled, misaligned = notes
-    assert stretched.startswith("stretched 4 pairs from 96×64 to 128×96")
-    assert enlarged.startswith("enlarged 4 pairs")
+    misaligned, stretched, enlarged, profiled = notes
+    assert stretched.startswith("stretched 3 pairs from 96×64 to 128×96")
+    assert enlarged.startswith("enlarged 3 pairs")
     assert f"1 image: {Path('data/input/3_0.png')}" in profiled
-    assert misaligned.startswith("1 pair may be misaligned")
-    assert misaligned.endswith("1_0.png (shifted by about 8 px)")
+    assert misaligned.startswith("left out 1 misaligned pair")
+    assert "1_0.png (shifted by about 8 px)" in misaligned
 
 
 def test_light_is_no_misalignment_but_a_flip_or_a_zoom_is():
@@ -249,7 +283,7 @@ def test_one_gt_in_train_and_in_val_takes_its_whole_scene_out(candle):
     write_pairs("data/val", 1)
     (kept,) = without_held_out([find_data_set(Path("data")).for_training()])
     assert [pair.input.stem for pair in kept] == ["1_0", "2_0"]
-    assert "training leaves out 2 pairs" in candle(PREPARE).err
+    assert "1 training pair in common" in candle(PREPARE).err
 
 
 def test_a_fingerprint_follows_the_files_and_not_their_folder(data):

@@ -78,7 +78,7 @@ def test_members_with_the_same_file_names_each_run_their_own_code(candle):
     assert np.abs(read_image(Path("mix/5_0.png")) - np.mean(alone, 0)).max() <= 1
 
 
-def test_edited_code_is_named_and_the_runs_copy_still_works(candle, monkeypatch):
+def test_edited_code_is_refused_and_the_runs_copy_still_works(candle, monkeypatch):
     network("return x + GAIN * self.mix(x)", more="from parts import GAIN")
     Path("parts.py").write_text("GAIN = 1")
     Path("loss.py").write_text("own = lambda a, b: (a - b).square().mean()")
@@ -92,14 +92,17 @@ def test_edited_code_is_named_and_the_runs_copy_still_works(candle, monkeypatch)
 
     Path("parts.py").write_text("GAIN = 2")
     infer = "infer data/val/input -o out --weights whole/last.safetensors --code"
-    assert "note: parts.py" in candle(f"{infer} mine.py").err
+    assert "--code whole/code" in candle(f"{infer} mine.py", code=1).err
+    assert "--code whole/code" in candle(infer.removesuffix(" --code"), code=1).err
     assert "changed" not in candle(f"{infer} whole/code").err
     np.testing.assert_array_equal(read_image(Path("out/5_0.png")), before)
-    assert "parts.py" in candle(f"{TRAIN} -o next --init whole/last.safetensors --dry-run").err
+    assert "parts.py" in candle(f"{TRAIN} -o next --init whole/last.safetensors", code=1).err
 
     assert "changed" not in candle("train data -o run --resume --code run/code").err
     torch.testing.assert_close(last("run").weights, last("whole").weights, atol=0, rtol=0)
-    assert "note: parts.py" in candle(f"{TRAIN} -o edited {flags} --resume").err
+    assert "--code edited/code" in candle(f"{TRAIN} -o edited {flags} --resume", code=1).err
+    candle(f"{TRAIN} -o edited {flags} --resume --allow edited-code")
+    assert last("edited").training.allowed == ("edited-code",)
     copies = {path.parent.name: path.read_text() for path in Path("edited").glob("*/parts.py")}
     assert copies == {"code": "GAIN = 1", "code-from-step-3": "GAIN = 2"}
 

@@ -13,6 +13,7 @@ from candle_cli.encoders import pretrained
 from candle_cli.imaging.io import read_image
 from candle_cli.retrieval import search
 from candle_cli.retrieval.search import nearest
+from tests.runs import stop_after
 
 FINETUNE = "finetune data --targets targets -o run --weights tiny.safetensors --json"
 
@@ -20,6 +21,10 @@ FINETUNE = "finetune data --targets targets -o run --weights tiny.safetensors --
 @pytest.fixture(autouse=True)
 def _targets(data, weights):
     shutil.copytree(data / "input", "targets")
+
+
+def retrieved(candle, flags):
+    return candle(f"{FINETUNE} {flags} --dry-run").json["neighbours"]
 
 
 def neighbours():
@@ -35,10 +40,12 @@ def test_ranking_takes_the_weighted_mean_with_a_cap_for_each_scene():
     assert [near.similarity for near in found] == pytest.approx([0.8, 0.7, 0.2])
 
 
-def test_a_dry_run_finds_each_image_itself_and_never_a_held_out_scene(candle, data, monkeypatch):
+def test_retrieval_finds_each_image_itself_and_never_a_held_out_scene(candle, data, monkeypatch):
     sheet = Mock(wraps=search.contact_sheet)
     monkeypatch.setattr(search, "contact_sheet", sheet)
-    candle(f"{FINETUNE} --clip none --dry-run --top-k 3")
+    planned = retrieved(candle, "--clip none --top-k 3")
+    assert not Path("run").exists()
+    candle(f"{FINETUNE} --clip none --steps 1 --top-k 3")
     training, held_out = (
         {pair.name for pair in side} for side in find_data_set(data).for_training()
     )
@@ -58,16 +65,33 @@ def test_a_dry_run_finds_each_image_itself_and_never_a_held_out_scene(candle, da
     assert (shown[0][1] == read_image(data / rows[0]["pair"])).all()
     assert (shown[1][1] == read_image(data / rows[0]["pair"].replace("input", "gt"))).all()
     assert Path("run/neighbours.png").is_file()
-    assert not Path("run/last.safetensors").exists()
+    assert [row["pair"] for row in planned] == [row["pair"] for row in rows]
+
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    retrieved(candle, "--clip none --overwrite")
+    assert {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()} == before
+
+
+def test_a_resumed_run_keeps_the_pairs_that_it_retrieved(candle, monkeypatch):
+    line = f"{FINETUNE} --clip none --steps 3 --top-k 1 --set stages.0.batch=2"
+    for path in Path("targets").glob("[123]_*"):
+        path.unlink()
+    whole = candle(line).json
+    Path("run").rename("whole")
+    with monkeypatch.context() as patch:
+        stop_after(patch, 1)
+        candle(line, code=1)
+    monkeypatch.delattr(search, "embed")
+    assert "--top-k" in candle(f"{line} --resume --top-k 2", code=1).err
+    assert candle(f"{line} --resume").json == whole | {"embedded": 0}
+    assert len(neighbours()) == 2
 
 
 def test_embeddings_are_cached_by_content(candle, monkeypatch):
-    candle(f"{FINETUNE} --clip none --dry-run")
-    first = [row["similarity"] for row in neighbours()]
+    first = [row["similarity"] for row in retrieved(candle, "--clip none")]
     Path("targets/0_0.png").rename("targets/0_0 copy.png")
-    monkeypatch.delattr(pretrained, "load_pretrained")
-    assert candle(f"{FINETUNE} --clip none --dry-run").json["embedded"] == 0
-    assert [row["similarity"] for row in neighbours()] == first
+    again = candle(f"{FINETUNE} --clip none --dry-run").json
+    assert (again["embedded"], [row["similarity"] for row in again["neighbours"]]) == (0, first)
 
 
 def test_finetuning_is_scored_and_declared(candle):
@@ -91,14 +115,13 @@ def test_a_missing_clip_stops_and_names_the_choices(candle):
 def test_clip_loads_from_a_local_file_and_changes_the_similarities(candle):
     for path in (*Path("targets").glob("[123]_*"), *Path("data").glob("*/*_1.png")):
         path.unlink()
-    candle(f"{FINETUNE} --clip none --dry-run")
-    alone = neighbours()
+    alone = retrieved(candle, "--clip none")
     network = pretrained.build_untrained(pretrained.CLIP)
     assert network.num_classes == 512
     save_file(network.half().state_dict(), "clip.safetensors")
-    candle(f"{FINETUNE} --clip clip.safetensors --dry-run")
-    assert len(neighbours()) == len(alone)
-    assert neighbours() != alone
+    both = retrieved(candle, "--clip clip.safetensors")
+    assert len(both) == len(alone)
+    assert both != alone
     Path("clip.safetensors").unlink()
 
 

@@ -14,6 +14,7 @@ from candle_cli.imaging.io import read_image
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.training.recipe_io import load_recipe
+from candle_cli.training.state import read_saved_run
 
 
 @pytest.fixture(autouse=True)
@@ -67,3 +68,33 @@ def test_a_run_of_version_3_resumes_with_its_own_copy_of_the_code(candle):
     torch.testing.assert_close(found.weights, expected.weights, atol=1e-4, rtol=0)
     assert found.config == expected.config
     assert (found.config.network.output_index, found.config.network.size_multiple) == (1, 2)
+
+
+def test_a_run_of_version_2_resumes_on_the_split_that_its_release_guessed(candle):
+    """Release 0.2.0 took `indoor` for a scene and held out its 6 pairs. Today, 1 is held out."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v2/categories", "old")
+    assert candle("train old/data -o old/run --resume --code old --json").json["last"]["count"] == 6
+    found, expected = (
+        Checkpoint.read(Path("old", name)) for name in ("run/last.safetensors", "end.safetensors")
+    )
+    torch.testing.assert_close(found.weights, expected.weights, atol=1e-4, rtol=0)
+    assert len(read_saved_run(Path("old/run")).state.splits[0]["validation"]) == 6
+
+
+def test_prepared_data_of_version_2_keeps_its_split_when_it_is_prepared_again(candle):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v2/categories", "old")
+    line = "prepare old/data --size 16x16 --json -o"
+    for folder, held_out in (("old/prepared", 6), ("old/prepared", 6), ("new", 1)):
+        assert candle(line, folder).json["splits"]["val"]["pairs"] == held_out
+
+
+def test_a_run_of_version_4_resumes_on_prepared_data_of_version_3(candle):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v4", "v4")
+    candle("train v4/prepared -o v4/run --resume --code v4/run/code")
+    found, expected = (
+        Checkpoint.read(Path("v4", name)) for name in ("run/last.safetensors", "end.safetensors")
+    )
+    torch.testing.assert_close(found.weights, expected.weights, atol=1e-4, rtol=0)
+    for key in ("trained_on", "trained_inputs", "test_overlap", "started_from"):
+        assert getattr(found.training, key) == getattr(expected.training, key)
+        assert getattr(found.training, key)
