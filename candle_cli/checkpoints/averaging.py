@@ -19,7 +19,7 @@ from candle_cli.storage.records import Lineage
 
 _MAY_DIFFER = ("tile", "working_size")
 _CODE_KEYS = ("main_file", "files", "size_multiple")
-"""What a checkpoint notes about the user's code. Older ones lack these keys."""
+"""What a checkpoint notes about the user's code. Its hashes are compared separately."""
 MIN_CORRELATION = 0.5
 """Weights from one run, or from one starting checkpoint, correlate more than this."""
 

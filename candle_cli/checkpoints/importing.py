@@ -1,6 +1,5 @@
 """`candle import`: turning another project's weights into a checkpoint, without changing them."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,8 @@ from torch import Tensor
 
 from candle_cli.checkpoints.checkpoint import Checkpoint, is_checkpoint
 from candle_cli.checkpoints.foreign import FOREIGN_TILE, ForeignFile
+from candle_cli.checkpoints.import_options import ImportOptions
 from candle_cli.errors import CandleError
-from candle_cli.imaging.sizes import parse_size
 from candle_cli.models.baselines import BASELINES
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.external import CustomConfig
@@ -25,47 +24,39 @@ from candle_cli.storage.torch_files import StateDict, flush_denormals
 _ARGUMENTS_REMEDY = "Check --network, and give the class's arguments with --arg KEY=VALUE"
 
 
-@dataclass(frozen=True)
-class ImportOptions:
-    """Each field is the flag of the same name."""
-
-    network: str | None = None
-    root: Path | None = None
-    args: dict[str, Any] = field(default_factory=dict)
-    output_index: int | None = None
-    size_multiple: int | None = None
-    working_size: str | None = None
-    key: str | None = None
-    encoder: str | None = None
-    device: str = "auto"
-    overwrite: bool = False
-
-
 def import_weights(
-    source: Path, output: Path, options: ImportOptions, progress: Progress = SILENT
+    source: Path,
+    output: Path,
+    options: ImportOptions,
+    args: dict[str, Any],
+    *,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress = SILENT,
 ) -> Checkpoint:
+    """`args` are the arguments of the network's class."""
     if output.suffix.lower() != ".safetensors":
         raise CandleError(f"{output} must be a file whose name ends in .safetensors")
     if source.is_file() and is_checkpoint(source):
         raise CandleError(f"{source} is a candle checkpoint already; pass it to --weights")
-    claimed = OutputFile.claim(output, "import", overwrite=options.overwrite, inputs=[source])
+    claimed = OutputFile.claim(output, "import", overwrite=overwrite, inputs=[source])
 
     file = ForeignFile(source, progress, options.key)
     if options.network:
-        network = _network(options.network, file, options)
-        config, weights = _load_and_try(file, network, options, progress)
+        network = _network(options.network, args, file, options)
+        config, weights = _load_and_try(file, network, options.encoder, device, progress)
     else:
         config, weights = file.as_known_network()
-    if size := options.working_size:
-        working_size = size if size == "native" else parse_size(size)
-        config = config.model_copy(update={"working_size": working_size})
+    config = config.model_copy(update={"working_size": options.working_size or config.working_size})
     checkpoint = Checkpoint(config, weights, TrainingRecord(imported_from=source.name))
     with claimed.writing() as path:
         checkpoint.write(path)
     return checkpoint
 
 
-def _network(name: str, file: ForeignFile, options: ImportOptions) -> CustomConfig:
+def _network(
+    name: str, args: dict[str, Any], file: ForeignFile, options: ImportOptions
+) -> CustomConfig:
     """The network that `--network` names, with its code imported."""
     if options.root and not options.root.is_dir():
         raise CandleError(f"--root {options.root} is not a folder")
@@ -79,10 +70,10 @@ def _network(name: str, file: ForeignFile, options: ImportOptions) -> CustomConf
                 f"--network {name} needs your clone of its repository: add --root DIR"
             )
         found = baseline.read_settings(file.shapes)
-        given["args"] = found.get("args", {}) | options.args
+        given["args"] = found.get("args", {}) | args
         network = baseline.parse(found | given | {"kind": kind}, "--arg")
     elif is_reference(name):
-        network = CustomConfig.parse(given | {"kind": name, "args": options.args}, "--arg")
+        network = CustomConfig.parse(given | {"kind": name, "args": args}, "--arg")
     else:
         raise CandleError(
             f"--network {name} is not of the form FILE.py:CLASS, and not one of "
@@ -100,12 +91,16 @@ def _network(name: str, file: ForeignFile, options: ImportOptions) -> CustomConf
 
 
 def _load_and_try(
-    file: ForeignFile, network: CustomConfig, options: ImportOptions, progress: Progress
+    file: ForeignFile,
+    network: CustomConfig,
+    encoder_name: str | None,
+    device: str,
+    progress: Progress,
 ) -> tuple[ModelConfig, StateDict]:
     """Load the weights strictly, and run the network. Return the weights as they were loaded."""
     if remark := network.misnamed_priors():
         progress.notice(remark)
-    encoder = {"name": options.encoder} if options.encoder else {}
+    encoder = {"name": encoder_name} if encoder_name else {}
     sizes = {"working_size": "native", "tile": FOREIGN_TILE}
     config = ModelConfig.parse({"network": network, "encoder": encoder} | sizes, "--encoder")
     # The trial needs only the shape of the tokens, so the encoder is not downloaded.
@@ -122,4 +117,4 @@ def _load_and_try(
         tokens = meta_encoder(image.to("meta")) if meta_encoder else []
         return [torch.rand(each.shape, device=image.device) for each in tokens]
 
-    return try_network(config, model, random_tokens, choose_device(options.device)), weights
+    return try_network(config, model, random_tokens, choose_device(device)), weights

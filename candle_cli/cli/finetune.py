@@ -9,6 +9,7 @@ from candle_cli.cli.console import print_json, print_table, say_loading, showing
 from candle_cli.cli.train import report_ending
 from candle_cli.doubts import allowing
 from candle_cli.errors import counted
+from candle_cli.retrieval.options import SearchOptions
 from candle_cli.training.options import RunOptions
 
 
@@ -18,21 +19,12 @@ def finetune(
     targets: Annotated[Path, Option(metavar="DIR", help="The unlabelled images to do well on.")],
     output: options.OutputFolder,
     weights: options.Weights = None,
-    top_k: Annotated[int, Option(min=1, metavar="K", help="Neighbours for each target.")] = 10,
-    per_scene: Annotated[
-        int, Option(min=1, metavar="N", help="How many of them one scene may supply.")
-    ] = 3,
-    clip: Annotated[
-        str | None, Option(metavar="NAME|FILE|none", help="By default, OpenAI's ViT-B/16.")
-    ] = None,
-    clip_weight: Annotated[
-        float, Option(min=0, max=1, metavar="W", help="CLIP's weight in the similarity.")
-    ] = 0.5,
+    *,
+    search: SearchOptions,
     steps: Annotated[
         int | None, Option(min=1, metavar="N", help="Optimiser steps. By default, 200.")
     ] = None,
     overrides: options.Overrides = None,
-    *,
     run: RunOptions,
     code: options.Code = None,
     encoder_weights: options.EncoderWeights = None,
@@ -44,7 +36,6 @@ def finetune(
     say_loading("the model and the data")
     from candle_cli.checkpoints.assets import Assets
     from candle_cli.retrieval.finetune import run_finetuning
-    from candle_cli.retrieval.search import SearchOptions
     from candle_cli.training.summary import stage_lines
 
     with allowing(allow), showing_progress() as progress:
@@ -56,7 +47,7 @@ def finetune(
             steps=steps,
             overrides=overrides or (),
             assets=Assets(encoder_weights, depth_model, code or ()),
-            search=SearchOptions(top_k, per_scene, clip or SearchOptions.clip, clip_weight),
+            search=search,
             options=run,
             progress=progress,
         )

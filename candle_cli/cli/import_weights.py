@@ -7,58 +7,23 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from candle_cli.checkpoints.import_options import ImportOptions
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say_loading, showing_progress
 from candle_cli.errors import counted
 from candle_cli.imaging.sizes import format_size
 
 
+@options.with_flags
 def import_weights(
     weights: Annotated[Path, Argument(help="Their file: .pth, .pt, .ckpt, .pkl or .safetensors.")],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The .safetensors file to write.")
     ],
-    network: Annotated[
-        str | None,
-        Option(
-            metavar="FILE.py:CLASS|NAME",
-            help="The network's class, or ifblend, rln2, promptnorm, sfnet, hinet, mambair or "
-            "authors-candle. Not needed for DenseSR, or for a network that spandrel knows.",
-        ),
-    ] = None,
-    root: Annotated[
-        Path | None, Option(metavar="DIR", help="Your clone of the network's repository.")
-    ] = None,
+    described: ImportOptions,
     arguments: Annotated[
         list[str] | None,
         Option("--arg", metavar="KEY=VALUE", help="An argument of the class. May be repeated."),
-    ] = None,
-    output_index: Annotated[
-        int | None, Option(metavar="N", help="Which of several outputs is the image, from 0.")
-    ] = None,
-    size_multiple: Annotated[
-        int | None,
-        Option(min=1, metavar="N", help="Pad images to this multiple. By default, found by trial."),
-    ] = None,
-    working_size: Annotated[
-        str | None,
-        Option(
-            metavar="WxH|native",
-            callback=options.check_working_size,
-            help="The size to downscale an image to, for the network.",
-            show_default="native",
-        ),
-    ] = None,
-    key: Annotated[
-        str | None, Option(metavar="NAME", help="Which network to take, if the file has several.")
-    ] = None,
-    encoder: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="The timm encoder, for a network that takes tokens.",
-            show_default="DINOv3-L",
-        ),
     ] = None,
     device: options.Device = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
@@ -66,25 +31,15 @@ def import_weights(
 ) -> None:
     """Turn another project's weights into a checkpoint."""
     args = dict(map(_parse_argument, arguments or ()))
-    if not network and (root or args or encoder or size_multiple or output_index is not None):
-        raise BadParameter("the other flags describe a network; name it", param_hint="--network")
+    if args and not described.network:
+        raise BadParameter("--arg is for a network's class; name it", param_hint="--network")
     say_loading("the network")
     from candle_cli.checkpoints import importing
 
-    chosen = importing.ImportOptions(
-        network=network,
-        root=root,
-        args=args,
-        output_index=output_index,
-        size_multiple=size_multiple,
-        working_size=working_size,
-        key=key,
-        encoder=encoder,
-        device=device,
-        overwrite=overwrite,
-    )
     with showing_progress() as progress:
-        checkpoint = importing.import_weights(weights, output, chosen, progress)
+        checkpoint = importing.import_weights(
+            weights, output, described, args, device=device, overwrite=overwrite, progress=progress
+        )
 
     model = checkpoint.config.document()
     found = model["network"]

@@ -81,12 +81,6 @@ def inputs_of(pairs: Iterable[Pair]) -> frozenset[str]:
     return frozenset(each[:_STORED_DIGITS] for each in hashes if each)
 
 
-def were_training_inputs(trained_inputs: Collection[str], files: Iterable[Path]) -> bool:
-    """Whether any of these files was an input in training."""
-    known = frozenset(trained_inputs)
-    return bool(known) and any(sampled_hash(file)[:_STORED_DIGITS] in known for file in files)
-
-
 def _split_folders(files: Iterable[Path], *splits: str) -> set[Path]:
     """The folders above the files that are named as one of `splits`. The nearest name decides."""
     found: set[Path] = set()

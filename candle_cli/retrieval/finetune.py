@@ -17,7 +17,8 @@ from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import ImageFile, list_images
-from candle_cli.retrieval.search import Retrieval, SearchOptions, neighbour_files, retrieve
+from candle_cli.retrieval.options import SearchOptions
+from candle_cli.retrieval.search import Retrieval, neighbour_files, retrieve
 from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.hashing import json_hash
@@ -132,13 +133,9 @@ class _Retriever:
 
     def settings(self) -> dict[str, Any]:
         """What must stay the same on resuming, by its flag. A file of CLIP weights may move."""
-        return {
-            "--targets": json_hash(sorted(content_keys([image.path for image in self.targets]))),
-            "--top-k": self.search.top_k,
-            "--per-scene": self.search.per_scene,
-            "--clip-weight": self.search.clip_weight,
-            "--clip": self.search.clip.lower() != "none",
-        }
+        targets = json_hash(sorted(content_keys([image.path for image in self.targets])))
+        settings = self.search.document() | {"clip": self.search.uses_clip, "targets": targets}
+        return {f"--{key.replace('_', '-')}": value for key, value in settings.items()}
 
     def counts(self, splits: Sequence[Split]) -> dict[str, int]:
         return {

@@ -20,6 +20,7 @@ from candle_cli.imaging.io import read_image, write_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.imaging.tiling import strips
 from candle_cli.retrieval.embed import Embedder, EmbeddingCache, Vector, embed
+from candle_cli.retrieval.options import SearchOptions
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import write_csv
 from candle_cli.storage.output_folder import OutputFolder
@@ -27,15 +28,6 @@ from candle_cli.storage.output_folder import OutputFolder
 _SHEET_TARGETS = 50
 _SHEET_NEIGHBOURS = 8
 _THUMBNAIL = 176
-
-
-@dataclass(frozen=True)
-class SearchOptions:
-    top_k: int = 10
-    per_scene: int = 3
-    clip: str = pretrained.CLIP
-    """A timm name, a file, or `none`."""
-    clip_weight: float = 0.5
 
 
 class Neighbour(NamedTuple):
@@ -113,8 +105,8 @@ def retrieve(
     progress: Progress,
 ) -> Retrieval:
     embedders, weights = [Embedder.find(dino.name, dino.file)], [1.0]
-    if options.clip.lower() != "none":
-        embedders.append(Embedder.clip(options.clip))
+    if options.uses_clip:
+        embedders.append(Embedder.clip(options.clip or pretrained.CLIP))
         weights = [1 - options.clip_weight, options.clip_weight]
     paths = [*(target.path for target in targets), *(pair.input for pair in pool)]
     with closing(EmbeddingCache()) as cache:

@@ -59,7 +59,7 @@ def plan_for_device(
             recipe, model, trainer.precision, limit, group.world_size, trainer.use_refiner, progress
         )
     for stage, plan in zip(recipe.stages, plans, strict=True):
-        if _has_batch_norm(model) and plan.micro_batch < stage.batch:
+        if _has_batch_norm(model) and not trainer.freezes and plan.micro_batch < stage.batch:
             progress.notice(
                 f"in stage {stage.name}, BatchNorm sees {plan.micro_batch} of the {stage.batch} "
                 "samples at a time, so the result depends on the devices and their memory"
@@ -129,9 +129,7 @@ def random_batch(recipe: Recipe, crop: int | None, count: int, device: torch.dev
 
 
 def _has_batch_norm(model: nn.Module) -> bool:
-    """Whether any layer normalises by the statistics of a batch. A frozen one does not."""
-    norms = (each for each in model.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm))
-    return any(norm.training for norm in norms)
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules())
 
 
 def _with_peak(plan: MemoryPlan, peak_bytes: float) -> MemoryPlan:

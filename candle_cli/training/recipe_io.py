@@ -4,10 +4,12 @@ Until it is checked, a recipe is a *document*: the plain nested dict that TOML o
 """
 
 import copy
+import inspect
 import json
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.settings import Settings, check_format, read_text
 from candle_cli.runtime.user_code import (
+    import_object,
     is_file_source,
     is_reference,
     locate,
@@ -61,7 +64,9 @@ def build_recipe(
     The user's settings may import any code that they name. Stored settings may only import from
     `code`, so that a downloaded checkpoint cannot run code by itself.
     """
-    document = merge_documents(*(_with_overridden_kind(d, overrides) for d in (stored, written)))
+    document = merge_documents(
+        *(_with_overridden_kind(d, overrides, code) for d in (stored, written))
+    )
     for path, value in map(_parse_override, overrides):
         _assign(document, path, value, ".".join(path))
 
@@ -221,24 +226,29 @@ def _parse_override(override: str) -> tuple[list[str], Any]:
     return path, value if "args" in path else _in_stored_spelling(value)
 
 
-def _with_overridden_kind(document: Document, overrides: Sequence[str]) -> Document:
-    """A deep copy. If an override names another built-in network, the old one's settings go.
+def _with_overridden_kind(
+    document: Document, overrides: Sequence[str], code: Sequence[str]
+) -> Document:
+    """A deep copy. If an override names another network, the old one's settings go.
 
-    From one class of the user's to another, they stay, as if the recipe's `kind` had been edited.
+    Between two classes of the user's, the `args` stay that the new class takes too.
     """
-    document = copy.deepcopy(document)
     for path, kind in map(_parse_override, overrides):
-        if path != ["model", "network", "kind"]:
-            continue
-        model = document.get("model")
-        old = model.get("network") if isinstance(model, dict) else None
-        document = merge_documents(document, {"model": {"network": {"kind": kind}}})
-        kinds = (kind, old.get("kind")) if isinstance(old, dict) else ("",)
-        if isinstance(old, dict) and all(is_reference(str(each)) for each in kinds):
-            # In a stored table, candle filled in the other keys by looking at the old class.
-            kept = {"args": old.get("args", {})} if "files" in old else old
-            document["model"]["network"] = kept | document["model"]["network"]
-    return document
+        if path == ["model", "network", "kind"]:
+            network = {"kind": kind}
+            with suppress(KeyError, TypeError):  # The old network has no `args`.
+                old = document["model"]["network"]
+                if is_reference(str(kind)) and is_reference(old["kind"]) and old["args"]:
+                    network["args"] = _taken_by(kind, old["args"], code)
+            document = merge_documents(document, {"model": {"network": network}})
+    return copy.deepcopy(document)
+
+
+def _taken_by(reference: str, args: Document, code: Sequence[str]) -> Document:
+    factory = import_object(locate(reference, [*code, split_reference(reference)[0]]))
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    return {name: value for name, value in args.items() if takes_any or name in parameters}
 
 
 def _assign(node: Any, path: list[str], value: Any, key: str, in_args: bool = False) -> None:

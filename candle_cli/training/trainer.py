@@ -63,10 +63,9 @@ class Trainer:
     ) -> None:
         self.recipe, self.group, self.device = recipe, group, group.device
         self.model = model.to(self.device)
-        self._freezes = (
-            from_weights if recipe.freeze_statistics is None else recipe.freeze_statistics
-        )
-        self._freeze_statistics()
+        chosen = recipe.freeze_statistics
+        self.freezes = from_weights if chosen is None else chosen
+        """A few small batches would replace BatchNorm statistics that a whole run has gathered."""
         self.ddp_model: nn.Module = self.model
         """The model inside DistributedDataParallel. With one process, the model itself."""
         self.encoder = encoder.to(self.device) if encoder else None
@@ -178,18 +177,14 @@ class Trainer:
         self.use_refiner |= stage.trains != "backbone"
         self.model.zero_grad()
         set_trained_parts(self.model, stage, self.trainable)
-        self._freeze_statistics()
+        for module in self.model.modules() if self.freezes else ():
+            if getattr(module, "running_mean", None) is not None:
+                module.eval()
         self.model.checkpoint_activations(checkpoint_activations)
         self.ddp_model = self.model  # This releases the previous stage's wrapper.
         if ddp:
             may_have_unused = self.recipe.model.is_foreign or not stage.guided
             self.ddp_model = self.group.wrap(self.model, find_unused_parameters=may_have_unused)
-
-    def _freeze_statistics(self) -> None:
-        """A few small batches would replace statistics that came from a whole training run."""
-        for module in self.model.modules() if self._freezes else ():
-            if getattr(module, "running_mean", None) is not None:
-                module.eval()
 
     def end_stage(self) -> None:
         """Continue from the EMA, so that a part frozen by the next stage equals the saved one."""

@@ -272,6 +272,9 @@ def test_setting_another_class_equals_editing_the_recipe():
     Path("gain.toml").write_text(with_args)
     by_flag = load_recipe("gain.toml", ["model.network.kind=gain.py:Unstable"])
     assert load_recipe("gain.toml", ["model.network.kind=nafnet"]).model.network.kind == "nafnet"
+    assert (
+        load_recipe("gain.toml", ["model.network.kind=gain.py:normalised"]).model.network.args == {}
+    )
     Path("gain.toml").write_text(with_args.replace(":Gain", ":Unstable"))
     assert by_flag.document() == load_recipe("gain.toml").document()
     assert by_flag.model.network.args == {"start": 2.0}
