@@ -36,7 +36,7 @@ from candle_cli.runtime.settings import Stored
 from candle_cli.runtime.user_code import with_references, without_folders
 from candle_cli.storage.files import to_json, write_bytes
 from candle_cli.storage.hashing import content_hash, file_hash
-from candle_cli.storage.records import Provenance, TrainingRecord
+from candle_cli.storage.records import TrainingRecord
 from candle_cli.storage.torch_files import is_safetensors, load_strictly
 
 _METADATA_KEY = "candle"
@@ -143,10 +143,6 @@ class Checkpoint:
         network = self.config.network
         files = network.code_files().data_files if isinstance(network, CustomConfig) else []
         return {str(path): content_hash(path) for path in files}
-
-    @property
-    def provenance(self) -> Provenance:
-        return Provenance.of([self.training])
 
 
 def open_checkpoint(

@@ -8,26 +8,19 @@ published score includes that *overlap*, so it is marked. Any other trained-on i
 """
 
 import io
-import json
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-
-from safetensors import SafetensorError, safe_open
 
 from candle_cli.data.dataset import recorded_origins
 from candle_cli.data.guess.names import split_of
 from candle_cli.data.pairs import Pair, content_keys, origin_of
-from candle_cli.errors import name_some
 from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.io import IMAGE_SUFFIXES
-from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files
-from candle_cli.storage.hashing import content_hash, sampled_hash, sampled_hash_of_stream
-from candle_cli.storage.records import Provenance, RunRecord
+from candle_cli.storage.hashing import SHORT_DIGITS, sampled_hash, sampled_hash_of_stream
+from candle_cli.storage.records import Provenance
 
-_STORED_DIGITS = 12
 _SPLIT_DEPTH = 3
 """How many folders above an image its split's folder may be, as in `test/gt/hall/1.png`."""
 
@@ -78,7 +71,7 @@ def overlap_with_tests(pairs: Sequence[Pair]) -> frozenset[str]:
 def inputs_of(pairs: Iterable[Pair]) -> frozenset[str]:
     """The hashes of training inputs, and of their originals, as `trained_inputs` stores them."""
     hashes = (each for pair in pairs for each in (sampled_hash(pair.input), pair.input_origin))
-    return frozenset(each[:_STORED_DIGITS] for each in hashes if each)
+    return frozenset(each[:SHORT_DIGITS] for each in hashes if each)
 
 
 def _split_folders(files: Iterable[Path], *splits: str) -> set[Path]:
@@ -102,34 +95,13 @@ def _origins_beside(folders: Collection[Path], *splits: str) -> set[str]:
     chosen = (sibling for sibling in siblings if _split_of(sibling) in splits)
     files = [file for folder in chosen for file in find_files(folder, IMAGE_SUFFIXES)]
     origins = zip(recorded_origins(files), content_keys(files), strict=True)
-    return {(recorded or own)[:_STORED_DIGITS] for recorded, own in origins}
+    return {(recorded or own)[:SHORT_DIGITS] for recorded, own in origins}
 
 
 def origins_of(pairs: Iterable[Pair]) -> frozenset[str]:
     """The origins of training pairs, as a checkpoint's `trained_on` stores them."""
     by_gt = {pair.gt: pair for pair in pairs}
-    return frozenset(origin_of(pair)[:_STORED_DIGITS] for pair in by_gt.values())
-
-
-def note_seen(
-    who: str,
-    trained_on: Collection[str],
-    images: Sequence[Pair | ImageFile],
-    progress: Progress = SILENT,
-    *,
-    role: str = "scored",
-) -> int:
-    """Warn about the images whose origin is in `trained_on`, and return their number.
-
-    `images` are pairs, or ground truth files. `who` names the weights, and `role` says what the
-    images are used for.
-    """
-    if seen := _seen(trained_on, images):
-        progress.notice(
-            f"{who} has trained on the ground truth of {len(seen)} of the {len(images)} {role} "
-            f"images, so its scores are too good: {name_some(dict.fromkeys(seen), 3)}"
-        )
-    return len(seen)
+    return frozenset(origin_of(pair)[:SHORT_DIGITS] for pair in by_gt.values())
 
 
 def count_shared(known: Iterable[Pair], pairs: Sequence[Pair]) -> int:
@@ -151,14 +123,6 @@ def mixed_data(trained_on: Iterable[Collection[str]]) -> Provenance:
     return Provenance(extra_data=False if are_one_data_set(trained_on) else None)
 
 
-def _seen(trained_on: Collection[str], images: Sequence[Pair | ImageFile]) -> list[str]:
-    """The names of the images whose origin is in `trained_on`."""
-    if not (known := frozenset(trained_on)):
-        return []
-    origins = zip(images, _origins(images), strict=True)
-    return [str(image.name) for image, origin in origins if origin in known]
-
-
 def _origins(images: Sequence[Pair | ImageFile]) -> list[str]:
     files = [image.path for image in images if isinstance(image, ImageFile)]
     recorded = dict(zip(files, recorded_origins(files), strict=True))
@@ -170,22 +134,4 @@ def _origins(images: Sequence[Pair | ImageFile]) -> list[str]:
             return recorded[image.path] or sampled_hash(image.path)
         return sampled_hash_of_stream(io.BytesIO(image.data()))  # It is in a zip.
 
-    return [origin(image)[:_STORED_DIGITS] for image in images]
-
-
-def trained_on_by(runs: Iterable[RunRecord | None]) -> frozenset[str]:
-    """The origins that the weights behind some results, or an ensemble's members, trained on.
-
-    A checkpoint that has been moved or changed since it made the results adds nothing.
-    """
-    origins: set[str] = set()
-    for run in filter(None, runs):
-        origins |= trained_on_by(run.members)
-        path = Path(run.weights_path or "")
-        if path.is_file() and content_hash(path) == run.weights_sha256:
-            # Only the header is read, without torch. Other projects' weights have no such entry.
-            with suppress(SafetensorError, KeyError), safe_open(path, "numpy") as file:
-                origins.update(
-                    json.loads((file.metadata() or {})["candle"])["training"]["trained_on"]
-                )
-    return frozenset(origins)
+    return [origin(image)[:SHORT_DIGITS] for image in images]

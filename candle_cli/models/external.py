@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field, JsonValue, PositiveInt, PrivateAttr
 from torch import Tensor, nn
 
-from candle_cli.errors import CandleError, first_line, name_some
+from candle_cli.errors import CandleError, first_line
 from candle_cli.models.contract import declared_needs, priors_argument
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.code_roots import ImportedFiles
@@ -121,17 +121,6 @@ class CustomConfig(Settings):
             f"{self.kind} takes a second argument, {name}, and candle passes its priors (DINO "
             "features) there. It cannot pass a mask or a second image. If the network does not "
             f"need {name}, give it a default; if it wants the priors, rename it to priors"
-        )
-
-    def changes_since(self, recorded: Mapping[str, str]) -> str | None:
-        """A warning, if files with the `recorded` hashes have been edited or removed since."""
-        changed = [name for name, digest in recorded.items() if digest not in self.files.values()]
-        if not changed or not (root := self.user_code.root):
-            return None
-        return (
-            f"{name_some(changed)} in {root.folder} {'has' if len(changed) == 1 else 'have'} "
-            "changed since the weights were made, so the network may compute something else. "
-            "A run keeps its own code in RUN/code, which you can name with --code"
         )
 
 

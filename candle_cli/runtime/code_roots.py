@@ -337,7 +337,8 @@ def is_library(package: str) -> bool:
 
 
 def is_installed(path: Path) -> bool:
-    return any(map(path.is_relative_to, _library_folders()))
+    """A cluster's modules put further `site-packages` folders on Python's path."""
+    return "site-packages" in path.parts or any(map(path.is_relative_to, _library_folders()))
 
 
 @cache
