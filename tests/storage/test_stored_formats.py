@@ -89,7 +89,7 @@ def test_prepared_data_of_version_2_keeps_its_split_when_it_is_prepared_again(ca
 
 
 def test_a_run_of_version_4_resumes_on_prepared_data_of_version_3(candle):
-    shutil.copytree(Path(__file__).parents[1] / "fixtures/v4", "v4")
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v4/training", "v4")
     candle("train v4/prepared -o v4/run --resume --code v4/run/code")
     found, expected = (
         Checkpoint.read(Path("v4", name)) for name in ("run/last.safetensors", "end.safetensors")
