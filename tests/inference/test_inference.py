@@ -29,6 +29,7 @@ class FakeModel:
     """A model made of a function, which remembers the sizes that it was shown."""
 
     working_size, tile, device, geometry = (48, 32), 32, torch.device("cpu"), None
+    enlarges = False
 
     def __init__(self, function=lambda pixels: pixels):
         self.function, self.sizes = function, []
