@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from candle_cli.data.guess.names import role_of
-from candle_cli.data.results import (
+from candle_cli.data.matching import (
     check_distinct,
     check_no_nested_run,
     check_one_version,

@@ -8,7 +8,7 @@ import numpy as np
 
 from candle_cli.analysis.consistency import SampledLayers, measure_consistency
 from candle_cli.analysis.figures import draw_consistency, draw_features
-from candle_cli.data.results import scenes_of
+from candle_cli.data.matching import scenes_of
 from candle_cli.doubts import overridden
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig

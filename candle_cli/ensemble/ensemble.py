@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from candle_cli.data.dataset import is_synthetic
 from candle_cli.data.leakage import find_leakage, mixed_data
-from candle_cli.data.results import match_versions, scenes_of
+from candle_cli.data.matching import match_versions, scenes_of
 from candle_cli.doubts import is_allowed, refuse
 from candle_cli.ensemble.blend import BLEND_FILE, Blend, blend_images
 from candle_cli.ensemble.members import (

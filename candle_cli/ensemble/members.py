@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from candle_cli.checkpoints.assets import Assets, bundled_models, find_checkpoint
-from candle_cli.data.results import match_versions
+from candle_cli.data.matching import match_versions
 from candle_cli.doubts import refuse
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError, counted, name_some

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from candle_cli.data.results import match_versions
+from candle_cli.data.matching import match_versions
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import to_float

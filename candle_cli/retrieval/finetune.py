@@ -11,8 +11,8 @@ import torch
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.own_code import advising_saved_code
+from candle_cli.data.matching import select_role
 from candle_cli.data.pairs import Pair, content_keys
-from candle_cli.data.results import select_role
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError

@@ -10,7 +10,7 @@ import numpy as np
 
 from candle_cli.data.guess.names import parse_names
 from candle_cli.data.guess.partners import pair_versions
-from candle_cli.data.results import match_ground_truth
+from candle_cli.data.matching import match_ground_truth
 from candle_cli.doubts import overridden
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image, to_float

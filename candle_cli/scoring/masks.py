@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 from PIL.ImageOps import exif_transpose
 
-from candle_cli.data.results import match_versions
+from candle_cli.data.matching import match_versions
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.imaging.color import brightest_channel

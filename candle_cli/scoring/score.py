@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from candle_cli.data.results import match_versions, scenes_of
+from candle_cli.data.matching import match_versions, scenes_of
 from candle_cli.errors import counted
 from candle_cli.reports.pages import claim_page
 from candle_cli.results import ResultSet

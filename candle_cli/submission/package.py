@@ -14,7 +14,7 @@ from statistics import fmean
 import numpy as np
 
 from candle_cli.data.guess.names import fold_case
-from candle_cli.data.results import match_versions
+from candle_cli.data.matching import match_versions
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import convert

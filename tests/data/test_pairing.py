@@ -10,7 +10,7 @@ import pytest
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.explicit import PairList, Patterns
-from candle_cli.data.results import match_ground_truth, match_versions, select_role
+from candle_cli.data.matching import match_ground_truth, match_versions, select_role
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import list_images
 

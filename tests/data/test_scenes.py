@@ -8,8 +8,8 @@ import pytest
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.earlier_rules import earlier_rules
+from candle_cli.data.matching import match_ground_truth
 from candle_cli.data.pairs import Pair, split_by_scene
-from candle_cli.data.results import match_ground_truth
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import list_images
 from candle_cli.imaging.io import write_image
