@@ -70,10 +70,10 @@ def test_preparing_again_keeps_the_split_and_adds_to_it(candle):
         splits = find_data_set(Path(folder)).splits
         return {pair.name: split for split, pairs in splits.items() for pair in pairs}
 
-    write_pairs("data", 4)
+    write_pairs("data", 4, first=3)
     candle(PREPARE)
     before = sides("ready")
-    write_pairs("data", 30, each=2)
+    write_pairs("data", 8, each=2)
     candle(PREPARE)
     candle("prepare data -o new --size 24x16")
     after = sides("ready")
@@ -134,7 +134,7 @@ def test_a_changed_copy_is_refused_and_a_strangers_file_is_never_replaced(candle
 
     stranger = Path("other", *changed.parts[1:])
     write_image(stranger, photo(8))
-    assert "not written by candle" in candle("prepare data -o other --size 24x16", code=1).err
+    assert "candle did not write" in candle("prepare data -o other --size 24x16", code=1).err
     assert (read_image(stranger) == photo(8)).all()
 
 

@@ -41,7 +41,6 @@ def distance(restored, gt):
     return abs(restored - gt).mean()
 """
 RECIPE = """\
-validate_every = 1
 stages = [{ name = "only", crop = 16, steps = 4, lr = 0.02 }]
 [model]
 working_size = [48, 32]
@@ -176,8 +175,8 @@ def test_another_sets_test_pairs_are_left_out_and_a_sets_own_overlap_stays(candl
     write_pairs("data/test", 1, first=3)
     write_pairs("data/test", 2, first=10)
     write_pairs("more/train", 3, first=11)
-    write_pairs("more/val", 1, first=20)
-    candle(f"{TRAIN} data more -o run {flags} --set data.relit_validation=2")
+    shutil.rmtree("data/val")
+    candle(f"{TRAIN} data more -o run {flags} --set data.validation_share=0")
     record = last("run").training
     expected = hashes("data/train/gt") | hashes("more/train/gt") - hashes("data/test/gt")
     assert (set(record.trained_on), len(expected)) == (expected, 6)
@@ -204,7 +203,7 @@ def test_a_network_that_needs_more_than_the_copies_reads_the_originals(candle, s
 def test_an_edited_list_of_pairs_is_refused_until_it_is_applied(candle, folder):
     candle("prepare data -o ready --size 48x32")
     listed = Path("ready/pairs.csv")
-    listed.write_bytes(listed.read_bytes().replace(b",train", b",test", 1))
+    listed.write_bytes(listed.read_bytes().replace(b",0,train", b",0,test"))
     line = f"{TRAIN} {folder} -o run --set data.validation_share=0"
     command = candle(line, code=1).err.partition("run: candle ")[2].partition(". To go on")[0]
     candle(command)
