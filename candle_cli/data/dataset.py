@@ -53,6 +53,7 @@ class DataSet:
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
     """Messages for the user about what was left out, and why."""
+    allowed: tuple[str, ...] = ()
 
     def for_training(
         self, share: float = VALIDATION_SHARE, progress: Progress = SILENT
@@ -89,7 +90,9 @@ def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None
                 f"{name_some(changed, 3)} changed after candle prepare wrote {root}. Edit the "
                 "original files instead, and prepare them again",
             )
-        return DataSet(root, manifest.pairs(root), synthetic=manifest.synthetic)
+        return DataSet(
+            root, manifest.pairs(root), synthetic=manifest.synthetic, allowed=manifest.allowed
+        )
 
     files = find_files(root, MAP_SUFFIXES)
     # If changes are not reported, one file per folder is enough to find the records.

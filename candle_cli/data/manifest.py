@@ -62,6 +62,8 @@ class Manifest(Stored):
     size: tuple[int, int]
     validation_share: float | None = None
     """The share that `prepare` was asked to hold out. It is new in version 3."""
+    allowed: tuple[str, ...] = ()
+    """The checks that were overridden to prepare it, which training inherits."""
     synthetic: bool = False
     source: tuple[str, ...] = ()
     """The original folder as an absolute path, and as a relative one in case both were moved."""

@@ -25,7 +25,7 @@ from candle_cli.data.manifest import (
 from candle_cli.data.maps import read_depth, read_normals
 from candle_cli.data.pairs import Pair, held_out_count, origin_of
 from candle_cli.data.review import find_misaligned, review_pairs
-from candle_cli.doubts import is_allowed
+from candle_cli.doubts import is_allowed, overridden, refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import convert, to_working_size
 from candle_cli.imaging.io import read_header, read_image, write_image
@@ -228,7 +228,9 @@ def _without_misaligned(
     staying: list[str] = []
     for item, how in zip(items, found, strict=True):
         # A benchmark's scores include its shifted pairs, so a held-out split keeps them.
-        is_kept = not how or is_allowed("misaligned") or (item.split != "train" and "shift" in how)
+        is_kept = not how or (item.split != "train" and "shift" in how)
+        if not is_kept and (is_kept := is_allowed("misaligned")):
+            refuse("misaligned", f"{item.pair.input} is {how}")  # This records the override.
         if is_kept:
             kept.append(item)
         if how:
@@ -269,6 +271,7 @@ def _manifest(
     return Manifest(
         size=size,
         validation_share=fraction,
+        allowed=tuple(sorted({*data_set.allowed, *overridden()})),
         synthetic=data_set.synthetic,
         source=(str(root), *nearby),
         splits=splits,

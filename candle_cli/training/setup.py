@@ -171,12 +171,15 @@ def build_run(job: Job, group: ProcessGroup, options: RunOptions, progress: Prog
     recipe, init, saved = job.recipe, job.init, job.saved
     state = _resumed_state(job, saved.state) if saved else _new_state(job)
     _check_batch_sizes(recipe, group.world_size)
+    network = recipe.model.network
+    if isinstance(network, CustomConfig) and (remark := network.misnamed_priors()):
+        progress.notice(remark)
     splits = _splits(job, state, progress)  # Before the model, which may need a long download.
 
     encoder, problems = _load_encoder(recipe, options, progress)
     model = build_model(recipe, encoder or recipe.model.meta_encoder(), init, saved)
     if not options.memory:  # The network may need the GPU that is only being planned for.
-        recipe = _with_trial_results(recipe, model, encoder, group.device, progress)
+        recipe = _with_trial_results(recipe, model, encoder, group.device)
     state.recipe = recipe.document()
     trainer = Trainer(
         recipe, model, encoder, group, options.metric_weights, from_weights=state.from_weights
@@ -332,12 +335,9 @@ def build_model(
 
 
 def _with_trial_results(
-    recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device, progress: Progress
+    recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device
 ) -> Recipe:
     """Run the user's network once, and add its size multiple and its imports to the recipe."""
-    network = recipe.model.network
-    if isinstance(network, CustomConfig) and (remark := network.misnamed_priors()):
-        progress.notice(remark)
     config = try_network(
         recipe.model,
         model,

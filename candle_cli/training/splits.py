@@ -32,6 +32,8 @@ class Split:
     """The indices of the training pairs that `finetune` has retrieved."""
     test_origins: frozenset[str] = frozenset()
     """The hashes of the ground truths in the data set's test split. Only a new run has them."""
+    allowed: tuple[str, ...] = ()
+    """The checks that `prepare` was told to override."""
     captures: Mapping[Path, Capture] = field(default_factory=dict)
     """If a new run relights its images: the source files of each pair, by its ground truth."""
 
@@ -96,7 +98,9 @@ def _split_pairs(folder: Path, fraction: float, progress: Progress) -> Split:
     if not fraction:
         training, validation = [*training, *validation], []
     tested = origins_of(found.splits.get("test", ())) or origins_tested_beside(training)
-    return Split(folder, training, validation, found.synthetic, test_origins=tested)
+    return Split(
+        folder, training, validation, found.synthetic, test_origins=tested, allowed=found.allowed
+    )
 
 
 def _split_captures(folder: Path, fraction: float, progress: Progress) -> Split:

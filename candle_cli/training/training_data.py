@@ -109,6 +109,7 @@ def _lineage(splits: Sequence[Split], is_extra: bool | None) -> Lineage:
     own = Lineage(
         extra_data=is_extra,
         used_test_inputs=any(split.retrieved for split in splits),
+        allowed=tuple(check for split in splits for check in split.allowed),
         trained_on=tuple(origins),
         trained_inputs=tuple(inputs_of(pairs)),
         test_overlap=tuple(each for split in splits for each in origins & split.test_origins),

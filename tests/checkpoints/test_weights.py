@@ -29,7 +29,7 @@ def metadata_of(path):
 
 def test_a_checkpoint_describes_itself_and_holds_no_encoder(weights):
     metadata = metadata_of(weights)
-    assert metadata["format_version"] == 3
+    assert metadata["format_version"] == 4
     assert metadata["model"]["network"]["widths"] == [8, 8, 16, 16]
     assert metadata["model"]["encoder"]["name"] == TINY_ENCODER
     assert all(key.startswith("backbone.") for key in load_file(weights))

@@ -19,6 +19,8 @@ from candle_cli.data.review import misalignment
 from candle_cli.errors import CandleError
 from candle_cli.imaging.io import find_images, read_image, write_image
 from candle_cli.runtime.progress import Progress
+from candle_cli.training.recipe_io import load_recipe
+from candle_cli.training.training_data import gather
 from tests.imaging.test_images import PROFILE, WIDE_PROFILE
 from tests.support import ROOT, photo, tinted, write_pairs, write_photos
 
@@ -94,6 +96,7 @@ def test_flipped_pairs_and_shifted_training_pairs_are_left_out(candle):
     assert {path.stem for path in listed_files()} == {"2_0", "4_0", "5_0"}
     candle(f"{line} --allow misaligned")
     assert len(listed_files()) == 12
+    assert gather([Path("ready")], load_recipe("smoke")).provenance.allowed == ("misaligned",)
 
 
 def test_the_note_on_portraits_gives_their_own_size(candle):
@@ -321,16 +324,17 @@ def test_16_bit_images_keep_their_depth(candle, suffix):
 
 
 @pytest.mark.usefixtures("data")
-def test_an_edited_list_of_pairs_is_reported_with_the_command_that_applies_it(candle):
+def test_an_edited_list_of_pairs_is_refused_with_the_command_that_applies_it(candle):
     candle(PREPARE)
     path = Path("ready/pairs.csv")
     edited = "".join(line for line in path.read_text().splitlines(True) if "/0_" not in line)
     path.write_text(edited)
-    find_data_set(Path("ready"), notes := Notes())
-    assert "pairs.csv was edited" in notes.text
-    assert "changed since" in candle(PREPARE, code=1).err
+    with pytest.raises(CandleError, match=r"pairs\.csv was edited") as refusal:
+        find_data_set(Path("ready"))
+    assert "pairs.csv" in candle(PREPARE, code=1).err
 
-    candle("prepare", *shlex.split(notes.text.partition("candle prepare")[2]))
+    command = str(refusal.value).partition("candle prepare")[2].partition(". To go on")[0]
+    candle("prepare", *shlex.split(command))
     found = find_data_set(Path("ready"), notes := Notes())
     assert (sum(map(len, found.splits.values())), notes.text) == (6, "")
     assert path.read_text() == edited

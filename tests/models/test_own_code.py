@@ -94,7 +94,8 @@ def test_a_skipped_step_leaves_batch_norm_clean(candle, monkeypatch):
         "    calls = 0\n"
         "    def forward(self, image):\n"
         "        self.calls += self.training\n"
-        "        return super().forward(image * torch.nan if self.calls == 2 else image)\n"
+        "        fails = self.training and self.calls == 2\n"
+        "        return super().forward(image * torch.nan if fails else image)\n"
     )
     flags = "--set model.network.kind=once.py:Once --json"
     assert candle(f"{TRAIN} -o run {flags}").json["skipped"] == 1
@@ -119,7 +120,10 @@ def test_a_checkpoint_imports_nothing_until_it_is_given_the_code(candle):
     for command in commands:
         assert "--code mine.py" in candle(command, code=1).err
     assert not Path("imported").exists()
-    Path("mine.py").rename("renamed.py")
+    for command in commands:
+        assert "--allow edited-code" in candle(f"{command} --code mine.py", code=1).err
+    Path("mine.py").unlink()
+    Path("renamed.py").write_text(CODE)
     for command in commands:
         candle(f"{command} --code renamed.py")
     candle("package-submission blend --extra-data --runtime 1 --cpu")
