@@ -4,6 +4,7 @@ Training keeps the results of the 1×1 convolutions, and checkpoints the cheap s
 layer's output projection is the attribute `close`, because stored state dicts have that key.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from candle_cli.models.layers import (
     Pointwise,
+    Result,
     as_map,
     as_rows,
     autocast_dtype,
@@ -24,6 +26,7 @@ from candle_cli.models.layers import (
 
 Steered = Literal["query", "value"]
 """The part of the attention that a guidance map enters."""
+_MIN_RECOMPUTED_VALUES = 2**18
 
 
 class LocalProjection(nn.Module):
@@ -38,6 +41,12 @@ class LocalProjection(nn.Module):
         return [
             _padded(layer.weight, 0, extra_outputs) for layer in (self.pointwise, self.depthwise)
         ]
+
+
+def _recomputed(function: Callable[..., Result], features: Tensor, *more: Tensor) -> Result:
+    """Checkpoint the function, unless its maps are so small that they are not worth the time."""
+    is_small = features.shape[1:].numel() < _MIN_RECOMPUTED_VALUES
+    return function(features, *more) if is_small else checkpointed(function, features, *more)
 
 
 def _padded(weight: Tensor, axis: int, zeros: int) -> Tensor:
@@ -85,8 +94,8 @@ class MDTA(nn.Module):
         *local, out_proj = self.weights(features.dtype)
         query, key, value = map(pointwise, self.sources(features, guide), local[::2])
         query_filters, key_filters, value_filters = local[1::2]
-        sums = checkpointed(_filter_and_sum, query, query_filters, key, key_filters)
-        return checkpointed(
+        sums = _recomputed(_filter_and_sum, query, query_filters, key, key_filters)
+        return _recomputed(
             _filter_and_mix, value, value_filters, self.mixer(cosines(*sums), out_proj)
         )
 
@@ -144,9 +153,7 @@ class GDFN(nn.Module):
         features = features.to(autocast_dtype(features))
         to_gate, gate_filters, to_content, content_filters, out_proj = self.weights(features.dtype)
         gate, content = pointwise(features, to_gate), pointwise(features, to_content)
-        return checkpointed(
-            _filter_and_gate, gate, gate_filters, content, content_filters, out_proj
-        )
+        return _recomputed(_filter_and_gate, gate, gate_filters, content, content_filters, out_proj)
 
 
 def _filter_and_gate(
