@@ -15,7 +15,13 @@ def render(
     ],
     output: options.OutputFolder,
     textures: Annotated[
-        Path | None, Option(metavar="DIR", help="Images to use as textures for objects and table.")
+        Path | None, Option(metavar="DIR", help="Images to use as textures for the objects.")
+    ] = None,
+    backdrops: Annotated[
+        Path | None, Option(metavar="DIR", help="Textures for the table, such as wood and stone.")
+    ] = None,
+    cutouts: Annotated[
+        Path | None, Option(metavar="DIR", help="Photos of objects on white, to put on the table.")
     ] = None,
     count: Annotated[
         int, Option(min=1, max=MAX_COUNT, metavar="N", help="Scenes to render.")
@@ -41,6 +47,8 @@ def render(
             output,
             count=count,
             textures=textures,
+            backdrops=backdrops,
+            cutouts=cutouts,
             miniature=miniature,
             seed=seed,
             side=size,

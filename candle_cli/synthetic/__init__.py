@@ -5,5 +5,4 @@
 3. `scenes.photograph` lights it with random `lamps`, and `camera` makes the 8-bit image.
 
 Training does this for each sample. `synth` and `render.renderer` write the pairs to disk.
-A seed must keep giving the same images, so do not change the order of the random draws.
 """

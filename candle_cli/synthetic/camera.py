@@ -9,10 +9,10 @@ from candle_cli.imaging.color import brightest_channel, brightness, to_srgb
 from candle_cli.imaging.tiling import strips
 from candle_cli.synthetic.relief import log_uniform
 
-GT_LEVEL = 0.85
-"""The `white_level` that a ground truth is exposed to, in linear light."""
-STUDIO_LEVEL = 0.72
-"""The same for a scene on white paper. It is about 0.87 in sRGB, as in the challenge's data."""
+GT_LEVEL = 0.8
+"""The `white_level` of a well exposed image, in linear light."""
+LINEAR_BLACK = 0.004
+"""Added before dividing one image by another, so that noise in black pixels stays small."""
 
 
 def white_level(light: Image) -> float:
@@ -24,15 +24,20 @@ def white_level(light: Image) -> float:
 
 
 def expose(light: Image, level: float = GT_LEVEL) -> Image:
-    """Scale an image to a `white_level`. With one fixed level, a model need not guess exposure."""
+    """Scale an image to a `white_level`."""
     return light * (level / white_level(light))
 
 
-def draw_level(rng: Generator, *, harsh: bool = False) -> float:
-    """A random exposure: mostly correct, sometimes dim or clipped. Harsh light clips more often."""
-    if harsh and rng.random() < 0.85:
-        return log_uniform(rng, 0.55, 1.7)
-    return rng.uniform(0.5, 1.15) if rng.random() < 0.6 else log_uniform(rng, 0.15, 1.4)
+def gain_where_lit(light: Image, gt: Image) -> Image:
+    """The gain for each channel that makes the well lit parts of `light` equal to `gt`."""
+    step = 1 + max(light.shape) // 64
+    light, gt = (image[::step, ::step].reshape(-1, 3) + LINEAR_BLACK for image in (light, gt))
+    # Bright surfaces count most, as they do for a camera's meter.
+    order = np.argsort(brightness(light) / brightness(gt))
+    share = np.cumsum(brightness(gt)[order]) / brightness(gt).sum()
+    first, last = np.searchsorted(share, [0.55, 0.85])
+    lit = order[first : last + 1]
+    return np.asarray(gt[lit].sum(0) / np.maximum(light[lit].sum(0), 1e-6))
 
 
 def outside_gamut(colours: Image, rng: Generator) -> Image:
@@ -42,21 +47,27 @@ def outside_gamut(colours: Image, rng: Generator) -> Image:
     return top + (saturated - top) * np.float32(rng.triangular(0.95, 1, 1.25))
 
 
-def develop(light: Image, rng: Generator, *, harsh: bool = False) -> Image:
-    """Clip and encode as 8-bit sRGB, with random crosstalk, tone curve, noise and JPEG artefacts.
+def _through_tone_curve(light: Image, gt: Image, contrast: float, ceiling: float) -> Image:
+    """Apply a camera's S-shaped curve to the difference in exposure between `light` and `gt`.
 
-    `harsh` light usually gets a steep S-shaped tone curve, which deepens its shadows.
+    The ground truth has been through that curve already, so it is the curve's fixed point. A shadow
+    comes out deeper on a dark surface and lighter on a white one, and highlights roll off.
     """
-    if not harsh and rng.random() < 0.15:
-        light = light + (brightness(light)[..., None] - light) * rng.uniform(0, 0.06)
+    gt = np.minimum(gt, 1) + LINEAR_BLACK
+    exposed = gt * (np.maximum(light + LINEAR_BLACK, 0) / gt) ** contrast
+    return ceiling * exposed / (ceiling - gt + exposed) - LINEAR_BLACK
+
+
+def develop(light: Image, gt: Image, rng: Generator, *, curve_odds: float = 0.0) -> Image:
+    """Clip and encode as 8-bit sRGB, with a random tone curve, noise and JPEG artefacts."""
+    has_curve = rng.random() < curve_odds
+    contrast, ceiling = rng.uniform(1, 1.35), 1 + log_uniform(rng, 0.08, 1.5)
     image = np.empty_like(light)
     for rows in strips(len(light), 256):  # Strips save memory on large images.
-        image[rows] = to_srgb(light[rows])
-    if rng.random() < (0.75 if harsh else 0.15):
-        contrast = rng.uniform(0, 0.7 if harsh else 0.3)
-        for rows in strips(len(light), 256):
-            part = image[rows]
-            part += (part * part * (3 - 2 * part) - part) * contrast
+        part = light[rows]
+        image[rows] = to_srgb(
+            _through_tone_curve(part, gt[rows], contrast, ceiling) if has_curve else part
+        )
     if rng.random() < 0.2:
         image += rng.standard_normal(image.shape, np.float32) * rng.uniform(0, 0.008)
     stored = convert(image, np.uint8)

@@ -11,7 +11,8 @@ from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.settings import Settings
 from candle_cli.synthetic import camera
-from candle_cli.synthetic.relief import Relief, blur, coordinates, log_uniform, smooth_noise
+from candle_cli.synthetic.occluders import draw_shadow
+from candle_cli.synthetic.relief import Relief, blur, coordinates, log_uniform
 
 
 class LightMix(Settings):
@@ -20,6 +21,9 @@ class LightMix(Settings):
     even: NonNegativeFloat = 0.12
     """No lamps: the input already has the right colours."""
     white: NonNegativeFloat = 0.06
+    """White lamps alone, whose shadows are deep."""
+    sunlit: NonNegativeFloat = 0.0
+    """One white lamp, or the sun, on top of even light. What it lights is rightly exposed."""
     pale: NonNegativeFloat = 0.24
     coloured: NonNegativeFloat = 0.51
     pure: NonNegativeFloat = 0.07
@@ -31,7 +35,7 @@ class LightMix(Settings):
     led: float = Field(default=0.5, ge=0, le=1)
     """The probability that coloured, pure or night lamps are LEDs outside the sRGB gamut."""
     rendered_white: float = Field(default=0.0, ge=0, le=1)
-    """The probability that a rendered scene gets white lamps, whatever the weights above."""
+    """The probability that a rendered scene gets `white` or `sunlit`, whatever the rest."""
     close_up: float = Field(default=0.0, ge=0, le=1)
     """The probability of a tight crop under lamps that all have one saturated colour."""
     own_shadow: float = Field(default=0.0, ge=0, le=1)
@@ -49,21 +53,55 @@ class LightMix(Settings):
             raise ValueError("at least one kind of light needs a weight above 0")
         return self
 
-    def draw(self, rng: Generator) -> str:
-        kinds, shares = zip(*self.shares.items(), strict=True)
-        return str(rng.choice(kinds, p=np.array(shares) / sum(shares)))
+    def draw(self, rng: Generator, *, is_rendered: bool = False) -> "Lighting":
+        shares = self.shares
+        if is_rendered and rng.random() < self.rendered_white:
+            shares = {"white": self.white or float(not self.sunlit), "sunlit": self.sunlit}
+        kind = str(rng.choice(list(shares), p=np.array([*shares.values()]) / sum(shares.values())))
+        return self._lamps(kind, rng)
+
+    def draw_one_colour(self, rng: Generator) -> "Lighting":
+        """Lamps that all have the same saturated colour."""
+        lighting = self._lamps(str(rng.choice(["coloured", "pure"])), rng)
+        lighting.colours[1:] = lighting.colours[0]
+        return lighting
+
+    def _lamps(self, kind: str, rng: Generator) -> "Lighting":
+        if kind == "even":
+            return Lighting(kind, np.zeros((0, 3), np.float32), 1.0)
+        led = kind in SATURATED and rng.random() < self.led
+        count = 1 if kind == "sunlit" else int(rng.choice([1, 2, 3], p=[0.2, 0.45, 0.35]))
+        return Lighting(
+            kind, draw_colours(kind, count, rng, led=led), _draw_fill(kind, led, rng), led
+        )
+
+
+@dataclass(frozen=True)
+class Lighting:
+    """The light of one photo."""
+
+    kind: str
+    colours: Image
+    """One row for each lamp, in linear light."""
+    fill: Image | float
+    """The ambient light, as a fraction of the lamps' light. It is white if it is one number."""
+    led: bool = False
+
+    @property
+    def hides_exposure(self) -> bool:
+        """Whether the photo tells too little of how bright the scene would be in white light."""
+        return self.kind in ("pale", *SATURATED)
 
 
 SATURATIONS = {
-    "white": (0, 0.03),
+    "white": (0, 0.06),
+    "sunlit": (0, 0.03),
     "soft": (0.05, 0.7),
-    "pale": (0.1, 0.65),
+    "pale": (0.15, 0.65),
     "coloured": (0.65, 1),
     "pure": (0.97, 1),
     "night": (0.9, 1),
 }
-
-
 SATURATED = ("coloured", "pure", "night")
 
 
@@ -82,12 +120,11 @@ def draw_colours(kind: str, count: int, rng: Generator, *, led: bool = False) ->
     return camera.outside_gamut(powers, rng) if led else powers
 
 
-def draw_lamp_count(rng: Generator) -> int:
-    return int(rng.choice([1, 2, 3], p=[0.15, 0.45, 0.4]))
-
-
-def draw_fill(kind: str, rng: Generator, *, led: bool = False) -> float:
-    """Draw the strength of the white ambient light, as a fraction of the lamps' light."""
+def _draw_fill(kind: str, led: bool, rng: Generator) -> Image | float:
+    if kind == "sunlit":
+        is_outdoors = rng.random() < 0.25  # Then the sky makes the shadows blue.
+        blue = rng.uniform(0.1, 0.55) if is_outdoors else rng.normal(-0.02, 0.05)
+        return log_uniform(rng, 0.13, 1.5) * np.exp(blue * np.array([-1, 0, 1], np.float32))
     if kind in ("pure", "night"):
         return log_uniform(rng, 0.003, 0.03)
     return log_uniform(rng, 0.005, 0.12) if led or kind == "white" else log_uniform(rng, 0.02, 0.25)
@@ -102,16 +139,13 @@ def draw_direction(rng: Generator) -> Image:
 def draw_beam(size: Size, rng: Generator) -> Image:
     """Draw a map of how a lamp's light falls off, sometimes with a shadow from outside the view."""
     x, y = coordinates(size)
-    tilt = rng.normal(0, 1, 2) * log_uniform(rng, 0.1, 1.5)
+    tilt = rng.normal(0, 1, 2) * log_uniform(rng, 0.05, 1.4)
     beam = np.exp(x * float(tilt[0]) + y * float(tilt[1]))
-    if rng.random() < 0.3:
+    if rng.random() < 0.2:
         centre, width = rng.uniform(-0.5, 0.5, 2), rng.uniform(0.25, 0.8)
         away = (x - float(centre[0])) ** 2 + (y - float(centre[1])) ** 2
         beam *= 1.5 / (1 + away / width**2) ** 1.5
-    if rng.random() < 0.15:
-        edge = smooth_noise(size, int(rng.integers(2, 6)), rng) + rng.uniform(0, 1)
-        beam *= np.clip(0.5 + edge * log_uniform(rng, 0.7, 15), 0, 1)
-    return beam
+    return beam * draw_shadow(size, rng) if rng.random() < 0.25 else beam
 
 
 @dataclass(frozen=True)

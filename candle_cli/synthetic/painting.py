@@ -1,7 +1,5 @@
 """Giving a rendered scene random colours and textures, so that one render gives many samples."""
 
-import colorsys
-import string
 from dataclasses import dataclass
 
 import cv2
@@ -11,9 +9,12 @@ from numpy.random import Generator
 from candle_cli.imaging.arrays import Image, resize, size_of
 from candle_cli.imaging.color import brightness, to_linear
 from candle_cli.imaging.sizes import Size
-from candle_cli.synthetic import camera, lamps
-from candle_cli.synthetic.relief import log_uniform
+from candle_cli.synthetic import lamps
+from candle_cli.synthetic.patterns import draw_cloth, plain_colours
+from candle_cli.synthetic.relief import blur, log_uniform, smooth_noise
 from candle_cli.synthetic.shading import BACKDROPS, Shading, decode_light
+
+_BACKDROP_ODDS = {"paper": 0.38, "cloth": 0.3, "material": 0.19, "plain": 0.05, "black": 0.08}
 
 
 @dataclass(frozen=True)
@@ -26,61 +27,28 @@ class PaintedScene:
     ambient: Image
     shading: Shading
 
-    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+    def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
         chosen = rng.permutation(len(self.shading.diffuse))[: len(colours)]
         return self.under_lamps(chosen.tolist(), colours, fill, rng)
 
-    def under_lamps(self, chosen: list[int], colours: Image, fill: float, rng: Generator) -> Image:
+    def under_lamps(
+        self, chosen: list[int], colours: Image, fill: Image | float, rng: Generator
+    ) -> Image:
         size = size_of(self.gt)
         diffuse, specular = [], []
         for lamp in chosen:
             direct = resize(decode_light(self.shading.diffuse[lamp]), size)
-            beam = lamps.draw_beam(size, rng) if rng.random() < 0.6 else np.ones_like(direct)
+            beam = lamps.draw_beam(size, rng)
             beam /= float((direct * beam).mean()) + 0.02 * float(beam.mean()) + 1e-6
             diffuse.append(direct * beam)
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
-        # Light that bounces off the walls keeps the lamps' colour, and reaches into the shadows.
+        lit = (np.stack(diffuse, -1) @ colours) * self.albedo
+        # Shadows are lit by the walls, in the lamps' colour, and by what lies near, in its own.
         total = colours.sum(0)
-        bounced = total * log_uniform(rng, 0.02, 0.35) + fill * float(total.mean())
-        light = np.stack([*diffuse, self.ambient], -1) @ np.vstack([colours, bounced])
-        return light * self.albedo + (np.stack(specular, -1) @ colours) * self.gloss[..., None]
-
-
-def draw_print(side: int, rng: Generator) -> Image:
-    """Draw a texture of blocks and text, as on packaging. Its dark edges are not shadows."""
-
-    def ink() -> list[float]:
-        return (255 * _plain_colours(1, rng)[0] ** (1 / 2.2)).tolist()
-
-    is_page = rng.random() < 0.35
-    pattern = np.full((side, side, 3), [235] * 3 if is_page else ink(), np.uint8)
-    for _ in range(rng.integers(0, 3) if is_page else rng.integers(3, 25)):
-        corner, extent = rng.integers(0, side, 2), 1 + rng.exponential(side / 6, 2).astype(int)
-        if rng.random() < 0.7:
-            cv2.rectangle(pattern, corner.tolist(), (corner + extent).tolist(), ink(), -1)
-        else:
-            cv2.circle(pattern, corner.tolist(), int(extent[0] // 2), ink(), -1, cv2.LINE_AA)
-    for _ in range(rng.integers(4, 16)):
-        text = "".join(rng.choice(list(string.ascii_letters + "    "), 12))
-        place = rng.integers(-side // 4, side, 2).tolist()
-        scale = side / 128 * log_uniform(rng, 0.2, 0.8)
-        cv2.putText(pattern, text, place, cv2.FONT_HERSHEY_SIMPLEX, scale, ink(), 1, cv2.LINE_AA)
-    return pattern
-
-
-def _plain_colours(count: int, rng: Generator) -> Image:
-    """Linear albedos: vivid plastics, muted warm materials, and black to white."""
-    colours = []
-    for kind, hue, strength, level in rng.random((count, 4)).tolist():
-        if kind < 0.35:
-            colours.append(colorsys.hsv_to_rgb(hue, 0.7 + 0.29 * strength, 0.15 + 0.65 * level))
-        elif kind < 0.62:
-            hue = 0.02 + 0.1 * hue if kind < 0.52 else hue
-            colours.append(colorsys.hsv_to_rgb(hue, 0.15 + 0.7 * strength, 0.04 + 0.7 * level**2))
-        else:
-            grey = 0.012 * 5**level if kind < 0.77 else 0.85 - 0.75 * level**2
-            colours.append(colorsys.hsv_to_rgb(hue, 0.08 * strength, grey))
-    return np.array(colours, np.float32)
+        from_walls = total * log_uniform(rng, 0.01, 0.25) + fill * float(total.mean())
+        from_near = resize(blur(resize(lit, (12, 12)), 1), size) * rng.uniform(0, 0.2)
+        lit += (self.ambient[..., None] * from_walls + from_near) * self.albedo
+        return lit + (np.stack(specular, -1) @ colours) * self.gloss[..., None]
 
 
 def paint(
@@ -89,55 +57,76 @@ def paint(
     """Give each part its scanned colours, a texture from `prints`, or a plain grainy colour.
 
     With `natural`, every scanned object keeps its own colours, and the table is white paper.
+    The exposure is a studio camera's: white paper is nearly white, and a dark scene is dark.
     """
     count, label = len(shading.scanned), shading.label.astype(np.intp)
-    own = shading.scanned & (rng.random(count) < (1 if natural else 0.6))
-    printed = ~own & (rng.random(count) < 0.42)
-    plain = _plain_colours(count, rng)
+    own = shading.scanned & (rng.random(count) < (1 if natural else 0.75))
+    printed = ~own & (rng.random(count) < 0.45)
     grain = rng.uniform(0, 0.7, count) * (rng.random(count) < 0.5)
-    zoom = np.exp(rng.uniform(0, 1.6, count))
     gloss = rng.uniform(0, 0.9, count) * (rng.random(count) < 0.55)
+    gloss[:BACKDROPS] *= 0.1
 
-    backdrop = rng.choice(["paper", "print", "plain", "dark"], p=[0.52, 0.22, 0.16, 0.1])
-    backdrop = "paper" if natural else backdrop
-    printed[:BACKDROPS] = backdrop == "print"
-    zoom[:BACKDROPS] = np.exp(rng.uniform(-0.7, 0.5))
-    gloss[:BACKDROPS] *= 0.2 * (backdrop != "dark")
-    if backdrop == "paper":
-        plain[:BACKDROPS] = rng.uniform(0.55, 0.9) * (1 + rng.normal(0, 0.012, 3))
-        grain[:BACKDROPS] *= 0.1
-    elif backdrop == "dark":
-        plain[:BACKDROPS] = log_uniform(rng, 0.001, 0.02)
-
-    pattern = to_linear(_wrap(prints, shading.uv, label, zoom, rng))
+    pattern = to_linear(_wrap(prints, shading.uv, label, count, rng))
     texture = 1 + grain.astype(np.float32)[label] * (2 * np.sqrt(brightness(pattern)) - 1)
-    albedo = plain.take(label, 0) * texture[..., None]
-    scans = to_linear(shading.albedo) * np.float32(rng.uniform(0.9, 1.5))
-    if rng.random() < 0.4 and not natural:
+    albedo = plain_colours(count, rng).take(label, 0) * texture[..., None]
+    scans = to_linear(shading.albedo) * np.float32(rng.uniform(0.8, 1.4))
+    if rng.random() < 0.2 and not natural:
         scans = scans[..., rng.permutation(3)]
-    np.copyto(albedo, 0.85 * pattern + 0.005, where=printed[label][..., None])
-    np.copyto(albedo, np.minimum(scans, 0.9), where=own[label][..., None])
+    np.copyto(albedo, 0.9 * pattern + 0.003, where=printed[label][..., None])
+    np.copyto(albedo, np.clip(scans, 0.003, 0.9), where=own[label][..., None])
+
+    paper = np.float32(rng.uniform(0.78, 0.9) * _faint_tint(rng))
+    kind = rng.choice(list(_BACKDROP_ODDS), p=list(_BACKDROP_ODDS.values()))
+    cover = paper if natural or kind == "paper" else _backdrop(kind, shading, prints[0], rng)
+    is_on_paper = kind != "black" and rng.random() < 0.6
+    np.copyto(albedo, cover, where=(label == 0)[..., None])
+    np.copyto(albedo, paper if is_on_paper else cover, where=(label == 1)[..., None])
     # Labels have one sample a pixel, so their outlines need smoothing.
     outline = cv2.morphologyEx(shading.label, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
     np.copyto(albedo, cv2.GaussianBlur(albedo, (3, 3), 0.6), where=outline[..., None])
 
-    albedo, shine = resize(albedo, size), resize(gloss.astype(np.float32)[label], size)
-    ambient = resize(decode_light(shading.ambient), size)
-    # A studio's ground truth is lit from all sides, so it has less ambient shading.
-    softened = ambient if backdrop == "dark" else 0.3 + 0.7 * ambient
-    gt = albedo * softened[..., None] + (0.012 * shine * ambient)[..., None]
-    level = camera.STUDIO_LEVEL if backdrop == "paper" else camera.GT_LEVEL
-    gain = level / camera.white_level(gt)
-    return PaintedScene(gt * gain, albedo * gain, shine * gain, ambient, shading)
+    # Even the best studio light varies a little across the view.
+    evenness = rng.uniform(0.88, 1.02) * (1 + smooth_noise(size, 2, rng) * rng.uniform(0, 0.03))
+    albedo = resize(albedo, size) * evenness[..., None]
+    shine = resize(gloss.astype(np.float32)[label], size)
+    # The ground truth is lit from all sides, so it has only a part of the sky's shading.
+    ambient = 1 - (1 - resize(decode_light(shading.ambient), size)) * rng.uniform(0.55, 0.95)
+    gt = albedo * ambient[..., None] + (0.008 * shine * ambient)[..., None]
+    return PaintedScene(gt, albedo, shine, ambient, shading)
 
 
-def _wrap(prints: Image, uv: Image, label: Image, zoom: Image, rng: Generator) -> Image:
+def _faint_tint(rng: Generator) -> Image:
+    """White is never quite neutral: mostly a little blue, and sometimes a little warm."""
+    return 1 + rng.normal(0.015, 0.03) * np.array([-1, 0, 1]) + rng.normal(0, 0.006, 3)
+
+
+def _backdrop(kind: str, shading: Shading, material: Image, rng: Generator) -> Image:
+    """The albedo of the table's cover, at every pixel or as one colour."""
+    if kind == "black":
+        return np.full(3, log_uniform(rng, 0.001, 0.02), np.float32)
+    if kind == "plain":
+        return plain_colours(1, rng)[0]
+    texture = material if kind == "material" else draw_cloth(max(128, len(material)), rng)
+    # The stored coordinates are whole numbers, which would make stripes jagged.
+    is_backdrop = (shading.label < BACKDROPS).astype(np.float32)
+    uv = blur(shading.uv * is_backdrop[..., None], 1) / (blur(is_backdrop, 1)[..., None] + 1e-6)
+    if kind == "cloth":  # Folds bend the pattern.
+        size, bend = size_of(uv), rng.uniform(0, 4)
+        uv += np.dstack([smooth_noise(size, int(rng.integers(3, 10)), rng) * bend for _ in "uv"])
+    angle, scale = rng.uniform(0, 2 * np.pi), len(texture) / 255 * log_uniform(rng, 0.9, 2.2)
+    cos, sin = scale * np.cos(angle), scale * np.sin(angle)
+    turn = np.array([[cos, sin], [-sin, cos]], np.float32)
+    return to_linear(_look_up(texture, (uv - 128) @ turn + len(texture) / 2))
+
+
+def _look_up(texture: Image, places: Image) -> Image:
+    return cv2.remap(texture, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
+
+
+def _wrap(prints: Image, uv: Image, label: Image, parts: int, rng: Generator) -> Image:
     """Texture each part with a random region of the `prints`, which are laid side by side."""
     count, side = len(prints), prints.shape[1]
-    starts = rng.uniform(0, (count * side, side), (len(zoom), 2))
-    scales = zoom * (side / 255)
-    starts[:BACKDROPS] = side * np.array([rng.integers(count) + 0.5, 0.5]) - 128 * scales[0]
-    places = uv * scales.astype(np.float32)[label][..., None]
-    places += starts.astype(np.float32).take(label, 0)
-    sheet = np.hstack(list(prints))
-    return cv2.remap(sheet, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
+    starts = rng.uniform(0, (count * side, side), (parts, 2)).astype(np.float32)
+    scales = np.exp(rng.uniform(0, 1.4, parts)).astype(np.float32) * (side / 255)
+    places = uv * scales[label][..., None] + starts.take(label, 0)
+    return _look_up(np.hstack(list(prints)), places)

@@ -65,7 +65,9 @@ def guess_height(light: Image, subject: Image, rng: Generator) -> Image:
     for scale in (0.007, 0.025):
         if rng.random() < 0.55:
             height += blur(tone, side * scale) * (side * scale * rng.uniform(-2, 6))
-    if rng.random() < 0.2:
+    if rng.random() < 0.25:  # A flat thing, such as a painting or a page.
+        height *= 0.05
+    if rng.random() < 0.25:
         height += smooth_noise(size, int(rng.integers(15, 50)), rng) * (
             side * rng.uniform(0, 0.004)
         )
@@ -106,9 +108,3 @@ class Relief:
             ceiling = np.maximum(ceiling, moved - float(direction[2] / run * step))
             step *= 2
         return np.clip(1 - (ceiling - self.height - 0.3) / softness, 0, 1)
-
-    def ambient(self) -> Image:
-        """Shading under an even white sky: slopes and hollows are a little darker."""
-        side = max(self.height.shape)
-        hollow = np.clip((blur(self.height, side / 30) - self.height) * (8 / side), 0, 0.45)
-        return (0.55 + 0.45 * blur(self.normals[2], 0.7)) * (1 - hollow)

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from candle_cli.imaging.arrays import Image, resize, shrink, size_of
 from candle_cli.imaging.color import brightness
 from candle_cli.synthetic import camera, lamps
-from candle_cli.synthetic.painting import PaintedScene
+from candle_cli.synthetic.camera import LINEAR_BLACK
 from candle_cli.synthetic.relief import (
     Relief,
     blur,
@@ -26,8 +26,6 @@ from candle_cli.synthetic.relief import (
 
 SHADING_SIDE = 768
 """Shading is computed with at most this long side, and then upscaled."""
-LINEAR_BLACK = 0.004
-"""Added before dividing one image by another, so that noise in black pixels stays small."""
 
 
 class Scene(Protocol):
@@ -35,8 +33,8 @@ class Scene(Protocol):
     def gt(self) -> Image:
         """The scene under even white light."""
 
-    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
-        """The scene under one lamp per row of `colours`, plus a fraction `fill` of white light."""
+    def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
+        """The scene under one lamp per row of `colours`, and the ambient light `fill`."""
 
 
 def _mix(maps: Sequence[Image], colours: Image) -> Image:
@@ -45,10 +43,9 @@ def _mix(maps: Sequence[Image], colours: Image) -> Image:
 
 @dataclass(frozen=True)
 class SculptedScene:
-    """An albedo on a height field, which gives the shading and casts the shadows."""
+    """A photo on a height field, which gives the shading and casts the shadows."""
 
     gt: Image
-    albedo: Image
     relief: Relief
     gloss: Image | float = 0.0
     sharpness: float = 50.0
@@ -57,12 +54,12 @@ class SculptedScene:
     def from_photo(cls, photo: Image, rng: Generator) -> "SculptedScene":
         """Use the photo as the ground truth, and invent a height field for it."""
         small = shrink(photo, SHADING_SIDE)
-        return cls(photo, photo, Relief(guess_height(small, foreground(small, rng), rng)))
+        return cls(photo, Relief(guess_height(small, foreground(small, rng), rng)))
 
-    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+    def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
         shines = [lamps.shine(self.relief, self.sharpness, rng) for _ in colours]
         diffuse = _mix([shine.diffuse for shine in shines], colours)
-        lit = resize(diffuse, size_of(self.gt)) * self.albedo
+        lit = resize(diffuse, size_of(self.gt)) * self.gt
         lit += self.gt * (fill * float(diffuse.mean()))
         if np.any(self.gloss):
             lit += _mix([shine.highlight * self.gloss for shine in shines], colours)
@@ -76,7 +73,7 @@ class ShadowedScene:
     gt: Image
     shadowed: Image
 
-    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+    def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
         shadowed, gt = (shrink(image, SHADING_SIDE) for image in (self.shadowed, self.gt))
         sigma = max(gt.shape) / 300
         shading = (blur(brightness(shadowed), sigma) + LINEAR_BLACK) / (
@@ -101,7 +98,7 @@ class ShotScene:
     gt: Image
     shots: Sequence[Image]
 
-    def under(self, colours: Image, fill: float, rng: Generator) -> Image:
+    def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
         chosen = rng.permutation(len(self.shots))
         lit = self.gt * (fill * float(colours.sum(0).mean()))
         for index, colour in zip(chosen, colours, strict=False):
@@ -123,7 +120,7 @@ def _flood(gt: Image, colours: Image, rng: Generator) -> Image:
     return camera.expose(gt * resize(beams, size_of(gt)))
 
 
-def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Image:
+def _at_night(scene: Scene, colours: Image, fill: Image | float, rng: Generator) -> Image:
     """Light each zone with one lamp, and add a white patch, like a shop window or a headlight."""
     size, contrast = size_of(scene.gt), rng.uniform(1.5, 5)
     zones = [np.exp(contrast * smooth_noise(size, 3, rng))[..., None] for _ in colours]
@@ -135,31 +132,24 @@ def _at_night(scene: Scene, colours: Image, fill: float, rng: Generator) -> Imag
     return camera.expose(lit, log_uniform(rng, 0.15, 1)) + scene.gt * patch * rng.uniform(1, 3)
 
 
-def photograph(
-    scene: Scene, mix: lamps.LightMix, rng: Generator, *, one_colour: bool = False
-) -> Image:
-    """Light the scene with random lamps, and return the 8-bit image.
-
-    With `one_colour`, all the lamps have the same saturated colour.
-    """
-    if one_colour:
-        kind = str(rng.choice(["coloured", "pure"]))
-    elif isinstance(scene, PaintedScene) and rng.random() < mix.rendered_white:
-        kind = "white"
-    else:
-        kind = mix.draw(rng)
+def photograph(scene: Scene, lighting: lamps.Lighting, rng: Generator, gain: float = 1.0) -> Image:
+    """Light the scene, and return the 8-bit image. Its ground truth is `gain` times the scene's."""
+    kind, colours, fill, gt = lighting.kind, lighting.colours, lighting.fill, scene.gt * gain
     if kind == "even":
-        dimming = 1.0 if rng.random() < 0.6 else log_uniform(rng, 0.3, 1.1)
-        return camera.develop(scene.gt * dimming, rng)
-    led = kind in lamps.SATURATED and rng.random() < mix.led
-    colours = lamps.draw_colours(kind, lamps.draw_lamp_count(rng), rng, led=led)
-    if one_colour:
-        colours[1:] = colours[0]
-    fill, harsh = lamps.draw_fill(kind, rng, led=led), led or kind == "white"
+        return camera.develop(gt, gt, rng)
     lit = (
         _at_night(scene, colours, fill, rng) if kind == "night" else scene.under(colours, fill, rng)
     )
     if kind == "soft":
-        lit = camera.expose(lit, rng.uniform(0.2, 1.5)) + _flood(scene.gt, colours, rng)
-    level = camera.draw_level(rng, harsh=harsh) * camera.white_level(scene.gt)
-    return camera.develop(camera.expose(lit, level / camera.GT_LEVEL), rng, harsh=harsh)
+        lit = camera.expose(lit, log_uniform(rng, 0.1, 1.2)) + _flood(scene.gt, colours, rng)
+
+    if lighting.hides_exposure:
+        error = rng.uniform(0.6, 1.5) if rng.random() < 0.65 else log_uniform(rng, 0.2, 1.8)
+        lit = camera.expose(lit, error * camera.white_level(gt))
+    elif kind == "sunlit":  # The camera balances the white for what the lamp lights.
+        lit = lit * (camera.gain_where_lit(lit, gt) * log_uniform(rng, 1, 1.3))
+    else:
+        error = log_uniform(rng, 0.4, 1.5) if kind == "white" else log_uniform(rng, 0.8, 1.25)
+        lit = lit * (error / float(np.mean(1 / camera.gain_where_lit(lit, gt))))
+    is_studio = lighting.led or kind in ("white", "sunlit")
+    return camera.develop(lit, gt, rng, curve_odds=0.8 if is_studio else 0.3)

@@ -1,4 +1,4 @@
-"""Real shadows: measuring the one in a pair of photos, and casting it on any scene.
+"""Real shadows: measuring the one in a pair of photos, varying it, and casting it on any scene.
 
 A shadow is an H×W×3 map of the fraction of linear light that still arrives.
 """
@@ -6,11 +6,10 @@ A shadow is an H×W×3 map of the fraction of linear light that still arrives.
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.color import brightness
-from candle_cli.synthetic import camera, lamps
-from candle_cli.synthetic.relief import blur, log_uniform
-from candle_cli.synthetic.scenes import LINEAR_BLACK, Scene, ShadowedScene
+from candle_cli.imaging.arrays import Image, convert
+from candle_cli.imaging.color import brightness, to_linear, to_srgb
+from candle_cli.synthetic.camera import LINEAR_BLACK
+from candle_cli.synthetic.relief import blur
 
 
 def measure_shadow(gt: Image, shadowed: Image) -> Image:
@@ -25,20 +24,25 @@ def measure_shadow(gt: Image, shadowed: Image) -> Image:
     return level ** exponents.clip(0.6, 1.4)
 
 
-def with_own_shadow(scene: ShadowedScene, rng: Generator) -> Image:
-    """The 8-bit image of a real pair's input, with a lighter or a deeper shadow."""
-    return _develop(scene.gt, (scene.shadowed + LINEAR_BLACK) / (scene.gt + LINEAR_BLACK), rng)
+def cast_shadow(gt: Image, shadow: Image, rng: Generator) -> Image:
+    """The scene in linear light, with the shadow made lighter or deeper and tinted a little."""
+    strength = np.exp(rng.uniform(-0.7, 0.35) + rng.normal(0, 0.06, 3)).astype(np.float32)
+    return (gt + LINEAR_BLACK) * shadow**strength - LINEAR_BLACK
 
 
-def with_borrowed_shadow(scene: Scene, shadow: Image, rng: Generator) -> Image:
-    """The 8-bit image of a scene under even light or white lamps, with another scene's shadow."""
-    lit = scene.gt
-    if rng.random() < 0.4:
-        colours = lamps.draw_colours("white", lamps.draw_lamp_count(rng), rng)
-        lit = camera.expose(scene.under(colours, log_uniform(rng, 0.05, 0.5), rng))
-    return _develop(lit, shadow, rng)
+def vary_shadow(gt: Image, shadowed: Image, rng: Generator) -> Image:
+    """A real pair's input in linear light, with a lighter or a deeper shadow."""
+    return cast_shadow(gt, (shadowed + LINEAR_BLACK) / (gt + LINEAR_BLACK), rng)
 
 
-def _develop(light: Image, shadow: Image, rng: Generator) -> Image:
-    strength = np.exp(rng.uniform(-0.7, 0.3) + rng.normal(0, 0.06, 3)).astype(np.float32)
-    return camera.develop(light * shadow**strength * log_uniform(rng, 0.35, 1.15), rng)
+def jitter_pair(image: Image, gt: Image, rng: Generator) -> tuple[Image, Image]:
+    """The same sRGB pair on another day, and from a camera with another colour and tone."""
+    light = to_linear(gt)
+    pair = to_srgb(np.stack([vary_shadow(light, to_linear(image), rng), light]))
+    grey = pair.mean(-1, keepdims=True)
+    pair = grey + (pair - grey) * np.float32(rng.uniform(0.6, 1.5))
+    if rng.random() < 0.25:
+        pair = pair[..., rng.permutation(3)]
+    gains = np.exp(rng.uniform(-0.3, 0.35) + rng.normal(0, 0.06, 3)).astype(np.float32)
+    pair = (pair * gains).clip(0, 1) ** np.float32(np.exp(rng.uniform(-0.35, 0.25)))
+    return convert(pair[0], np.uint8), convert(pair[1], np.uint8)

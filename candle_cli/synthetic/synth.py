@@ -28,7 +28,7 @@ _MAX_PIXELS_IN_FLIGHT = 30_000_000
 
 LIGHTS = {
     "coloured": LightMix(even=0, white=0, pale=0, coloured=0.95, pure=0.05, soft=0, night=0, led=1),
-    "white": LightMix(even=0, white=1, pale=0, coloured=0, pure=0, soft=0, night=0),
+    "white": LightMix(even=0, white=0.6, sunlit=0.4, pale=0, coloured=0, pure=0, soft=0, night=0),
     "mixed": LightMix(),
 }
 
@@ -46,7 +46,7 @@ def light_capture(capture: Capture, mix: LightMix, rng: np.random.Generator) -> 
     if capture.shading:
         shading = Shading.read(capture.shading)
         scene = paint(shading, shading.prints, size_of(shading.label), rng)
-        return photograph(scene, mix, rng), convert(to_srgb(scene.gt), np.uint8)
+        return photograph(scene, mix.draw(rng), rng), convert(to_srgb(scene.gt), np.uint8)
     if capture.gt:
         gt = read_image(capture.gt)
         light = to_linear(gt)
@@ -58,7 +58,7 @@ def light_capture(capture: Capture, mix: LightMix, rng: np.random.Generator) -> 
         gt = convert(to_srgb(light), np.uint8)
     chosen = rng.permutation(len(capture.shots))[:_MAX_SHOTS]
     shots = [to_linear(read_image(capture.shots[index])) for index in chosen]
-    return photograph(scene_from(light, shots, rng), mix, rng), gt
+    return photograph(scene_from(light, shots, rng), mix.draw(rng), rng), gt
 
 
 def synthesise(

@@ -8,20 +8,23 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from candle_cli.imaging.arrays import Image, convert, resize, shrink, size_of
+from candle_cli.imaging.arrays import Image, convert, resize, shrink, size_of, to_float
 from candle_cli.imaging.color import mean_saturation, to_linear, to_srgb
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import camera, shadows, staging
 from candle_cli.synthetic.captures import Capture
-from candle_cli.synthetic.lamps import LightMix
-from candle_cli.synthetic.painting import paint
+from candle_cli.synthetic.lamps import Lighting, LightMix
+from candle_cli.synthetic.painting import PaintedScene, paint
+from candle_cli.synthetic.relief import log_uniform
 from candle_cli.synthetic.scenes import Scene, ShadowedScene, photograph, scene_from
 from candle_cli.synthetic.shading import Shading
 from candle_cli.training.sources import Sample, random_square
 
 _CACHE_BYTES = 1_200_000_000
 _VALIDATION_SEED = 20260
+_GLINT_ODDS = 0.08
+_MAX_GAIN = 3.0
 
 Loaded = TypeVar("Loaded")
 
@@ -61,48 +64,52 @@ class RelitSource:
         return [self.crop(index, side, rng) for _ in range(count)]
 
     def crop(self, index: int, side: int, rng: Generator) -> Sample:
-        is_close = _happens(self.mix.close_up, rng)
+        is_close = rng.random() < self.mix.close_up
         zoom = rng.uniform(0.35, 0.6) if is_close else 1.0
         scene = self._scene(side, zoom, rng)
         # Most photos are grey on average, so a model learns to remove real colour from the rest.
-        if _happens(self.colourful, rng):
+        if rng.random() < self.colourful:
             scene = max(scene, self._scene(side, zoom, rng), key=lambda s: mean_saturation(s.gt))
-        image = None if is_close else self._with_real_shadow(scene, side, rng)
-        if image is None:
-            image = photograph(scene, self.mix, rng, one_colour=is_close)
-        return Sample(image, to_srgb(scene.gt))
+        if not is_close and (sample := self._with_real_shadow(scene, side, rng)):
+            return sample
+        if is_close:
+            lighting = self.mix.draw_one_colour(rng)
+        else:
+            lighting = self.mix.draw(rng, is_rendered=isinstance(scene, PaintedScene))
+        gain = _gt_gain(scene.gt, lighting, rng)
+        image, gt = photograph(scene, lighting, rng, gain), to_srgb(scene.gt * gain)
+        if rng.random() < _GLINT_ODDS:
+            glints, white = staging.draw_glints((side, side), rng), rng.uniform(0.94, 1)
+            image, gt = (each + (white - each) * glints for each in (to_float(image), gt))
+        return Sample(convert(image, np.uint8), gt)
 
-    def _with_real_shadow(self, scene: Scene, side: int, rng: Generator) -> Image | None:
-        """The scene's image with a real shadow, or None if this sample gets lamps instead."""
-        if isinstance(scene, ShadowedScene):
-            is_drawn = _happens(self.mix.own_shadow, rng)
-            return shadows.with_own_shadow(scene, rng) if is_drawn else None
-        if not (self.real_pairs and _happens(self.mix.borrowed_shadow, rng)):
+    def _with_real_shadow(self, scene: Scene, side: int, rng: Generator) -> Sample | None:
+        """The scene with a real shadow, or None if this sample gets lamps instead."""
+        gt = scene.gt
+        if isinstance(scene, ShadowedScene) and rng.random() < self.mix.own_shadow:
+            light = shadows.vary_shadow(gt, scene.shadowed, rng)
+        elif self.real_pairs and rng.random() < self.mix.borrowed_shadow:
+            lender = self.real_pairs[int(rng.integers(len(self.real_pairs)))]
+            views = self._views(lender.files, side, rng.uniform(0.55, 1), rng)
+            shadow = np.rot90(shadows.measure_shadow(*views), int(rng.integers(4)))
+            light = shadows.cast_shadow(gt, shadow, rng)
+        else:
             return None
-        lender = self.real_pairs[int(rng.integers(len(self.real_pairs)))]
-        gt, shadowed = self._views(lender.files, side, rng.uniform(0.55, 1), rng)
-        shadow = np.rot90(shadows.measure_shadow(gt, shadowed), int(rng.integers(4)))
-        return shadows.with_borrowed_shadow(scene, shadow, rng)
+        return Sample(camera.develop(light, gt, rng), to_srgb(gt))
 
     def _scene(self, side: int, zoom: float, rng: Generator) -> Scene:
         """A random scene. `zoom` below 1 narrows the view of it."""
-
-        def view(smallest: float, largest: float) -> Image:
-            photo = self._draw(rng).files[:1]
-            return self._views(photo, side, zoom * rng.uniform(smallest, largest), rng)[0]
-
         capture = self._draw(rng)
         if capture.shading:
             return self._repainted(capture.shading, side, zoom, rng)
+        views = self._views(capture.files, side, zoom * rng.uniform(0.5, 1), rng)
         if not capture.shots:
-            return staging.stage(view, rng)
-        views = self._views(capture.files, side, zoom * rng.uniform(0.55, 1), rng)
-        if rng.random() < 0.15:  # Augmentation: shuffle the RGB channels.
-            order = rng.permutation(3)
-            views = [view[..., order] for view in views]
+            return staging.stage(views[0], rng)
         gt, shots = (views[0], views[1:]) if capture.gt else (np.mean(views, 0), views)
-        exposure = camera.GT_LEVEL / camera.white_level(gt)
-        return scene_from(gt * exposure, [shot * exposure for shot in shots], rng)
+        if capture.kind == "pairs":  # Its two photos often differ in exposure and white balance.
+            whole = (self._cached(path, self._read) for path in reversed(capture.files))
+            gt = gt / camera.gain_where_lit(*(to_linear(image[::4, ::4]) for image in whole))
+        return scene_from(gt, shots, rng)
 
     def _repainted(self, path: Path, side: int, zoom: float, rng: Generator) -> Scene:
         """A crop of a rendered scene, painted with the textures of another scene."""
@@ -110,7 +117,7 @@ class RelitSource:
             self._cached(file, Shading.read) for file in (path, self._draw(rng).shading or path)
         )
         size = size_of(shading.label)
-        square = random_square(size, max(1, int(min(size) * zoom * rng.uniform(0.7, 1))), rng)
+        square = random_square(size, max(1, int(min(size) * zoom * rng.uniform(0.6, 1))), rng)
         return paint(shading.cropped(*square), other.prints, (side, side), rng)
 
     def _draw(self, rng: Generator) -> Capture:
@@ -120,17 +127,13 @@ class RelitSource:
         self, files: Sequence[Path], side: int, fraction: float, rng: Generator
     ) -> list[Image]:
         """The same random crop of each file, in linear light. Its side is `fraction` of theirs."""
-        read = self._read_photo if len(files) == 1 else self._read_shot
-        images = [self._cached(path, read) for path in files]
+        images = [self._cached(path, self._read) for path in files]
         size = size_of(images[0])
         square = random_square(size, max(1, int(min(size) * fraction)), rng)
         return [to_linear(resize(image[square], (side, side))) for image in images]
 
-    def _read_shot(self, path: Path) -> Image:
+    def _read(self, path: Path) -> Image:
         return shrink(read_image(path), max(448, 2 * max(self.size)))
-
-    def _read_photo(self, path: Path) -> Image:
-        return convert(to_srgb(staging.neutralise(to_linear(self._read_shot(path)))), np.uint8)
 
     def _cached(self, path: Path, read: Callable[[Path], Loaded]) -> Loaded:
         if path not in self._loaded:
@@ -141,6 +144,12 @@ class RelitSource:
         return self._loaded[path]
 
 
-def _happens(probability: float, rng: Generator) -> bool:
-    """A probability of 0 draws no number, so an option that is off leaves all samples the same."""
-    return bool(probability) and rng.random() < probability
+def _gt_gain(gt: Image, lighting: Lighting, rng: Generator) -> float:
+    """The factor on the ground truth's exposure. It must be one that a model can tell.
+
+    Under coloured lamps, it brings the image to a standard brightness. Under white light a photo
+    keeps its exposure, so some pairs are dimmed to show that a dark photo may be right as it is.
+    """
+    if lighting.hides_exposure:
+        return min(camera.GT_LEVEL / camera.white_level(gt), _MAX_GAIN)
+    return log_uniform(rng, 0.35, 1) if lighting.kind != "white" and rng.random() < 0.3 else 1.0

@@ -13,7 +13,7 @@ from candle_cli.encoders.depth import DepthConfig, read_geometry
 from candle_cli.imaging.arrays import Image, size_of, to_working_size
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
-from candle_cli.training.jitter import jitter_pair
+from candle_cli.synthetic.shadows import jitter_pair
 
 MAX_VALIDATION_SIDE = 1536
 """At native size, validation scores the centre of a larger image, so that one pass fits."""

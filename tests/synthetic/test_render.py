@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial import KDTree
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.color import to_linear
@@ -18,8 +19,10 @@ from candle_cli.storage.hashing import file_hash
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.painting import paint
+from candle_cli.synthetic.render.cutouts import read_cutout
 from candle_cli.synthetic.render.meshes import read_mesh
-from candle_cli.synthetic.render.tabletop import Lamp, Tabletop, box
+from candle_cli.synthetic.render.shapes import box
+from candle_cli.synthetic.render.tabletop import Lamp, Tabletop
 from candle_cli.synthetic.render.tracing import trace
 from candle_cli.synthetic.scenes import photograph
 from candle_cli.synthetic.shading import Shading, decode_light
@@ -73,6 +76,38 @@ def test_a_mesh_wears_its_texture_the_right_way_up(objects):
     card = read_mesh(objects / "card.obj").placed(2, 0, 0, 0.1)
     albedo = from_above(card, Lamp(np.array([0, 0, 3.0]), 0), 16).albedo
     assert (albedo[2, 8].tolist(), albedo[13, 8].tolist()) == ([255, 0, 0], [0, 0, 255])
+
+
+def write_disc(path):
+    """A disc on white, red above and blue below, with a white highlight."""
+    rows, columns = np.ogrid[:200, :200]
+    image = np.full((200, 200, 3), 255, np.uint8)
+    image[np.hypot(rows - 100, columns - 100) < 90] = (0, 0, 200)
+    image[:100][image[:100, :, 0] == 0] = (200, 0, 0)
+    image[60:66, 60:66] = 255
+    write_image(Path(path), image)
+    return Path(path)
+
+
+def test_a_cut_out_disc_becomes_an_upright_ball_without_its_background(objects):
+    ball = read_cutout(write_disc("disc.png"), 1).placed(2, 0, 0)
+    np.testing.assert_allclose(np.ptp(ball.points, axis=0), 2, atol=0.15)
+    shading = from_above(ball, Lamp(np.array([0, 0, 3.0]), 0), 32)
+    assert (shading.label == 2).mean() == pytest.approx(np.pi / 4, abs=0.05)
+    assert (shading.albedo[4, 16].tolist(), shading.albedo[27, 16, 2]) == ([200, 0, 0], 200)
+    assert (shading.albedo.min(2) > 100).sum() <= 2  # Only the highlight.
+
+
+def test_cutouts_and_backdrops_reach_the_scene_and_a_plain_photo_is_no_cutout(candle, objects):
+    write_disc("things/disc.png")
+    write_image(Path("wood/oak.png"), np.full((8, 8, 3), (150, 100, 50), np.uint8))
+    write_photos("photos", ["a.png"])
+    candle("render photos --cutouts things --backdrops wood -o out --count 3 --size 16")
+    scenes = [Shading.read(path) for path in Path("out/shading").iterdir()]
+    assert all((scene.prints[0] == (150, 100, 50)).all() for scene in scenes)
+    assert any(scene.scanned.any() for scene in scenes)
+    error = candle("render photos --cutouts photos -o bad --count 3 --size 16", code=1).err
+    assert "a.png shows no object on a white background" in error
 
 
 @pytest.mark.parametrize("text", ["", "not a mesh", "v 0 0 0\nf 1 1 1\n", "v 0 0 0\nf 1 2 3\n"])
@@ -145,7 +180,7 @@ def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
     shading, rng = Shading.read(STORED), np.random.default_rng(seed)
     with np.errstate(invalid="raise", divide="raise"):
         scene = paint(shading, shading.prints, (width, height), rng)
-        image = photograph(scene, LightMix(rendered_white=0.3), rng)
+        image = photograph(scene, LightMix(sunlit=0.3).draw(rng), rng)
     assert image.shape == scene.gt.shape == (height, width, 3)
     assert scene.gt.min() >= 0
 
@@ -153,10 +188,17 @@ def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
 def test_training_repaints_a_render_and_still_reads_one_without_shading(candle, objects):
     candle("render objects -o renders --count 1 --size 24")
 
+    def chromaticities(image):
+        light = to_linear(image).reshape(-1, 3) + 1e-3
+        return light / light.sum(1, keepdims=True)
+
+    stored = KDTree(chromaticities(read_image(Path("renders/gt/00000.png"))))
+
     def colours():
+        """How far the samples' colours are from the nearest in the stored ground truth."""
         source = RelitSource(find_captures(Path("renders")), (16, 16), LightMix())
         gts = [source.crop(0, 16, np.random.default_rng(seed)).gt for seed in range(20)]
-        return np.std([np.median(to_linear(gt).sum(2)) for gt in gts])
+        return np.mean([stored.query(chromaticities(gt))[0] for gt in gts])
 
     repainted = colours()
     shading = Path("renders/shading/00000.npz")

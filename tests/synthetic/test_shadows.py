@@ -2,14 +2,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.color import to_linear
 from candle_cli.imaging.io import write_image
+from candle_cli.synthetic.occluders import draw_shadow
 from candle_cli.synthetic.shadows import measure_shadow
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.training_data import gather
-from tests.support import photo, write_photos
+from tests.support import photo, tinted, write_photos
 
 pytestmark = pytest.mark.usefixtures("data")
 
@@ -21,6 +24,27 @@ def test_a_measured_shadow_has_the_real_depth_and_tint_and_no_exposure():
     shadow = measure_shadow(gt, shadowed)
     np.testing.assert_allclose(shadow[:, :20].mean((0, 1)), [0.2, 0.25, 0.3], atol=0.04)
     np.testing.assert_allclose(shadow[:, 28:], 1, atol=0.02)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 80), st.integers(1, 80))
+def test_an_occluder_only_takes_light_away(seed, width, height):
+    shadow = draw_shadow((width, height), np.random.default_rng(seed))
+    assert shadow.shape == (height, width)
+    assert 0 <= shadow.min() <= shadow.max() <= 1 + 1e-6
+    assert shadow.mean() < 1
+
+
+def test_a_real_pair_keeps_its_inputs_exposure_and_white_balance():
+    for scene in range(3):
+        gt = photo(10 + scene)
+        image = tinted(gt, [0.9, 0.8, 0.7])
+        image[:, :12] //= 3
+        write_image(Path(f"pairs/gt/{scene}.png"), gt)
+        write_image(Path(f"pairs/input/{scene}.png"), image)
+    source = relit(["pairs"], "own_shadow=1").training[0]
+    for seed in range(5):
+        sample = source.crop(0, 24, np.random.default_rng(seed))
+        assert np.abs(sample.input / 255 - sample.gt)[:, -6:].mean() < 0.015
 
 
 def relit(folders, setting):

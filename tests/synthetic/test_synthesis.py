@@ -10,13 +10,13 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.manifest import Marker
 from candle_cli.data.pairs import without_held_out
-from candle_cli.imaging.arrays import resize, size_of
-from candle_cli.imaging.color import mean_saturation, to_linear
+from candle_cli.imaging.arrays import convert, resize, size_of
+from candle_cli.imaging.color import mean_saturation, to_linear, to_srgb
 from candle_cli.imaging.io import read_image, write_image
 from candle_cli.imaging.sizes import scaled_size
-from candle_cli.metrics.fidelity import colour_error
+from candle_cli.metrics.fidelity import colour_error, psnr
 from candle_cli.storage.hashing import file_hash
-from candle_cli.synthetic import camera, staging
+from candle_cli.synthetic import camera
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.relief import Relief
@@ -61,15 +61,54 @@ def test_a_white_lit_pair_keeps_its_real_shading():
 @given(st.integers(0, 10**6), st.integers(1, 60), st.integers(1, 60), st.integers(0, 2))
 def test_any_scene_of_any_size_can_be_photographed(seed, width, height, shots):
     rng, gt = np.random.default_rng(seed), to_linear(photo(seed, (width, height)))
+    lighting = LightMix(sunlit=0.3).draw(rng)
     with np.errstate(invalid="raise"):
-        image = photograph(scene_from(gt, [gt / 2] * shots, rng), LightMix(), rng)
+        image = photograph(scene_from(gt, [gt / 2] * shots, rng), lighting, rng)
     assert (image.shape, image.dtype) == (gt.shape, np.uint8)
 
 
+def only(kind):
+    return LightMix(**dict.fromkeys(LightMix().shares, 0) | {kind: 1})
+
+
+def samples(kind, count=30):
+    write_photos("photos", NAMES, change=lambda image: convert(image * np.float32(0.0028), "uint8"))
+    source = RelitSource(find_captures(Path("photos")), (32, 32), only(kind))
+    return [source.crop(0, 32, np.random.default_rng(seed)) for seed in range(count)]
+
+
+def test_an_evenly_lit_dark_photo_is_its_own_ground_truth():
+    pairs = samples("even")
+    assert np.median([psnr(pair.input, pair.gt) for pair in pairs]) > 50
+    assert np.median([camera.white_level(to_linear(pair.gt)) for pair in pairs]) < 0.5
+
+
+def test_under_coloured_lamps_the_ground_truth_has_a_standard_exposure():
+    levels = [camera.white_level(to_linear(pair.gt)) for pair in samples("coloured")]
+    assert np.median(levels) == pytest.approx(camera.GT_LEVEL, abs=0.01)
+
+
+def test_the_meter_reads_the_lit_part_whatever_the_shadow():
+    gt = to_linear(photo(0, (64, 64)))
+    light = gt * np.float32([2, 1, 0.5])
+    light[:, :24] *= 0.1
+    np.testing.assert_allclose(camera.gain_where_lit(light, gt), [0.5, 1, 2], rtol=0.03)
+
+
 @given(st.integers(0, 10**6))
-def test_every_staged_gt_has_the_same_exposure(seed):
-    scene = staging.stage(lambda *_: to_linear(photo(seed, (32, 32))), np.random.default_rng(seed))
-    assert np.quantile(scene.gt.max(2), 0.99) == pytest.approx(camera.GT_LEVEL, abs=0.03)
+def test_the_tone_curve_changes_nothing_that_is_lit_as_in_the_ground_truth(seed):
+    gt = to_linear(photo(seed, (32, 32)))
+    curved, plain = (
+        camera.develop(gt, gt, np.random.default_rng(seed), curve_odds=odds) for odds in (1, 0)
+    )
+    assert psnr(curved, plain) > 50
+    assert psnr(plain, to_srgb(gt)) > 25
+
+
+def test_the_tone_curve_makes_a_shadow_deeper_on_dark_cloth_than_on_white_paper():
+    gt = np.float32([0.1, 0.8]).repeat(3 * 16 * 16).reshape(32, 16, 3)
+    left = to_linear(camera.develop(0.3 * gt, gt, np.random.default_rng(0), curve_odds=1)) / gt
+    assert left[:16].mean() < 0.85 * left[16:].mean()
 
 
 def test_synth_is_seeded_and_keeps_the_gt(candle):
@@ -160,7 +199,7 @@ def test_coloured_light_empties_a_channel_as_the_challenges_does():
 
     def emptied(mix, seed):
         rng = np.random.default_rng(seed)
-        image = photograph(scene_from(to_linear(photo(seed)), [], rng), mix, rng)
+        image = photograph(scene_from(to_linear(photo(seed)), [], rng), mix.draw(rng), rng)
         return (image.min(2) <= 8)[image.max(2) > 40].mean()
 
     in_gamut = LIGHTS["coloured"].model_copy(update={"led": 0})

@@ -8,9 +8,9 @@ from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.flips import D4
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.tensors import CPU
+from candle_cli.synthetic.shadows import jitter_pair
 from candle_cli.training.batches import as_batch
 from candle_cli.training.dataset import PairedDataset
-from candle_cli.training.jitter import jitter_pair
 from candle_cli.training.samples import AUGMENTATIONS, POOL, Crops, Request
 from candle_cli.training.sources import PairSource, Sample
 from candle_cli.training.tokens import TokenCache, priors_of

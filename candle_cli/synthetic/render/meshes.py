@@ -3,6 +3,7 @@
 Only this module uses Mitsuba. All shading is done in NumPy.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -115,12 +116,29 @@ class Mesh:
     def rotated(self, rotation: Array) -> "Mesh":
         return replace(self, points=self.points @ rotation.T, normals=self.normals @ rotation.T)
 
+    def moved(self, offset: Array) -> "Mesh":
+        return replace(self, points=self.points + offset)
+
     def placed(self, size: float, x: float, y: float, z: float = 0.0) -> "Mesh":
         """The mesh standing at (x, y, z), scaled so that its longest side is `size`."""
         axes = np.ascontiguousarray(self.points.T)
         low, high = axes.min(1), axes.max(1)
         foot = np.array([*(low + high)[:2] / 2, low[2]])
         return replace(self, points=(self.points - foot) * (size / (high - low).max()) + (x, y, z))
+
+
+def joined(meshes: Sequence[Mesh]) -> Mesh:
+    """One mesh, with one part and no texture."""
+    starts = np.cumsum([0, *(len(mesh.points) for mesh in meshes)])
+    faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=False)]
+    return Mesh.of(np.concatenate([mesh.points for mesh in meshes]), np.concatenate(faces))
+
+
+def grid_faces(rows: int, columns: int) -> Array:
+    """The triangles between points that are numbered row by row."""
+    corner = (np.arange(rows - 1)[:, None] * columns + np.arange(columns - 1)).ravel()
+    offsets = np.array([0, 1, columns + 1, 0, columns + 1, columns])
+    return (corner[:, None] + offsets).reshape(-1, 3)
 
 
 def unit(vectors: Array) -> Array:

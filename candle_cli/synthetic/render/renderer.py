@@ -1,6 +1,6 @@
 """`candle render`: render random table-tops, and write them as source material or as pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,14 +12,16 @@ from numpy.random import Generator
 from candle_cli.data.manifest import SYNTHETIC_MARKER, SYNTHETIC_SHEET, Marker
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, resize, size_of
-from candle_cli.imaging.color import to_linear, to_srgb
+from candle_cli.imaging.color import to_srgb
 from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images, read_image, write_image
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import joined_hashes, text_hash
-from candle_cli.synthetic import camera, shading, staging
+from candle_cli.synthetic import camera, shading
 from candle_cli.synthetic.folders import synthetic_folder, write_sheet
-from candle_cli.synthetic.painting import PaintedScene, draw_print, paint
+from candle_cli.synthetic.painting import PaintedScene, paint
+from candle_cli.synthetic.patterns import draw_print
+from candle_cli.synthetic.render.cutouts import read_cutout
 from candle_cli.synthetic.render.meshes import (
     MESH_SUFFIXES,
     WITHOUT_LLVM,
@@ -34,8 +36,6 @@ from candle_cli.synthetic.scenes import photograph
 from candle_cli.synthetic.shading import Shading
 from candle_cli.synthetic.synth import LIGHTS
 
-_PHOTO_PRINTS = 3
-
 TRACKS = {"color": LIGHTS["coloured"], "white": LIGHTS["white"]}
 LIGHTINGS = 4
 """The number of pairs per scene, in each track of a miniature data set."""
@@ -44,42 +44,57 @@ _SPLITS = ("train", "val", "test", *["train"] * 7)
 
 
 class Renderer:
-    """Renders random scenes. `source` holds meshes or photos, and `textures` holds photos."""
+    """Renders random scenes. `source` holds meshes or photos, and the other folders hold images."""
 
-    def __init__(self, source: Path, textures: Path | None = None) -> None:
+    def __init__(
+        self,
+        source: Path,
+        textures: Path | None = None,
+        backdrops: Path | None = None,
+        cutouts: Path | None = None,
+    ) -> None:
         self.meshes = find_files(source, MESH_SUFFIXES)
-        self.photos = find_images(textures) if textures else []
+        self.photos, self.backdrops, self.cutouts = (
+            find_images(folder) if folder else [] for folder in (textures, backdrops, cutouts)
+        )
         if not self.meshes:
             if not (photos := find_files(source, IMAGE_SUFFIXES)):
                 raise CandleError(f"no meshes (PLY, OBJ) and no photos in {source}")
             self.photos += photos
-        self.folders = [source, *filter(None, [textures])]
-        self._read_mesh = lru_cache(128)(read_mesh)
+        self.folders = [source, *filter(None, [textures, backdrops, cutouts])]
+        self._read_mesh = lru_cache(256)(read_mesh)
 
     def sources_hash(self) -> str:
         """A hash of every file that a scene may be made from."""
-        hashes = joined_hashes(*self.meshes, *map(texture_of, self.meshes), *self.photos)
-        return text_hash(hashes)
+        meshes = [*self.meshes, *map(texture_of, self.meshes)]
+        kinds = (meshes, self.photos, self.backdrops, self.cutouts)
+        return text_hash(str([joined_hashes(*files) for files in kinds]))
 
     def render(self, side: int, samples: int, rng: Generator) -> Shading:
         def scan() -> Mesh:
             return self._read_mesh(self.meshes[rng.integers(len(self.meshes))])
 
+        def cutout() -> Mesh:
+            return read_cutout(self.cutouts[rng.integers(len(self.cutouts))], rng.uniform(0.4, 1))
+
         print_side = min(512, side * 4 // 5)
-        prints = [self._print(print_side, rng) for _ in range(_PHOTO_PRINTS)]
-        prints.append(draw_print(print_side, rng))
-        table = arrange(scan if self.meshes else None, rng)
+        prints = [
+            _draw_texture(self.backdrops or self.photos, print_side, 0.8, rng),
+            *(_draw_texture(self.photos, print_side, 0.25, rng) for _ in range(2)),
+            draw_print(print_side, rng),
+        ]
+        table = arrange(scan if self.meshes else None, cutout if self.cutouts else None, rng)
         return trace(table, np.stack(prints), side, samples, rng)
 
-    def _print(self, side: int, rng: Generator) -> Image:
-        if not self.photos:
-            return draw_print(side, rng)
-        photo = read_image(self.photos[rng.integers(len(self.photos))])
-        height, width = photo.shape[:2]
-        span = max(1, int(min(height, width) * rng.uniform(0.25, 1)))
-        top, left = rng.integers(height - span + 1), rng.integers(width - span + 1)
-        light = staging.neutralise(to_linear(photo))[top : top + span, left : left + span]
-        return convert(to_srgb(resize(light, (side, side))), np.uint8)
+
+def _draw_texture(images: Sequence[Path], side: int, smallest: float, rng: Generator) -> Image:
+    """A square from one of the images. It spans at least the fraction `smallest` of that image."""
+    if not images:
+        return draw_print(side, rng)
+    image = read_image(images[int(rng.integers(len(images)))])
+    span = max(1, int(min(size_of(image)) * rng.uniform(smallest, 1)))
+    top, left = (rng.integers(length - span + 1) for length in image.shape[:2])
+    return convert(resize(image[top : top + span, left : left + span], (side, side)), np.uint8)
 
 
 class _Layout(Protocol):
@@ -144,7 +159,7 @@ class _MiniatureLayout:
         gt = convert(to_srgb(scene.gt), np.uint8)
         for mix in TRACKS.values():
             for _ in range(LIGHTINGS):
-                yield photograph(scene, mix, rng)
+                yield photograph(scene, mix.draw(rng), rng)
                 yield gt
 
 
@@ -154,6 +169,8 @@ def render_tabletops(
     *,
     count: int,
     textures: Path | None = None,
+    backdrops: Path | None = None,
+    cutouts: Path | None = None,
     miniature: bool = False,
     seed: int = 0,
     side: int = 256,
@@ -163,7 +180,7 @@ def render_tabletops(
     """Write `count` scenes. Scene n depends only on the seed and n, so a second run can resume."""
     if miniature and count < 3:
         raise CandleError("a miniature needs a count of at least 3: a scene for each split")
-    renderer = Renderer(source, textures)
+    renderer = Renderer(source, textures, backdrops, cutouts)
     if not is_vectorised():
         progress.notice(WITHOUT_LLVM)
     layout: _Layout = _MiniatureLayout() if miniature else _ShotsLayout()

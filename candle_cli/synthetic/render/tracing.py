@@ -42,7 +42,7 @@ class _Surfaces:
         count = self.count = int(first_parts[-1])
         self.sharpness = np.array([log_uniform(rng, 8, 200) for _ in range(count)], np.float32)
         # Fur and cloth: normals that scatter from one pixel to the next.
-        self.roughness = (rng.uniform(0.03, 0.2, count) * (rng.random(count) < 0.12)).astype("f4")
+        self.roughness = (rng.uniform(0.03, 0.12, count) * (rng.random(count) < 0.12)).astype("f4")
         self.roughness[:BACKDROPS] *= 0.4
 
     def albedo(self, label: Array, uv: Array) -> Array:
@@ -90,13 +90,21 @@ def trace(table: Tabletop, prints: Image, side: int, samples: int, rng: Generato
     return Shading(
         diffuse=encode_light(diffuse / peaks),
         specular=encode_light(specular / peaks),
-        ambient=encode_light(cv2.bilateralFilter(ambient, 5, 0.25, 2)),
+        ambient=encode_light(_smooth_sky(ambient, label)),
         albedo=convert(to_srgb(albedo / samples), np.uint8),
         label=label,
         uv=uv,
         scanned=np.isin(np.arange(surfaces.count), list(surfaces.textures)),
         prints=prints,
     )
+
+
+def _smooth_sky(ambient: Array, label: Array) -> Array:
+    """Few rays leave the sky's light grainy. That shows most on the table, so blur more there."""
+    is_backdrop = (label < BACKDROPS).astype(np.float32)
+    sigma = len(label) / 80
+    wide = blur(ambient * is_backdrop, sigma) / (blur(is_backdrop, sigma) + 1e-6)
+    return np.where(is_backdrop, wide, cv2.bilateralFilter(ambient, 5, 0.3, 2))
 
 
 def _smooth_penumbra(seen: Array) -> Array:
