@@ -1,32 +1,61 @@
-"""The model card's scores: the general models and their equal blend, on each set of pairs.
+"""The model card's scores.
 
-python experiments/bundled.py OUTPUT PAIRS...
+    python experiments/bundled.py WEIGHTS PAIRS...
 
-Each of PAIRS has the folders input/ and gt/.
+Each of PAIRS has the folders input/ and gt/. WEIGHTS is a checkpoint or a bundled model's name.
 """
 
 import sys
 from pathlib import Path
 
-from runs import candle, write_table
+import numpy as np
 
-MODELS = ("densesr-small", "candle-small")
+import candle_cli
+from candle_cli.imaging.io import find_images, read_image
+from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr
+from candle_cli.metrics.protocols import find_protocol
+
+CELL, MAX_SHIFT = 32, 5
 
 
-def main(output, *sets):
-    for pairs in sets:
-        results = {name: output / pairs.name / name for name in MODELS}
-        for name, folder in results.items():
-            candle("infer", pairs / "input", "-o", folder, "--weights", name)
-        blend = output / pairs.name / "blend"
-        candle("ensemble", *results.values(), "-o", blend)
-        rows = {name: [folder] for name, folder in (results | {"Equal blend": blend}).items()}
-        write_table(output / f"{pairs.name}.md", rows, pairs)
-        # A well-lit photo should keep its colours, so run the default model on the ground truth.
-        clean = output / pairs.name / "clean"
-        candle("infer", pairs / "gt", "-o", clean)
-        candle("score", clean, pairs / "gt", "--metrics", "colour")
+def psnr_with_gt_mean(result, gt):
+    return psnr(*find_protocol(gt_mean=True).prepare_pair(result, gt))
+
+
+def flicker(restore, image):
+    """How much the mean of a cell varies, in levels of 255, as the frame moves diagonally."""
+    height, width = (side - MAX_SHIFT for side in image.shape[:2])
+    rows, columns = ((side - MAX_SHIFT) // CELL for side in (height, width))
+    means = []
+    for shift in range(MAX_SHIFT + 1):
+        result = restore(image[shift : shift + height, shift : shift + width])
+        common = result[MAX_SHIFT - shift :, MAX_SHIFT - shift :][: rows * CELL, : columns * CELL]
+        means.append(common.reshape(rows, CELL, columns, CELL, 3).mean((1, 3)))
+    return np.ptp(means, axis=0).mean()
+
+
+def scores(restore, image, gt):
+    result, clean = restore(image), restore(gt)
+    return {
+        "PSNR": psnr(result, gt),
+        "PSNR with --gt-mean": psnr_with_gt_mean(result, gt),
+        "colour error": colour_error(result, gt),
+        "fraction made worse": psnr_with_gt_mean(result, gt) < psnr_with_gt_mean(image, gt),
+        "PSNR of the ground truth as input": min(psnr(clean, gt), MAX_PSNR),
+        "its colour error": colour_error(clean, gt),
+    }
+
+
+def main(weights, *folders):
+    restore = candle_cli.load(weights)
+    for folder in map(Path, folders):
+        paths = find_images(folder / "input")
+        pairs = [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
+        rows = [scores(restore, *pair) for pair in pairs]
+        means = {name: np.mean([row[name] for row in rows]) for name in rows[0]}
+        means["flicker"] = np.mean([flicker(restore, image) for image, _ in pairs[::3]])
+        print(f"{folder.name}:", ", ".join(f"{name} {mean:.2f}" for name, mean in means.items()))
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*sys.argv[1:])
