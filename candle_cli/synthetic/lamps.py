@@ -123,7 +123,7 @@ def draw_colours(kind: str, count: int, rng: Generator, *, led: bool = False) ->
 def _draw_fill(kind: str, led: bool, rng: Generator) -> Image | float:
     if kind == "sunlit":
         is_outdoors = rng.random() < 0.25  # Then the sky makes the shadows blue.
-        blue = rng.uniform(0.1, 0.55) if is_outdoors else rng.normal(-0.02, 0.05)
+        blue = rng.uniform(0.1, 0.55) if is_outdoors else rng.normal(-0.05, 0.07)
         return log_uniform(rng, 0.13, 1.5) * np.exp(blue * np.array([-1, 0, 1], np.float32))
     if kind in ("pure", "night"):
         return log_uniform(rng, 0.003, 0.03)

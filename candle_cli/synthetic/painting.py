@@ -14,6 +14,7 @@ from candle_cli.synthetic.patterns import draw_cloth, plain_colours
 from candle_cli.synthetic.relief import blur, log_uniform, smooth_noise
 from candle_cli.synthetic.shading import BACKDROPS, Shading, decode_light
 
+_WHITE = 0.85
 _BACKDROP_ODDS = {"paper": 0.38, "cloth": 0.3, "material": 0.19, "plain": 0.05, "black": 0.08}
 
 
@@ -28,7 +29,10 @@ class PaintedScene:
     shading: Shading
 
     def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
-        chosen = rng.permutation(len(self.shading.diffuse))[: len(colours)]
+        # The lamps stand in an arc around the camera. A lone lamp is seldom behind the scene.
+        count = len(self.shading.diffuse)
+        odds = np.sin(np.linspace(0.3, np.pi - 0.3, count)) ** (len(colours) == 1)
+        chosen = rng.choice(count, len(colours), replace=False, p=odds / odds.sum())
         return self.under_lamps(chosen.tolist(), colours, fill, rng)
 
     def under_lamps(
@@ -63,7 +67,7 @@ def paint(
     own = shading.scanned & (rng.random(count) < (1 if natural else 0.75))
     printed = ~own & (rng.random(count) < 0.45)
     grain = rng.uniform(0, 0.7, count) * (rng.random(count) < 0.5)
-    gloss = rng.uniform(0, 0.9, count) * (rng.random(count) < 0.55)
+    gloss = rng.uniform(0, 0.9, count) * (rng.random(count) < 0.7)
     gloss[:BACKDROPS] *= 0.1
 
     pattern = to_linear(_wrap(prints, shading.uv, label, count, rng))
@@ -81,6 +85,8 @@ def paint(
     is_on_paper = kind != "black" and rng.random() < 0.6
     np.copyto(albedo, cover, where=(label == 0)[..., None])
     np.copyto(albedo, paper if is_on_paper else cover, where=(label == 1)[..., None])
+    # A camera's tone curve deepens dark colours, and so saturates them.
+    albedo = _WHITE * (albedo / _WHITE) ** np.float32(rng.uniform(1, 1.3))
     # Labels have one sample a pixel, so their outlines need smoothing.
     outline = cv2.morphologyEx(shading.label, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
     np.copyto(albedo, cv2.GaussianBlur(albedo, (3, 3), 0.6), where=outline[..., None])
@@ -89,15 +95,18 @@ def paint(
     evenness = rng.uniform(0.88, 1.02) * (1 + smooth_noise(size, 2, rng) * rng.uniform(0, 0.03))
     albedo = resize(albedo, size) * evenness[..., None]
     shine = resize(gloss.astype(np.float32)[label], size)
-    # The ground truth is lit from all sides, so it has only a part of the sky's shading.
-    ambient = 1 - (1 - resize(decode_light(shading.ambient), size)) * rng.uniform(0.55, 0.95)
+    # Broad lights from above leave the table nearly even, and the sides of objects dimmer.
+    sky = decode_light(shading.ambient)
+    on_objects = sky ** rng.uniform(0.8, 1.4) * rng.uniform(0.7, 1)
+    on_table = 1 - (1 - sky) * rng.uniform(0.45, 0.9)
+    ambient = resize(np.where(label < BACKDROPS, on_table, on_objects), size)
     gt = albedo * ambient[..., None] + (0.008 * shine * ambient)[..., None]
     return PaintedScene(gt, albedo, shine, ambient, shading)
 
 
 def _faint_tint(rng: Generator) -> Image:
     """White is never quite neutral: mostly a little blue, and sometimes a little warm."""
-    return 1 + rng.normal(0.015, 0.03) * np.array([-1, 0, 1]) + rng.normal(0, 0.006, 3)
+    return 1 + rng.normal(0.025, 0.03) * np.array([-1, 0, 1]) + rng.normal(0, 0.006, 3)
 
 
 def _backdrop(kind: str, shading: Shading, material: Image, rng: Generator) -> Image:
