@@ -28,7 +28,7 @@ class ResidualHead(nn.Module):
         """Return the latent to decode, and the image-wide log gain that `forward` takes."""
         return latent, None
 
-    def forward(self, image: Tensor, features: Tensor, overall: Tensor | None) -> Tensor:
+    def forward(self, image: Tensor, features: Tensor, image_gain: Tensor | None) -> Tensor:
         return image + self.change(features)
 
 
@@ -74,19 +74,20 @@ class GainHead(nn.Module):
         pooled = (latent.mean((2, 3)), (latent.flatten(2) * weights).sum(-1))
         evidence = [*map(self.norm, pooled), (estimates + 4 * tints).flatten(1)]
         scene = self.scene(torch.cat(evidence, 1))
-        bias, trust = self.to_gain(scene).split([3, 12], 1)
-        trust = trust.unflatten(1, (4, 3))
-        exposure = estimates - tints
-        overall = bias - (trust[..., :1] * tints + trust[..., 1:2] * exposure).sum(1)
-        overall = overall - (trust[..., 2:] * tints.abs() * tints).sum(1)
-        return latent + self.to_latent(scene)[..., None, None], overall[..., None, None]
+        # Each estimate is undone with three learned weights: for its tint, its exposure, and the
+        # square of its tint, so that a strong cast can be removed more fully than a faint one.
+        bias, undo = self.to_gain(scene).split([3, 12], 1)
+        of_tint, of_exposure, of_square = undo.unflatten(1, (4, 3)).split(1, 2)
+        image_gain = bias - (of_tint * tints + of_exposure * (estimates - tints)).sum(1)
+        image_gain = image_gain - (of_square * tints.abs() * tints).sum(1)
+        return latent + self.to_latent(scene)[..., None, None], image_gain[..., None, None]
 
-    def forward(self, image: Tensor, features: Tensor, overall: Tensor | None) -> Tensor:
-        gain, borrowed = (0.25 * self.local(features).float()).chunk(2, 1)
-        if overall is not None:
-            gain = gain + overall
+    def forward(self, image: Tensor, features: Tensor, image_gain: Tensor | None) -> Tensor:
+        gain, from_grey = (0.25 * self.local(features).float()).chunk(2, 1)
+        if image_gain is not None:
+            gain = gain + image_gain
         scaled = (image + BLACK_LEVEL) * gain.clamp(-4, 4).exp() - BLACK_LEVEL
-        return scaled + borrowed * image.mean(1, keepdim=True)
+        return scaled + from_grey * image.mean(1, keepdim=True)
 
 
 def light_estimates(image: Tensor) -> Tensor:

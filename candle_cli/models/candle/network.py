@@ -148,7 +148,7 @@ class Candle(nn.Module):
             features = self.guidance.after_level(level, features, priors)
             skips.append(features)
 
-        features, overall = self.head.global_gain(skips.pop(), whole)
+        features, image_gain = self.head.global_gain(skips.pop(), whole)
         for decode in self.decoder:
             features = decode(features, skips.pop())
-        return self.head(image, self.refinement(features), overall)
+        return self.head(image, self.refinement(features), image_gain)
