@@ -14,12 +14,13 @@ from candle_cli.data.dataset import find_data_set
 from candle_cli.data.pairs import native_pairs
 from candle_cli.imaging.files import list_images
 from candle_cli.imaging.tensors import CPU
-from candle_cli.retrieval.finetune import RETRIEVED_FRACTION, finetuning_recipe
-from candle_cli.retrieval.search import SearchOptions, retrieve
+from candle_cli.retrieval.finetune import finetuning_recipe
+from candle_cli.retrieval.options import SearchOptions
+from candle_cli.retrieval.search import retrieve
 from candle_cli.runtime.progress import SILENT
 from candle_cli.storage.records import Provenance
 from candle_cli.training.recipe_io import load_recipe
-from candle_cli.training.training_data import TrainingData, pair_source
+from candle_cli.training.training_data import RETRIEVED_FRACTION, TrainingData, pair_source
 
 POOL_STRIDE, TARGET_STRIDE, STEPS = 6, 8, 100
 SEARCHES = {

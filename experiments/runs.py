@@ -19,8 +19,9 @@ from candle_cli.imaging.io import write_image
 from candle_cli.imaging.tensors import to_image
 from candle_cli.storage.hashing import text_hash
 from candle_cli.training.batches import as_batch
+from candle_cli.training.options import RunOptions
 from candle_cli.training.recipe_io import load_recipe
-from candle_cli.training.setup import RunOptions, setup_run
+from candle_cli.training.setup import Job, setup_run
 from candle_cli.training.training_data import gather, pair_source
 
 SEEDS = (1, 2, 3)
@@ -68,8 +69,8 @@ def train_and_restore(folder, recipe, load_data, pairs_by_name, init=None):
     """Train in `folder/run`. The results on each list of pairs go in `folder/NAME`."""
     if (folder / "done").exists():
         return
-    options = RunOptions(overwrite=True)
-    with setup_run(folder / "run", recipe, lambda *_: load_data(), init, None, options) as run:
+    job = Job(folder / "run", recipe, load_data(), init)
+    with setup_run(job, RunOptions(overwrite=True)) as run:
         trainer = run.trainer
         trainer.encoder = trainer.encoder and remembering(trainer.encoder)
         outcome = run.train()
