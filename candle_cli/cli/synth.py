@@ -6,6 +6,7 @@ from typer import Argument, Exit, Option
 
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, showing_progress
+from candle_cli.doubts import allowing
 from candle_cli.errors import counted
 
 MAX_COUNT = 1_000_000
@@ -39,6 +40,7 @@ def synth(
         Literal["coloured", "colored", "colour", "color", "white", "mixed"],
         Option(metavar="coloured|white|mixed", help="The lamps. mixed is what training uses."),
     ] = "coloured",
+    allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Write coloured-light pairs from white-lit images."""
@@ -46,7 +48,7 @@ def synth(
     from candle_cli.synthetic.synth import synthesise
 
     lamps = light if light in ("white", "mixed") else "coloured"
-    with showing_progress() as progress:
+    with allowing(allow), showing_progress() as progress:
         result = synthesise(
             data, output, count=count, seed=seed, material=material, light=lamps, progress=progress
         )

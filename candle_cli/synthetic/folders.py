@@ -13,6 +13,7 @@ from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import find_files, is_hidden, write_bytes
 from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
+from candle_cli.version import __version__
 
 _SHEET_PAIRS = 12
 
@@ -37,6 +38,13 @@ def synthetic_folder(
                 f"{output} holds images from other data or settings; choose an empty folder"
             )
         yield folder
+
+
+def begin_synthesis(
+    folder: OutputFolder, marker: Marker, planned: dict[str, str | None]
+) -> set[str]:
+    """The files still to make. Another release draws other images from a seed, so it redoes all."""
+    return set(folder.begin(marker.settings | {"candle": __version__}, planned))
 
 
 def write_sheet(folder: OutputFolder, pairs: Sequence[tuple[str, str]]) -> None:

@@ -17,7 +17,7 @@ from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.hashing import joined_hashes, sampled_hash
 from candle_cli.synthetic.captures import Capture, Material, find_captures
-from candle_cli.synthetic.folders import synthetic_folder, write_sheet
+from candle_cli.synthetic.folders import begin_synthesis, synthetic_folder, write_sheet
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.painting import paint
 from candle_cli.synthetic.scenes import photograph, scene_from
@@ -97,7 +97,7 @@ def synthesise(
     marker = Marker(command="synth", settings=settings, origins=origins)
 
     with synthetic_folder(output, [source], marker, progress) as folder:
-        missing = set(folder.begin(marker.settings, planned))
+        missing = begin_synthesis(folder, marker, planned)
         with folder.writing(SYNTHETIC_MARKER) as path:
             marker.write(path)
 

@@ -18,7 +18,7 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import joined_hashes, text_hash
 from candle_cli.synthetic import camera, shading
-from candle_cli.synthetic.folders import synthetic_folder, write_sheet
+from candle_cli.synthetic.folders import begin_synthesis, synthetic_folder, write_sheet
 from candle_cli.synthetic.painting import PaintedScene, paint
 from candle_cli.synthetic.patterns import draw_print
 from candle_cli.synthetic.render.cutouts import read_cutout
@@ -189,9 +189,10 @@ def render_tabletops(
     markers = [place + SYNTHETIC_MARKER for place in layout.marker_folders]
     scenes = (name for number in range(count) for name in layout.names(number))
     planned: dict[str, str | None] = dict.fromkeys(scenes, renderer.sources_hash())
+    planned |= dict.fromkeys([*markers, SYNTHETIC_SHEET])
 
     with synthetic_folder(output, renderer.folders, marker, progress) as folder:
-        missing = set(folder.begin(settings, planned | dict.fromkeys([*markers, SYNTHETIC_SHEET])))
+        missing = begin_synthesis(folder, marker, planned)
         for name in markers:
             with folder.writing(name) as path:
                 marker.write(path)
