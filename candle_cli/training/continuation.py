@@ -103,7 +103,10 @@ def starting_recipe(
             raise CandleError(
                 "name a recipe (--recipe color), or a model to continue on your pairs (--init)"
             )
-        return build_recipe(continuation(init, "continue"), {}, overrides, code)
+        stored = continuation(init, "continue")
+        if stored["data"].get("validation_share") == 0:  # Each run must ask to go unvalidated.
+            del stored["data"]["validation_share"]
+        return build_recipe(stored, {}, overrides, code)
     written = read_recipe(recipe)
     stored = {"model": init.config.document()} if init and "model" not in written else {}
     return build_recipe(stored, written, overrides, code, recipe_label(recipe))

@@ -149,8 +149,7 @@ def test_nan_stops_validation_and_import(candle):
 
 def test_validation_leaves_out_what_the_starting_weights_have_seen(candle):
     candle(f"{TRAIN} data -o all --set data.validation_share=0")
-    line = f"train data -o run --init all/last.safetensors {CONTINUE} --overwrite"
-    line += " --set data.validation_share=0.1 --json"
+    line = f"train data -o run --init all/last.safetensors {CONTINUE} --overwrite --json"
     assert "--allow trained-on" in candle(line, code=1).err
     assert not Path("run").exists()
     assert candle(f"{line} --allow trained-on").json["best"]["count"] == 2
@@ -203,7 +202,7 @@ def test_a_network_that_needs_more_than_the_copies_reads_the_originals(candle, s
 def test_an_edited_list_of_pairs_is_refused_until_it_is_applied(candle, folder):
     candle("prepare data -o ready --size 48x32")
     listed = Path("ready/pairs.csv")
-    listed.write_bytes(listed.read_bytes().replace(b",0,train", b",0,test"))
+    listed.write_text(listed.read_text("utf-8").replace(",train\n", ",test\n", 1), "utf-8")
     line = f"{TRAIN} {folder} -o run --set data.validation_share=0"
     command = candle(line, code=1).err.partition("run: candle ")[2].partition(". To go on")[0]
     candle(command)
