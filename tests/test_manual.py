@@ -85,7 +85,8 @@ def test_the_manual_lists_each_check_that_the_source_makes_and_no_other():
     section = (ROOT / "docs/commands.md").read_text(encoding="utf-8").split("## What stops")[1]
     listed = re.findall(r"(?m)^\| `([\w-]+)` \|", section.split("\n## ")[0])
     source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("candle_cli/**/*.py"))
-    assert set(listed) == set(CHECKS) == set(re.findall(r'\brefuse\(\s*"([\w-]+)"', source))
+    made = re.findall(r'\b(?:refuse|is_allowed)\(\s*"([\w-]+)"', source)
+    assert set(listed) == set(CHECKS) == set(made)
 
 
 def flags_of(command):
