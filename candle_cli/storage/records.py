@@ -303,6 +303,10 @@ class RunRecord(FolderRecord, Lineage):
     """The file's name, or the names of an ensemble's members."""
     weights_sha256: str
     weights_path: str | None = None
+    training_run: str = ""
+    """A hash that all checkpoints of one training run share."""
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    """The recipe of those weights, as `evaluate` compares it."""
     code: tuple[str, ...] = ()
     encoder_weights: str | None = None
     depth_model: str | None = None
