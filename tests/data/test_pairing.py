@@ -11,6 +11,7 @@ import pytest
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.explicit import PairList, Patterns
 from candle_cli.data.matching import match_ground_truth, match_versions, select_role
+from candle_cli.doubts import allowing, overridden
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import list_images
 
@@ -195,7 +196,9 @@ def test_results_are_told_from_the_copies_beside_them(result, beside):
 )
 def test_results_whose_names_only_sound_like_roles_all_count(names):
     images = select_role("result", list_images(touch(*names)))
-    gts = match_ground_truth(images, touch(*names, root="gt"))
+    with allowing("inputs-as-gt"):
+        gts = match_ground_truth(images, touch(*names, root="gt"))
+        assert bool(overridden()) == ("{}_low.png" in names)  # LOL names its pairs like this.
     assert [gt.name for gt in gts] == [p.name for p in list_images(Path("set"))]
 
 
