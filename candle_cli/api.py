@@ -124,15 +124,9 @@ def score(
     gt: PathLike,
     *,
     metrics: "str | Iterable[MetricLike] | None" = None,
-    inputs: PathLike | None = None,
     against: PathLike | Sequence[PathLike] = (),
-    track: str | None = None,
-    partial: bool = False,
     metric_weights: PathLike | None = None,
     device: str = "auto",
-    csv: PathLike | None = None,
-    report: PathLike | None = None,
-    overwrite: bool = False,
     allow: str | Sequence[str] = (),
     progress: Progress | None = None,
     **settings: Any,
@@ -143,30 +137,19 @@ def score(
     computed is None. The arguments are that command's flags. `metrics` may also hold functions of
     two float32 RGB arrays. Without `progress`, the command's notes become Python warnings.
     """
-    from candle_cli.scoring.named_paths import parse_named_path
     from candle_cli.scoring.score import score_document, score_folders
     from candle_cli.scoring.scorer import Scorer
-    from candle_cli.scoring.settings import ScoringSettings
+    from candle_cli.scoring.settings import ScoreOptions
     from candle_cli.storage.files import to_json
 
     text, listed = (metrics, None) if isinstance(metrics, str) else (None, metrics)
-    chosen = ScoringSettings.parse(settings | {"metrics": text}, "score")
-    other_runs = [against] if isinstance(against, str | os.PathLike) else against
+    runs = [against] if isinstance(against, str | os.PathLike) else against
+    first, *others = (r if isinstance(r, str) else Path(r) for r in (prediction, *runs))
+    chosen = ScoreOptions.parse(settings | {"metrics": text, "against": others}, "score")
+    scorer = Scorer(chosen, _metric_weights(metric_weights), device, listed)
     with allowing(allow):
-        sheet = score_folders(
-            parse_named_path(prediction),
-            Path(gt),
-            Scorer(chosen, _metric_weights(metric_weights), device, listed),
-            inputs=_path(inputs),
-            against=[parse_named_path(run) for run in other_runs],
-            track=track,
-            partial=partial,
-            csv=_path(csv),
-            report=_path(report),
-            overwrite=overwrite,
-            progress=progress or WARN,
-        )
-    return dict(json.loads(to_json(score_document(sheet))))
+        comparison = score_folders(first, Path(gt), scorer, chosen, progress or WARN)
+    return dict(json.loads(to_json(score_document(comparison))))
 
 
 def __getattr__(name: str) -> Any:

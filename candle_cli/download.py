@@ -2,50 +2,42 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from candle_cli.analysis.inventory import is_recipe, open_model
-from candle_cli.checkpoints.assets import DEFAULT_MODEL
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import fetch_depth_model
 from candle_cli.errors import CandleError
 from candle_cli.metrics.perceptual import fetch_metric_weights
 from candle_cli.models.config import ModelConfig
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.storage.torch_files import read_weights
-
-
-@dataclass
-class Downloads:
-    ready: dict[str, str] = field(default_factory=dict)
-    """Each pretrained network that is now on the disk, and its path."""
-    failed: dict[str, str] = field(default_factory=dict)
-    """Each one that is not, and why."""
 
 
 def download_for(
     names: Sequence[str],
-    overrides: Sequence[str] = (),
-    code: Sequence[str] = (),
-    metric_weights: Path | None = None,
-    progress: Progress = SILENT,
-) -> Downloads:
-    """Get all that these recipes and checkpoints need. One failure does not stop the rest."""
+    overrides: Sequence[str],
+    code: Sequence[str],
+    metric_weights: Path | None,
+    progress: Progress,
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Get all that these recipes and checkpoints need. One failure does not stop the rest.
+
+    Returns the path of each network that is now on the disk, and the error of each that is not.
+    """
     if overrides and not any(map(is_recipe, names)):
         raise CandleError("--set changes recipes, and you have named none")
-    opened = (open_model(name, overrides, code, progress) for name in names or [DEFAULT_MODEL])
-    models = [config for config, _ in opened]
+    models = [open_model(name, overrides, code, progress)[0] for name in names]
     fetchers = _fetchers(models, metric_weights)
-    downloads = Downloads()
+    ready, failed = {}, {}
     for number, (name, fetch) in enumerate(fetchers.items(), 1):
         progress.line(f"{number}/{len(fetchers)} {name}")
         try:
-            downloads.ready[name] = str(_checked(fetch()))
+            ready[name] = str(_checked(fetch()))
         except CandleError as error:
-            downloads.failed[name] = str(error)
-    return downloads
+            failed[name] = str(error)
+    return ready, failed
 
 
 def _checked(path: Path) -> Path:

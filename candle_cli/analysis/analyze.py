@@ -8,6 +8,7 @@ import numpy as np
 
 from candle_cli.analysis.consistency import SampledLayers, measure_consistency
 from candle_cli.analysis.figures import draw_consistency, draw_features
+from candle_cli.analysis.settings import AnalyzeOptions
 from candle_cli.data.matching import scenes_of
 from candle_cli.doubts import overridden
 from candle_cli.encoders import pretrained
@@ -15,7 +16,7 @@ from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.errors import CandleError, first_line
 from candle_cli.results import ResultSet
 from candle_cli.runtime.devices import choose_device
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import to_json, write_text
 from candle_cli.storage.output_folder import lock_folder
 
@@ -34,18 +35,10 @@ def _evenly_spaced(count: int, most: int) -> list[int]:
 
 
 def analyze_encoders(
-    inputs: Path,
-    gt: Path,
-    output: Path,
-    encoders: Sequence[str] = (),
-    *,
-    side: int = 448,
-    max_pairs: int = 100,
-    device: str = "auto",
-    overwrite: bool = False,
-    progress: Progress = SILENT,
+    inputs: Path, gt: Path, output: Path, options: AnalyzeOptions, device: str, progress: Progress
 ) -> dict[str, Any]:
     """An encoder is `NAME`, `NAME=FILE` or a folder. Unavailable default encoders are skipped."""
+    side, max_pairs, overwrite = options.size, options.max_pairs, options.overwrite
     opened = ResultSet.open(inputs, progress, role="input", partial=True)
     images, gts = opened.images, opened.ground_truth(gt, progress, partial=True, has_inputs=True)
     all_scenes, chosen = scenes_of(images, gts), _evenly_spaced(len(images), max_pairs)
@@ -54,7 +47,7 @@ def analyze_encoders(
     with lock_folder(
         output, "analyze", [inputs, gt], overwrite=overwrite, progress=progress
     ) as folder:
-        files, unavailable = _find_encoders(encoders, progress)
+        files, unavailable = _find_encoders(options.encoder, progress)
         torch_device, shown = choose_device(device), _evenly_spaced(len(pairs), SHOWN_PAIRS)
         folder.begin({"encoders": list(files), "size": side, "max_pairs": max_pairs}, OUTPUTS)
         results = {

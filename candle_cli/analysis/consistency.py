@@ -37,9 +37,8 @@ class Consistency:
     examples: list[FeatureImages]
 
     def document(self) -> dict[str, Any]:
-        return {key: self.layers[-1][key] for key in ("mean", "worst", "unrelated")} | {
-            "layers": self.layers
-        }
+        last = {key: value for key, value in self.layers[-1].items() if key != "layer"}
+        return last | {"layers": self.layers}
 
 
 class SampledLayers:
@@ -69,9 +68,8 @@ class SampledLayers:
 def mean_and_worst(similarity: Tensor) -> tuple[float, float]:
     """The mean over all patches, and the mean over the least similar 10%."""
     ordered = similarity.flatten().sort().values
-    return float(ordered.mean()), float(
-        ordered[: max(1, round(WORST_FRACTION * len(ordered)))].mean()
-    )
+    worst = ordered[: max(1, round(WORST_FRACTION * len(ordered)))]
+    return float(ordered.mean()), float(worst.mean())
 
 
 def shared_pca(first: Tensor, second: Tensor) -> list[Image]:

@@ -66,12 +66,8 @@ def draw_consistency(path: Path, results: Mapping[str, Consistency]) -> None:
             depths = [layer["layer"] / result.layers[-1]["layer"] for layer in result.layers]
             (line,) = axis.plot(depths, [layer[key] for layer in result.layers], "o-", label=name)
             if key == "mean":
-                axis.plot(
-                    depths,
-                    [layer["unrelated"] for layer in result.layers],
-                    ":",
-                    color=line.get_color(),
-                )
+                control = [layer["unrelated"] for layer in result.layers]
+                axis.plot(depths, control, ":", color=line.get_color())
         axis.set(title=title, xlabel="fraction of the network's depth", ylim=(0, 1.02))
     lines[1].legend(frameon=False)
     write_bytes(path, as_png(figure))

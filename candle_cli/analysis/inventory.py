@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from candle_cli.analysis.analyze import DEFAULT_ENCODERS
 from candle_cli.checkpoints.assets import Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
@@ -15,7 +16,7 @@ from candle_cli.errors import CandleError
 from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.devices import available_devices
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.storage.records import Lineage, Provenance
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import bundled_recipes, load_recipe
@@ -27,7 +28,7 @@ def is_recipe(name: str) -> bool:
 
 
 def open_model(
-    name: str, overrides: Sequence[str], code: Sequence[str], progress: Progress = SILENT
+    name: str, overrides: Sequence[str], code: Sequence[str], progress: Progress
 ) -> tuple[ModelConfig, Recipe | Checkpoint]:
     """The model of a recipe or a checkpoint, and that recipe or checkpoint."""
     if is_recipe(name):
@@ -41,11 +42,11 @@ def open_model(
 
 
 def describe_model(
-    name: str, overrides: Sequence[str] = (), code: Sequence[str] = ()
+    name: str, overrides: Sequence[str], code: Sequence[str], progress: Progress
 ) -> dict[str, Any]:
     if overrides and not is_recipe(name):
         raise CandleError(f"--set changes recipes, and {name} is not one")
-    config, opened = open_model(name, overrides, code)
+    config, opened = open_model(name, overrides, code, progress)
     found = {"name": name, "model": config.document(), "recipe": None, "training": None}
     if isinstance(opened, Recipe):
         return found | summarise(config) | {"recipe": opened.document(), "allowed": []}
@@ -57,16 +58,10 @@ def describe_model(
 
 
 def describe_installation() -> dict[str, Any]:
-    encoders = (
-        pretrained.DINOV2_SMALL,
-        pretrained.DINOV3_LARGE,
-        pretrained.CLIP,
-        pretrained.RESNET,
-    )
     folder = os.environ.get("CANDLE_METRIC_WEIGHTS")
     weights: dict[str, Path | None] = {
         **bundled_models(),
-        **{name: pretrained.local_weights(name) for name in encoders},
+        **{name: pretrained.local_weights(name) for name in DEFAULT_ENCODERS},
         **{
             name: find_metric_weights(name, Path(folder) if folder else None)
             for name in ("alexnet", "inception")

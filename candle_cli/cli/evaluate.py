@@ -1,19 +1,20 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
-from candle_cli.cli.comparison import print_comparison
-from candle_cli.cli.console import print_json, say, say_loading, showing_progress
-from candle_cli.doubts import allowing
+from candle_cli.cli.command import Output, command
+from candle_cli.cli.console import say_loading
 from candle_cli.inference.settings import InferenceSettings
-from candle_cli.scoring.settings import ScoringSettings
+from candle_cli.runtime.progress import Progress
+from candle_cli.scoring.settings import EvaluateOptions
 
 
-@options.with_flags
+@command
 def evaluate(
+    progress: Progress,
     candidates: Annotated[
         list[str],
         Argument(
@@ -22,32 +23,15 @@ def evaluate(
             "Those with one NAME are seeds.",
         ),
     ],
-    *,
     data: Annotated[Path, Option(metavar="DIR", help="A data set, raw or prepared.")],
-    split: Annotated[
-        Literal["val", "test", "all"],
-        Option(help="The split to score. val is the one that training uses."),
-    ] = "val",
-    settings: ScoringSettings,
+    chosen: EvaluateOptions,
     choices: list[InferenceSettings],
     device: options.Device = "auto",
     code: options.Code = None,
     encoder_weights: options.EncoderWeights = None,
     depth_model: options.DepthModel = None,
     metric_weights: options.MetricWeights = None,
-    table: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a paper's table: .tex, .md or .csv.")
-    ] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write the scores as a web page.")
-    ] = None,
-    overwrite: Annotated[
-        bool,
-        Option("--overwrite", help="Ignore cached scores, and replace an edited table or page."),
-    ] = False,
-    allow: options.Allow = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Output:
     """Rank checkpoints and folders of results on a split, and write a paper's table."""
     from candle_cli.scoring.named_paths import parse_named_path
     from candle_cli.scoring.scorer import Scorer
@@ -55,25 +39,10 @@ def evaluate(
     given = [parse_named_path(each) for each in candidates]
     say_loading("the models")
     from candle_cli.scoring.evaluate import rank_candidates, ranking_document
+    from candle_cli.scoring.text import terminal_lines
 
-    with allowing(allow), showing_progress() as progress:
-        ranking = rank_candidates(
-            given,
-            data,
-            choices,
-            Scorer(settings, metric_weights, device, needs_all=True),
-            split=split,
-            assets=Assets(encoder_weights, depth_model, code or ()),
-            table=table,
-            report=report,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    for source, error in ranking.failed:
-        say(f"error: {source.label}: {error}")
-    if as_json:
-        print_json(ranking_document(ranking))
-    else:
-        print_comparison(ranking)
-    if ranking.failed:
-        raise Exit(1)
+    scorer = Scorer(chosen, metric_weights, device, needs_all=True)
+    assets = Assets(encoder_weights, depth_model, code or ())
+    ranking = rank_candidates(given, data, choices, scorer, assets, chosen, progress)
+    errors = [f"{source.label}: {error}" for source, error in ranking.failed]
+    return Output(ranking_document(ranking), terminal_lines(ranking), errors)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import update_wrapper
 from itertools import product
 from pathlib import Path
 from types import NoneType, UnionType
@@ -15,10 +15,11 @@ from candle_cli.errors import CandleError
 from candle_cli.runtime.settings import Settings
 
 
-def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """Replace each parameter of a settings class by one flag for each of its fields.
 
     For a list of settings, each flag may be repeated, and the command gets every combination.
+    A field of the type `tuple[str, ...]` is a flag that may be repeated.
     """
     parameters: list[inspect.Parameter] = []
     expanded: dict[str, tuple[type[Settings], bool]] = {}
@@ -31,20 +32,28 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
         else:
             parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
 
-    @wraps(command)
-    def run(**values: Any) -> None:
+    def run(**values: Any) -> Any:
         for name, (kind, repeats) in expanded.items():
-            given = {key: values.pop(key) for key in kind.model_fields}
-            lists = {key: v if isinstance(v, list) else [v] for key, v in given.items()}
-            lists = {key: each for key, each in lists.items() if each not in ([], [None])}
-            documents = (dict(zip(lists, each, strict=True)) for each in product(*lists.values()))
-            choices = list(dict.fromkeys(_parse(kind, each) for each in documents))
-            values[name] = choices if repeats else choices[0]
-        command(**values)
+            popped = ((key, values.pop(key)) for key in kind.model_fields)
+            given = {key: value for key, value in popped if value not in (None, [])}
+            values[name] = _combinations(kind, given) if repeats else _parse(kind, given)
+        return command(**values)
 
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return set_parameters(run, parameters, like=command)
+
+
+def set_parameters(run: Any, parameters: list[inspect.Parameter], like: Any) -> Callable[..., Any]:
+    """Show `run` to Typer with these parameters, and with the name and the help of `like`."""
+    update_wrapper(run, like)
+    run.__signature__ = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def _combinations(kind: type[Settings], given: dict[str, Any]) -> list[Settings]:
+    choices = (value if isinstance(value, list) else [value] for value in given.values())
+    documents = (dict(zip(given, each, strict=True)) for each in product(*choices))
+    return list(dict.fromkeys(_parse(kind, each) for each in documents))
 
 
 def _flag(key: str, field: FieldInfo, repeats: bool) -> inspect.Parameter:
@@ -55,6 +64,8 @@ def _flag(key: str, field: FieldInfo, repeats: bool) -> inspect.Parameter:
     metavar = declared.get("metavar") or {int: "N", Path: "PATH"}.get(kind)
     if get_origin(kind) is Literal:  # The class checks the choice, and suggests the right ones.
         kind, metavar = type(get_args(kind)[0]), "|".join(map(str, get_args(kind)))
+    if get_origin(kind) is tuple:
+        kind, repeats = str, True
     repeats = repeats and kind is not bool
     name = declared.get("name") or f"--{key.replace('_', '-')}"
     option = Option(

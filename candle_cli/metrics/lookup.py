@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -25,11 +26,12 @@ from candle_cli.storage.hashing import joined_hashes
 MetricLike: TypeAlias = str | Metric | Callable[[Image, Image], Any]
 
 
+@dataclass(eq=False)
 class BuiltIn(Metric):
-    def __init__(
-        self, protocol: Protocol = NTIRE, weights: Path | None = None, device: str = "auto"
-    ) -> None:
-        self.protocol, self.weights, self.device = protocol, weights, device
+    protocol: Protocol = NTIRE
+    weights: Path | None = None
+    """The folder of the LPIPS and FID networks, which run on `device`."""
+    device: str = "auto"
 
 
 class Psnr(BuiltIn):
@@ -57,14 +59,11 @@ class Ssim(BuiltIn):
 class ColourError(BuiltIn):
     name, title, digits = "colour", "Colour°", 2
     undefined_when = "every ground truth image is dark"
+    skips_nan = True
     masking = "select"
 
     def measure(self, result: Image, gt: Image) -> float:
         return fidelity.colour_error(result, gt)
-
-    def summarise(self, values: Sequence[float]) -> float:
-        """Pairs whose ground truth is dark everywhere have no value, and are left out."""
-        return super().summarise([value for value in values if not math.isnan(value)])
 
 
 class LabMae(BuiltIn):
@@ -180,20 +179,14 @@ def split_names(text: str) -> list[str]:
     return [canonical_name(name) for name in names]
 
 
-def find_metric(
-    wanted: MetricLike,
-    *,
-    protocol: Protocol = NTIRE,
-    weights: Path | None = None,
-    device: str = "auto",
-) -> Metric:
-    """`weights` is the folder of the LPIPS and FID networks, which run on `device`."""
+def find_metric(wanted: MetricLike, **options: Any) -> Metric:
+    """`options` are the fields of `BuiltIn`."""
     if isinstance(wanted, Metric):
         return wanted
     if not isinstance(wanted, str):
         return FunctionMetric(wanted, getattr(wanted, "__name__", type(wanted).__name__))
     if not is_reference(wanted):
-        return BUILT_IN[canonical_name(wanted)](protocol, weights, device)
+        return BUILT_IN[canonical_name(wanted)](**options)
     found, name = import_object(wanted), split_reference(wanted)[1]
     if isinstance(found, type):
         with user_code_errors(f"cannot create {wanted}"):

@@ -34,6 +34,8 @@ class Metric(ABC):
     """Validation clamps each value to this, so that one infinite value cannot decide the mean."""
     undefined_when = "it gave NaN"
     """The reason that the user is given when the score is NaN."""
+    skips_nan = False
+    """Whether a pair may have no value, and is then left out of the mean."""
     masking: Literal["zero", "select"] | None = None
     """How to score one region: set the other pixels to zero, or select the region's pixels.
     If it is None, the metric is computed for whole images only."""
@@ -58,7 +60,8 @@ class Metric(ABC):
         return self.measure(result, gt) if min(gt.shape[:2]) >= self.min_side else math.nan
 
     def summarise(self, values: Sequence[Any]) -> float:
-        """The mean over all pairs. No pair is dropped, so one NaN makes the mean NaN."""
+        """The mean over all pairs. Unless `skips_nan`, one NaN makes the mean NaN."""
+        values = [value for value in values if not (self.skips_nan and math.isnan(value))]
         return sum(values) / len(values) if len(values) else math.nan
 
     def is_better(self, value: float, other: float) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,10 @@ from candle_cli.scoring.masks import Mask
 from candle_cli.scoring.scorer import Scorer
 from candle_cli.storage.files import atomic_write, cache_folder
 from candle_cli.storage.hashing import content_hash, json_hash, text_hash
+from candle_cli.storage.records import ImageRecord
 
-
-@dataclass(frozen=True)
-class Measurement:
-    """The values of one result, by metric."""
-
-    values: dict[str, Any]
-    seconds: float | None = None
-    data_files: dict[str, str] = field(default_factory=dict)
+Measurement = tuple[dict[str, Any], ImageRecord]
+"""The values of one result by metric, and how that result was made."""
 
 
 class ScoreCache:
@@ -51,15 +45,14 @@ class ScoreCache:
         try:
             with path.open("rb") as file, np.load(file) as stored:
                 arrays = {name: stored[key] for name, key in self._keys.items()}
-                seconds, data_files = json.loads(str(stored["about"]))
-            if any(content_hash(Path(name)) != digest for name, digest in data_files.items()):
+                made = ImageRecord.model_validate(json.loads(str(stored["made"])))
+            if any(content_hash(Path(name)) != old for name, old in made.data_files.items()):
                 return None
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             return None
-        values = {name: array if array.ndim else float(array) for name, array in arrays.items()}
-        return Measurement(values, seconds, data_files)
+        return {name: array if array.ndim else float(array) for name, array in arrays.items()}, made
 
-    def write(self, path: Path, measured: Measurement) -> None:
-        arrays = {key: measured.values[name] for name, key in self._keys.items()}
+    def write(self, path: Path, values: dict[str, Any], made: ImageRecord) -> None:
+        arrays = {key: values[name] for name, key in self._keys.items()}
         with atomic_write(path) as partial, partial.open("wb") as file:
-            np.savez(file, about=json.dumps([measured.seconds, measured.data_files]), **arrays)
+            np.savez(file, made=json.dumps(made.model_dump()), **arrays)

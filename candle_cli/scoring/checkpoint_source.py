@@ -22,8 +22,9 @@ from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.runtime.devices import device_name
 from candle_cli.runtime.user_code import user_code_errors
 from candle_cli.scoring.named_paths import NamedPath
-from candle_cli.scoring.sources import Restored, Source
+from candle_cli.scoring.sources import Source
 from candle_cli.storage.hashing import joined_hashes, json_hash
+from candle_cli.storage.records import ImageRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +41,13 @@ class CheckpointSource(Source):
         map_hash = self.maps and joined_hashes(self.maps[index])
         return [self.model, self.settings, device_name(self.device), map_hash]
 
-    def load(self) -> Callable[[int, Image], Restored]:
+    def load(self) -> Callable[[int, Image], tuple[Image, ImageRecord]]:
         checkpoint = open_checkpoint(self.given.location, self.assets)
         with user_code_errors("the network failed"):
             model = checkpoint.build(self.device, has_maps=bool(self.maps))
         pipeline = Pipeline(model, InferenceSettings.parse(self.settings, "settings"))
 
-        def restore(index: int, image: Image) -> Restored:
+        def restore(index: int, image: Image) -> tuple[Image, ImageRecord]:
             with user_code_errors("the network failed"):
                 result, record = pipeline.run(
                     image, np.uint8, self.maps[index] if self.maps else None
@@ -57,7 +58,7 @@ class CheckpointSource(Source):
                     f"memory ran out on {self.files[index].path}, and smaller tiles change the "
                     "result; free some memory, or choose --mode tiled with a --tile that fits",
                 )
-            return Restored(result, record.seconds, record.is_fallback, checkpoint.data_files())
+            return result, record.model_copy(update={"data_files": checkpoint.data_files()})
 
         return restore
 
@@ -72,11 +73,8 @@ def checkpoint_sources(
     device: torch.device,
 ) -> Iterator[CheckpointSource]:
     """A source for each choice of settings."""
-    config, training, maps = (
-        checkpoint.config,
-        checkpoint.training,
-        _maps(pairs, checkpoint.geometry),
-    )
+    config, training = checkpoint.config, checkpoint.training
+    maps = _maps(pairs, checkpoint.geometry)
     fingerprints = {checkpoint.sha256}
     if training.recipe:  # The best and the last weights of one run are not two seeds.
         fingerprints.add(json_hash(training.model_dump(include={"recipe", "data", "started_from"})))

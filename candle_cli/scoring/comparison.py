@@ -191,16 +191,21 @@ class Comparison:
         first, *others = self.shown
         return [self.difference(first, row) for row in (others[:1] if self.is_ranked else others)]
 
+    @property
+    def checkpoints(self) -> list[Source]:
+        return [
+            seed.source for row in self.shown for seed in row.seeds if seed.source.is_checkpoint
+        ]
+
     @cached_property
     def recipes(self) -> dict[str, dict[str, Any]]:
         """Each recipe key that differs between the checkpoints, with its value for each label."""
-        return compare_recipes([seed.source for row in self.shown for seed in row.seeds])
+        return compare_recipes(self.checkpoints)
 
     @property
     def command(self) -> str | None:
         """The command that runs the best checkpoint. Folders have none."""
-        sources = (seed.source for row in self.shown for seed in row.seeds)
-        return next((source.command for source in sources if source.command), None)
+        return self.checkpoints[0].command if self.checkpoints else None
 
     @property
     def notes(self) -> list[str]:

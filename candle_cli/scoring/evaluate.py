@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
+from candle_cli.checkpoints.assets import Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.doubts import refuse
@@ -16,7 +16,7 @@ from candle_cli.inference.settings import InferenceSettings
 from candle_cli.reports.pages import claim_page
 from candle_cli.results import ResultSet
 from candle_cli.runtime.devices import choose_device
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import user_code_errors
 from candle_cli.scoring.cache import ScoreCache
 from candle_cli.scoring.checkpoint_source import checkpoint_sources
@@ -25,8 +25,9 @@ from candle_cli.scoring.measure import compare
 from candle_cli.scoring.named_paths import NamedPath, with_short_names
 from candle_cli.scoring.page import write_comparison_page
 from candle_cli.scoring.scorer import Scorer
+from candle_cli.scoring.settings import EvaluateOptions
 from candle_cli.scoring.sources import Source
-from candle_cli.scoring.split import SplitName, choose_images
+from candle_cli.scoring.split import choose_images
 from candle_cli.scoring.table import TableRow, claim_table, write_table
 from candle_cli.scoring.text import heading
 from candle_cli.storage.output_file import OutputFile
@@ -38,20 +39,17 @@ def rank_candidates(
     data: Path,
     choices: Sequence[InferenceSettings],
     scorer: Scorer,
-    *,
-    split: SplitName = "val",
-    assets: Assets = NO_ASSETS,
-    table: Path | None = None,
-    report: Path | None = None,
-    overwrite: bool = False,
-    progress: Progress = SILENT,
+    assets: Assets,
+    options: EvaluateOptions,
+    progress: Progress,
 ) -> Comparison:
     """Run each checkpoint with each of `choices`, rank, and write the table and the report.
 
     What cannot be opened is an error. A checkpoint that cannot run is listed as failed.
     """
-    table_file = claim_table(table, overwrite=overwrite) if table else None
-    page = claim_page(report, overwrite=overwrite) if report else None
+    overwrite = options.overwrite
+    table_file = claim_table(options.table, overwrite=overwrite) if options.table else None
+    page = claim_page(options.report, overwrite=overwrite) if options.report else None
     device = choose_device(scorer.device)
     entries = with_short_names(list(dict.fromkeys(map(_with_best_checkpoint, given))))
     opened = {entry: _open(entry, assets, progress) for entry in entries}
@@ -59,10 +57,8 @@ def rank_candidates(
         entry: each.training if isinstance(each, Checkpoint) else each.lineage
         for entry, each in opened.items()
     }
-    images = choose_images(data, split, lineages, progress)
-    inputs = [
-        ImageFile(Path(pair.name), pair.input, pair.input.read_bytes) for pair in images.pairs
-    ]
+    images = choose_images(data, options.split, lineages, progress)
+    inputs = [ImageFile(Path(p.name), p.input, p.input.read_bytes) for p in images.pairs]
     sources: list[Source] = []
     for entry, each in opened.items():
         if isinstance(each, Checkpoint):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -21,9 +22,10 @@ from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, check_letters
 from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.scoring.marks import check_history, footnotes, marked
-from candle_cli.scoring.named_paths import NamedPath, with_short_names
+from candle_cli.scoring.named_paths import parse_named_path, with_short_names
+from candle_cli.scoring.settings import FigureOptions
 from candle_cli.scoring.statistics import best_median_worst
 from candle_cli.storage.files import make_output_folder
 from candle_cli.storage.output_file import OutputFile
@@ -54,21 +56,14 @@ class _Row(NamedTuple):
 
 
 def write_figure(
-    path: Path,
-    methods: Sequence[NamedPath],
-    inputs: Path,
-    gt: Path | None,
-    protocol: Protocol,
-    *,
-    names: Sequence[str] = (),
-    boxes: Sequence[Box | None] = (None,),
-    overwrite: bool = False,
-    progress: Progress = SILENT,
+    path: Path, given: Sequence[str], inputs: Path, options: FigureOptions, progress: Progress
 ) -> dict[str, Any]:
-    """Return the JSON document. `boxes` has one box, or one for each name. None finds a box."""
+    """Return the JSON document."""
+    gt, names, protocol = options.gt, options.image, options.find_protocol()
+    methods = [parse_named_path(text) for text in given]
     labels = [method.label for method in with_short_names(methods)]
     _check_request(path, labels, names)
-    output = OutputFile.claim(path, "figure", overwrite=overwrite)
+    output = OutputFile.claim(path, "figure", overwrite=options.overwrite)
     if path.suffix.lower() == ".png":  # The next command would take it for one of the images.
         sources = [inputs, *(method.path for method in methods), *filter(None, [gt])]
         make_output_folder(path.parent, apart_from=sources)
@@ -81,8 +76,8 @@ def write_figure(
     }
     check_same_size([row.files for row in rows], progress)
     rows = rows if names else _choose_rows(rows, protocol if gt else NTIRE, progress)
-    given = zip(rows, list(boxes) * len(rows) if len(boxes) == 1 else boxes, strict=True)
-    zooms = [_zoom(*each) for each in progress.track("choosing crops", given, len(rows))]
+    asked = zip(rows, cycle(options.zoom))
+    zooms = [_zoom(*each) for each in progress.track("choosing crops", asked, len(rows))]
 
     headings = ["Input", *map(marked, labels, marks.values()), *(["Ground truth"] if gt else [])]
     grid = FigureGrid(headings, [(row.size, box) for row, box in zip(rows, zooms, strict=True)])
@@ -197,16 +192,19 @@ def _choose_rows(rows: Sequence[_Row], protocol: Protocol, progress: Progress) -
     return [rows[n]._replace(chosen_as=words.get(place, place)) for n, place in chosen.items()]
 
 
-def _zoom(row: _Row, box: Box | None) -> Box:
+def _zoom(row: _Row, text: str) -> Box:
     """Check the user's box, or find one."""
     name, size = row.input.name, row.size
     if size[1] > _MAX_ASPECT * size[0]:
         raise CandleError(f"{name} is {format_size(size)}, too tall for a figure; see --image")
-    if box and (box.x + box.width > size[0] or box.y + box.height > size[1]):
+    if text == "auto":
+        return _where_methods_differ(row, size)
+    box = Box(*map(int, text.split(",")))
+    if box.x + box.width > size[0] or box.y + box.height > size[1]:
         raise CandleError(f"--zoom {box} reaches outside {name}, which is {format_size(size)}")
-    if box and box.height > _MAX_ASPECT * box.width:
+    if box.height > _MAX_ASPECT * box.width:
         raise CandleError(f"--zoom {box} is over {_MAX_ASPECT} times taller than wide; widen it")
-    return box or _where_methods_differ(row, size)
+    return box
 
 
 def _where_methods_differ(row: _Row, size: Size) -> Box:

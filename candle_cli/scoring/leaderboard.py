@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from candle_cli.errors import CandleError
 from candle_cli.metrics.lookup import BUILT_IN, CHALLENGE_METRICS
 from candle_cli.scoring.statistics import rank_sums, ranks
 
@@ -45,14 +44,6 @@ LEADERBOARDS = {
 }
 
 
-def canonical_track(name: str) -> str:
-    """The key in `LEADERBOARDS`. Both `color` and `colour` are accepted."""
-    track = "color" if name == "colour" else name
-    if track not in LEADERBOARDS:
-        raise CandleError(f"{name} is not a track; choose from {', '.join(LEADERBOARDS)}")
-    return track
-
-
 def fidelity_ranks(rows: Sequence[Sequence[float]]) -> list[int]:
     """Rank entries by the sum of their four ranks. This rule is inferred from the tables."""
     named = [dict(zip(CHALLENGE_METRICS, row, strict=True)) for row in rows]
@@ -61,6 +52,7 @@ def fidelity_ranks(rows: Sequence[Sequence[float]]) -> list[int]:
 
 def placing(track: str, mean: Mapping[str, float]) -> dict[str, Any]:
     """The ranks of these scores as one more entry. The fidelity rank needs all four metrics."""
+    track = track.replace("colour", "color")
     ours = [mean.get(name, math.nan) for name in CHALLENGE_METRICS]
     rows = [*LEADERBOARDS[track].values(), ours]
     our_ranks = {}

@@ -90,6 +90,8 @@ def _highest_level(file: ImageFile) -> float | None:
 class RegionMetric(Metric):
     """Another metric, restricted to one region as papers on shadow removal do it."""
 
+    skips_nan = True  # An image may lack this region.
+
     def __init__(self, whole: Metric, region: str) -> None:
         self.whole, self.region = whole, region
         self.name, self.title = f"{region}/{whole.name}", f"{region.capitalize()} {whole.title}"
@@ -111,10 +113,6 @@ class RegionMetric(Metric):
         if self.whole.masking == "select":
             return self(result[inside][:, None], gt[inside][:, None])
         return self(result * inside[..., None], gt * inside[..., None])
-
-    def summarise(self, values: Sequence[float]) -> float:
-        """Images without this region are left out."""
-        return super().summarise([value for value in values if not math.isnan(value)])
 
 
 def region_metrics(metrics: Iterable[Metric]) -> dict[str, Metric]:

@@ -10,7 +10,7 @@ from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
-from candle_cli.scoring.cache import Measurement, ScoreCache
+from candle_cli.scoring.cache import ScoreCache
 from candle_cli.scoring.comparison import Comparison, Row, Run
 from candle_cli.scoring.marks import History, check_history
 from candle_cli.scoring.masks import Mask, find_masks
@@ -37,12 +37,10 @@ def compare(
     for source in filter(None, [inputs, *sources]):
         if not source.is_checkpoint:
             scorer.check_headers(source.files, images.gts, progress)
-    files = (inputs or sources[0]).files
-    masks = (
-        find_masks(scorer.masks, files, images.gts, scorer.protocol, progress)
-        if scorer.masks
-        else None
-    )
+    masks: list[Mask] = []
+    if scorer.masks:
+        files = (inputs or sources[0]).files
+        masks = find_masks(scorer.masks, files, images.gts, scorer.protocol, progress)
     scorer.load()
 
     def measure(source: Source, history: History) -> Run:
@@ -76,7 +74,7 @@ def _measure(
     source: Source,
     history: History,
     gts: Sequence[ImageFile],
-    masks: Sequence[Mask] | None,
+    masks: Sequence[Mask],
     scorer: Scorer,
     cache: ScoreCache | None,
     progress: Progress,
@@ -100,11 +98,10 @@ def _measure(
         restore, task = source.load(), source.label if source.is_checkpoint else "scoring"
         with closing(map_ahead(decode, new, workers=1)) as decoded:
             for (image, *rest), n in zip(progress.track(task, decoded, len(new)), new, strict=True):
-                result = restore(n, image)
-                values = scorer.measure(result.image, *rest)
-                measured[n] = Measurement(values, result.seconds, result.data_files)
-                if cache and not result.is_fallback:  # Next time, the model may run as asked.
-                    cache.write(paths[n], measured[n])
-    times = [each.seconds for each in measured.values() if each.seconds is not None]
-    scores = scorer.summarise([measured[index].values for index in indices])
+                result, made = restore(n, image)
+                measured[n] = scorer.measure(result, *rest), made
+                if cache and not made.is_fallback:  # Next time, the model may run as asked.
+                    cache.write(paths[n], *measured[n])
+    times = [made.seconds for _, made in measured.values() if made.seconds is not None]
+    scores = scorer.summarise([measured[index][0] for index in indices])
     return Run(source, scores, statistics.median(times) if times else None, *history)

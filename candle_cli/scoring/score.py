@@ -1,7 +1,6 @@
 """`candle score`: score a folder of results, and compare it with the inputs and with other runs."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,38 +9,28 @@ from candle_cli.data.matching import match_versions, scenes_of
 from candle_cli.errors import counted
 from candle_cli.reports.pages import claim_page
 from candle_cli.results import ResultSet
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.scoring.comparison import Comparison, Row
-from candle_cli.scoring.leaderboard import canonical_track, placing
+from candle_cli.scoring.leaderboard import placing
 from candle_cli.scoring.measure import compare
-from candle_cli.scoring.named_paths import NamedPath, with_short_names
+from candle_cli.scoring.named_paths import parse_named_path, with_short_names
 from candle_cli.scoring.page import write_comparison_page
 from candle_cli.scoring.scorer import Scorer
+from candle_cli.scoring.settings import ScoreOptions
 from candle_cli.scoring.sources import ScoredImages, Source
 from candle_cli.storage.files import write_csv
 from candle_cli.storage.output_file import OutputFile
 
 
 def score_folders(
-    prediction: NamedPath,
-    gt: Path,
-    scorer: Scorer,
-    *,
-    inputs: Path | None = None,
-    against: Sequence[NamedPath] = (),
-    track: str | None = None,
-    partial: bool = False,
-    csv: Path | None = None,
-    report: Path | None = None,
-    overwrite: bool = False,
-    progress: Progress = SILENT,
+    prediction: str | Path, gt: Path, scorer: Scorer, options: ScoreOptions, progress: Progress
 ) -> Comparison:
     """Pair the images by name, score them, and write the CSV file and the report if asked."""
-    track = canonical_track(track) if track else None
-    csv_file = OutputFile.claim(csv, "score", overwrite=overwrite) if csv else None
-    page = claim_page(report, overwrite=overwrite) if report else None
+    inputs, partial, overwrite = options.inputs, options.partial, options.overwrite
+    given = with_short_names([parse_named_path(each) for each in (prediction, *options.against)])
+    csv_file = OutputFile.claim(options.csv, "score", overwrite=overwrite) if options.csv else None
+    page = claim_page(options.report, overwrite=overwrite) if options.report else None
 
-    given = with_short_names([prediction, *against])
     opened = [ResultSet.open(each.path, progress, partial=partial) for each in given]
     ours = opened[0].images
     gts = opened[0].ground_truth(gt, progress, partial=partial, has_inputs=bool(inputs))
@@ -67,7 +56,7 @@ def score_folders(
     images = ScoredImages(names, gts, scenes_of(ours, gts), counted(len(gts), "image"))
 
     comparison = compare(sources, unchanged, images, scorer, progress)
-    if track:
+    if track := options.track:
         comparison = replace(comparison, placing=placing(track, comparison.rows[0].mean))
     if csv_file:
         with csv_file.writing() as path:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from candle_cli.data.pairs import Pair
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile
 from candle_cli.results import ResultSet
 from candle_cli.scoring.named_paths import NamedPath
-from candle_cli.storage.records import Lineage
+from candle_cli.storage.records import ImageRecord, Lineage
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,6 @@ class ScoredImages:
     """The pairs, if the images come from a data set."""
     notes: Sequence[str] = ()
     """What must be said with the scores, such as which pairs were left out."""
-
-
-class Restored(NamedTuple):
-    image: Image
-    seconds: float | None = None
-    is_fallback: bool = False
-    """Whether a lack of memory changed the result."""
-    data_files: dict[str, str] = {}  # noqa: RUF012
-    """The hash of each file that the network has read."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +69,6 @@ class Source:
         """All that affects one result, apart from the file that is read."""
         return None
 
-    def load(self) -> Callable[[int, Image], Restored]:
-        """A function from an image's index and its decoded file to its result."""
-        return lambda _, image: Restored(image)
+    def load(self) -> Callable[[int, Image], tuple[Image, ImageRecord]]:
+        """A function from an image's index and decoded file to its result, and how it was made."""
+        return lambda _, image: (image, ImageRecord())

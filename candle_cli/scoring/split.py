@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Literal
 
 from candle_cli.data.dataset import VALIDATION_SHARE, find_data_set
 from candle_cli.data.guess.names import split_of
@@ -17,11 +16,9 @@ from candle_cli.scoring.named_paths import NamedPath, short_names
 from candle_cli.scoring.sources import ScoredImages
 from candle_cli.storage.records import Lineage, TrainingRecord
 
-SplitName = Literal["val", "test", "all"]
-
 
 def choose_images(
-    data: Path, split: SplitName, lineages: Mapping[NamedPath, Lineage], progress: Progress
+    data: Path, split: str, lineages: Mapping[NamedPath, Lineage], progress: Progress
 ) -> ScoredImages:
     """The pairs of a split that no candidate was trained on, at their native size."""
     pairs = native_pairs(_pairs_of(data, split, list(lineages.values()), progress), progress)
@@ -51,9 +48,7 @@ def choose_images(
     )
 
 
-def _pairs_of(
-    data: Path, name: SplitName, lineages: Sequence[Lineage], progress: Progress
-) -> list[Pair]:
+def _pairs_of(data: Path, name: str, lineages: Sequence[Lineage], progress: Progress) -> list[Pair]:
     """`val` means the pairs that training validates on."""
     root, part = data, None
     if (data.resolve().parent / MANIFEST).is_file():  # One split, such as ready/val.

@@ -1,17 +1,40 @@
 """The tables and sentences of a comparison, for the terminal and for the page."""
 
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from candle_cli.runtime.progress import format_table
 from candle_cli.scoring.comparison import Comparison, Difference, Row
 from candle_cli.scoring.leaderboard import describe_placing
 from candle_cli.scoring.marks import marked
 from candle_cli.scoring.statistics import MIN_SCENES, rank_sums
 
+_SHOWN_RECIPE_KEYS = 15
+
 
 class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+
+
+def terminal_lines(comparison: Comparison) -> Iterator[str]:
+    yield heading(comparison)
+    yield from format_table(*means_table(comparison))
+    yield from comparison.notes
+    header, keys = recipes_table(comparison)
+    if keys:
+        yield from ["", *format_table(header, keys[:_SHOWN_RECIPE_KEYS])]
+    if keys[_SHOWN_RECIPE_KEYS:]:
+        yield f"and {len(keys) - _SHOWN_RECIPE_KEYS} more, which --report and --json list"
+    differences = [each for each in comparison.differences if each.gaps]
+    for difference in differences:
+        yield f"\n{difference.first.label} minus {difference.second.label}"
+        yield from format_table(*difference_table(comparison, difference))
+    covered = dict.fromkeys(coverage(comparison, each) for each in differences)
+    command = ["To run the best checkpoint:", comparison.command] if comparison.command else []
+    if lines := [*verdicts(comparison), *covered, *command]:
+        yield from ["", *lines]
 
 
 def heading(comparison: Comparison) -> str:
@@ -72,8 +95,7 @@ def coverage(comparison: Comparison, difference: Difference) -> str:
 
 def recipes_table(comparison: Comparison) -> TextTable:
     """A column for each label that has a checkpoint."""
-    sources = (seed.source for row in comparison.shown for seed in row.seeds)
-    labels = list(dict.fromkeys(source.given.label for source in sources if source.recipe))
+    labels = list(dict.fromkeys(source.given.label for source in comparison.checkpoints))
     lines = [
         [key, *(_recipe_cell(values.get(label)) for label in labels)]
         for key, values in comparison.recipes.items()
