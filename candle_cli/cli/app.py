@@ -9,33 +9,14 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from candle_cli.cli import (
-    analyze,
-    average,
-    check_submission,
-    demo,
-    download,
-    ensemble,
-    evaluate,
-    figure,
-    finetune,
-    import_weights,
-    infer,
-    info,
-    package_submission,
-    prepare,
-    release,
-    render,
-    score,
-    synth,
-    train,
-)
 from candle_cli.cli.console import say
 from candle_cli.cli.failures import explain
+from candle_cli.cli.import_weights import import_weights
 from candle_cli.runtime.signals import SCHEDULER_SIGNALS
 from candle_cli.version import __version__
 
@@ -46,28 +27,29 @@ app = typer.Typer(
     rich_markup_mode=None,  # Plain help starts faster, and plain usage errors are shorter.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    infer.infer,
-    ensemble.ensemble,
-    score.score,
-    evaluate.evaluate,
-    figure.figure,
-    package_submission.package_submission,
-    check_submission.check_submission,
-    release.release,
-    prepare.prepare,
-    train.train,
-    finetune.finetune,
-    average.average,
-    synth.synth,
-    render.render,
-    analyze.analyze,
-    download.download,
-    info.info,
-    demo.demo,
+# Each command is a function, in the module of the same name.
+for name in (
+    "infer",
+    "ensemble",
+    "score",
+    "evaluate",
+    "figure",
+    "package_submission",
+    "check_submission",
+    "release",
+    "prepare",
+    "train",
+    "finetune",
+    "average",
+    "synth",
+    "render",
+    "analyze",
+    "download",
+    "info",
+    "demo",
 ):
-    app.command()(command)
-app.command("import")(import_weights.import_weights)  # A function cannot have this name.
+    app.command()(getattr(import_module(f"candle_cli.cli.{name}"), name))
+app.command("import")(import_weights)  # A function cannot have this name.
 
 
 def _show_version(asked: bool) -> None:

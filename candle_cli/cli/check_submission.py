@@ -2,38 +2,33 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_allowed, print_json, say, showing_progress
-from candle_cli.doubts import allowing
+from candle_cli.cli.command import Output, command
+from candle_cli.doubts import describe
 from candle_cli.errors import counted
+from candle_cli.runtime.progress import Progress
 
 
+@command
 def check_submission(
+    progress: Progress,
     archive: Annotated[Path, Argument(metavar="ZIP", help="A submission, made by any tool.")],
     inputs: options.ChallengeInputs = None,
-    allow: options.Allow = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Output:
     """List what the leaderboard would reject or mis-score in a zip."""
     from candle_cli.submission import check
 
-    with allowing(allow), showing_progress() as progress:
-        findings = check.check_submission(archive, inputs, progress)
+    findings = check.check_submission(archive, inputs, progress)
     for warning in findings.warnings:
-        say(f"warning: {warning}")
-    if as_json:
-        print_json({"zip": str(archive), "ok": not findings.problems} | asdict(findings))
-    elif findings.problems:
-        print(
-            f"{archive} has {counted(len(findings.problems), 'problem')}:",
-            *findings.problems,
-            sep="\n  ",
-        )
+        progress.line(f"warning: {warning}")
+    if problems := findings.problems:
+        lines = [f"{archive} has {counted(len(problems), 'problem')}:"]
+        lines += (f"  {problem}" for problem in problems)
     else:
         unchecked = "" if inputs else "; add --inputs to check their names and sizes"
-        print(f"{archive} is fine: {counted(findings.count, 'image')}{unchecked}")
-        print_allowed(findings.allowed)
-    if findings.problems:
-        raise Exit(1)
+        lines = [f"{archive} is fine: {counted(findings.count, 'image')}{unchecked}"]
+        lines += describe(findings.allowed)
+    document = {"zip": str(archive), "ok": not problems} | asdict(findings)
+    return Output(document, lines, has_failed=bool(problems))

@@ -10,7 +10,6 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
-from candle_cli.doubts import describe
 from candle_cli.runtime.progress import Progress, format_table
 
 PLAIN_LINE_SECONDS = 30
@@ -30,11 +29,6 @@ def print_json(document: Any) -> None:
     from candle_cli.storage.files import to_json
 
     print(to_json(document))
-
-
-def print_allowed(checks: Iterable[str]) -> None:
-    for sentence in describe(checks):
-        print(sentence)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -6,17 +6,19 @@ from typer import Argument, BadParameter, Option
 
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
-from candle_cli.cli.console import print_allowed, print_json, print_table, showing_progress
-from candle_cli.cli.results_page import check_report, write_results_page
-from candle_cli.doubts import allowing
+from candle_cli.cli.command import Output, command
+from candle_cli.doubts import describe
 from candle_cli.errors import counted
+from candle_cli.imaging.sizes import format_size
 from candle_cli.inference.settings import InferenceSettings
+from candle_cli.runtime.progress import Progress, format_table
 
 _TITLES = {"equal": "equal blend", "per_member": "fitted by member", "per_band": "fitted by band"}
 
 
-@options.with_flags
+@command
 def ensemble(
+    progress: Progress,
     members: Annotated[
         list[str],
         Argument(help="Folders or zips of results, checkpoints, or bundled models' names."),
@@ -45,9 +47,7 @@ def ensemble(
         bool, Option("--overwrite", help="Also replace or delete other files.")
     ] = False,
     report: options.Report = None,
-    allow: options.Allow = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Output:
     """Blend the results of several models."""
     if sum(map(bool, (weight, fit, blend))) > 1:
         raise BadParameter("use only one of --weight, --fit and --blend")
@@ -58,72 +58,52 @@ def ensemble(
         )
     from candle_cli.ensemble.ensemble import blend_members
     from candle_cli.inference.folder import FolderOptions
+    from candle_cli.reports.gallery import write_results_page
+    from candle_cli.reports.pages import claim_page
 
     assets = Assets(encoder_weights, depth_model, code or ())
-    model_options = FolderOptions(settings, device=device, maps=maps, assets=assets)
-    check_report(report, overwrite=overwrite)
-    with allowing(allow), showing_progress() as progress:
-        result = blend_members(
-            members,
-            output,
-            weights=weight or (),
-            gt=fit,
-            blend_file=blend,
-            inputs=inputs,
-            options=model_options,
-            overwrite=overwrite,
-            progress=progress,
-        )
-        write_results_page(
-            report, output, result.record, progress, result.befores, overwrite=overwrite
-        )
+    page = claim_page(report, overwrite=overwrite) if report else None
+    used, record, fitted, befores = blend_members(
+        members,
+        output,
+        weights=weight or (),
+        gt=fit,
+        blend_file=blend,
+        inputs=inputs,
+        options=FolderOptions(settings, device=device, maps=maps, assets=assets),
+        overwrite=overwrite,
+        progress=progress,
+    )
+    if page:
+        write_results_page(page, output, record, befores, progress)
 
-    fitted, count, weights = result.fit, len(result.record.images), result.blend.matrix.tolist()
-    if as_json:
-        scores = fitted and {
-            "chosen": fitted.chosen,
-            "folds": fitted.folds,
-            "psnr": {"members": fitted.members, **fitted.blends},
-        }
-        print_json(
-            {
-                "output": str(output),
-                "count": count,
-                "members": members,
-                "weights": weights,
-                "fit": scores,
-            }
-            | {"seconds_per_image": result.record.seconds_per_image}
-            | {"allowed": result.record.allowed}
-        )
-        return
+    weights, scores, lines = used.matrix.tolist(), None, []
     if fitted:
-        rows = [
-            *zip(members, fitted.members, strict=True),
-            *((_TITLES[k], v) for k, v in fitted.blends.items()),
-        ]
-        print_table(
-            (f"{counted(fitted.count, 'image')}, {fitted.folds} folds by scene", "PSNR"),
-            [(name, f"{value:.3f}") for name, value in rows],
-        )
-        print(f"Kept: {_TITLES[fitted.chosen]}, saved as {output / 'blend.json'}\n")
-    levels = len(weights[0]) - 1
-    bands = (
-        ["low band", *(f"{2**level} px" for level in range(levels, 0, -1))]
-        if levels
-        else ["weight"]
-    )
-    print_table(
-        ("member", *bands),
-        [(name, *(f"{w:.3f}" for w in row)) for name, row in zip(members, weights, strict=True)],
-    )
-    if levels and result.blend.size:
-        print(
-            "The band sizes are for {}×{} images, and scale with the image".format(
-                *result.blend.size
-            )
-        )
-    print(f"Wrote {counted(count, 'image')} to {output}")
-    print_allowed(result.record.allowed)
-    if report:
-        print(f"Open {report} to see them")
+        psnrs = {"members": fitted.members, **fitted.blends}
+        scores = {"chosen": fitted.chosen, "folds": fitted.folds, "psnr": psnrs}
+        title = f"{counted(fitted.count, 'image')}, {fitted.folds} folds by scene"
+        names = [*members, *(_TITLES[kind] for kind in fitted.blends)]
+        values = [[value] for value in (*fitted.members, *fitted.blends.values())]
+        lines += _table([title, "PSNR"], names, values)
+        lines.append(f"Kept: {_TITLES[fitted.chosen]}, saved as {output / 'blend.json'}\n")
+    details = [f"{2**level} px" for level in range(len(weights[0]) - 1, 0, -1)]
+    lines += _table(["member", "low band" if details else "weight", *details], members, weights)
+    if details and used.size:
+        size = format_size(used.size)
+        lines.append(f"The band sizes are for {size} images, and scale with the image")
+    lines.append(f"Wrote {counted(len(record.images), 'image')} to {output}")
+    lines += describe(record.allowed) + ([f"Open {report} to see them"] if report else [])
+    document = {
+        "output": str(output),
+        "count": len(record.images),
+        "members": members,
+        "weights": weights,
+        "fit": scores,
+        **record.model_dump(include={"seconds_per_image", "allowed"}),
+    }
+    return Output(document, lines)
+
+
+def _table(header: list[str], names: list[str], values: list[list[float]]) -> list[str]:
+    rows = zip(names, values, strict=True)
+    return format_table(header, ([name, *(f"{value:.3f}" for value in row)] for name, row in rows))

@@ -1,19 +1,21 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
-from candle_cli.cli.console import print_allowed, print_json, say, say_loading, showing_progress
-from candle_cli.cli.results_page import check_report, write_results_page
-from candle_cli.doubts import allowing
+from candle_cli.cli.command import Output, command
+from candle_cli.cli.console import say_loading
+from candle_cli.doubts import describe
 from candle_cli.errors import counted
 from candle_cli.inference.settings import FileSettings, InferenceSettings
+from candle_cli.runtime.progress import Progress
 
 
-@options.with_flags
+@command
 def infer(
+    progress: Progress,
     inputs: Annotated[list[Path], Argument(help="Images, or folders of them.")],
     output: options.OutputFolder,
     *,
@@ -32,49 +34,35 @@ def infer(
     code: options.Code = None,
     compiled: options.Compiled = False,
     report: options.Report = None,
-    allow: options.Allow = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Output:
     """Normalise the light in images of any size."""
     from candle_cli.inference.folder import FolderOptions, infer_folder
+    from candle_cli.reports.gallery import write_results_page
+    from candle_cli.reports.pages import claim_page
 
     assets = Assets(encoder_weights, depth_model, code or ())
     chosen = FolderOptions(settings, files, device, devices, maps, compiled, assets)
-    check_report(report, overwrite=overwrite)
+    page = claim_page(report, overwrite=overwrite) if report else None
     say_loading("the model")
-    with allowing(allow), showing_progress() as progress:
-        result = infer_folder(inputs, output, weights, chosen, progress, overwrite=overwrite)
-        write_results_page(report, output, result.record, progress, overwrite=overwrite)
-
-    for problem in result.failed.values():
-        say(f"error: {problem}")
+    result = infer_folder(inputs, output, weights, chosen, progress, overwrite=overwrite)
     record = result.record
-    if as_json:
-        failed = [{"input": name, "error": problem} for name, problem in result.failed.items()]
-        print_json(
-            {
-                "output": str(output),
-                "written": result.written,
-                "skipped": result.skipped,
-                "failed": failed,
-            }
-            | {"device": record.device, "seconds_per_image": record.seconds_per_image}
-            | {"allowed": record.allowed}
-        )
-    else:
-        parts = [f"Wrote {counted(len(result.written), 'image')} to {output}"]
-        parts += (
-            [f"{record.seconds_per_image:.2f} s each on {record.device_name}"]
-            if result.written
-            else []
-        )
-        modes = sorted({record.images[name].mode for name in result.written})
-        parts += [f"mode {' and '.join(modes)}"] if modes else []
-        parts += [f"{len(result.skipped)} already done"] if result.skipped else []
-        parts += [f"{len(result.failed)} failed"] if result.failed else []
-        print(", ".join(parts))
-        print_allowed(record.allowed)
-        if report and record.images:
-            print(f"Open {report} to compare them with their inputs")
-    if result.failed:
-        raise Exit(1)
+    if page:
+        write_results_page(page, output, record, {}, progress)
+
+    document = {
+        "output": str(output),
+        "written": result.written,
+        "skipped": result.skipped,
+        "failed": [{"input": name, "error": problem} for name, problem in result.failed.items()],
+        **record.model_dump(include={"device", "seconds_per_image", "allowed"}),
+    }
+    parts = [f"Wrote {counted(len(result.written), 'image')} to {output}"]
+    if modes := sorted({record.images[name].mode for name in result.written}):
+        parts.append(f"{record.seconds_per_image:.2f} s each on {record.device_name}")
+        parts.append(f"mode {' and '.join(modes)}")
+    parts += [f"{len(result.skipped)} already done"] if result.skipped else []
+    parts += [f"{len(result.failed)} failed"] if result.failed else []
+    lines = [", ".join(parts), *describe(record.allowed)]
+    if report and record.images:
+        lines.append(f"Open {report} to compare them with their inputs")
+    return Output(document, lines, list(result.failed.values()))

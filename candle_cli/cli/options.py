@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from candle_cli.cli.flags import with_flags as with_flags
-from candle_cli.imaging.sizes import parse_size
 
 
 def _check_device(name: str) -> str:
@@ -14,15 +13,6 @@ def _check_device(name: str) -> str:
     if name not in ("auto", "cpu", "cuda", "mps") and not (kind == "cuda" and index.isdigit()):
         raise BadParameter("choose auto, cpu, cuda, cuda:N or mps")
     return name
-
-
-def check_working_size(size: str | None) -> str | None:
-    try:
-        if size is not None and size != "native":
-            parse_size(size)
-    except ValueError as error:
-        raise BadParameter(f"{error}, or write native") from error
-    return size
 
 
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]

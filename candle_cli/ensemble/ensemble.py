@@ -4,10 +4,9 @@ import json
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from candle_cli.data.dataset import is_synthetic
 from candle_cli.data.leakage import find_leakage, mixed_data
@@ -40,8 +39,7 @@ if TYPE_CHECKING:
     from candle_cli.ensemble.fit import BlendFit
 
 
-@dataclass(frozen=True)
-class EnsembleResult:
+class EnsembleResult(NamedTuple):
     blend: Blend
     record: RunRecord
     fit: "BlendFit | None"
@@ -84,11 +82,8 @@ def blend_members(
     ]
 
     also = [BLEND_FILE] if gt else []
-    keep = (
-        [BLEND_FILE]
-        if blend_file and real_path(blend_file) == real_path(output / BLEND_FILE)
-        else []
-    )
+    is_own_blend = blend_file and real_path(blend_file) == real_path(output / BLEND_FILE)
+    keep = [BLEND_FILE] if is_own_blend else []
     protected = [file.path for group in (*groups, gts) for file in group]
     paths = [*map(Path, names), inputs, options.maps, gt, blend_file]
     sources = [path for path in paths if path and path.exists()]

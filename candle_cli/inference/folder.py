@@ -128,6 +128,7 @@ def _run_record(
     maps: Path | None,
     inherited: Sequence[Lineage],
 ) -> RunRecord:
+    from candle_cli.checkpoints.identity import recipe_as_trained, training_run
     from candle_cli.runtime.devices import device_name
 
     return RunRecord(
@@ -137,6 +138,8 @@ def _run_record(
         weights=checkpoint.path.name,
         weights_sha256=checkpoint.sha256,
         weights_path=os.path.abspath(checkpoint.path),
+        training_run=training_run(checkpoint),
+        recipe=recipe_as_trained(checkpoint),
         code=tuple(_absolute(name) or name for name in checkpoint.code),
         encoder_weights=_absolute(options.assets.encoder_weights),
         depth_model=_absolute(options.assets.depth_model),

@@ -47,8 +47,8 @@ class Ssim(BuiltIn):
     name, title, higher_is_better = "ssim", "SSIM", True
     masking = "zero"
 
-    def __init__(self, protocol: Protocol = NTIRE, *options: Any) -> None:
-        super().__init__(protocol, *options)
+    def __init__(self, protocol: Protocol = NTIRE, **options: Any) -> None:
+        super().__init__(protocol, **options)
         self.min_side = fidelity.WINDOW_SIDES[protocol.ssim_window]
 
     def measure(self, result: Image, gt: Image) -> float:

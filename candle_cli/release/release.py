@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.errors import CandleError
 from candle_cli.release.contents import Contents, copy_weights, pinned_requirements
 from candle_cli.release.factsheet import FACT_SHEET, GAP, fact_sheet_text
@@ -16,24 +17,14 @@ from candle_cli.release.script import (
     find_shell,
     script_text,
 )
-from candle_cli.release.steps import MovedFiles, StepReader, infer_steps
+from candle_cli.release.settings import ReleaseOptions
+from candle_cli.release.steps import StepReader, infer_steps
 from candle_cli.results import ResultSet
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import check_apart, write_text
 from candle_cli.storage.output_folder import lock_folder
 
 REQUIREMENTS = "requirements.txt"
-
-
-@dataclass(frozen=True)
-class ReleaseOptions:
-    inputs: Path | None = None
-    moved: MovedFiles = field(default_factory=MovedFiles)
-    includes: Sequence[Path] = ()
-    offline: bool = False
-    """Also include the encoders and depth models that would be downloaded."""
-    device: str | None = None
-    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +40,12 @@ class ReleaseResult:
 
 
 def write_release(
-    results: Path, output: Path, options: ReleaseOptions, progress: Progress = SILENT
+    results: Path,
+    output: Path,
+    options: ReleaseOptions,
+    assets: Assets,
+    device: str,
+    progress: Progress,
 ) -> ReleaseResult:
     find_shell()
     found = ResultSet.open(results, progress)
@@ -60,18 +56,15 @@ def write_release(
         )
     if results not in found.runs:
         raise CandleError(f"name the run's own folder, {next(iter(found.runs))}")
-    last = StepReader(options.moved, progress).read(found.run)
-    check_image = choose_check_image(found, options.inputs)
-    code = [
-        *options.moved.assets.code,
-        *(c for step in infer_steps(last) for c in step.record.code),
-    ]
-    contents = Contents.of(last, options.includes, code, offline=options.offline)
+    last = StepReader(options.weights, assets, progress).read(found.run)
+    image, given_input = choose_check_image(found, options.inputs)
+    code = [*assets.code, *(each for step in infer_steps(last) for each in step.record.code)]
+    contents = Contents.of(last, options.include, code, offline=options.offline)
     texts = contents.texts | {
         SCRIPT: script_text(last, contents.paths),
         REQUIREMENTS: pinned_requirements(contents.libraries, progress),
     }
-    sources = [results, *filter(None, [options.inputs]), *options.includes]
+    sources = [results, *filter(None, [options.inputs]), *options.include]
     check_apart(output, sources)
 
     # The sources are not passed as inputs, so that the record holds none of the user's paths.
@@ -89,8 +82,8 @@ def write_release(
             write_text(draft / name, text)
         (draft / SCRIPT).chmod(0o755)
 
-        progress.line(f"running {output / SCRIPT} on {check_image.name}")
-        checked = check_release(draft, last, check_image, options.device)
+        progress.line(f"running {output / SCRIPT} on {image.name}")
+        checked = check_release(draft, last, image, given_input, device)
         sheet = fact_sheet_text(draft, found, last, contents, checked)
         write_text(draft / FACT_SHEET, sheet)
     return ReleaseResult(

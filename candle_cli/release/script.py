@@ -17,6 +17,7 @@ from candle_cli.data.matching import match_versions
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import to_float
+from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.io import read_image
 from candle_cli.inference.settings import FileSettings, InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
@@ -100,15 +101,6 @@ def _in_release(path: PurePosixPath) -> str:
 
 
 @dataclass(frozen=True)
-class CheckImage:
-    """The one image on which the script is checked."""
-
-    name: str
-    input: Path
-    result: Path
-
-
-@dataclass(frozen=True)
 class Reproduction:
     """How closely the script reproduced the check image."""
 
@@ -125,7 +117,7 @@ class Reproduction:
         return f"reproduced {self.image} {how}, on {self.device}"
 
 
-def choose_check_image(results: ResultSet, inputs: Path | None) -> CheckImage:
+def choose_check_image(results: ResultSet, inputs: Path | None) -> tuple[ImageFile, Path]:
     """Choose the first image that went through the network normally, and find its input."""
     result = min(
         results.images,
@@ -136,7 +128,7 @@ def choose_check_image(results: ResultSet, inputs: Path | None) -> CheckImage:
         given = ResultSet.open(inputs, role="input").images
         found = match_versions([result], given, inputs, partial=True)
         results.check_inputs([result], found)
-        return CheckImage(name, found[0].path, result.path)
+        return result, found[0].path
     image, seen = results.record_of(result), set()
     while image.input not in seen and (earlier := _made_by(Path(image.input), name)):
         seen.add(image.input)
@@ -145,7 +137,7 @@ def choose_check_image(results: ResultSet, inputs: Path | None) -> CheckImage:
         raise CandleError(
             f"the input of {result.path} has moved or changed; name the inputs with --inputs"
         )
-    return CheckImage(name, Path(image.input), result.path)
+    return result, Path(image.input)
 
 
 def _made_by(path: Path, name: str) -> ImageRecord | None:
@@ -168,20 +160,20 @@ def find_shell() -> str:
 
 
 def check_release(
-    release: Path, last: Step, check_image: CheckImage, device: str | None
+    release: Path, last: Step, image: ImageFile, source: Path, device: str
 ) -> Reproduction:
-    """Run the script on one image, and raise an error unless it reproduces the result.
+    """Run the script on `source`, and raise an error unless it reproduces `image`.
 
-    By default, it runs on the kind of device that made the results, if this machine has one.
+    With `auto`, it runs on the kind of device that made the results, if this machine has one.
     """
-    if device is None:
+    if device == "auto":
         is_here = last.record.device in {name.partition(":")[0] for name in available_devices()}
         device = str(last.record.device) if is_here else available_devices()[0]
     with TemporaryDirectory() as scratch:
         inputs, output = Path(scratch, "inputs"), Path(scratch, "out")
-        copy = inputs / PurePosixPath(check_image.name).with_suffix(check_image.input.suffix)
+        copy = inputs / image.name.with_suffix(source.suffix)
         copy.parent.mkdir(parents=True)
-        shutil.copyfile(check_image.input, copy)
+        shutil.copyfile(source, copy)
         # With an empty cache, the script cannot depend on files that only this machine has.
         settings = {"PYTHON": sys.executable, "DEVICE": device, "CANDLE_CACHE": f"{scratch}/cache"}
         arguments = (path.absolute().as_posix() for path in (release / SCRIPT, inputs, output))
@@ -200,8 +192,8 @@ def check_release(
             has_code = any(step.model.own_network for step in infer_steps(last))
             remedy = "\nAdd any other file that your code needs with --include" if has_code else ""
             raise CandleError(f"the release's {SCRIPT} failed: {problem}{remedy}")
-        reproduced, result = read_image(output / check_image.name), read_image(check_image.result)
-        made = RunRecord.read(output / RUN_RECORD).images[check_image.name]
+        reproduced, result = read_image(output / image.name), image.read()
+        made = RunRecord.read(output / RUN_RECORD).images[image.name.as_posix()]
         homes = [Path(home).resolve() for home in (release, scratch, *_SYSTEM_FOLDERS)]
         read = sorted(Path(name).resolve() for name in made.data_files)
         outside = [str(path) for path in read if not any(map(path.is_relative_to, homes))]
@@ -221,9 +213,9 @@ def check_release(
     )
     if agreement < (limit := EXACT_PSNR if is_exact else ROUNDED_PSNR):
         raise CandleError(
-            f"the release's {SCRIPT} does not reproduce {check_image.result}: PSNR is "
+            f"the release's {SCRIPT} does not reproduce {image.path}: PSNR is "
             f"{agreement:.1f} dB, expected at least {limit}. If the code or the inputs have "
             "changed, make the results again"
         )
     largest = 255 * float(np.abs(to_float(reproduced) - to_float(result)).max())
-    return Reproduction(check_image.name, device, agreement, round(largest, 2), outside)
+    return Reproduction(image.name.as_posix(), device, agreement, round(largest, 2), outside)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from candle_cli.checkpoints.assets import NO_ASSETS, Assets, bundled_models
+from candle_cli.checkpoints.assets import Assets, bundled_models
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import recall_location
 from candle_cli.checkpoints.own_code import refuse_edited_code
@@ -23,14 +23,6 @@ from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source
 from candle_cli.storage.hashing import content_hash, joined_hashes, text_hash
 from candle_cli.storage.records import RunRecord
-
-
-@dataclass(frozen=True)
-class MovedFiles:
-    """The new places of files that have moved since the run, as the user gave them."""
-
-    weights: Sequence[Path] = ()
-    assets: Assets = NO_ASSETS
 
 
 @dataclass(frozen=True)
@@ -71,11 +63,10 @@ class UsedModel:
         from huggingface_hub import hf_hub_download
 
         try:
-            return Path(
-                hf_hub_download(self.depth_model, "config.json", local_files_only=True)
-            ).parent
+            config = hf_hub_download(self.depth_model, "config.json", local_files_only=True)
         except OSError as error:
             raise CandleError(f"{self.depth_model} has not been downloaded here") from error
+        return Path(config).parent
 
 
 @dataclass(frozen=True)
@@ -118,7 +109,9 @@ def infer_steps(step: Step) -> list[InferStep]:
 class StepReader:
     """Turns a run record into a step, and follows it back to the steps that made its inputs."""
 
-    moved: MovedFiles
+    weights: Sequence[Path]
+    assets: Assets
+    """The new places of files that have moved since the run, as the user gave them."""
     progress: Progress
     _names: set[str] = field(default_factory=set)
 
@@ -126,7 +119,8 @@ class StepReader:
         """`later` holds the input folders of the later steps, so that no loop is followed."""
         if record.command == "ensemble":
             return self._read_ensemble(record, later)
-        model = _find_used_model(record, self.moved, self.progress)
+        assets = _used_assets(record, self.assets)
+        model = _open_model(record, _weights_file(record, self.weights), assets, self.progress)
         folders = [folder for folder in record.inputs if folder not in later]
         earlier = RunRecord.read_in(Path(folders[0])) if len(folders) == 1 else None
         source = self.read(earlier, (*later, *folders)) if earlier else None
@@ -165,17 +159,14 @@ class StepReader:
         return name
 
 
-def _find_used_model(record: RunRecord, moved: MovedFiles, progress: Progress) -> UsedModel:
-    assets = _used_assets(record, moved.assets)
-    weights = _weights_file(record, moved.weights)
+def _open_model(record: RunRecord, weights: Path, assets: Assets, progress: Progress) -> UsedModel:
     checkpoint = open_checkpoint(weights, replace(assets, code=()), progress, require_code=False)
     if isinstance(network := checkpoint.config.network, CustomConfig):
         used = _with_unchanged_code(network, record, assets.code)
         if "edited-code" not in record.allowed:
             refuse_edited_code(network.files, used.files, weights.parent)
-        checkpoint = replace(
-            checkpoint, config=checkpoint.config.model_copy(update={"network": used})
-        )
+        config = checkpoint.config.model_copy(update={"network": used})
+        checkpoint = replace(checkpoint, config=config)
     maps = Path(record.maps) if record.maps else None
     if maps and not maps.is_dir():
         raise CandleError(f"the maps that the run used are no longer in {maps}; put them back")

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from candle_cli.doubts import describe
 from candle_cli.imaging.arrays import Image, resize, size_of, to_float
 from candle_cli.imaging.color import mean_saturation
 from candle_cli.reports.viewer import Version, Viewer
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.output_file import OutputFile
+from candle_cli.storage.records import RunRecord
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,18 @@ class BeforeAfter:
     before: Path
     after: Path
     notes: Sequence[str] = ()
+
+
+def write_results_page(
+    page: OutputFile, output: Path, record: RunRecord, befores: dict[str, Path], progress: Progress
+) -> None:
+    """Each result of a run beside its recorded input, or beside its file in `befores`."""
+    items = [
+        BeforeAfter(name, befores.get(name, Path(image.input)), output / name, image.notes)
+        for name, image in record.images.items()
+    ]
+    if items:
+        write_gallery(page, items, record.weights, progress, describe(record.allowed))
 
 
 def write_gallery(

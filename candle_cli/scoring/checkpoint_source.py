@@ -4,14 +4,13 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
-from candle_cli.checkpoints.local_files import without_paths
+from candle_cli.checkpoints.identity import recipe_as_trained, training_run
 from candle_cli.data.pairs import Pair
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, name_some
@@ -23,7 +22,7 @@ from candle_cli.runtime.devices import device_name
 from candle_cli.runtime.user_code import user_code_errors
 from candle_cli.scoring.named_paths import NamedPath
 from candle_cli.scoring.sources import Source
-from candle_cli.storage.hashing import joined_hashes, json_hash
+from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.records import ImageRecord
 
 
@@ -73,11 +72,7 @@ def checkpoint_sources(
     device: torch.device,
 ) -> Iterator[CheckpointSource]:
     """A source for each choice of settings."""
-    config, training = checkpoint.config, checkpoint.training
-    maps = _maps(pairs, checkpoint.geometry)
-    fingerprints = {checkpoint.sha256}
-    if training.recipe:  # The best and the last weights of one run are not two seeds.
-        fingerprints.add(json_hash(training.model_dump(include={"recipe", "data", "started_from"})))
+    config, maps = checkpoint.config, _maps(pairs, checkpoint.geometry)
     files = {
         "code": list(checkpoint.code),
         "encoder_weights": assets.encoder_weights if config.uses_encoder else None,
@@ -91,12 +86,12 @@ def checkpoint_sources(
         yield CheckpointSource(
             given,
             inputs,
-            training,
+            checkpoint.training,
             given.location,
-            frozenset(fingerprints),
+            frozenset({checkpoint.sha256, training_run(checkpoint)} - {""}),
             settings=settings.model_dump(mode="json"),
             flags=" ".join(as_flags({key: document[key] for key in varied})),
-            recipe=_recipe_as_trained(checkpoint),
+            recipe=recipe_as_trained(checkpoint),
             command=shlex.join(["candle", "infer", "INPUTS", "-o", "results", *as_flags(flags)]),
             assets=assets,
             device=device,
@@ -111,20 +106,3 @@ def _maps(pairs: Sequence[Pair], geometry: str) -> list[Path] | None:
     if geometry == "normals" and (lacking := [pair.name for pair in pairs if not pair.normal]):
         raise CandleError(f"normal guidance needs a map in normal/ for {name_some(lacking)}")
     return [path for path in maps if path] if all(maps) else None
-
-
-def _recipe_as_trained(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The recipe, with the model as it was saved, and the training data and step count."""
-    config, training = checkpoint.config, checkpoint.training
-    model = without_paths(config.document())
-    # candle fills in these keys for a user's network. Only a changed file is worth showing.
-    model["network"] = {
-        key: {file: digest[:8] for file, digest in value.items()} if key == "files" else value
-        for key, value in model["network"].items()
-        if key not in ("main_file", "size_multiple")
-    }
-    unused = {"encoder": not config.uses_encoder, "depth": not config.used_depth}
-    return training.recipe | {
-        "model": {key: None if unused.get(key) else value for key, value in model.items()},
-        "trained": {"data": list(training.data), "steps": training.steps},
-    }

@@ -13,7 +13,7 @@ _LEAVE_THE_WEIGHTS = ("log_every", "validate_every", "data.token_cache")
 
 
 def _by_label(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
-    """The recipes of the checkpoints, by label and then by location."""
+    """The recipes that are known, by label and then by location."""
     found: dict[str, dict[str, Any]] = {}
     for source in sources:
         if source.recipe:
@@ -22,7 +22,7 @@ def _by_label(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
 
 
 def check_seeds(sources: Sequence[Source]) -> None:
-    """Checkpoints with one name are averaged as seeds, so they must share their recipe."""
+    """Sources with one name are averaged as seeds, so they must share their recipe."""
     for label, seeds in _by_label(sources).items():
         harmless = (*_VARY_BETWEEN_SEEDS, *_LEAVE_THE_WEIGHTS)
         if keys := [key for key in recipe_differences(seeds) if key not in harmless]:

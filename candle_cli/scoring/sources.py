@@ -39,19 +39,21 @@ class Source:
     """The checkpoint, if it is known and still there."""
     fingerprints: frozenset[str] = frozenset()
     """Hashes of the weights and of their training run. Sources that share one are one seed."""
+    recipe: dict[str, Any] | None = None
 
     # Only a checkpoint has these.
     settings: dict[str, Any] | None = None
     flags: str = ""
     """Those of the settings that differ between the rows."""
-    recipe: dict[str, Any] | None = None
     command: str | None = None
     """The `candle infer` command that makes the same results."""
 
     @classmethod
     def of_results(cls, given: NamedPath, results: ResultSet, files: list[ImageFile]) -> "Source":
-        hashes = [results.run.weights_sha256] if results.run else []
-        return cls(given, files, results.lineage, results.find_weights(), frozenset(hashes))
+        if not (run := results.run):
+            return cls(given, files, results.lineage)
+        hashes = frozenset({run.weights_sha256, run.training_run} - {""})
+        return cls(given, files, results.lineage, results.find_weights(), hashes, run.recipe)
 
     @classmethod
     def of_inputs(cls, files: list[ImageFile]) -> "Source":

@@ -48,46 +48,33 @@ def check_submission(path: Path, inputs: Path | None, progress: Progress = SILEN
 def check_zip(
     path: Path, expected: Mapping[str, Size] | None = None, progress: Progress = SILENT
 ) -> ZipCheck:
-    problems, warnings = [], rules.size_warnings(path.stat().st_size)
     with open_zip(path) as archive:
         names = Counter(archive.namelist())
         nested = [name for name in names if "/" in name or "\\" in name]
-        top = [
-            entry
-            for entry in archive.infolist()
-            if "/" not in entry.filename and "\\" not in entry.filename
-        ]
-        images = [entry for entry in top if entry.filename.endswith(".png")]
-        others = [
-            entry.filename
-            for entry in top
-            if not entry.filename.endswith(".png") and entry.filename != README
-        ]
-
-        if nested:
-            problems.append(
-                f"the scorer looks in no folder; zip the files themselves: {name_some(nested)}"
-            )
-        if repeated := [name for name, count in names.items() if count > 1]:
-            problems.append(f"in the zip twice: {name_some(repeated)}")
-        if misnamed := [name for name in others if Path(name).suffix.lower() in IMAGE_SUFFIXES]:
-            problems.append(f"the scorer counts only names that end in .png: {name_some(misnamed)}")
-        if hidden := [entry.filename for entry in images if is_hidden(entry.filename)]:
-            problems.append(
-                f"hidden files that the scorer would count as images: {name_some(hidden)}"
-            )
-        if stray := [name for name in others if Path(name).suffix.lower() not in IMAGE_SUFFIXES]:
+        top = [name for name in names if name not in nested and name != README]
+        pngs = [name for name in top if name.endswith(".png")]
+        others = [name for name in top if not name.endswith(".png")]
+        misnamed = [name for name in others if Path(name).suffix.lower() in IMAGE_SUFFIXES]
+        faults = {
+            "the scorer looks in no folder; zip the files themselves": nested,
+            "in the zip twice": [name for name, count in names.items() if count > 1],
+            "the scorer counts only names that end in .png": misnamed,
+            "hidden files that the scorer would count as images": list(filter(is_hidden, pngs)),
+        }
+        problems = [f"{fault}: {name_some(found)}" for fault, found in faults.items() if found]
+        warnings = rules.size_warnings(path.stat().st_size)
+        if stray := [name for name in others if name not in misnamed]:
             warnings.append(f"not part of a submission: {name_some(stray)}")
-        if not images:
+        if not pngs:
             problems.append("there is no PNG at the top level")
         if expected is not None:
-            problems += rules.name_problems({entry.filename: None for entry in images}, expected)
+            problems += rules.name_problems(pngs, expected)
         problems += _check_readme(archive)
 
-        checks = map_ahead(partial(_check_image, archive, expected or {}), images)
-        for found in progress.track("checking", checks, len(images)):
+        checks = map_ahead(partial(_check_image, archive, expected or {}), pngs)
+        for found in progress.track("checking", checks, len(pngs)):
             problems += found
-    return ZipCheck(len(images), problems, warnings)
+    return ZipCheck(len(pngs), problems, warnings)
 
 
 def _check_readme(archive: zipfile.ZipFile) -> list[str]:
@@ -102,19 +89,12 @@ def _check_readme(archive: zipfile.ZipFile) -> list[str]:
         return [str(error)]
 
 
-def _check_image(
-    archive: zipfile.ZipFile, expected: Mapping[str, Size], entry: zipfile.ZipInfo
-) -> list[str]:
-    name = entry.filename
+def _check_image(archive: zipfile.ZipFile, expected: Mapping[str, Size], name: str) -> list[str]:
     try:
-        data = read_entry(archive, entry)
+        data = read_entry(archive, archive.getinfo(name))
         header = read_header(data, name)
-        format_differences = rules.format_differences(header, decode(data, name))
+        differences = ", ".join(rules.format_differences(header, decode(data, name)))
     except CandleError as error:
         return [str(error)]
-    problems = (
-        [f"{name} is not an 8-bit RGB PNG: {', '.join(format_differences)}"]
-        if format_differences
-        else []
-    )
+    problems = [f"{name} is not an 8-bit RGB PNG: {differences}"] if differences else []
     return problems + rules.size_problems(name, header.size, expected)

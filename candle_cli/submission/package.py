@@ -16,32 +16,23 @@ import numpy as np
 from candle_cli.data.guess.names import fold_case
 from candle_cli.data.matching import match_versions
 from candle_cli.doubts import refuse
-from candle_cli.errors import CandleError, counted, name_some
+from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.io import decode, encode, is_opaque, read_header, without_metadata
 from candle_cli.imaging.sizes import Size
 from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.storage.output_file import OutputFile
 from candle_cli.storage.records import RUN_RECORD, ImageRecord, RunRecord
 from candle_cli.storage.zip_record import ZipRecord
 from candle_cli.submission import rules
 from candle_cli.submission.check import check_zip
 from candle_cli.submission.rules import README, Readme
+from candle_cli.submission.settings import PackageOptions
 
 _ENTRY_DATE = (1980, 1, 1, 0, 0, 0)
-
-
-@dataclass(frozen=True)
-class StatedValues:
-    """The readme's values that the user gave as flags. None means: take it from the record."""
-
-    runtime: float | None = None
-    on_cpu: bool | None = None
-    extra_data: bool | None = None
-    description: str = ""
 
 
 @dataclass(frozen=True)
@@ -64,18 +55,14 @@ class _Entry:
 
 
 def write_submission(
-    folder: Path,
-    target: Path,
-    stated: StatedValues,
-    inputs: Path | None = None,
-    progress: Progress = SILENT,
-    *,
-    overwrite: bool = False,
+    folder: Path, target: Path, stated: PackageOptions, inputs: Path | None, progress: Progress
 ) -> PackageResult:
     """Zip the results in `folder`. If there are problems, raise one error that lists them all."""
     if target.suffix.lower() != ".zip" or target.is_dir():
         raise CandleError(f"the output must be a .zip file, and {target} is not")
-    output = OutputFile.claim(target, "package-submission", overwrite=overwrite, inputs=[folder])
+    output = OutputFile.claim(
+        target, "package-submission", overwrite=stated.overwrite, inputs=[folder]
+    )
     results = ResultSet.open(folder, progress, partial=bool(inputs))
     given = ResultSet.open(inputs, role="input") if inputs else None
     expected = rules.expected_sizes(given) if given else None
@@ -88,7 +75,7 @@ def write_submission(
         for name, image in named
         if repeats[fold_case(name)] > 1
     ]
-    problems += rules.name_problems(dict.fromkeys(names), expected) if expected else []
+    problems += rules.name_problems(names, expected) if expected else []
     readme = None
     try:
         readme = _make_readme(results, stated)
@@ -118,6 +105,11 @@ def write_submission(
             raise _refusal(findings.problems)
         if any(RunRecord.read_in(place) != run for place, run in results.runs.items()):
             raise _refusal([f"another command wrote to {folder} meanwhile"])
+    for kind in dict.fromkeys(map(tuple, converted.values())):
+        alike = name_some(name for name, own in converted.items() if tuple(own) == kind)
+        progress.notice(f"converted to 8-bit RGB PNG from {', '.join(kind)}: {alike}")
+    if not inputs:
+        progress.notice("names and sizes were not checked; add --inputs to check them")
     return PackageResult(findings.count, readme, converted, findings.warnings, record.allowed)
 
 
@@ -151,11 +143,8 @@ def _entry_name(image: ImageFile) -> str:
 def _refusal(problems: Sequence[str]) -> CandleError:
     if len(problems) == 1:
         return CandleError(f"nothing was written: {problems[0]}")
-    return CandleError(
-        "\n  ".join(
-            [f"nothing was written, because of {counted(len(problems), 'problem')}:", *problems]
-        )
-    )
+    heading = f"nothing was written, because of {len(problems)} problems:"
+    return CandleError("\n  ".join([heading, *problems]))
 
 
 def _as_entry(name: str, image: ImageFile, expected: Mapping[str, Size]) -> _Entry:
@@ -182,7 +171,7 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes, extra: bytes) -> None
     archive.writestr(entry, data)
 
 
-def _make_readme(results: ResultSet, stated: StatedValues) -> Readme:
+def _make_readme(results: ResultSet, stated: PackageOptions) -> Readme:
     """Take each value from the user or from the run's record. A missing value is an error."""
     description = " ".join([stated.description, *results.uses_of_test_inputs()])
     runtime, on_cpu = stated.runtime, stated.on_cpu

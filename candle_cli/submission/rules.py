@@ -12,15 +12,7 @@ from candle_cli.imaging.headers import Header
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.results import ResultSet
 
-_MODES = {
-    "1": "grey",
-    "L": "grey",
-    "LA": "grey",
-    "I": "grey",
-    "I;16": "grey",
-    "P": "palette",
-    "CMYK": "CMYK",
-}
+_MODES = dict.fromkeys(("1", "L", "LA", "I", "I;16"), "grey") | {"P": "palette"}
 CODALAB_BYTES = 300 * 10**6
 CODABENCH_BYTES = 10**9
 README = "readme.txt"
@@ -59,7 +51,8 @@ def name_problems(names: Collection[str], expected: Mapping[str, Size]) -> list[
         problems.append(
             f"there are {counted(len(names), 'image')} for {counted(len(expected), 'input')}"
         )
-    if missing := [name for name in expected if name not in names]:
+    present = set(names)
+    if missing := [name for name in expected if name not in present]:
         problems.append(f"missing: {name_some(missing, 20)}")
     if extra := [name for name in names if name not in expected]:
         problems.append(
@@ -69,12 +62,9 @@ def name_problems(names: Collection[str], expected: Mapping[str, Size]) -> list[
 
 
 def size_problems(name: str, size: Size, expected: Mapping[str, Size]) -> list[str]:
-    wanted = expected.get(name, size)
-    return (
-        []
-        if size == wanted
-        else [f"{name} is {format_size(size)}, but its input is {format_size(wanted)}"]
-    )
+    if size == expected.get(name, size):
+        return []
+    return [f"{name} is {format_size(size)}, but its input is {format_size(expected[name])}"]
 
 
 def size_warnings(byte_count: int) -> list[str]:
@@ -117,23 +107,18 @@ def readme_problems(data: bytes) -> list[str]:
             f"{README} has {len(fields)} lines with a colon; the scorer reads four, by position: "
             "runtime, CPU, extra data, description"
         ]
+    (_, runtime), cpu, extra_data, _ = fields
     problems = []
-    if not _is_runtime(fields[0][1]):
-        problems.append(
-            f"{README}: the runtime {fields[0][1].strip()!r} is not a plain number such as 0.43"
-        )
-    for (label, value), word, meaning in zip(
-        fields[1:3], ("pu", "data"), ("CPU", "extra data"), strict=True
-    ):
+    if not _is_runtime(runtime):
+        problems.append(f"the runtime {runtime.strip()!r} is not a plain number such as 0.43")
+    for (label, value), word, meaning in ((cpu, "pu", "CPU"), (extra_data, "data", "extra data")):
         if value.strip() not in ("0", "1"):
-            problems.append(f"{README}: the {meaning} value {value.strip()!r} is not 0 or 1")
+            problems.append(f"the {meaning} value {value.strip()!r} is not 0 or 1")
         elif word not in label.lower():
-            problems.append(f"{README}: {label.strip()!r} stands where the scorer reads {meaning}")
+            problems.append(f"{label.strip()!r} stands where the scorer reads {meaning}")
     if ":" not in lines[-1]:
-        problems.append(
-            f"{README}: the description runs over several lines, and the scorer reads one"
-        )
-    return problems
+        problems.append("the description runs over several lines, and the scorer reads one")
+    return [f"{README}: {problem}" for problem in problems]
 
 
 def _is_runtime(text: str) -> bool:

@@ -215,6 +215,24 @@ def test_runs_of_other_recipes_are_not_seeds(candle, runs):
     assert not runs
 
 
+@pytest.mark.usefixtures("raw")
+def test_folders_are_judged_as_seeds_like_their_weights_even_when_those_are_gone(candle):
+    write_gain("later", (1.0, 1.39, 2.2), recipe={"ema": 0.9, "seed": 1}, steps=9)
+    write_gain("second", (1.0, 1.38, 2.2), recipe={"ema": 0.9, "seed": 2})
+    for name in ("good", "later", "second", "fair"):
+        candle(f"infer raw/val/input -o of-{name} --weights {name} --code gain.py")
+    (row,) = candle(f"evaluate a=good a=of-later a=of-second --data raw {QUICK}").json["rows"]
+    assert [seed["location"] for seed in row["seeds"]] == ["good", "of-second"]
+
+    for name in ("good", "later", "second", "fair"):
+        Path(name).unlink()
+    line = "score a=of-good raw/val/gt --metrics psnr --json --against"
+    assert "seeds" not in candle(f"{line} a=of-later").json
+    assert len(candle(f"{line} a=of-second").json["seeds"]) == 2
+    assert "recipes differ in ema" in candle(f"{line} a=of-fair", code=1).err
+    assert candle(f"{line} a=of-fair --allow other-recipes").json["allowed"] == ["other-recipes"]
+
+
 @pytest.mark.usefixtures("raw", "offline")
 def test_there_is_no_ranking_without_all_of_its_metrics(candle, runs):
     assert "--metrics" in candle("evaluate good fair --data raw --code gain.py", code=1).err
