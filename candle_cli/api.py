@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from candle_cli.checkpoints.assets import Assets
 from candle_cli.doubts import allowing
 from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import Progress
@@ -19,6 +18,7 @@ from candle_cli.runtime.progress import Progress
 if TYPE_CHECKING:
     from torch import nn
 
+    from candle_cli.checkpoints.assets import Assets
     from candle_cli.inference.pipeline import LoadedModel
     from candle_cli.metrics.lookup import MetricLike
     from candle_cli.models.inference_model import InferenceModel
@@ -162,7 +162,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _wrap_module(
-    module: "nn.Module", encoder: str | None, assets: Assets, device: str
+    module: "nn.Module", encoder: str | None, assets: "Assets", device: str
 ) -> "InferenceModel":
     from candle_cli.models.config import ModelConfig
     from candle_cli.models.inference_model import InferenceModel
@@ -181,9 +181,12 @@ def _assets(
     encoder_weights: PathLike | None,
     depth_model: PathLike | None,
     code: PathLike | Sequence[PathLike],
-) -> Assets:
-    depth_name = os.fspath(depth_model) if depth_model else None
-    return Assets(_path(encoder_weights), depth_name, _one_or_many(code))
+) -> "Assets":
+    from candle_cli.checkpoints.assets import Assets
+
+    depth = os.fspath(depth_model) if depth_model else None
+    files = tuple(_one_or_many(code))
+    return Assets(encoder_weights=_path(encoder_weights), depth_model=depth, code=files)
 
 
 def _metric_weights(given: PathLike | None) -> Path | None:

@@ -37,7 +37,7 @@ def open_model(
     if name not in bundled_models() and not Path(name).exists():
         known = ", ".join([*bundled_models(), *bundled_recipes()])
         raise CandleError(f"{name} is not a file, or one of {known}")
-    checkpoint = open_checkpoint(name, Assets(code=code), progress)
+    checkpoint = open_checkpoint(name, Assets(code=tuple(code)), progress)
     return checkpoint.config, checkpoint
 
 

@@ -3,11 +3,10 @@
 This module does not import torch, so a command can check these names before it starts any work.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from candle_cli.errors import CandleError
+from candle_cli.runtime.settings import Settings, flag
 
 DEFAULT_MODEL = "candle-small"
 
@@ -16,16 +15,16 @@ _PACKAGE = Path(__file__).parent.parent
 FOLDER = _PACKAGE / "weights" if (_PACKAGE / "weights").is_dir() else _PACKAGE.parent / "weights"
 
 
-@dataclass(frozen=True)
-class Assets:
-    """What a model may need besides its checkpoint. Each field is the flag of the same name."""
+class Assets(Settings):
+    """What a model may need besides its checkpoint. No code but that in `code` is ever run."""
 
-    encoder_weights: Path | None = None
-    """A local file or folder to use for the encoder, instead of a download."""
-    depth_model: str | None = None
-    """A name on the Hugging Face hub, or a local folder."""
-    code: Sequence[str] = ()
-    """The user's files, folders and modules that may be imported. No other code is ever run."""
+    encoder_weights: Path | None = flag(
+        None, "Local weights for the model's encoder, instead of a download.", metavar="FILE|DIR"
+    )
+    depth_model: str | None = flag(None, "Another depth model, for DenseSR.", metavar="NAME|DIR")
+    code: tuple[str, ...] = flag(
+        (), "Your network's file, folder or module.", metavar="FILE.py|DIR"
+    )
 
 
 NO_ASSETS = Assets()

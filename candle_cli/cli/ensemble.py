@@ -40,9 +40,7 @@ def ensemble(
     settings: InferenceSettings,
     device: options.Device = "auto",
     maps: options.Maps = None,
-    encoder_weights: options.EncoderWeights = None,
-    depth_model: options.DepthModel = None,
-    code: options.Code = None,
+    assets: Assets,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Also replace or delete other files.")
     ] = False,
@@ -61,7 +59,6 @@ def ensemble(
     from candle_cli.reports.gallery import write_results_page
     from candle_cli.reports.pages import claim_page
 
-    assets = Assets(encoder_weights, depth_model, code or ())
     page = claim_page(report, overwrite=overwrite) if report else None
     used, record, fitted, befores = blend_members(
         members,

@@ -26,10 +26,8 @@ def evaluate(
     data: Annotated[Path, Option(metavar="DIR", help="A data set, raw or prepared.")],
     chosen: EvaluateOptions,
     choices: list[InferenceSettings],
+    assets: Assets,
     device: options.Device = "auto",
-    code: options.Code = None,
-    encoder_weights: options.EncoderWeights = None,
-    depth_model: options.DepthModel = None,
     metric_weights: options.MetricWeights = None,
 ) -> Output:
     """Rank checkpoints and folders of results on a split, and write a paper's table."""
@@ -42,7 +40,6 @@ def evaluate(
     from candle_cli.scoring.text import terminal_lines
 
     scorer = Scorer(chosen, metric_weights, device, needs_all=True)
-    assets = Assets(encoder_weights, depth_model, code or ())
     ranking = rank_candidates(given, data, choices, scorer, assets, chosen, progress)
     errors = [f"{source.label}: {error}" for source, error in ranking.failed]
     return Output(ranking_document(ranking), terminal_lines(ranking), errors)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, print_table, say_loading, showing_progress
 from candle_cli.cli.train import report_ending
@@ -26,15 +27,12 @@ def finetune(
     ] = None,
     overrides: options.Overrides = None,
     run: RunOptions,
-    code: options.Code = None,
-    encoder_weights: options.EncoderWeights = None,
-    depth_model: options.DepthModel = None,
+    assets: Assets,
     allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
     """Finetune on the training pairs that look most like the test inputs."""
     say_loading("the model and the data")
-    from candle_cli.checkpoints.assets import Assets
     from candle_cli.retrieval.finetune import run_finetuning
     from candle_cli.training.summary import stage_lines
 
@@ -46,7 +44,7 @@ def finetune(
             weights,
             steps=steps,
             overrides=overrides or (),
-            assets=Assets(encoder_weights, depth_model, code or ()),
+            assets=assets,
             search=search,
             options=run,
             progress=progress,

@@ -28,10 +28,8 @@ def infer(
         bool,
         Option("--overwrite", help="Redo finished images, and replace or delete other files."),
     ] = False,
-    encoder_weights: options.EncoderWeights = None,
     maps: options.Maps = None,
-    depth_model: options.DepthModel = None,
-    code: options.Code = None,
+    assets: Assets,
     compiled: options.Compiled = False,
     report: options.Report = None,
 ) -> Output:
@@ -40,7 +38,6 @@ def infer(
     from candle_cli.reports.gallery import write_results_page
     from candle_cli.reports.pages import claim_page
 
-    assets = Assets(encoder_weights, depth_model, code or ())
     chosen = FolderOptions(settings, files, device, devices, maps, compiled, assets)
     page = claim_page(report, overwrite=overwrite) if report else None
     say_loading("the model")

@@ -36,15 +36,6 @@ Weights = Annotated[
         show_default="candle-small",
     ),
 ]
-EncoderWeights = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE|DIR", help="Local weights for the model's encoder, instead of a download."
-    ),
-]
-DepthModel = Annotated[
-    str | None, Option(metavar="NAME|DIR", help="Another depth model, for DenseSR.")
-]
 Code = Annotated[
     list[str] | None,
     Option(metavar="FILE.py|DIR", help="Your network's file, folder or module. May be repeated."),

@@ -19,15 +19,12 @@ def release(
     results: Annotated[Path, Argument(help="A folder that infer or ensemble wrote.")],
     output: options.OutputFolder,
     chosen: ReleaseOptions,
-    code: options.Code = None,
-    encoder_weights: options.EncoderWeights = None,
-    depth_model: options.DepthModel = None,
+    assets: Assets,
     device: options.Device = "auto",
 ) -> Output:
     """Write what a finalist hands in, and check that it reproduces the results."""
     from candle_cli.release.release import write_release
 
-    assets = Assets(encoder_weights, depth_model, code or ())
     result = write_release(results, output, chosen, assets, device, progress)
     wrote = f"Wrote {output} ({result.bytes / 1e6:.0f} MB). Its script {result.check.summary()}."
     lines = [wrote, *describe(result.allowed)]

@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
 from candle_cli.cli.console import print_json, say, say_loading, showing_progress
 from candle_cli.doubts import allowing
@@ -26,9 +27,7 @@ def train(
     ] = None,
     *,
     run: RunOptions,
-    code: options.Code = None,
-    encoder_weights: options.EncoderWeights = None,
-    depth_model: options.DepthModel = None,
+    assets: Assets,
     allow: options.Allow = None,
     as_json: options.Json = False,
 ) -> None:
@@ -36,7 +35,6 @@ def train(
     if not (recipe or init or run.resume):
         raise BadParameter("name one, or a model to continue with --init", param_hint="--recipe")
     say_loading("the data and the model")
-    from candle_cli.checkpoints.assets import Assets
     from candle_cli.training.setup import run_training
     from candle_cli.training.summary import header_lines
 
@@ -47,7 +45,7 @@ def train(
             recipe,
             overrides=overrides or (),
             init=init,
-            assets=Assets(encoder_weights, depth_model, code or ()),
+            assets=assets,
             options=run,
             progress=progress,
         )

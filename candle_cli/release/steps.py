@@ -160,7 +160,8 @@ class StepReader:
 
 
 def _open_model(record: RunRecord, weights: Path, assets: Assets, progress: Progress) -> UsedModel:
-    checkpoint = open_checkpoint(weights, replace(assets, code=()), progress, require_code=False)
+    without_code = assets.model_copy(update={"code": ()})
+    checkpoint = open_checkpoint(weights, without_code, progress, require_code=False)
     if isinstance(network := checkpoint.config.network, CustomConfig):
         used = _with_unchanged_code(network, record, assets.code)
         if "edited-code" not in record.allowed:
@@ -176,14 +177,14 @@ def _open_model(record: RunRecord, weights: Path, assets: Assets, progress: Prog
 def _used_assets(record: RunRecord, given: Assets) -> Assets:
     """Find the assets that a run used, among those `given` and those at the recorded paths."""
     modules = (c for c in record.code if not is_file_source(c) and not Path(c).is_absolute())
-    code = [*given.code, *modules, *(c for c in record.code if Path(c).exists())]
+    code = (*given.code, *modules, *(c for c in record.code if Path(c).exists()))
     if record.format_version == 1:  # It recorded no encoder and no depth model.
-        return replace(given, code=code)
+        return given.model_copy(update={"code": code})
     encoder = _local_asset(record, "encoder", given.encoder_weights, record.encoder_weights)
     depth = record.sources.get("depth_model")
     if depth and depth_folder(depth):  # It is a local folder's hash, and not a name on the hub.
         depth = str(_local_asset(record, "depth_model", given.depth_model, record.depth_model))
-    return Assets(encoder, depth, code)
+    return Assets(encoder_weights=encoder, depth_model=depth, code=code)
 
 
 def _weights_file(record: RunRecord, given: Sequence[Path]) -> Path:

@@ -113,7 +113,7 @@ def with_local_encoder(weights):
     file = Path("private/dino.bin").resolve()
     file.parent.mkdir()
     torch.save(stir(pretrained.build_untrained(TINY_ENCODER)).state_dict(), file)
-    checkpoint = open_checkpoint(weights, Assets(file))
+    checkpoint = open_checkpoint(weights, Assets(encoder_weights=file))
     recipe = {"model": checkpoint.config.document()}
     record = TrainingRecord(recipe=recipe, started_from=TrainingRecord(recipe=recipe))
     replace(checkpoint, training=record).write(weights)
