@@ -109,11 +109,9 @@ def read_header(data: bytes | Path, name: object = None) -> Header:
     """Read the header of a file, or of a file's bytes. Error messages call the file `name`."""
     name = data if name is None else name
     with _open_file(data, name) as (file, is_tiff):
-        return (
-            tiff.read_tiff_header(file, name)
-            if is_tiff
-            else _pillow_header(_open_with_pillow(file, name), name)
-        )
+        if is_tiff:
+            return tiff.read_tiff_header(file, name)
+        return _pillow_header(_open_with_pillow(file, name), name)
 
 
 def read_size(path: Path) -> Size:
@@ -126,14 +124,10 @@ def decode(data: bytes, name: object) -> Image:
         if is_tiff:
             pixels, header, is_upright = tiff.decode_tiff(file, name)
         else:
-            header, is_upright = (
-                _pillow_header(opened := _open_with_pillow(file, name), name),
-                False,
-            )
+            opened, is_upright = _open_with_pillow(file, name), False
+            header = _pillow_header(opened, name)
             pixels = _decode_pixels(opened, data, name)
-        image = np.ascontiguousarray(
-            pixels if is_upright else _apply_orientation(pixels, header.orientation)
-        )
+        image = _apply_orientation(pixels, 1 if is_upright else header.orientation)
     if size_of(image) != header.size:
         raise damaged(name)
     return image
@@ -171,10 +165,11 @@ def _white_level(opened: Any, data: bytes) -> int | None:
 
 
 def _apply_orientation(pixels: Image, orientation: int) -> Image:
+    pixels = np.ascontiguousarray(pixels)
     if orientation > 4:
-        pixels = cv2.transpose(np.ascontiguousarray(pixels))
+        pixels = cv2.transpose(pixels)
     axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
-    return pixels if axis is None else cv2.flip(np.ascontiguousarray(pixels), axis)
+    return pixels if axis is None else cv2.flip(pixels, axis)
 
 
 def read_image(path: Path) -> Image:

@@ -27,6 +27,7 @@ _MODES = {
     **_BY_PILLOW,
 }
 _DNG_VERSION = 50706
+_DAMAGE = (ValueError, TypeError, LookupError, RuntimeError, ArithmeticError, struct.error)
 
 
 @contextmanager
@@ -42,14 +43,7 @@ def _main_page(file: IO[bytes], name: object) -> Iterator[Any]:
             if page.samplesperpixel == 1 and [p.shape for p in pages[1:2]] == [page.shape]:
                 raise unsupported(name, "it is a stack of grey pages, which may be colour channels")
             yield page
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        RuntimeError,
-        ArithmeticError,
-        struct.error,
-    ) as error:
+    except _DAMAGE as error:
         raise damaged(name) from error
 
 

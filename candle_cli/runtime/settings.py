@@ -37,14 +37,11 @@ class Settings(BaseModel):
         if problem["type"] != "extra_forbidden":
             message = problem["msg"].removeprefix("Value error, ")
             return f"{key}: {message}" if key else message
-        return unknown_key(key, str(problem["loc"][-1]), cls.all_keys())
-
-    @classmethod
-    def all_keys(cls) -> set[str]:
-        """Every key of this class and of the classes nested in it."""
-        schema = cls.model_json_schema()
-        tables = (schema, *schema.get("$defs", {}).values())
-        return {name for table in tables for name in table.get("properties", ())}
+        schema, typed = cls.model_json_schema(), str(problem["loc"][-1])
+        tables = (schema, *schema.get("$defs", {}).values())  # With those of the nested classes.
+        known = {name for table in tables for name in table.get("properties", ())}
+        close = difflib.get_close_matches(typed, known - {typed}, 1)
+        return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -65,11 +62,6 @@ def flag(
     """
     option: dict[str, Any] = {"metavar": metavar, "name": name, "envvar": envvar}
     return Field(default, description=help, json_schema_extra=option, **limits)
-
-
-def unknown_key(path: str, typed: str, known: set[str]) -> str:
-    close = difflib.get_close_matches(typed, known - {typed}, 1)
-    return f"unknown key {path}" + (f" (did you mean {close[0]}?)" if close else "")
 
 
 def unset_by(word: object) -> BeforeValidator:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import math
 import os
 import secrets
 import sys
@@ -154,15 +153,8 @@ def write_array(path: Path, array: "NDArray[Any]") -> None:
 
 def to_json(document: Any) -> str:
     """Strict JSON: infinities and NaN become null."""
-    return json.dumps(_finite(document), indent=2)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    finite = json.loads(json.dumps(document), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=2)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
