@@ -60,8 +60,14 @@ def average_files(
 
 
 def _check_related(first: Checkpoint, other: Checkpoint, both: str) -> None:
-    if difference := _first_difference(first, other):
-        raise CandleError(f"{both} cannot be averaged: {difference}")
+    for key, values in differences({0: _architecture(first), 1: _architecture(other)}).items():
+        one, two = (
+            "set" if isinstance(value, Mapping) else "absent" if value is None else value
+            for value in values.values()
+        )
+        raise CandleError(
+            f"{both} cannot be averaged: {key} is {one} in one and {two} in the other"
+        )
     remedy = "To combine such models, use candle ensemble"
     if (correlation := _correlation(first, other)) < MIN_CORRELATION:
         refuse(
@@ -98,14 +104,3 @@ def _architecture(checkpoint: Checkpoint) -> dict[str, Any]:
         "model": {k: v for k, v in model.items() if k not in _MAY_DIFFER and not unused.get(k)},
         "shape": {key: tuple(value.shape) for key, value in checkpoint.weights.items()},
     }
-
-
-def _first_difference(first: Checkpoint, second: Checkpoint) -> str | None:
-    found = differences({"one": _architecture(first), "other": _architecture(second)})
-    for key, values in found.items():
-        one, other = (
-            "set" if isinstance(value, Mapping) else "absent" if value is None else value
-            for value in values.values()
-        )
-        return f"{key} is {one} in one and {other} in the other"
-    return None

@@ -27,7 +27,6 @@ from candle_cli.checkpoints.local_files import (
 from candle_cli.checkpoints.own_code import advising_saved_code, refuse_edited_code
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.external import CustomConfig
 from candle_cli.models.inference_model import GeometrySource, InferenceModel
 from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.runtime.progress import SILENT, Progress
@@ -127,8 +126,7 @@ class Checkpoint:
     @property
     def code(self) -> tuple[str, ...]:
         """The value of --code that holds the network, if it is the user's own."""
-        network = self.config.network
-        return network.code if isinstance(network, CustomConfig) else ()
+        return self.config.own_network.code if self.config.own_network else ()
 
     @property
     def sources(self) -> dict[str, str]:
@@ -140,8 +138,7 @@ class Checkpoint:
 
         Results depend on these files too. Ask after the network has run.
         """
-        network = self.config.network
-        files = network.code_files().data_files if isinstance(network, CustomConfig) else []
+        files = own.code_files().data_files if (own := self.config.own_network) else []
         return {str(path): content_hash(path) for path in files}
 
 

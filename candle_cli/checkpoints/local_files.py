@@ -17,7 +17,6 @@ from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import DepthConfig, depth_folder
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import with_references, without_folders
 from candle_cli.storage.files import WriteError, cache_folder, write_bytes
@@ -115,8 +114,8 @@ def identify_assets(config: ModelConfig) -> dict[str, str]:
     if config.used_depth and config.depth.model != _PUBLISHED_DEPTH:
         folder = depth_folder(config.depth.model)
         found["depth_model"] = identify(folder) if folder else config.depth.model
-    if isinstance(config.network, CustomConfig):
-        found["code"] = " ".join(sorted(config.network.files.values()))
+    if config.own_network:
+        found["code"] = " ".join(sorted(config.code_hashes.values()))
     return found
 
 
@@ -139,9 +138,6 @@ def recall_location(digest: str) -> Path | None:
 
 def _find_again(path: Path | None, digest: str | None) -> Path | None:
     """Use the config's path if it has one that exists. Otherwise, look the hash up."""
-    try:
-        if path and path.exists():
-            return path
-    except OSError:  # The path may be in another user's home folder.
-        pass
+    if path and os.path.exists(path):  # Unlike `Path.exists`, it accepts a forbidden folder.
+        return path
     return recall_location(digest) if digest else None

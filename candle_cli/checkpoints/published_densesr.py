@@ -1,12 +1,10 @@
 """Converting the weights that DenseSR's authors published to candle's own DenseSR."""
 
-import re
-
 from candle_cli.encoders.depth import DepthConfig
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.densesr import DenseSRConfig
-from candle_cli.storage.torch_files import StateDict
+from candle_cli.storage.torch_files import StateDict, rename_keys
 
 _STEM = "input_proj.proj.0.weight"
 _BIAS_TABLE = "conv.blocks.0.attn.relative_position_bias_table"
@@ -46,20 +44,14 @@ _ENCODER = EncoderConfig(
 )
 
 
-def _rename(key: str) -> str:
-    for pattern, replacement in _RENAMES.items():
-        key = re.sub(pattern, replacement, key)
-    return f"backbone.{key}"
-
-
 def is_densesr(weights: StateDict) -> bool:
     return all(key in weights for key in _ONLY_DENSESR)
 
 
 def from_densesr(saved: StateDict) -> tuple[ModelConfig, StateDict]:
     weights = {
-        _rename(key): value.float().flatten(1) if value.shape[2:] == (1, 1) else value.float()
-        for key, value in saved.items()
+        f"backbone.{key}": value.float().flatten(1) if value.shape[2:] == (1, 1) else value.float()
+        for key, value in rename_keys(saved, _RENAMES).items()
         if not key.endswith(_COMPUTED_BUFFERS)
     }
     window = (round(len(saved[_BIAS_TABLE]) ** 0.5) + 1) // 2

@@ -11,13 +11,7 @@ from torch import Tensor, nn
 from candle_cli.encoders import hub, transformers_format
 from candle_cli.errors import CandleError, first_line
 from candle_cli.storage.files import cache_folder
-from candle_cli.storage.torch_files import (
-    StateDict,
-    load_strictly,
-    read_weights,
-    state_dicts,
-    without_common_prefix,
-)
+from candle_cli.storage.torch_files import StateDict, load_strictly, read_weights, state_dicts
 
 DINOV3_LARGE = "vit_large_patch16_dinov3.lvd1689m"
 DINOV2_SMALL = "facebook/dinov2-small"
@@ -139,7 +133,8 @@ def _read(file: Path) -> StateDict:
     largest = max(tables.values(), key=len, default={})
     # timm looks for the state dict under these keys, in this order.
     usual = (tables.get(place) for place in ("model_ema", "model", "module", "state_dict"))
-    return without_common_prefix(next(filter(None, usual), largest), "module.")
+    weights = next(filter(None, usual), largest)
+    return {key.removeprefix("module."): value for key, value in weights.items()}
 
 
 def _as_timm(weights: StateDict, network: nn.Module, mismatch: str) -> StateDict:

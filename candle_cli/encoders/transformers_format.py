@@ -1,13 +1,13 @@
 """DINOv2 and DINOv3 as transformers stores them: their names, folders and keys."""
 
 import json
-import re
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from candle_cli.errors import CandleError
+from candle_cli.storage.torch_files import rename_keys
 
 _DINOV2_SIZES = {384: "small", 768: "base", 1024: "large", 1536: "giant"}
 # By width, and whether the MLP is gated: Meta's name for the size, and timm's.
@@ -92,7 +92,7 @@ def name_of(path: Path) -> str:
 def as_meta(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Rename transformers' keys to Meta's, which timm can convert. Other weights are unchanged."""
     if any(key.endswith("stages.0.layers.0.depthwise_conv.weight") for key in weights):
-        return _renamed(weights, _CONVNEXT_TO_META)
+        return rename_keys(weights, _CONVNEXT_TO_META)
     if "embeddings.cls_token" not in weights:
         return weights
     is_gated = any(".gate_proj." in key for key in weights)
@@ -100,18 +100,9 @@ def as_meta(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     if "embeddings.position_embeddings" not in weights:  # DINOv3.
         renames |= {"register_tokens": "storage_tokens"}
     # timm recognises DINOv2 by its mask token, and then drops it.
-    renamed = _renamed(weights, renames) | {"mask_token": torch.zeros(1)}
+    renamed = rename_keys(weights, renames) | {"mask_token": torch.zeros(1)}
     for key in [key for key in renamed if ".attn.q." in key]:
         zero = torch.zeros_like(renamed[key])  # DINOv3's keys have no bias.
         parts = [renamed.pop(key.replace(".q.", f".{part}."), zero) for part in "qkv"]
         renamed[key.replace(".q.", ".qkv.")] = torch.cat(parts)
-    return renamed
-
-
-def _renamed(weights: dict[str, Tensor], renames: dict[str, str]) -> dict[str, Tensor]:
-    renamed = {}
-    for key, value in weights.items():
-        for pattern, replacement in renames.items():
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = value
     return renamed

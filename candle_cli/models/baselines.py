@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 from unittest.mock import patch
 
 import torch
@@ -25,6 +25,13 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Baseline(CustomConfig):
+    defined_in: ClassVar[str]
+    """The network's FILE.py:CLASS in its repository."""
+
+    @property
+    def reference(self) -> str:
+        return self.defined_in
+
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
         """The fields that suit these weights, where a repository has several variants."""
@@ -65,10 +72,7 @@ def _without_pretrained_files() -> Iterator[None]:
 class IFBlend(Baseline):
     kind: Literal["ifblend"] = "ifblend"
     size_multiple: PositiveInt | None = 32
-
-    @property
-    def reference(self) -> str:
-        return "ifblend.py:IFBlend"
+    defined_in = "ifblend.py:IFBlend"
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -117,10 +121,7 @@ class PromptNorm(Baseline):
     kind: Literal["promptnorm"] = "promptnorm"
     geometry: Literal["depth", "normals", "none"] = "normals"
     size_multiple: PositiveInt | None = 8
-
-    @property
-    def reference(self) -> str:
-        return "model.py:PromptNorm"
+    defined_in = "model.py:PromptNorm"
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -135,11 +136,8 @@ class SFNet(Baseline):
     kind: Literal["sfnet"] = "sfnet"
     output_index: int | None = -1
     size_multiple: PositiveInt | None = 8
-
-    @property
-    def reference(self) -> str:
-        """The repository has a copy for each task. The root may be another task's folder."""
-        return "Image_dehazing/models/SFNet.py:SFNet"
+    defined_in = "Image_dehazing/models/SFNet.py:SFNet"
+    """The repository has a copy for each task. The root may be another task's folder."""
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -154,10 +152,7 @@ class SFNet(Baseline):
 class HINet(Baseline):
     kind: Literal["hinet"] = "hinet"
     output_index: int | None = -1
-
-    @property
-    def reference(self) -> str:
-        return "basicsr/models/archs/hinet_arch.py:HINet"
+    defined_in = "basicsr/models/archs/hinet_arch.py:HINet"
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -179,10 +174,7 @@ def _shortest_ratio(inner: int, width: int) -> float:
 class MambaIR(Baseline):
     kind: Literal["mambair"] = "mambair"
     size_multiple: PositiveInt | None = 1
-
-    @property
-    def reference(self) -> str:
-        return "basicsr/archs/mambair_arch.py:MambaIR"
+    defined_in = "basicsr/archs/mambair_arch.py:MambaIR"
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -205,10 +197,7 @@ class AuthorsCandle(Baseline):
     """The arguments of their NAFNet, if the weights are from their joint training."""
     dino: bool = True
     size_multiple: PositiveInt | None = 8
-
-    @property
-    def reference(self) -> str:
-        return "model.py:CANDLE"
+    defined_in = "model.py:CANDLE"
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:

@@ -101,16 +101,21 @@ class ModelConfig(Settings):
             return Encoder.untrained(self.encoder).to("meta") if self.uses_encoder else None
 
     @property
+    def own_network(self) -> CustomConfig | None:
+        """The network, if its code is the user's."""
+        return self.network if isinstance(self.network, CustomConfig) else None
+
+    @property
     def code_hashes(self) -> dict[str, str]:
         """The hash of each file of a user's network, by its name."""
-        return self.network.files if isinstance(self.network, CustomConfig) else {}
+        return self.own_network.files if self.own_network else {}
 
     def with_code(self, code: Sequence[str]) -> Self:
         """Let a user's network import its class from one of these files or modules."""
-        if not isinstance(self.network, CustomConfig):
-            return self
-        return self.model_copy(update={"network": self.network.with_code(code)})
+        own = self.own_network
+        return self.model_copy(update={"network": own.with_code(code)}) if own else self
 
     def build(self, encoder: Encoder | None, weights: Mapping[str, Tensor] | None = None) -> Model:
         """Build the model. `weights` are not loaded: a spandrel network only reads its sizes."""
-        return Model(self.network, self.refiner, encoder.width if encoder else 0, weights)
+        backbone = self.network.build(encoder.width if encoder else 0, weights)
+        return Model(backbone, self.refiner.build() if self.refiner else None, self.own_network)

@@ -7,26 +7,11 @@ A network is an `nn.Module` that maps B×3×H×W in [0, 1] to the same shape. It
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError, name_some
-
-
-class NetworkSpec(Protocol):
-    """What is known of a network before it is built."""
-
-    @property
-    def dino(self) -> bool:
-        """Whether `priors.semantic` must hold the encoder's tokens."""
-
-    @property
-    def geometry(self) -> str:
-        """What `priors.geometry` must be made from: depth, normals or none."""
-
-    def build(self, token_width: int, weights: Mapping[str, Tensor] | None) -> nn.Module:
-        """Build the network. It may read its sizes from `weights`, but the caller loads them."""
 
 
 def priors_argument(network: Any) -> str | None:

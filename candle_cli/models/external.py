@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -124,24 +123,6 @@ class CustomConfig(Settings):
         )
 
 
-@dataclass(frozen=True)
-class BuiltNetwork:
-    """The `NetworkSpec` of a module that exists already."""
-
-    module: nn.Module
-
-    @property
-    def dino(self) -> bool:
-        return bool(declared_needs(self.module)["dino"])
-
-    @property
-    def geometry(self) -> str:
-        return str(declared_needs(self.module)["geometry"])
-
-    def build(self, token_width: int, weights: object = None) -> nn.Module:
-        return self.module
-
-
 # One characteristic key of each network in spandrel-extra-arches. With these, an error message can
 # name the network when that package is not installed.
 _EXTRA_ARCHITECTURES = {
@@ -161,9 +142,13 @@ class SpandrelConfig(Settings):
     geometry: ClassVar[str] = "none"
 
     def build(self, token_width: int, weights: Mapping[str, Tensor] | None) -> nn.Module:
+        """`weights` are those of a whole `Model`."""
         if not weights:
             raise CandleError("a spandrel network starts from its weights; name them with --init")
-        inner = {key.removeprefix("network."): value for key, value in weights.items()}
+        prefix = "backbone.network."
+        inner = {
+            key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)
+        }
         return SpandrelNetwork(load_descriptor(inner))
 
 

@@ -18,8 +18,7 @@ from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.contract import eval_mode
-from candle_cli.models.external import BuiltNetwork
+from candle_cli.models.contract import declared_needs, eval_mode
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.seeds import seeded
@@ -79,12 +78,11 @@ class InferenceModel:
         cls, module: nn.Module, config: ModelConfig, device: torch.device
     ) -> "InferenceModel":
         """Run the user's `module` itself, and not a copy. `config.network` is not used."""
-        spec = BuiltNetwork(module)
-        has_maps = spec.geometry == "normals"  # Normal maps can only come with each call.
-        geometry = GeometrySource(spec.geometry, config.depth, device, has_maps=has_maps)
-        encoder = Encoder.load(config.encoder) if spec.dino else None
-        network = Model(spec, None, encoder.width if encoder else 0)
-        model = cls(config, network, encoder, device, geometry)
+        needs = declared_needs(module)
+        has_maps = needs["geometry"] == "normals"  # Normal maps can only come with each call.
+        geometry = GeometrySource(needs["geometry"], config.depth, device, has_maps=has_maps)
+        encoder = Encoder.load(config.encoder) if needs["dino"] else None
+        model = cls(config, Model(module), encoder, device, geometry)
         model._is_foreign = model._is_borrowed = True
         return model
 

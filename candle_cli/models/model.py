@@ -1,7 +1,6 @@
 """A backbone and its optional refiner: what a checkpoint holds."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.models.contract import (
-    NetworkSpec,
     choose_output,
     declaring,
     priors_argument,
@@ -18,7 +16,6 @@ from candle_cli.models.contract import (
     tensors_in,
 )
 from candle_cli.models.external import CustomConfig
-from candle_cli.models.nafnet import NafNetConfig
 from candle_cli.models.priors import Priors
 
 
@@ -26,28 +23,18 @@ class Model(nn.Module):
     """Maps B×3×H×W in [0, 1] to the same shape, at any size. The result is float32, unclamped."""
 
     def __init__(
-        self,
-        network: NetworkSpec,
-        refiner: NafNetConfig | None,
-        token_width: int,
-        weights: Mapping[str, Tensor] | None = None,
+        self, backbone: nn.Module, refiner: nn.Module | None = None, own: CustomConfig | None = None
     ) -> None:
+        """If the backbone is the user's own, `own` says how to call it."""
         super().__init__()
-        backbone_weights = {
-            key.removeprefix("backbone."): value
-            for key, value in (weights or {}).items()
-            if key.startswith("backbone.")
-        }
-        self.backbone = network.build(token_width, backbone_weights)
-        self.refiner = refiner.build() if refiner else None
+        self.backbone, self.refiner, self._own = backbone, refiner, own
         self.size_multiple = size_multiple(self.backbone)
         self._output_index = getattr(self.backbone, "output_index", None)
         self._takes_priors = bool(priors_argument(self.backbone))
-        self._custom = network if isinstance(network, CustomConfig) else None
-        if self._custom:
-            self.size_multiple = math.lcm(self.size_multiple, self._custom.size_multiple or 1)
-            if self._custom.output_index is not None:
-                self._output_index = self._custom.output_index
+        if own:
+            self.size_multiple = math.lcm(self.size_multiple, own.size_multiple or 1)
+            if own.output_index is not None:
+                self._output_index = own.output_index
         self._checkpointing = False
         for part in self.children():
             if _layout(part) == torch.channels_last:
@@ -60,8 +47,8 @@ class Model(nn.Module):
         padded = _padded(image, self.size_multiple, self.backbone)
         if padded.shape != image.shape:
             priors = _priors_after_padding(priors, image, padded)
-        if self._custom:
-            returned = self._custom.call(self.backbone, padded, priors)
+        if self._own:
+            returned = self._own.call(self.backbone, padded, priors)
         else:
             returned = self.backbone(padded, *([priors] if self._takes_priors else []))
         outputs = tensors_in(returned)

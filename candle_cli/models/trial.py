@@ -9,7 +9,6 @@ from torch import Tensor
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.contract import AmbiguousOutputError, eval_mode
-from candle_cli.models.external import CustomConfig
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.devices import autocast
@@ -34,9 +33,9 @@ def try_network(
     It shows the files that the network imports, and its size multiple if none was declared.
     `model` pads to that multiple from now on, and its lazy modules have their weights.
     """
-    if not isinstance(config.network, CustomConfig):
+    if not config.own_network:
         return config
-    network: CustomConfig = config.network
+    network = config.own_network
     model.to(device)
 
     def run(height: int, width: int) -> None:

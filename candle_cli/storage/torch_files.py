@@ -202,7 +202,8 @@ def by_prefix(weights: StateDict, prefix: str = "") -> Iterator[tuple[str, State
             yield from by_prefix(group, f"{prefix}{first}.")
 
 
-def without_common_prefix(weights: StateDict, prefix: str) -> StateDict:
-    if not all(key.startswith(prefix) for key in weights):
-        return weights
-    return {key.removeprefix(prefix): value for key, value in weights.items()}
+def rename_keys(weights: StateDict, renames: Mapping[str, str]) -> StateDict:
+    """Replace each regular expression in every key, in the order of `renames`."""
+    for pattern, replacement in renames.items():
+        weights = {re.sub(pattern, replacement, key): value for key, value in weights.items()}
+    return weights

@@ -4,7 +4,6 @@ from functools import cache
 from pathlib import Path
 
 from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError
-from candle_cli.models.external import CustomConfig
 from candle_cli.runtime.user_code import open_source, references_in, split_reference
 from candle_cli.storage.files import cache_folder
 from candle_cli.storage.hashing import content_hash, file_stamp
@@ -16,8 +15,8 @@ _WEIGHTS_SUFFIXES = (".pth", ".pt", ".ckpt", ".safetensors")
 
 class UsersCode:
     def __init__(self, recipe: Recipe) -> None:
-        network = recipe.model.network
-        self._parts = [network.code_files()] if isinstance(network, CustomConfig) else []
+        network = recipe.model.own_network
+        self._parts = [network.code_files()] if network else []
         self.texts = dict(self._parts[0].texts) if self._parts else {}
         """The text of every file that is imported, by its name in the run's copy."""
         for reference in references_in(recipe.document() | {"model": None}):
@@ -38,10 +37,8 @@ class UsersCode:
 
     def _data_files(self) -> list[Path]:
         """Downloads are left out. They are encoders, such as that of a perceptual loss."""
-        files, downloads = (
-            (path for part in self._parts for path in part.data_files),
-            cache_folder(),
-        )
+        files = (path for part in self._parts for path in part.data_files)
+        downloads = cache_folder()
         return [f for f in files if ".cache" not in f.parts and not f.is_relative_to(downloads)]
 
 

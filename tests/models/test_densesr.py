@@ -61,7 +61,7 @@ def test_upstream_weights_are_known_by_their_own_keys_and_get_their_own_resize()
 @torch.no_grad()
 def test_upstream_weights_of_window_16_run_with_corners_aligned(reference, monkeypatch):
     checkpoint = upstream_checkpoint(reference, 16)
-    model = Model(checkpoint.config.network, None, 1024).eval()
+    model = Model(checkpoint.config.network.build(1024)).eval()
     model.load_state_dict(checkpoint.weights)
     maps = []
     monkeypatch.setattr(
@@ -82,7 +82,7 @@ def test_an_upstream_checkpoint_gives_upstream_outputs(reference):
     assert not checkpoint.config.encoder.normalise
     # The expected outputs are from upstream's later code.
     network = checkpoint.config.network.model_copy(update={"token_resize": "nearest"})
-    model = Model(network, None, 1024).eval()
+    model = Model(network.build(1024)).eval()
     model.load_state_dict(checkpoint.weights)
 
     net, found = model.backbone, {}

@@ -107,7 +107,7 @@ def test_a_block_compiles_with_no_graph_break():
 
 def test_shuffling_the_tokens_changes_the_output_of_the_color_network():
     config = load_recipe("color").model
-    model, image = stir(Model(config.network, None, 32), 0.02).eval(), torch.rand(1, 3, 32, 32)
+    model, image = stir(Model(config.network.build(32)), 0.02).eval(), torch.rand(1, 3, 32, 32)
     tokens = F.normalize(torch.randn(4, 32, 16), dim=1)
     with torch.no_grad():
         plain, shuffled = (

@@ -30,7 +30,8 @@ def waves(*shape):
 @torch.no_grad()
 def test_a_checkpoint_gives_the_same_picture(name):
     checkpoint = Checkpoint.read(Path(f"{name}.safetensors"))
-    model = Model(checkpoint.config.network, checkpoint.config.refiner, 64).eval()
+    network, refiner = checkpoint.config.network, checkpoint.config.refiner
+    model = Model(network.build(64), refiner and refiner.build()).eval()
     model.load_state_dict(checkpoint.weights)
     priors = Priors((waves(4, 1, 64, 2, 2) / 6).unbind(), waves(1, 6, 16, 16))
     restored = model(waves(1, 3, 16, 16).abs(), priors)
