@@ -34,8 +34,8 @@ def retrieved_pairs(given, pool, targets):
     images = list_images(copy_files((p.input for p in native_targets), given.runs / "queries"))
     dino, chosen = load_recipe(given.recipe).model.encoder, {}
     for title, options in SEARCHES.items():
-        found = retrieve(images, native_pool, dino, options, CPU, SILENT).retrieved
-        chosen[title] = [pool[native_pool.index(pair)] for pair in found]
+        found = retrieve(images, native_pool, dino, options, CPU, SILENT).indices
+        chosen[title] = [pool[index] for index in found]
         print(f"{title}: {len(found)} of {len(pool)} pairs, for {len(targets)} targets")
     return chosen
 

@@ -120,28 +120,19 @@ def embed(
     """A paths × width matrix for each embedder, and how many images were not in the cache."""
     hashes = [cache.hash_of(path) for path in progress.track("hashing", paths, len(paths))]
     prefixes = [embedder.cache_prefix(cache) for embedder in embedders]
-    missing = [
-        (digest, path)
-        for digest, path in dict(zip(hashes, paths, strict=True)).items()
-        if any(cache.get(prefix + digest) is None for prefix in prefixes)
-    ]
+    files = dict(zip(hashes, paths, strict=True))
+    missing = [each for each in files if any(cache.get(p + each) is None for p in prefixes)]
     networks = [pretrained.load_pretrained(e.name, e.file).to(device) for e in embedders if missing]
     # Decode each image once for all embedders. A 24 MP file takes longer to read than to embed.
-    images = map_ahead(lambda item: resize(read_image(item[1]), (SIDE, SIDE)), missing)
+    images = map_ahead(lambda digest: resize(read_image(files[digest]), (SIDE, SIDE)), missing)
     for group in strips(len(missing), _BATCH):
         batch = [next(images) for _ in missing[group]]
         for prefix, network in zip(prefixes, networks, strict=True):
-            vectors = _embed_batch(network, batch, device)
-            cache.put(
-                {
-                    prefix + digest: row
-                    for (digest, _), row in zip(missing[group], vectors, strict=True)
-                }
-            )
+            keys = (prefix + digest for digest in missing[group])
+            cache.put(dict(zip(keys, _embed_batch(network, batch, device), strict=True)))
         progress.update("embedding", group.stop, len(missing))
-    return [
-        np.array([cache.get(prefix + digest) for digest in hashes]) for prefix in prefixes
-    ], len(missing)
+    matrices = [np.array([cache.get(prefix + digest) for digest in hashes]) for prefix in prefixes]
+    return matrices, len(missing)
 
 
 @torch.inference_mode()

@@ -89,10 +89,10 @@ def run_finetuning(
     summary: dict[str, Any] = {"output": str(output), "before": None, "after": None}
 
     if options.dry_run:
-        built, plan = dry_run(job, options, progress)
-        summary |= {key: plan.summary[key] for key in ("steps", "hours", "stages")}
+        run, plan = dry_run(job, options, progress)
+        summary |= {key: plan[key] for key in ("steps", "hours", "stages")}
         summary["neighbours"] = retriever.retrieval.rows() if retriever.retrieval else []
-        return summary | retriever.counts(built.data.splits), None
+        return summary | retriever.counts(run.data.splits), None
 
     with setup_run(job, options, progress) as run:
         if run.folder and retriever.retrieval:
@@ -124,7 +124,7 @@ class _Retriever:
         dino = model.encoder if model.uses_encoder else EncoderConfig(name=pretrained.DINOV2_SMALL)
         device = choose_device(self.options.device) if self.options.memory else device
         self.retrieval = retrieve(self.targets, _pool(splits), dino, self.search, device, progress)
-        found = sorted({near.pair for row in self.retrieval.neighbours for near in row})
+        found = self.retrieval.indices
         starts = accumulate((len(split.training) for split in splits), initial=0)
         return [
             replace(split, retrieved=[n - at for n in found if 0 <= n - at < len(split.training)])

@@ -47,11 +47,9 @@ class Retrieval:
     """How many images were not in the cache."""
 
     @property
-    def retrieved(self) -> list[Pair]:
-        return [
-            self.pool[index]
-            for index in sorted({near.pair for row in self.neighbours for near in row})
-        ]
+    def indices(self) -> list[int]:
+        """The places in the pool of all the retrieved pairs."""
+        return sorted({near.pair for row in self.neighbours for near in row})
 
     def rows(self) -> list[dict[str, Any]]:
         """The rows of neighbours.csv."""

@@ -71,8 +71,6 @@ def choose_devices(name: str, count: int) -> list[torch.device]:
 
 def choose_precision(name: str, device: torch.device) -> str:
     if name != "auto":
-        if name not in PRECISIONS:
-            raise CandleError(f"unknown precision {name}; choose auto, {', '.join(PRECISIONS)}")
         return name
     if device.type != "cuda":
         return "fp32"

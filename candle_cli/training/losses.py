@@ -77,15 +77,6 @@ def colour_angle(restored: Tensor, gt: Tensor) -> Tensor:
     return ((chord * is_lit).sum((1, 2)) / (is_lit.sum((1, 2)) + 0.1 * chord[0].numel())).mean()
 
 
-class LpipsLoss(nn.Module):
-    def __init__(self, metric_weights: Path | None) -> None:
-        super().__init__()
-        self.network = load_lpips(metric_weights)
-
-    def forward(self, restored: Tensor, gt: Tensor) -> Tensor:
-        return self.network(restored, gt, normalize=True).mean()
-
-
 TERMS: dict[str, Term] = {
     "l1": lambda a, b: (a - b).abs().mean(),
     "ssim": lambda a, b: 1 - tensor_ssim(a, b),
@@ -99,7 +90,10 @@ TERMS: dict[str, Term] = {
 def load_term(key: str, device: torch.device, metric_weights: Path | None = None) -> Term:
     if key in TERMS:
         return TERMS[key]
-    term = LpipsLoss(metric_weights) if key == "lpips" else import_object(key)
+    if key == "lpips":
+        network = load_lpips(metric_weights).to(device).eval().requires_grad_(False)
+        return lambda restored, gt: network(restored, gt, normalize=True).mean()
+    term = import_object(key)
     with user_code_errors(f"the loss term {key} failed"):
         term = term() if isinstance(term, type) else term
         return term.to(device).eval().requires_grad_(False) if isinstance(term, nn.Module) else term
@@ -127,10 +121,8 @@ class Loss:
 
     def __call__(self, prediction: Prediction, gt: Tensor) -> Tensor:
         """Returns a vector: the weighted sum, and then the value of each term in `names`."""
-        prediction, gt = (
-            prediction._replace(restored=prediction.restored.contiguous()),
-            gt.contiguous(),
-        )
+        prediction = prediction._replace(restored=prediction.restored.contiguous())
+        gt = gt.contiguous()
         values = {key: self._value(key, prediction, gt) for key in self._terms}
         total = sum(self._weights[key] * value for key, value in values.items())
         return torch.stack([torch.as_tensor(total), *(v.detach() for v in values.values())])

@@ -25,7 +25,7 @@ from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
 from candle_cli.runtime.devices import autocast, free_memory, main_memory, synchronise, tf32
 from candle_cli.runtime.peak_memory import PeakTracker
-from candle_cli.runtime.progress import SILENT, Progress
+from candle_cli.runtime.progress import Progress
 from candle_cli.training.batches import Batch, as_batch
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.schedule import MemoryPlan
@@ -44,7 +44,7 @@ _MAX_GIB_TIMED_ON_CPU = 4
 
 
 def plan_for_device(
-    trainer: Trainer, progress: Progress = SILENT, *, always_estimate: bool = False
+    trainer: Trainer, progress: Progress, *, always_estimate: bool = False
 ) -> list[MemoryPlan]:
     """A plan for each stage, on the trainer's own device. Small CPU runs skip the estimate."""
     recipe, model, group = trainer.recipe, trainer.model, trainer.group
@@ -54,9 +54,8 @@ def plan_for_device(
     elif trainer.device.type == "cpu" and is_small and not always_estimate:
         plans = [candidate_plans(stage, model, group.world_size)[0] for stage in recipe.stages]
     else:
-        limit = 0.75 * (main_memory() or math.inf) / group.per_node
         plans = estimate_plans(
-            recipe, model, trainer.precision, limit, group.world_size, trainer.use_refiner, progress
+            trainer, 0.75 * (main_memory() or math.inf) / group.per_node, progress
         )
     for stage, plan in zip(recipe.stages, plans, strict=True):
         if _has_batch_norm(model) and not trainer.freezes and plan.micro_batch < stage.batch:
@@ -65,26 +64,6 @@ def plan_for_device(
                 "samples at a time, so the result depends on the devices and their memory"
             )
     return plans
-
-
-def plan_for_gpu_size(
-    recipe: Recipe,
-    model: Model,
-    gigabytes: float,
-    world_size: int = 1,
-    use_refiner: bool = False,
-    progress: Progress = SILENT,
-) -> list[MemoryPlan]:
-    """A plan for each stage, for a GPU of this many GiB that need not be in this machine."""
-    limit = gigabytes * GIB
-    return estimate_plans(
-        recipe, model, gpu_precision(recipe), limit, world_size, use_refiner, progress
-    )
-
-
-def gpu_precision(recipe: Recipe) -> str:
-    """`--memory` assumes a GPU that has bf16."""
-    return "bf16" if recipe.precision == "auto" else recipe.precision
 
 
 def candidate_plans(stage: Stage, model: Model, world_size: int) -> list[MemoryPlan]:
@@ -255,29 +234,22 @@ def _restoring(trainer: Trainer) -> Iterator[None]:
 # The estimate: the same passes on fake tensors.
 
 
-def estimate_plans(
-    recipe: Recipe,
-    model: Model,
-    precision: str,
-    limit: float,
-    world_size: int,
-    use_refiner: bool,
-    progress: Progress,
-) -> list[MemoryPlan]:
+def estimate_plans(trainer: Trainer, limit: float, progress: Progress) -> list[MemoryPlan]:
     """For each stage, the fastest plan whose estimated peak is within `limit` bytes."""
+    recipe, model, world_size = trainer.recipe, trainer.model, trainer.group.world_size
+    use_refiner = trainer.use_refiner
     candidates = [candidate_plans(stage, model, world_size) for stage in recipe.stages]
     plans: list[MemoryPlan] = []
     try:
-        estimator = MemoryEstimator(recipe, model, precision)
+        estimator = MemoryEstimator(recipe, model, trainer.precision)
         per_sample, validation = cache(estimator.training_peak), cache(estimator.validation_peak)
         resident = estimator.resident_bytes(world_size)
         for stage in progress.track("planning memory", recipe.stages, len(recipe.stages)):
             use_refiner |= stage.trains != "backbone"
             for plan in candidates[len(plans)]:
-                peak = plan.micro_batch * per_sample(
-                    stage, plan.checkpoint_activations, use_refiner
-                )
-                needed = CUDA_CONTEXT + MARGIN * (resident + max(peak, validation(use_refiner)))
+                one_sample = per_sample(stage, plan.checkpoint_activations, use_refiner)
+                peak = max(plan.micro_batch * one_sample, validation(use_refiner))
+                needed = CUDA_CONTEXT + MARGIN * (resident + peak)
                 if needed <= limit:
                     break
             else:

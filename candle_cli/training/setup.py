@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -22,7 +22,6 @@ from candle_cli.checkpoints.own_code import refuse_edited_code
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.imaging.tensors import CPU
-from candle_cli.models.external import CustomConfig
 from candle_cli.models.model import Model
 from candle_cli.models.restormer.strips import convert_to_strips
 from candle_cli.models.trial import try_network
@@ -36,8 +35,9 @@ from candle_cli.storage.torch_files import load_strictly
 from candle_cli.training.continuation import asset_overrides, open_start, resumed_recipe
 from candle_cli.training.distributed import ProcessGroup, process_group
 from candle_cli.training.memory import (
+    GIB,
+    estimate_plans,
     plan_for_device,
-    plan_for_gpu_size,
     probe_plans,
     probe_validation,
     time_steps,
@@ -48,7 +48,6 @@ from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import RecipeLike
 from candle_cli.training.run_folder import RunFolder, begin_run, lock_run_folder
 from candle_cli.training.samples import Crops, Request
-from candle_cli.training.schedule import MemoryPlan
 from candle_cli.training.splits import (
     Split,
     choose_splits,
@@ -56,13 +55,14 @@ from candle_cli.training.splits import (
     without_seen_validation,
 )
 from candle_cli.training.state import STATE_FILE, RunState, SavedRun, read_saved_run
-from candle_cli.training.summary import header_lines, summarise_run, summarise_stages
+from candle_cli.training.summary import header_lines, summarise
 from candle_cli.training.trainer import Trainer, TrainingRun
 from candle_cli.training.training_data import TrainingData, load_splits, with_starting_weights
 from candle_cli.training.users_code import UsersCode
 from candle_cli.training.validation import Validator
 
 Retrieve = Callable[[list[Split], torch.device, Progress], list[Split]]
+Summary = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -85,22 +85,6 @@ class Job:
     """These three are for `finetune`: how it picks pairs, its settings for that, and its files."""
 
 
-class BuiltRun(NamedTuple):
-    trainer: Trainer
-    validator: Validator
-    data: TrainingData
-    state: RunState
-    code: UsersCode
-    problems: list[str]
-    """What would stop the run on this machine, when it is only planned for another."""
-
-
-class Plan(NamedTuple):
-    memory: Sequence[MemoryPlan]
-    workers: int
-    summary: dict[str, Any]
-
-
 def run_training(
     folders: Sequence[Path],
     output: Path,
@@ -121,7 +105,7 @@ def run_training(
     inputs = [*folders, find_checkpoint(init)] if checkpoint else folders
     job = Job(output, settings, folders, checkpoint, saved, inputs=inputs)
     if options.dry_run:
-        return dry_run(job, options, progress)[1].summary | {"output": str(output)}
+        return dry_run(job, options, progress)[1] | {"output": str(output)}
     with setup_run(job, options, progress) as run:
         outcome = run.train()
     return asdict(outcome) | {"output": str(output)} if run.group.is_main else None
@@ -131,16 +115,16 @@ def run_to_resume(output: Path, options: RunOptions) -> SavedRun | None:
     return read_saved_run(output) if options.resume and (output / STATE_FILE).exists() else None
 
 
-def dry_run(job: Job, options: RunOptions, progress: Progress) -> tuple[BuiltRun, Plan]:
+def dry_run(job: Job, options: RunOptions, progress: Progress) -> tuple[TrainingRun, Summary]:
     """Build and plan a run. This starts no other process, and does not touch the run's folder."""
     if (job.output / STATE_FILE).exists() and not (options.resume or options.overwrite):
         progress.notice(f"{job.output} already holds a run; training needs --resume or --overwrite")
     device = CPU if options.memory else choose_devices(options.device, options.devices)[0]
     group = ProcessGroup(device, options.devices * options.nodes, options.devices)
-    built = build_run(job, group, options, progress)
-    for source in built.data.training:  # Load one sample, to check that it can be read.
+    run = build_run(job, group, options, progress)
+    for source in run.data.training:  # Load one sample, to check that it can be read.
         Crops([source], (), job.recipe.stages[0].crop, 0).micro_batches(Request(0, range(1), 1))
-    return built, plan_run(built, options, progress)
+    return run, plan_run(run, options)
 
 
 @contextmanager
@@ -148,31 +132,32 @@ def setup_run(job: Job, options: RunOptions, progress: Progress = SILENT) -> Ite
     """All three steps, in each process of the run. Call `train` on the result."""
     with ExitStack() as stack:
         group = stack.enter_context(process_group(options.device, options.devices, options.nodes))
-        progress, locked, folder = progress if group.is_main else SILENT, None, None
+        progress, locked = progress if group.is_main else SILENT, None
         if group.is_main:
             lock = lock_run_folder(
                 job.output, job.command, job.inputs, options.resume, options.overwrite, progress
             )
             locked = stack.enter_context(lock)
         with group.main_first():  # The main process downloads, and fills the caches.
-            built = build_run(job, group, options, progress)
-        plan = plan_run(built, options, progress)
+            run = build_run(job, group, options, progress)
+        summary = plan_run(run, options)
         group.barrier()  # The others wait here with no time limit, which NCCL's calls do have.
         if locked:
-            folder = stack.enter_context(closing(start_run(job, built, plan, locked, progress)))
-        trainer, validator, data, state, code, _ = built
-        yield TrainingRun(
-            trainer, validator, data, plan.memory, state, code, folder, plan.workers, progress
-        )
+            run.folder = stack.enter_context(closing(start_run(job, run, summary, locked)))
+        yield run
 
 
-def build_run(job: Job, group: ProcessGroup, options: RunOptions, progress: Progress) -> BuiltRun:
+def build_run(
+    job: Job, group: ProcessGroup, options: RunOptions, progress: Progress
+) -> TrainingRun:
     """Step 1. A resumed run is checked against its state, and a new one against its `init`."""
     recipe, init, saved = job.recipe, job.init, job.saved
-    state = _resumed_state(job, saved.state) if saved else _new_state(job)
+    state = saved.state if saved else _new_state(job)
+    if saved:
+        state.check_settings(recipe, job.search)
+        LocalFiles(**state.local_files).check(recipe.model)
     _check_batch_sizes(recipe, group.world_size)
-    network = recipe.model.network
-    if isinstance(network, CustomConfig) and (remark := network.misnamed_priors()):
+    if recipe.model.own_network and (remark := recipe.model.own_network.misnamed_priors()):
         progress.notice(remark)
     splits = _splits(job, state, progress)  # Before the model, which may need a long download.
 
@@ -198,17 +183,17 @@ def build_run(job: Job, group: ProcessGroup, options: RunOptions, progress: Prog
     state.record_data(data)
     state.pair_counts = state.pair_counts or data.counts
     validator = Validator(trainer.evaluate, data.validation, recipe, group, options.metric_weights)
-    return BuiltRun(trainer, validator, data, state, code, problems)
+    return TrainingRun(trainer, validator, data, state, code, progress, problems)
 
 
-def plan_run(built: BuiltRun, options: RunOptions, progress: Progress) -> Plan:
+def plan_run(run: TrainingRun, options: RunOptions) -> Summary:
     """Step 2. A dry run also times the stages, and a real one compiles the network."""
-    trainer, data = built.trainer, built.data
-    recipe, group, seconds = trainer.recipe, trainer.group, []
-    if gigabytes := options.memory:
-        plans = plan_for_gpu_size(
-            recipe, trainer.model, gigabytes, group.world_size, trainer.use_refiner, progress
-        )
+    trainer, data, group, progress = run.trainer, run.data, run.group, run.progress
+    seconds: list[float] = []
+    if options.memory:
+        if run.recipe.precision == "auto":
+            trainer.precision = "bf16"  # The GPU that is planned for is assumed to have it.
+        plans = estimate_plans(trainer, options.memory * GIB, progress)
     elif options.dry_run:
         plans = plan_for_device(trainer, progress, always_estimate=True)
         if seconds := time_steps(trainer, plans):  # It skips a network that is too large to time.
@@ -226,25 +211,19 @@ def plan_run(built: BuiltRun, options: RunOptions, progress: Progress) -> Plan:
         probe_validation(trainer, data.validation)
 
     spare_cores = 0 if group.device.type == "cpu" else min(8, group.cores - 1)
-    workers = spare_cores if options.workers is None else options.workers
-    summary = summarise_run(trainer, data, gigabytes)
-    summary |= summarise_stages(recipe, plans, sum(built.state.pair_counts), seconds)
-    summary |= {"workers": None if gigabytes else workers, "problems": built.problems}
-    return Plan(plans, workers, summary)
+    run.plans, run.workers = plans, spare_cores if options.workers is None else options.workers
+    return summarise(run, options.memory, seconds)
 
 
-def start_run(
-    job: Job, built: BuiltRun, plan: Plan, locked: OutputFolder, progress: Progress
-) -> RunFolder:
+def start_run(job: Job, run: TrainingRun, summary: Summary, locked: OutputFolder) -> RunFolder:
     """Step 3, in the main process. All checks have passed, so it may replace an earlier run."""
-    for line in header_lines(plan.summary):
-        progress.line(line)
+    for line in header_lines(summary):
+        run.progress.line(line)
     if job.saved:
-        progress.line(f"resuming after step {built.state.step}")
+        run.progress.line(f"resuming after step {run.state.step}")
     begin_run(locked, resuming=job.saved is not None, extra_files=job.extra_files)
-    best_metric = built.validator.best_metric
-    folder = RunFolder(locked, built.trainer.recipe, built.state, best_metric, progress)
-    folder.keep_code(built.code.texts)
+    folder = RunFolder(locked, run.recipe, run.state, run.validator.best_metric, run.progress)
+    folder.keep_code(run.code.texts)
     return folder
 
 
@@ -262,13 +241,6 @@ def _new_state(job: Job) -> RunState:
         local_files=LocalFiles().updated(model).document(),
         search=dict(job.search),
     )
-
-
-def _resumed_state(job: Job, state: RunState) -> RunState:
-    state.check_recipe(job.recipe)
-    state.check_search(job.search)
-    LocalFiles(**state.local_files).check(job.recipe.model)
-    return state
 
 
 def _splits(job: Job, state: RunState, progress: Progress) -> list[Split]:

@@ -90,8 +90,8 @@ class RunState:
         torch.save(saved, buffer)
         write_bytes(path, buffer.getbuffer())
 
-    def check_recipe(self, recipe: Recipe) -> None:
-        """Refuse to resume with a recipe that would learn something else."""
+    def check_settings(self, recipe: Recipe, search: Mapping[str, Any]) -> None:
+        """Refuse to resume with a recipe, or a search, that would learn something else."""
         # The stored recipe is parsed again, so that keys added since then get their defaults.
         # The user's code is compared by file name, since the run may be on another machine.
         old, new = (
@@ -99,12 +99,13 @@ class RunState:
             for each in (Recipe.parse(self.recipe, STATE_FILE), recipe)
         )
         keys = differences({"old": old, "new": new})
-        if changed := [key for key in keys if not _FREE_TO_CHANGE.fullmatch(key)]:
-            raise _cannot_resume(", ".join(changed[:3]))
-
-    def check_search(self, search: Mapping[str, Any]) -> None:
-        if changed := [key for key, value in self.search.items() if search.get(key) != value]:
-            raise _cannot_resume(", ".join(changed))
+        changed = [key for key in keys if not _FREE_TO_CHANGE.fullmatch(key)][:3]
+        changed += [key for key, value in self.search.items() if search.get(key) != value]
+        if changed:
+            raise CandleError(
+                f"cannot resume, because this has changed: {', '.join(changed)}. Repeat the first "
+                "command, or start a new run from its weights with --init"
+            )
 
     def record_data(self, data: TrainingData) -> None:
         """Record the data that the run trains on. A resumed run refuses files that changed."""
@@ -138,10 +139,3 @@ def read_saved_run(folder: Path) -> SavedRun:
         raise CandleError(f"{path} is not candle's resume state")
     migrate_run_state(saved, folder)
     return SavedRun(RunState(**saved["run"]), saved["learner"])
-
-
-def _cannot_resume(changed: str) -> CandleError:
-    return CandleError(
-        f"cannot resume, because this has changed: {changed}. Repeat the first command, or start "
-        "a new run from its weights with --init"
-    )

@@ -1,21 +1,32 @@
 """A summary of what a run will do. A run prints it as a header, and a dry run returns it."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from candle_cli.errors import counted
 from candle_cli.runtime.devices import device_name
 from candle_cli.runtime.progress import format_table
-from candle_cli.training.memory import gpu_precision
-from candle_cli.training.recipe import Recipe
-from candle_cli.training.schedule import MemoryPlan, schedule_stages
-from candle_cli.training.trainer import Trainer
-from candle_cli.training.training_data import TrainingData
+from candle_cli.training.trainer import TrainingRun
 
 
-def summarise_run(trainer: Trainer, data: TrainingData, memory: float | None) -> dict[str, Any]:
-    """`memory` is the size in GiB of the GPU that was planned for, if it is not this machine's."""
-    recipe = trainer.recipe
+def summarise(run: TrainingRun, memory: float | None, seconds: Sequence[float]) -> dict[str, Any]:
+    """`memory` is the size in GiB of the GPU that was planned for, if it is not this machine's.
+
+    `seconds` has the time of one step of each stage, if it was measured.
+    """
+    recipe, trainer, data = run.recipe, run.trainer, run.data
+    stages: list[dict[str, Any]] = [
+        {
+            "name": each.stage.name,
+            "crop": each.stage.crop,
+            "steps": len(each.steps),
+            "batch": each.stage.batch,
+            **asdict(run.plans[number]),
+            "hours": len(each.steps) * seconds[number] / 3600 if seconds else None,
+        }
+        for number, each in enumerate(run.stages)
+    ]
     return {
         "recipe": recipe.name,
         "network": recipe.model.network.kind,
@@ -26,35 +37,18 @@ def summarise_run(trainer: Trainer, data: TrainingData, memory: float | None) ->
         "validation": {name: len(source) for name, source in data.validation.items()},
         "best_metric": recipe.best_metric,
         "device": f"a GPU of {memory:g} GiB" if memory else device_name(trainer.device),
-        "devices": trainer.group.world_size,
-        "precision": gpu_precision(recipe) if memory else trainer.precision,
+        "devices": run.group.world_size,
+        "precision": trainer.precision,
+        "steps": run.total_steps,
+        "hours": sum(stage["hours"] for stage in stages) if seconds else None,
+        "stages": stages,
+        "workers": None if memory else run.workers,
+        "problems": run.problems,
     }
 
 
-def summarise_stages(
-    recipe: Recipe, plans: Sequence[MemoryPlan], pair_count: int, step_seconds: Sequence[float] = ()
-) -> dict[str, Any]:
-    """`step_seconds` has the time of one step of each stage, if it was measured."""
-    scheduled = schedule_stages(recipe.stages, pair_count)
-    hours = [len(each.steps) * s / 3600 for each, s in zip(scheduled, step_seconds, strict=False)]
-    stages = [
-        {
-            "name": each.stage.name,
-            "crop": each.stage.crop,
-            "steps": len(each.steps),
-            "batch": each.stage.batch,
-            "micro_batch": plan.micro_batch,
-            "checkpoint_activations": plan.checkpoint_activations,
-            "gigabytes": plan.gigabytes,
-            "hours": hours[number] if hours else None,
-        }
-        for number, (each, plan) in enumerate(zip(scheduled, plans, strict=True))
-    ]
-    return {"steps": scheduled[-1].steps.stop, "hours": sum(hours) or None, "stages": stages}
-
-
 def header_lines(run: dict[str, Any]) -> list[str]:
-    """`run` holds the keys of `summarise_run` and of `summarise_stages`."""
+    """`run` is what `summarise` returns."""
     guide = f", guided by {run['encoder']}" if run["encoder"] else ""
     parts = f" ({' + '.join(map(str, run['pairs']))})" if len(run["pairs"]) > 1 else ""
     held_out = ", ".join(f"{count} of {name}" for name, count in run["validation"].items())

@@ -31,7 +31,6 @@ from candle_cli.runtime.signals import stop_on_signal
 from candle_cli.storage.records import Lineage, TrainingRecord
 from candle_cli.training.batches import Batch
 from candle_cli.training.distributed import ProcessGroup
-from candle_cli.training.ema import Ema
 from candle_cli.training.loader import loading
 from candle_cli.training.losses import Loss, Prediction, load_term
 from candle_cli.training.recipe import Recipe, Stage
@@ -42,7 +41,7 @@ from candle_cli.training.state import HistoryRow, RunState
 from candle_cli.training.tokens import TokenCache, priors_of
 from candle_cli.training.training_data import TrainingData
 from candle_cli.training.users_code import UsersCode
-from candle_cli.training.validation import ValidationResult, Validator
+from candle_cli.training.validation import Validator
 
 MAX_SKIPS_IN_A_ROW = 20
 SAVE_SECONDS = 600
@@ -73,11 +72,14 @@ class Trainer:
         self.optimisers = recipe.optimiser.build(model)
         self.precision = choose_precision(recipe.precision, self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
-        self.ema = None
-        if recipe.ema:
+        self.ema: Model | None = None
+        """The exponential moving average (EMA) of the weights and buffers. It stays in training
+        mode between validations, since some layers, such as LoRA's, change weights in eval mode."""
+        if recipe.ema:  # It is built anew, because not every module can be deep-copied.
             with seeded(recipe.seed, self.device):
-                twin = recipe.model.build(encoder, model.state_dict())
-            self.ema = Ema(model, twin.to(self.device))
+                self.ema = recipe.model.build(encoder, model.state_dict())
+            self.ema.to(self.device).load_state_dict(model.state_dict())
+            self.ema.requires_grad_(False)
         load = cache(lambda key: load_term(key, self.device, metric_weights))
         self._losses = [Loss(recipe.loss_of(stage), load) for stage in recipe.stages]
         for stage, loss in zip(recipe.stages, self._losses, strict=True):
@@ -145,7 +147,7 @@ class Trainer:
         self.scaler.update()
         if self.ema:
             # EMA warm-up: start with a low decay.
-            self.ema.update(min(self.recipe.ema, (1 + step) / (10 + step)))
+            _update_ema(self.ema, self.model, min(self.recipe.ema, (1 + step) / (10 + step)))
 
         names = ["loss", *(f"loss/{name}" for name in self.loss.names)]
         return dict(zip(names, loss_values, strict=True)), bool(stop_requests)
@@ -193,7 +195,7 @@ class Trainer:
     @property
     def eval_model(self) -> Model:
         """The model that is validated and saved: the EMA if there is one."""
-        return self.ema.module if self.ema else self.model
+        return self.ema or self.model
 
     def evaluate(self, batch: Batch) -> Tensor:
         """Restore a batch with `eval_model`, in eval mode and without gradients."""
@@ -256,14 +258,16 @@ class TrainingRun:
     trainer: Trainer
     validator: Validator
     data: TrainingData
-    plans: Sequence[MemoryPlan]
-    """One for each stage."""
     state: RunState
     code: UsersCode
-    folder: RunFolder | None
-    """None in every process but the main one."""
-    workers: int
     progress: Progress
+    problems: Sequence[str]
+    """What would stop the run on this machine, when it is only planned for another."""
+    plans: Sequence[MemoryPlan] = ()
+    """One for each stage. `plan_run` sets these and the number of loader workers."""
+    workers: int = 0
+    folder: RunFolder | None = None
+    """It stays None in every process but the main one."""
 
     def __post_init__(self) -> None:
         self.recipe, self.group = self.trainer.recipe, self.trainer.group
@@ -347,7 +351,7 @@ class TrainingRun:
         self.state.starting_scores = result.scores
         self.state.history.append(row)
         step = f"step 0/{self.total_steps:,} starting weights"
-        self.progress.line(" | ".join([step, *self._score_texts(result)]))
+        self.progress.line(" | ".join([step, *self.validator.format(result)]))
         if self.folder:
             self.folder.log(row)
             self.folder.save_validation(self._checkpoint(), result)
@@ -398,15 +402,12 @@ class TrainingRun:
         if "loss" in row:
             parts.append(f"loss {row['loss']:.4f}")
         parts.append(f"{row['samples_per_second']:.3g} samples/s")
-        parts += self._score_texts(result)
+        parts += self.validator.format(result)
         if row in self.state.best_first(self.validator.best_metric)[:1]:
             parts.append("best")
         self.progress.line(" | ".join(parts))
         if self.folder:
             self.folder.save_validation(self._checkpoint(), result)
-
-    def _score_texts(self, result: ValidationResult) -> list[str]:
-        return [f"{name}: {self.validator.format(each)}" for name, each in result.by_set.items()]
 
     def _save(self) -> None:
         self.state.seconds, self._saved_at = self._total_seconds(), time.monotonic()
@@ -459,3 +460,15 @@ def set_trained_parts(model: Model, stage: Stage, trainable: set[Tensor]) -> Non
         part.train(is_trained)
         for weight in part.parameters():
             weight.requires_grad_(is_trained and weight in trainable)
+
+
+@torch.no_grad()
+def _update_ema(ema: Model, model: Model, decay: float) -> None:
+    averages, values = [], []
+    for average, value in zip(ema.state_dict().values(), model.state_dict().values(), strict=True):
+        if average.is_floating_point():
+            averages.append(average)
+            values.append(value)
+        else:
+            average.copy_(value)
+    torch._foreach_lerp_(averages, values, 1 - decay)

@@ -1,7 +1,7 @@
 """Scoring the model on each data set's validation images, with the unchanged inputs as baseline."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,13 +73,14 @@ class Validator:
             samples += rows
         return ValidationResult(by_set, samples)
 
-    def format(self, scores: dict[str, float]) -> str:
-        """One data set's scores, as text for the log."""
-        return ", ".join(
-            f"{metric.title} {metric.show(scores[name])} "
-            f"(input {metric.show(scores[f'input_{name}'])})"
-            for name, metric in self.metrics.items()
-        )
+    def format(self, result: ValidationResult) -> Iterator[str]:
+        """Each data set's scores, as text for the log."""
+        for data_set, scores in result.by_set.items():
+            yield f"{data_set}: " + ", ".join(
+                f"{metric.title} {metric.show(scores[name])} "
+                f"(input {metric.show(scores[f'input_{name}'])})"
+                for name, metric in self.metrics.items()
+            )
 
     def _score_set(self, name: str, row_count: int) -> tuple[dict[str, float], list[list[Image]]]:
         source, group, samples = self.sets[name], self.group, []
