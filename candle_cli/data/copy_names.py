@@ -1,6 +1,6 @@
 """The paths of the resized copies that `prepare` writes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -42,24 +42,21 @@ def name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[Copies]:
     def whole_path(pair: Pair, _: str) -> str:
         return "-".join([*parts(pair.input)[:-1], pair.input.stem])
 
-    suffix = cache(_image_suffix)
+    image_suffix = cache(_image_suffix)
+
+    def copy_path(pair: Pair, role: str, name: str) -> str:
+        suffix = image_suffix(getattr(pair, role)) if role in ("input", "gt") else ".npy"
+        return f"{split}/{role}/{name}{suffix}"
+
     for naming in (own_name, inputs_name, whole_path):
-        copies = [_copy_paths(split, pair, naming, suffix) for pair in pairs]
+        copies = [
+            {role: copy_path(p, role, naming(p, role)) for role in ROLES if getattr(p, role)}
+            for p in pairs
+        ]
         clash = _clash(pairs, copies)
         if not clash and (naming is whole_path or _pair_by_name(copies)):
             return copies
     raise CandleError(f"{clash} would be copied to the same file name; rename one")
-
-
-def _copy_paths(
-    split: str, pair: Pair, naming: Callable[[Pair, str], str], image_suffix: Callable[[Path], str]
-) -> Copies:
-    suffixes = {"input": image_suffix(pair.input), "gt": image_suffix(pair.gt)}
-    return {
-        role: f"{split}/{role}/{naming(pair, role)}{suffixes.get(role, '.npy')}"
-        for role in ROLES
-        if getattr(pair, role)
-    }
 
 
 def _image_suffix(source: Path) -> str:

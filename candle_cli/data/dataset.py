@@ -1,7 +1,5 @@
 """Opening a folder as a `DataSet`: its pairs, grouped into splits and scenes."""
 
-import json
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -23,7 +21,7 @@ from candle_cli.data.manifest import (
     PAIR_LIST,
     SYNTHETIC_MARKER,
     Manifest,
-    MarkerOrigins,
+    Marker,
     SourceScene,
 )
 from candle_cli.data.maps import MAP_SUFFIXES
@@ -32,10 +30,9 @@ from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.io import IMAGE_SUFFIXES
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.settings import read_text
 from candle_cli.storage.files import find_files, real_path
 from candle_cli.storage.hashing import file_hash
-from candle_cli.storage.records import FolderRecord, require_finished, verify_folder
+from candle_cli.storage.records import FolderRecord, verify_folder
 
 VALIDATION_SHARE = 0.1
 
@@ -76,29 +73,26 @@ class DataSet:
 def find_data_set(root: Path, progress: Progress = SILENT, finder: Finder | None = None) -> DataSet:
     """Find the pairs below `root`. Without a manifest or a `finder`, they are guessed from names.
 
-    An unfinished folder is refused, and so is a prepared one that was edited. `progress` receives
-    the data set's notes.
+    A folder that candle wrote is refused if it is unfinished or was edited. `progress` receives the
+    data set's notes.
     """
-    if (root / MANIFEST).is_file() and not finder:
-        require_finished(root)
-        manifest = Manifest.read(root / MANIFEST)
-        _check_pair_list(root)
-        files = [] if progress is SILENT else find_files(root, MAP_SUFFIXES)
-        if changed := verify_folder(root, files).changed:
-            refuse(
-                "changed-files",
-                f"{name_some(changed, 3)} changed after candle prepare wrote {root}. Edit the "
-                "original files instead, and prepare them again",
-            )
-        return DataSet(
-            root, manifest.pairs(root), synthetic=manifest.synthetic, allowed=manifest.allowed
-        )
-
     files = find_files(root, MAP_SUFFIXES)
-    # If changes are not reported, one file per folder is enough to find the records.
-    samples = {file.parts[:-1]: file for file in files}.values() if progress is SILENT else files
-    for folder in verify_folder(root, samples, progress).records:
+    # Hashing is slow, so a run's other processes, which are silent, check one file of each folder.
+    checked = {file.parent: file for file in files}.values() if progress is SILENT else files
+    status = verify_folder(root, checked)
+    for folder in status.records:
         _check_pair_list(folder)
+    if status.changed:
+        refuse(
+            "changed-files",
+            f"{name_some(status.changed, 3)} changed after candle wrote {root}. Edit the original "
+            "files instead, and make the folder again",
+        )
+    if (root / MANIFEST).is_file() and not finder:
+        manifest = Manifest.read(root / MANIFEST)
+        splits = manifest.pairs(root)
+        return DataSet(root, splits, synthetic=manifest.synthetic, allowed=manifest.allowed)
+
     depth = len(root.parts)
     names = parse_names([PurePath(*file.parts[depth:]) for file in files])
     data_set = _assemble(root, (finder or guess_pairs)(root, names))
@@ -145,14 +139,14 @@ def _assemble(root: Path, found: FoundPairs) -> DataSet:
     if unnamed := unnamed_folders(by_split.get("train", ())):
         notes.append(f"taken as training data, though not named so: {name_some(unnamed, 8)}")
 
-    lookup = _OriginLookup(root)
+    lookup = _OriginLookup()
     splits = {
         split: lookup.annotate(_pairs(root, matches))
         for split, matches in by_split.items()
         if split
     }
     files = (path for pairs in splits.values() for pair in pairs for path in (pair.input, pair.gt))
-    return DataSet(root, splits, orphans, lookup.is_synthetic(files), notes)
+    return DataSet(root, splits, orphans, lookup.is_synthetic(root, files), notes)
 
 
 def _pairs(root: Path, matches: Sequence[Match]) -> list[Pair]:
@@ -191,14 +185,12 @@ class _OriginLookup:
     Symbolic links are followed, so this also works for a subset that is made of links.
     """
 
-    def __init__(self, root: Path) -> None:
-        self._root = real_path(root)
-        self._indexes: dict[Path, _FolderIndex | None] = {}
-        self._above: dict[str, tuple[Path, list[_FolderIndex]]] = {}
-        self._found: dict[str, list[tuple[_FolderIndex, Path]]] = {}
+    def __init__(self) -> None:
+        self._read_index = cache(_read_index)
+        self._indexes_above = cache(self._find_indexes_above)
 
-    def is_synthetic(self, files: Iterable[Path]) -> bool:
-        return (self._root / SYNTHETIC_MARKER).is_file() or any(
+    def is_synthetic(self, root: Path, files: Iterable[Path]) -> bool:
+        return (root / SYNTHETIC_MARKER).is_file() or any(
             index.synthetic for file in files for index, _ in self._indexes_of(file)
         )
 
@@ -217,10 +209,7 @@ class _OriginLookup:
             updated.append(pair)
             sources.append(source)
         scenes = merge_scenes([pair.scene for pair in updated], sources)
-        return [
-            pair if pair.scene == scene else replace(pair, scene=scene)
-            for pair, scene in zip(updated, scenes, strict=True)
-        ]
+        return [replace(pair, scene=scene) for pair, scene in zip(updated, scenes, strict=True)]
 
     def origin(self, gt: Path) -> str | None:
         for index, path in self._indexes_of(gt):
@@ -232,29 +221,18 @@ class _OriginLookup:
 
     def _indexes_of(self, file: Path) -> list[tuple[_FolderIndex, Path]]:
         """The indexes that cover a file, each with the file's real path."""
-        path = os.fspath(file)
-        if (found := self._found.get(path)) is None:
-            folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
-            real_folder, indexes = self._indexes_above(folder)
-            found = self._found[path] = [(index, real_folder / name) for index in indexes]
-        return found
+        file = real_path(file) if file.is_symlink() else file
+        folder, indexes = self._indexes_above(file.parent)
+        return [(index, folder / file.name) for index in indexes]
 
-    def _indexes_above(self, folder: str) -> tuple[Path, list[_FolderIndex]]:
+    def _find_indexes_above(self, folder: Path) -> tuple[Path, list[_FolderIndex]]:
         """A folder's real path, and the indexes that cover it.
 
         An index covers the folders beside it that are named as a split or a role, such as `train`.
         """
-        if folder not in self._above:
-            real = real_path(Path(folder))
-            steps = zip((real, *real.parents), real.parents, strict=False)
-            indexes = (self._index(top) for step, top in steps if not is_distinguishing(step.name))
-            self._above[folder] = real, list(filter(None, indexes))
-        return self._above[folder]
-
-    def _index(self, folder: Path) -> _FolderIndex | None:
-        if folder not in self._indexes:
-            self._indexes[folder] = _read_index(folder)
-        return self._indexes[folder]
+        real = real_path(folder)
+        tops = (step.parent for step in (real, *real.parents) if not is_distinguishing(step.name))
+        return real, list(filter(None, map(self._read_index, tops)))
 
 
 def _read_index(folder: Path) -> _FolderIndex | None:
@@ -264,25 +242,21 @@ def _read_index(folder: Path) -> _FolderIndex | None:
         copies = {path: pair for pair in pairs for path in (pair.input, pair.gt)}
         return _FolderIndex(manifest.synthetic, copies)
     if (marker := folder / SYNTHETIC_MARKER).is_file():
-        try:
-            document = json.loads(read_text(marker))
-        except json.JSONDecodeError as error:
-            raise CandleError(f"{marker} is not valid JSON: {error}") from error
-        return _FolderIndex(True, origins=MarkerOrigins.parse(document, marker).origins)
+        return _FolderIndex(True, origins=Marker.read(marker).origins)
     return None
 
 
-def with_origins(root: Path, pairs: list[Pair]) -> list[Pair]:
+def with_origins(pairs: list[Pair]) -> list[Pair]:
     """Add what the manifests and marker files say about where the pairs came from."""
-    return _OriginLookup(root).annotate(pairs)
+    return _OriginLookup().annotate(pairs)
 
 
 def recorded_origins(gts: Sequence[Path]) -> list[str | None]:
     """For each ground truth that was resized or relit, the hash of the file it was made from."""
-    return list(map(_OriginLookup(Path()).origin, gts))
+    return list(map(_OriginLookup().origin, gts))
 
 
 def is_synthetic(folder: Path) -> bool:
     """Whether `synth` or `render` made any image in a folder, or the source of a prepared one."""
     files = find_files(folder, IMAGE_SUFFIXES) if folder.is_dir() else [folder]
-    return _OriginLookup(folder).is_synthetic(files)
+    return _OriginLookup().is_synthetic(folder, files)

@@ -101,20 +101,11 @@ class SourceScene(Settings):
     """The `sampled_hash` of its ground truth, by which training recognises it in another set."""
 
 
-class MarkerOrigins(Settings):
-    """The only part of a `Marker` that finding pairs needs. Other keys are ignored."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    origins: dict[str, SourceScene] = Field(default_factory=dict)
-    """The key is the scene number at the start of each pair's name."""
-
-
 class Marker(Stored):
     """The marker file of a synthetic folder, which says how the folder was made."""
 
     format_version: int = 2
-    command: str
-    settings: dict[str, Any]
+    command: str = ""
+    settings: dict[str, Any] = Field(default_factory=dict)
     origins: dict[str, SourceScene] = Field(default_factory=dict)
     """The key is the scene number at the start of each pair's name."""

@@ -46,10 +46,9 @@ def select_role(
         return list(images)  # `lamp_low` and `lamp_high` may well be two results.
     for wanted in _PREFERRED[role]:
         if wanted in mixed:
-            sides: dict[bool, list[ImageFile]] = {True: [], False: []}
-            for image, name in zip(images, names, strict=True):
-                sides[name.role == wanted].append(image)
-            kept, rest = sides[True], sides[False]
+            roles = dict(zip(images, (name.role for name in names), strict=True))
+            kept = [image for image in images if roles[image] == wanted]
+            rest = [image for image in images if roles[image] != wanted]
             doubt = ", though named as inputs" if (role, wanted) == ("result", "input") else ""
             noun = "ground truth" if role == "truth" else f"{role}s"
             progress.notice(

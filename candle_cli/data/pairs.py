@@ -2,12 +2,14 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Protocol, TypeVar
+
+from scipy.cluster.hierarchy import DisjointSet
 
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
@@ -43,23 +45,6 @@ class InScene(Protocol):
 
 
 T = TypeVar("T", bound=InScene)
-
-
-def connected_components(links: Iterable[tuple[Hashable, Hashable]]) -> dict[Hashable, Hashable]:
-    """Map each node of a graph to the first-seen node of its connected component."""
-    parent: dict[Hashable, Hashable] = {}
-    order: dict[Hashable, int] = {}
-
-    def root(node: Hashable) -> Hashable:
-        order.setdefault(node, len(order))
-        while parent.setdefault(node, node) != node:
-            parent[node] = node = parent[parent[node]]
-        return node
-
-    for link in dict.fromkeys(links):
-        first, second = sorted(map(root, link), key=order.__getitem__)
-        parent[second] = first
-    return {node: root(node) for node in list(parent)}
 
 
 def held_out_count(scene_count: int, fraction: float) -> int:
@@ -115,10 +100,12 @@ def content_keys(files: Sequence[Path]) -> list[str]:
 
 def merge_scenes(scenes: Sequence[str], contents: Sequence[str]) -> list[str]:
     """Merge the scenes that have a content key in common. The first one gives the name."""
-    first = connected_components(
-        (scene, (content,)) for scene, content in zip(scenes, contents, strict=True)
-    )
-    return [str(first[scene]) for scene in scenes]
+    groups = DisjointSet(scenes)
+    first_with: dict[str, str] = {}
+    for scene, content in zip(scenes, contents, strict=True):
+        groups.merge(scene, first_with.setdefault(content, scene))
+    names: dict[str, str] = {}
+    return [names.setdefault(groups[scene], scene) for scene in scenes]
 
 
 def origin_of(pair: Pair) -> str:
@@ -143,17 +130,16 @@ def without_held_out(
     because a scene's name means nothing in another data set.
     """
     of_file = cache(sampled_hash)
-    links: list[tuple[Hashable, Hashable]] = []
-    for number, (training, held_out) in enumerate(data_sets):
-        links += (((number, pair.scene), pair.origin or of_file(pair.gt)) for pair in training)
-        links += (("held out", pair.origin or of_file(pair.gt)) for pair in held_out)
-    group = connected_components(links)
+    held_out = [pair for _, pairs in data_sets for pair in pairs]
+    training = [(number, pair) for number, (pairs, _) in enumerate(data_sets) for pair in pairs]
+    # The held-out pairs come first, so a scene that is merged with them takes their name.
+    scenes = ["held out"] * len(held_out) + [f"{number} {pair.scene}" for number, pair in training]
+    pairs = [*held_out, *(pair for _, pair in training)]
+    scenes = merge_scenes(scenes, [pair.origin or of_file(pair.gt) for pair in pairs])
     kept: list[list[Pair]] = [[] for _ in data_sets]
     left_out: list[Pair] = []
-    for number, (training, _) in enumerate(data_sets):
-        for pair in training:
-            is_held_out = group[number, pair.scene] == group.get("held out")
-            (left_out if is_held_out else kept[number]).append(pair)
+    for (number, pair), scene in zip(training, scenes[len(held_out) :], strict=True):
+        (left_out if scene == "held out" else kept[number]).append(pair)
     if left_out:
         progress.notice(
             f"left out {counted(len(left_out), 'training pair')} of scenes that are held out for "

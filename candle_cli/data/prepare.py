@@ -37,8 +37,6 @@ from candle_cli.storage.hashing import file_hash, file_stamp, sampled_hash
 from candle_cli.storage.migrations import unrecorded_copies
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
 
-MIN_SIDE, MAX_SIDE = 10, 9999
-
 
 @dataclass(frozen=True)
 class Prepared:
@@ -75,10 +73,6 @@ def prepare_data_set(
     `fraction` of the training scenes become the validation split, if there is none. A pair with an
     unreadable file is left out, and listed in `Prepared.broken`.
     """
-    if not all(MIN_SIDE <= side <= MAX_SIDE for side in size):
-        raise CandleError(
-            f"cannot prepare at {format_size(size)}: sides are from {MIN_SIDE} to {MAX_SIDE}"
-        )
     if not 0 < fraction < 1:
         raise CandleError(f"the validation share must lie between 0 and 1, and is {fraction}")
     earlier = Manifest.read(output / MANIFEST) if (output / MANIFEST).is_file() else None
@@ -106,8 +100,7 @@ def prepare_data_set(
 
     with lock_folder(output, "prepare", [root], progress=progress) as folder:
         originals = [source for _, source in sources.values()]
-        if not folder.earlier:
-            folder.migrate(lambda: unrecorded_copies(output, originals))
+        folder.adopt(unrecorded_copies(output, originals))
         todo = folder.begin(
             {"size": size},
             stamps,
@@ -132,12 +125,15 @@ def prepare_data_set(
         manifest = _manifest(usable, data_set, output, size, fraction)
         if not keep:
             _write_pair_list(folder, manifest)
-        _write_manifest(folder, manifest, markers)
+        for name in markers:
+            with folder.writing(name) as path:
+                Marker(command="prepare").write(path)
+        with folder.writing(MANIFEST) as path:
+            manifest.write(path)
         folder.finish()
     reused = len(sources) - len(stale)
-    return Prepared(
-        manifest, data_set.orphans, list(broken.values()), reused, data_set.notes + notes
-    )
+    notes = data_set.notes + notes
+    return Prepared(manifest, data_set.orphans, list(broken.values()), reused, notes)
 
 
 def _split(
@@ -286,11 +282,3 @@ def _write_pair_list(folder: OutputFolder, manifest: Manifest) -> None:
     ]
     with folder.writing(PAIR_LIST) as path:
         write_csv(path, ("input", "gt", "scene", "split"), rows)
-
-
-def _write_manifest(folder: OutputFolder, manifest: Manifest, markers: set[str]) -> None:
-    for name in markers:
-        with folder.writing(name) as path:
-            Marker(command="prepare", settings={}).write(path)
-    with folder.writing(MANIFEST) as path:
-        manifest.write(path)

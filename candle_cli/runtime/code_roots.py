@@ -259,8 +259,9 @@ def find_root(file: Path, start: Path | None = None) -> Path:
     folders = list(file.parents)
     top = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), len(folders))
     root = start or file.parent
-    for path, text in _own_texts(root, file):
-        for module, level in _imports_in(text):
+    found = CodeRoot.at(root).files_of(file)
+    for name, path in found.paths.items():
+        for module, level in _imports_in(found.texts[name]) if path.is_relative_to(root) else ():
             package = module.partition(".")[0]
             if level:
                 homes = list(path.parents[level : level + 1])
@@ -274,11 +275,6 @@ def find_root(file: Path, start: Path | None = None) -> Path:
             if homes and homes[0] in root.parents:
                 return find_root(file, homes[0])
     return root
-
-
-def _own_texts(root: Path, file: Path) -> list[tuple[Path, bytes]]:
-    found = CodeRoot.at(root).files_of(file)
-    return [(p, found.texts[name]) for name, p in found.paths.items() if p.is_relative_to(root)]
 
 
 def module_file(folder: Path, name: str) -> Path | None:

@@ -66,12 +66,9 @@ def with_references(value: Any, change: Callable[[str], str], key: str = "") -> 
     if isinstance(value, list | tuple):
         return [with_references(item, change, key) for item in value]
     if isinstance(value, dict) and key != "args":
-        return {
-            change(name) if key == "loss" and is_reference(name) else name: with_references(
-                item, change, name
-            )
-            for name, item in value.items()
-        }
+        names = (change(name) if key == "loss" and is_reference(name) else name for name in value)
+        items = (with_references(item, change, name) for name, item in value.items())
+        return dict(zip(names, items, strict=True))
     is_code = key in ("kind", "metrics", "best_metric") and is_reference(str(value))
     return change(value) if is_code else value
 
@@ -154,10 +151,8 @@ def find_code(
     """
     source, attribute = split_reference(reference)
     place = source.replace(".", "/")
-    paths = [
-        main_file,
-        *([source] if is_file_source(source) else [f"{place}.py", f"{place}/__init__.py"]),
-    ]
+    paths = [source] if is_file_source(source) else [f"{place}.py", f"{place}/__init__.py"]
+    paths.append(main_file)
 
     def rank(found: UserCode) -> tuple[int, int]:
         present = found.files(hashes).hashes.values() if hashes else ()
@@ -218,9 +213,7 @@ def find_code(
 
 def _shared_end(file: Path | None, path: str) -> int:
     """How many parts two paths have in common, counted from the file's name upwards."""
-    pairs = zip(
-        reversed(file.parts if file else ()), PureWindowsPath(path).parts[::-1], strict=False
-    )
+    pairs = zip(file.parts[::-1] if file else (), PureWindowsPath(path).parts[::-1], strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
@@ -241,10 +234,8 @@ def open_source(source: str, main_file: str = "") -> UserCode:
         return UserCode(source, source, file, CodeRoot.at(root))
     is_module = all(part.isidentifier() for part in source.split("."))
     places = places_of(source.partition(".")[0]) if is_module else []
-    for folder in (
-        Path.cwd().resolve(),
-        *(place.parent for place in places if not is_installed(place)),
-    ):
+    folders = [place.parent for place in places if not is_installed(place)]
+    for folder in (Path.cwd().resolve(), *folders):
         if module := module_file(folder, source):
             return UserCode(source, source, module, CodeRoot.at(folder))
     if not (places or source in sys.modules):

@@ -79,9 +79,9 @@ _TRAINING_FILES = (
 _SPLITS = ("train", "val", "test")
 
 
-def unrecorded_outputs(command: str, folder: Path) -> list[str]:
+def unrecorded_run_files(folder: Path) -> list[str]:
     """The files of a version 1 run in `folder`, which resuming it replaces."""
-    if command not in ("train", "finetune") or not (folder / "state.pt").exists():
+    if not (folder / "state.pt").exists():
         return []
     others = (*folder.glob("top/step-*.safetensors"), *folder.glob("neighbours*.*"))
     return [*_TRAINING_FILES, *(path.relative_to(folder).as_posix() for path in others)]

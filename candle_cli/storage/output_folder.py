@@ -24,7 +24,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.runtime.progress import SILENT, Progress
@@ -38,7 +38,6 @@ from candle_cli.storage.files import (
 )
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.locking import locked
-from candle_cli.storage.migrations import unrecorded_outputs
 from candle_cli.storage.records import (
     RESULT_COMMANDS,
     RUN_RECORD,
@@ -93,19 +92,6 @@ def lock_folder(
                 path.rmdir()  # This succeeds only if the command wrote nothing.
 
 
-class _Existing(NamedTuple):
-    """The files that are in a folder before a run begins."""
-
-    recorded: dict[str, FileRecord]
-    """The files that candle wrote."""
-    at_risk: list[str]
-    """The files that the run could replace or delete."""
-    changed: set[str]
-    """The files at risk that were edited after candle wrote them."""
-    inputs: set[str]
-    """The files at risk that the run reads. They must stay."""
-
-
 class OutputFolder:
     """A locked folder. File names are relative to it, with forward slashes. It is thread-safe."""
 
@@ -129,21 +115,35 @@ class OutputFolder:
         """The record that the last run left, if any."""
         self.files = dict(self.earlier.files) if self.earlier else {}
         """The files that candle wrote here, kept up to date as this run goes on."""
-        self.migrate(lambda: unrecorded_outputs(command, path))
 
-    def migrate(self, find: Callable[[], Iterable[str]]) -> None:
-        """Add the files that `find` names to the record, unless it has today's format.
-
-        `find` calls a function of `storage.migrations`. Call this method before `begin`.
-        """
-        if self.earlier is None or self.earlier.format_version == 1:
-            self.files = {name: FileRecord() for name in find()} | self.files
+    def adopt(self, names: Iterable[str]) -> None:
+        """In a folder without a record, count these files of an old release as candle's own."""
+        if self.earlier is None:
+            self.files = dict.fromkeys(names, FileRecord())
 
     def check(
         self, planned: Iterable[str], *, keep: Iterable[str] = (), protected: Iterable[Path] = ()
-    ) -> None:
-        """Raise the errors that `begin` would raise. Call this before slow work such as loading."""
-        self._check_existing(set(planned), set(keep), protected)
+    ) -> tuple[set[str], set[str]]:
+        """Refuse to put an input or a user's file at risk. Call this before slow work.
+
+        Returns the files that are as candle wrote them, and those that may be replaced or deleted.
+        """
+        planned, keep = set(planned), set(keep)
+        present = {name for name in (*self.files, *planned) if os.path.lexists(self.path / name)}
+        recorded, at_risk = present & self.files.keys(), present - (keep - planned)
+        inputs = self._inputs_among(at_risk, protected)
+        if lost := [self.path / name for name in sorted(inputs & planned)]:
+            raise CandleError(
+                f"this would replace {name_some(lost, 3)}, but inputs and ground truth are never "
+                "replaced; choose another folder"
+            )
+        changed = _changed({name: self.files[name] for name in at_risk & recorded}, self.location)
+        self.refuse_loss(at_risk - recorded, _NOT_OURS)
+        self.refuse_loss(changed - inputs, "changed since candle wrote to this folder")
+        if not self._remakes_folder():
+            dropped = at_risk - planned - inputs
+            self.refuse_loss(dropped, "came from an earlier run, and would be deleted")
+        return recorded - changed, at_risk - inputs
 
     def refuse_loss(self, names: Collection[str], why: str) -> None:
         """Without --overwrite, refuse to replace or delete these files."""
@@ -186,23 +186,22 @@ class OutputFolder:
         if self.earlier and adds and is_same:
             keep |= {n for n, file in self.files.items() if file.is_repeatable} - sources.keys()
             self._still_missing = set(self.earlier.missing) - sources.keys()
-        recorded, at_risk, changed, inputs = self._check_existing(sources, keep, protected)
+        intact, replaceable = self.check(sources, keep=keep, protected=protected)
         may_reuse = is_same and not self._overwrite
 
         def is_up_to_date(name: str, file: FileRecord) -> bool:
             return file.source == sources.get(name) and file.is_repeatable
 
         remove_partial_files(self.path / name for name in (*self.files, RUN_RECORD))
+        before, self._sources = self.files, sources
         self.files = {
-            name: file
-            for name, file in recorded.items()
-            if name not in changed and (name in keep or (may_reuse and is_up_to_date(name, file)))
+            name: before[name]
+            for name in intact
+            if name in keep or (may_reuse and is_up_to_date(name, before[name]))
         }
-        self._sources = sources
         self._stale = {
-            name: FileRecord(sha256=recorded.get(name, FileRecord()).sha256)
-            for name in at_risk
-            if name not in self.files and name not in inputs
+            name: FileRecord(sha256=before.get(name, FileRecord()).sha256)
+            for name in replaceable - self.files.keys()
         }
         staging = bool(self._stale) and (self.earlier is None or self.earlier.finished)
         if staging:
@@ -378,39 +377,10 @@ class OutputFolder:
         if earlier is None or self._overwrite or not _has_same_settings(earlier, record):
             return {}
         files = _with_journal(earlier, self.path / STAGING)
-        hashes = {self._staged_path(name): file.sha256 for name, file in files.items()}
-        changed = set(changed_files(hashes))
-        return {
-            name: file for name, file in files.items() if self._staged_path(name) not in changed
-        }
+        changed = _changed(files, self._staged_path)
+        return {name: file for name, file in files.items() if name not in changed}
 
-    def _check_existing(
-        self, planned: Collection[str], keep: Collection[str], protected: Iterable[Path]
-    ) -> _Existing:
-        """Sort the existing files, and raise an error if an input or a user's file is at risk."""
-        present = {name for name in (*self.files, *planned) if os.path.lexists(self.path / name)}
-        recorded = {name: file for name, file in self.files.items() if name in present}
-        at_risk = sorted(name for name in present if name in planned or name not in keep)
-        inputs = self._inputs_among(at_risk, protected)
-        if lost := [self.path / name for name in at_risk if name in inputs and name in planned]:
-            raise CandleError(
-                f"this would replace {name_some(lost, 3)}, but inputs and ground truth are never "
-                "replaced; choose another folder"
-            )
-        changed = self._changed({name: recorded[name] for name in at_risk if name in recorded})
-        self.refuse_loss([name for name in at_risk if name not in recorded], _NOT_OURS)
-        self.refuse_loss(changed - inputs, "changed since candle wrote to this folder")
-        if not self._remakes_folder():
-            dropped = (name for name in at_risk if name not in planned and name not in inputs)
-            self.refuse_loss(list(dropped), "came from an earlier run, and would be deleted")
-        return _Existing(recorded, at_risk, changed, inputs)
-
-    def _changed(self, files: Mapping[str, FileRecord]) -> set[str]:
-        names = {self.path / name: name for name in files}
-        hashes = {path: files[name].sha256 for path, name in names.items()}
-        return {names[path] for path in changed_files(hashes)}
-
-    def _inputs_among(self, names: Sequence[str], protected: Iterable[Path]) -> set[str]:
+    def _inputs_among(self, names: Collection[str], protected: Iterable[Path]) -> set[str]:
         if not names:
             return set()
         home = real_path(self.path)
@@ -456,6 +426,11 @@ class OutputFolder:
         record.write(self._record_folder / RUN_RECORD)
         (self._record_folder / JOURNAL).unlink(missing_ok=True)
         return record
+
+
+def _changed(files: Mapping[str, FileRecord], locate: Callable[[str], Path]) -> set[str]:
+    changed = set(changed_files({locate(name): file.sha256 for name, file in files.items()}))
+    return {name for name in files if locate(name) in changed}
 
 
 def _has_same_settings(earlier: FolderRecord | None, record: FolderRecord) -> bool:

@@ -17,9 +17,8 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, NonNegativeFloat, field_validator, model_validator
 
 from candle_cli.doubts import overridden, refuse
-from candle_cli.errors import CandleError, name_some
+from candle_cli.errors import CandleError
 from candle_cli.runtime.parallel import map_ahead
-from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import Settings, Stored
 from candle_cli.storage.files import real_path
 from candle_cli.storage.hashing import content_hash, file_hash, json_hash
@@ -105,22 +104,11 @@ class FolderStatus:
     removed: list[Path] = field(default_factory=list)
     failed: list[Path] = field(default_factory=list)
 
-    @property
-    def differences(self) -> list[str]:
-        """A sentence for each kind of difference. The list is empty if nothing has changed."""
-        kinds = {"changed": self.changed, "added": self.added, "removed": self.removed}
-        commands = " and ".join(sorted({record.command for record in self.records.values()}))
-        return [
-            f"{kind} since candle {commands} ran: {name_some(paths)}"
-            for kind, paths in kinds.items()
-            if paths
-        ]
 
+def verify_folder(folder: Path, files: Iterable[Path]) -> FolderStatus:
+    """Compare `files`, which are about to be read from `folder`, with their records.
 
-def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILENT) -> FolderStatus:
-    """Verify `files`, which are about to be read from `folder`, against their records.
-
-    An unfinished run is refused. Files that were changed, added or removed get a notice.
+    An unfinished run is refused. The caller decides which other differences it must refuse.
     The record may be in `folder`, below it or above it: that of `ready/train` is in `ready`.
     `folder` may also be a single file.
     """
@@ -185,10 +173,6 @@ def verify_folder(folder: Path, files: Iterable[Path], progress: Progress = SILE
         )
         failed = (place / name for name in record.missing)
         status.failed += (as_given(path) for path in failed if path.is_relative_to(asked))
-    for difference in status.differences:
-        progress.notice(difference)
-    if status.failed:
-        progress.notice(f"the run that wrote {folder} failed to make {name_some(status.failed)}")
     return status
 
 

@@ -60,7 +60,7 @@ def find_captures(
             if material == "pairs":
                 raise
     photos = [root] if root.is_file() else find_images(root)
-    verify_folder(root, photos, progress)
+    verify_folder(root, photos)
     folders: dict[Path, list[Path]] = defaultdict(list)
     for photo in photos:
         folders[photo.parent].append(photo)

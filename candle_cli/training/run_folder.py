@@ -17,6 +17,7 @@ from candle_cli.reports.plots import as_png, literal, new_figure
 from candle_cli.runtime.code_roots import source_hash
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import WriteError, to_json, write_bytes, write_csv, write_text
+from candle_cli.storage.migrations import unrecorded_run_files
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.state import STATE_FILE, HistoryRow, RunState
@@ -41,6 +42,7 @@ def lock_run_folder(
 ) -> Iterator[OutputFolder]:
     """Lock the folder. An earlier run in it is an error, without `resume` or `overwrite`."""
     with lock_folder(path, command, inputs, overwrite=overwrite, progress=progress) as folder:
+        folder.adopt(unrecorded_run_files(path))
         has_state = (path / STATE_FILE).exists()
         if has_state and not (resume or overwrite):
             raise CandleError(

@@ -59,7 +59,7 @@ class Split:
                     f"cannot resume, because the data that the run began with is not in {folder}: "
                     f"there is no {gone[0]}"
                 )
-            return with_origins(folder, found)
+            return with_origins(found)
 
         sides = {side: pairs(document[side]) for side in ("training", "validation")}
         return cls(folder, **{**document, **sides})

@@ -36,6 +36,11 @@ def inspect(folder=OUT):
     return verify_folder(folder, find_files(folder, {".txt"}))
 
 
+def differences(folder=OUT):
+    status = inspect(folder)
+    return status.changed + status.added + status.removed
+
+
 class Notes(list, Progress):
     notice = list.append
 
@@ -58,7 +63,7 @@ def test_a_finished_folder_is_replaced_only_by_a_complete_one():
     assert make(planned, settings=1) == ["d.txt"]
     assert visible() == {"a.txt": "a1", "new/c.txt": "c1", "d.txt": "d1"}
     assert sorted(os.listdir(OUT)) == ["a.txt", "candle-run.json", "d.txt", "new"]
-    assert not inspect().differences
+    assert not differences()
 
 
 def test_files_staged_with_other_settings_are_not_reused():
@@ -84,7 +89,7 @@ def test_a_workspace_replaces_the_output_only_if_its_block_succeeds():
     assert sorted(os.listdir(OUT)) == ["candle-run.json", "deep"]
     build("second")
     assert visible() == {"deep/a.txt": "second"}
-    assert not inspect().differences
+    assert not differences()
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
@@ -134,7 +139,7 @@ def test_a_file_that_is_not_ours_needs_overwrite(name):
         make({"a.txt": "a", "c.txt": "c"}, overwrite=False)
     assert (OUT / name).read_text() == "mine"
     make({"a.txt": "a", "c.txt": "c"}, overwrite=True)
-    assert not inspect().differences
+    assert not differences()
 
 
 @pytest.mark.parametrize("source", ["out/in", "out/in/a.txt", "link"])
@@ -161,7 +166,7 @@ def test_an_unfinished_folder_and_each_part_of_it_is_refused():
         with pytest.raises(CandleError, match="unfinished"):
             inspect(folder)
     assert make(planned) == ["train/b.txt", "val/c.txt"]
-    assert not inspect(OUT / "train").differences
+    assert not differences(OUT / "train")
 
 
 def test_a_reader_names_what_differs_even_in_a_copy():
@@ -219,4 +224,4 @@ def test_a_record_cannot_have_files_outside_its_folder_deleted(name):
 def test_a_name_that_is_not_utf8_is_recorded():
     planned = {os.fsdecode(b"caf\xe9.txt"): "a"}
     assert (make(planned), make(planned)) == (list(planned), [])
-    assert not inspect().differences
+    assert not differences()
