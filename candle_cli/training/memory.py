@@ -25,7 +25,7 @@ from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
 from candle_cli.runtime.devices import autocast, free_memory, main_memory, synchronise, tf32
 from candle_cli.runtime.peak_memory import PeakTracker
-from candle_cli.runtime.progress import Progress
+from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.training.batches import Batch, as_batch
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.schedule import MemoryPlan
@@ -44,7 +44,7 @@ _MAX_GIB_TIMED_ON_CPU = 4
 
 
 def plan_for_device(
-    trainer: Trainer, progress: Progress, *, always_estimate: bool = False
+    trainer: Trainer, progress: Progress = SILENT, *, always_estimate: bool = False
 ) -> list[MemoryPlan]:
     """A plan for each stage, on the trainer's own device. Small CPU runs skip the estimate."""
     recipe, model, group = trainer.recipe, trainer.model, trainer.group
@@ -234,7 +234,7 @@ def _restoring(trainer: Trainer) -> Iterator[None]:
 # The estimate: the same passes on fake tensors.
 
 
-def estimate_plans(trainer: Trainer, limit: float, progress: Progress) -> list[MemoryPlan]:
+def estimate_plans(trainer: Trainer, limit: float, progress: Progress = SILENT) -> list[MemoryPlan]:
     """For each stage, the fastest plan whose estimated peak is within `limit` bytes."""
     recipe, model, world_size = trainer.recipe, trainer.model, trainer.group.world_size
     use_refiner = trainer.use_refiner

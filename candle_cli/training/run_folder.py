@@ -149,7 +149,9 @@ class RunFolder:
         if top := [Checkpoint.read(self.output.path / name) for name in names]:
             # Checkpoints with and without the refiner cannot be averaged. The best one decides.
             matching = [checkpoint for checkpoint in top if checkpoint.config == top[0].config]
-            record = top[0].training.model_copy(update={"validation": {}})
+            # The latest record has all that was trained on. The best may be the starting weights'.
+            latest = max((each.training for each in matching), key=lambda record: record.steps)
+            record = latest.model_copy(update={"validation": {}})
             mean = replace(top[0], weights=mean_weights(matching), training=record)
             self._write("average.safetensors", mean.write)
         self.output.finish()

@@ -77,7 +77,8 @@ class Trainer:
         mode between validations, since some layers, such as LoRA's, change weights in eval mode."""
         if recipe.ema:  # It is built anew, because not every module can be deep-copied.
             with seeded(recipe.seed, self.device):
-                self.ema = recipe.model.build(encoder, model.state_dict())
+                shapes = encoder or recipe.model.meta_encoder()  # A dry run may lack its weights.
+                self.ema = recipe.model.build(shapes, model.state_dict())
             self.ema.to(self.device).load_state_dict(model.state_dict())
             self.ema.requires_grad_(False)
         load = cache(lambda key: load_term(key, self.device, metric_weights))

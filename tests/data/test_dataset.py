@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.data.dataset import find_data_set
-from candle_cli.data.pairs import Pair, split_by_scene
+from candle_cli.data.pairs import Pair, merge_scenes, split_by_scene
 from candle_cli.imaging.io import read_image, write_image
 from tests.support import photo, write_pairs
 
@@ -79,3 +79,26 @@ def test_a_split_keeps_scenes_whole_whatever_the_order(scenes, share):
     assert len(training) + len(validation) == len(pairs)
     assert not {pair.scene for pair in training} & {pair.scene for pair in validation}
     assert set(split_by_scene(pairs[::-1], share)[1]) == set(validation)
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcdef"), st.sampled_from("abcde"))))
+def test_scenes_that_share_a_file_take_the_name_of_the_first(pairs):
+    def reached(scene):
+        found = {scene}
+        for _ in pairs:
+            files = {file for name, file in pairs if name in found}
+            found = {name for name, file in pairs if file in files}
+        return found
+
+    scenes, files = [name for name, _ in pairs], [file for _, file in pairs]
+    assert merge_scenes(scenes, files) == [min(reached(s), key=scenes.index) for s in scenes]
+
+
+@pytest.mark.parametrize("folder", ["ready", "ready/train"])
+def test_an_edited_copy_is_refused_in_every_part_of_a_prepared_folder(candle, folder):
+    write_pairs("set", 4)
+    candle("prepare set -o ready --size 24x16")
+    write_image(next(Path("ready/train/gt").iterdir()), photo(9, (24, 16)))
+    again = f"prepare {folder} -o smaller --size 12x10"
+    assert "--allow changed-files" in candle(again, code=1).err
+    candle(f"{again} --allow changed-files")

@@ -70,6 +70,7 @@ def test_a_dry_run_on_a_real_device_gives_hours_and_finds_mistakes(candle, offli
     absent = f"{TRAIN} -o run --dry-run --set model.encoder.name=test_vit2"
     assert "cannot download" in candle(absent, code=1).err
     assert "cannot download" in candle(f"{absent} --memory 16 --json").json["problems"][0]
+    assert candle(f"{absent} --set ema=0.9 --memory 16 --json").json["problems"]
 
 
 def test_the_probe_takes_the_fastest_plan_that_fits_with_a_margin(monkeypatch):

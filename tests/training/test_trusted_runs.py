@@ -281,3 +281,15 @@ def test_setting_another_class_equals_editing_the_recipe():
 def test_an_error_in_a_stage_is_the_only_one_reported():
     with pytest.raises(CandleError, match=r"stages.0.crop: [^,]*16$"):
         load_recipe("gain.toml", ["stages.0.crop=8"])
+
+
+def test_a_mean_that_includes_the_starting_weights_knows_what_the_run_trained_on(candle):
+    candle(f"{TRAIN} data -o first")
+    write_pairs("more/train", 2, first=10)
+    write_pairs("more/val", 2, first=20)
+    harmful = "--set stages.0.lr=50 --set average_best=2"
+    candle(f"train more -o second --init first/last.safetensors {CONTINUE} {harmful}")
+    best, mean = (Checkpoint.read(Path(f"second/{n}.safetensors")) for n in ("best", "average"))
+    assert best.training.steps == 0
+    assert mean.training.trained_on == last("second").training.trained_on
+    assert len(mean.training.trained_on) == len(best.training.trained_on) + 2
