@@ -1,14 +1,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, BadParameter, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, print_table, say, showing_progress
-from candle_cli.doubts import allowing
+from candle_cli.cli.command import Output, command
 from candle_cli.imaging.sizes import parse_size
+from candle_cli.runtime.progress import Progress, format_table
 
 
+@command
 def prepare(
     data: Annotated[
         Path, Argument(help="A data set, in a known layout or as the flags describe it.")
@@ -34,9 +35,9 @@ def prepare(
         Path | None,
         Option(metavar="FILE.csv", help="Columns: input, gt; optional: scene, split."),
     ] = None,
-    allow: options.Allow = None,
-    as_json: options.Json = False,
-) -> None:
+    *,
+    progress: Progress,
+) -> Output:
     """Check a data set, split it by scene, and cache a resized copy."""
     try:
         sides = parse_size(size, 10, 9999)
@@ -55,30 +56,25 @@ def prepare(
     if input_pattern is not None and truth_pattern is not None:
         finder = Patterns(input_pattern, truth_pattern)
 
-    with allowing(allow), showing_progress() as progress:
-        result = prepare_data_set(data, output, sides, validation_share, progress, finder)
-    for problem in result.broken:
-        say(f"error: {problem}")
+    result = prepare_data_set(data, output, sides, validation_share, progress, finder)
     splits = {
         name: {"pairs": len(entries), "scenes": len({entry.scene for entry in entries})}
         for name, entries in result.manifest.splits.items()
     }
-    if as_json:
-        problems = {
-            "orphans": list(map(str, result.orphans)),
-            "broken": result.broken,
-            "notes": result.notes,
-        }
-        print_json({"output": str(output), "splits": splits, "reused": result.reused} | problems)
-    else:
-        print_table(
-            ("split", "pairs", "scenes"),
-            [(name, *map(str, row.values())) for name, row in splits.items()],
-        )
-        for entries in result.manifest.splits.values():
-            example = entries[0].native or entries[0]
-            print(f"Paired {example.input} with {example.truth}")
-        print(f"Every pair is listed in {output / PAIR_LIST}")
-        print(f"Prepared {output}" + (", without the broken files above" if result.broken else ""))
-    if result.broken:
-        raise Exit(1)
+    document = {
+        "output": str(output),
+        "splits": splits,
+        "reused": result.reused,
+        "orphans": list(map(str, result.orphans)),
+        "broken": result.broken,
+        "notes": result.notes,
+    }
+    rows = [(name, *map(str, row.values())) for name, row in splits.items()]
+    examples = (entries[0].native or entries[0] for entries in result.manifest.splits.values())
+    lines = [
+        *format_table(("split", "pairs", "scenes"), rows),
+        *(f"Paired {example.input} with {example.truth}" for example in examples),
+        f"Every pair is listed in {output / PAIR_LIST}",
+        f"Prepared {output}" + (", without the broken files above" if result.broken else ""),
+    ]
+    return Output(document, lines, result.broken)
