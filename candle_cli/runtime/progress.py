@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
-
-from rich.cells import cell_len
+from unicodedata import combining, east_asian_width
 
 T = TypeVar("T")
 
@@ -33,10 +32,17 @@ SILENT = Progress()
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     """The lines of a plain table. The first column is aligned left, and the others right."""
     lines = [header, *rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     formatted = []
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        figures = (gap + cell for gap, cell in zip(gaps[1:], line[1:], strict=True))
-        formatted.append("  ".join([line[0] + gaps[0], *figures]).rstrip())
+    for name, *cells in lines:
+        name_gap, *gaps = (
+            " " * (width - _width(cell)) for cell, width in zip((name, *cells), widths, strict=True)
+        )
+        padded = (gap + cell for gap, cell in zip(gaps, cells, strict=True))
+        formatted.append("  ".join([name + name_gap, *padded]).rstrip())
     return formatted
+
+
+def _width(text: str) -> int:
+    """Terminal columns: a Chinese character takes two, and a combining accent none."""
+    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))
