@@ -82,7 +82,8 @@ def test_a_bundled_model_was_trained_with_its_recipe(name, recipe):
     recipe, path = load_recipe(str(recipe)), find_checkpoint(name)
     shipped = Checkpoint.read(path)
     trained_with = Recipe.parse(shipped.training.recipe, name)
-    for part in ("model", "data", "loss", "optimiser"):
+    assert shipped.config == recipe.model
+    for part in ("data", "loss", "optimiser"):
         assert getattr(trained_with, part) == getattr(recipe, part)
     runs = [shipped.training]
     if name == "candle-srd":  # Its last stage ran by itself, from the weights of the others.

@@ -166,14 +166,15 @@ def test_a_second_run_leaves_what_a_fresh_run_would(candle):
     assert len(list(Path("used/gt").iterdir())) == 2
 
 
-def test_a_folder_of_version_1_is_taken_over_but_a_users_files_are_kept(candle):
+def test_a_folder_of_version_1_loses_no_file(candle):
     write_photos("photos", NAMES)
     write_photos("old", ["input/0000_00007.png", "gt/0000_00007.png", "input/mine.png"])
     shutil.copy(FIXTURES / "v1/candle-synth.json", "old")
+    before = hashes("old")
     assert "other data" in candle("synth photos -o old --material photos --seed 5", code=1).err
-    candle("synth photos -o old --material photos --count 1")
-    assert "mine.png" in hashes("old")
-    assert len(hashes("old")) == 2
+    error = candle("synth photos -o old --material photos --count 1", code=1).err
+    assert "choose another folder" in error
+    assert hashes("old") == before
 
 
 @pytest.mark.parametrize("command", ["synth", "render"])
