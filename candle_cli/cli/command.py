@@ -21,19 +21,24 @@ class Output(NamedTuple):
     """The exit code is 1 if this is set, or if there are errors."""
 
 
-def command(function: Callable[..., Output]) -> Callable[..., None]:
-    """Make a command of a function that takes `progress`. Its settings classes become flags."""
+def command(function: Callable[..., Output | None]) -> Callable[..., None]:
+    """Make a command of a function that takes `progress`. Its settings classes become flags.
+
+    It returns None in those processes of a training run that print nothing.
+    """
     flagged = with_flags(function)
 
     def run(*, allow: options.Allow = None, as_json: options.Json = False, **values: Any) -> None:
         with allowing(allow), showing_progress() as progress:
             output = flagged(progress=progress, **values)
+        if output is None:
+            return
         for error in output.errors:
             say(f"error: {error}")
         if as_json:
             print_json(output.document)
-        else:
-            print(*output.lines, sep="\n")
+        elif lines := list(output.lines):
+            print(*lines, sep="\n")
         if output.errors or output.has_failed:
             raise Exit(1)
 

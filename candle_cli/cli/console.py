@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
-from candle_cli.runtime.progress import Progress, format_table
+from candle_cli.runtime.progress import Progress
 
 PLAIN_LINE_SECONDS = 30
 
@@ -29,10 +29,6 @@ def print_json(document: Any) -> None:
     from candle_cli.storage.files import to_json
 
     print(to_json(document))
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print("\n".join(format_table(header, rows)))
 
 
 class _Lines(Progress):

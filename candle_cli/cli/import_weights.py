@@ -9,13 +9,16 @@ from typer import Argument, BadParameter, Option
 
 from candle_cli.checkpoints.import_options import ImportOptions
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, say_loading, showing_progress
+from candle_cli.cli.command import Output, command
+from candle_cli.cli.console import say_loading
 from candle_cli.errors import counted
 from candle_cli.imaging.sizes import format_size
+from candle_cli.runtime.progress import Progress
 
 
-@options.with_flags
+@command
 def import_weights(
+    progress: Progress,
     weights: Annotated[Path, Argument(help="Their file: .pth, .pt, .ckpt, .pkl or .safetensors.")],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The .safetensors file to write.")
@@ -27,8 +30,7 @@ def import_weights(
     ] = None,
     device: options.Device = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
-    as_json: options.Json = False,
-) -> None:
+) -> Output:
     """Turn another project's weights into a checkpoint."""
     args = dict(map(_parse_argument, arguments or ()))
     if args and not described.network:
@@ -36,10 +38,9 @@ def import_weights(
     say_loading("the network")
     from candle_cli.checkpoints import importing
 
-    with showing_progress() as progress:
-        checkpoint = importing.import_weights(
-            weights, output, described, args, device=device, overwrite=overwrite, progress=progress
-        )
+    checkpoint = importing.import_weights(
+        weights, output, described, args, device=device, overwrite=overwrite, progress=progress
+    )
 
     model = checkpoint.config.document()
     found = model["network"]
@@ -54,17 +55,14 @@ def import_weights(
         "code": list(checkpoint.code),
         "files": list(found.get("files", ())),
     }
-    if as_json:
-        print_json(summary)
-        return
     size = checkpoint.config.resize_to
     parts = [f"{counted(len(checkpoint.weights), 'tensor')} of {summary['network']}"]
     parts += [f"working size {format_size(size) if size else 'native'}"]
     parts += [f"size multiple {summary['size_multiple']}"] if summary["size_multiple"] else []
-    print(f"Wrote {output}: {', '.join(parts)}")
     flags = ["--weights", str(output), *(word for c in checkpoint.code for word in ("--code", c))]
     flags += ["--maps", "NORMALS"] if checkpoint.geometry == "normals" else []
-    print(f"To run it:\ncandle infer INPUTS -o results {shlex.join(flags)}")
+    example = f"candle infer INPUTS -o results {shlex.join(flags)}"
+    return Output(summary, [f"Wrote {output}: {', '.join(parts)}", "To run it:", example])
 
 
 def _parse_argument(text: str) -> tuple[str, Any]:

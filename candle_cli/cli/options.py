@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from candle_cli.cli.flags import with_flags as with_flags
 
 
 def _check_device(name: str) -> str:

@@ -4,12 +4,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, showing_progress
+from candle_cli.cli.command import Output, command
 from candle_cli.cli.synth import MAX_COUNT, Seed
 from candle_cli.errors import counted
+from candle_cli.runtime.progress import Progress
 
 
+@command
 def render(
+    progress: Progress,
     source: Annotated[
         Path, Argument(help="A folder of meshes. Given images instead, it renders simple shapes.")
     ],
@@ -34,28 +37,24 @@ def render(
     miniature: Annotated[
         bool, Option("--miniature", help="Write a small data set for each track, with splits.")
     ] = False,
-    as_json: options.Json = False,
-) -> None:
+) -> Output:
     """Render table-top scenes with hard shadows, and their shadow-free ground truth."""
     from candle_cli.data.manifest import SYNTHETIC_SHEET
     from candle_cli.synthetic.render.renderer import render_tabletops
     from candle_cli.synthetic.render.tabletop import LAMPS
 
-    with showing_progress() as progress:
-        render_tabletops(
-            source,
-            output,
-            count=count,
-            textures=textures,
-            backdrops=backdrops,
-            cutouts=cutouts,
-            miniature=miniature,
-            seed=seed,
-            side=size,
-            samples=samples,
-            progress=progress,
-        )
-    if as_json:
-        print_json({"output": str(output), "count": count, "lamps": LAMPS})
-    else:
-        print(f"Rendered {counted(count, 'scene')}; see {output / SYNTHETIC_SHEET}")
+    render_tabletops(
+        source,
+        output,
+        count=count,
+        textures=textures,
+        backdrops=backdrops,
+        cutouts=cutouts,
+        miniature=miniature,
+        seed=seed,
+        side=size,
+        samples=samples,
+        progress=progress,
+    )
+    line = f"Rendered {counted(count, 'scene')}; see {output / SYNTHETIC_SHEET}"
+    return Output({"output": str(output), "count": count, "lamps": LAMPS}, [line])

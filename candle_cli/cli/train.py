@@ -1,17 +1,19 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, BadParameter, Option
 
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.cli import options
-from candle_cli.cli.console import print_json, say, say_loading, showing_progress
-from candle_cli.doubts import allowing
+from candle_cli.cli.command import Output, command
+from candle_cli.cli.console import say_loading
+from candle_cli.runtime.progress import Progress
 from candle_cli.training.options import RunOptions
 
 
-@options.with_flags
+@command
 def train(
+    progress: Progress,
     data: Annotated[list[Path], Argument(help="Data sets, raw or prepared.")],
     output: options.OutputFolder,
     recipe: Annotated[
@@ -28,9 +30,7 @@ def train(
     *,
     run: RunOptions,
     assets: Assets,
-    allow: options.Allow = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Output | None:
     """Train a model. Ctrl-C saves and stops."""
     if not (recipe or init or run.resume):
         raise BadParameter("name one, or a model to continue with --init", param_hint="--recipe")
@@ -38,27 +38,24 @@ def train(
     from candle_cli.training.setup import run_training
     from candle_cli.training.summary import header_lines
 
-    with allowing(allow), showing_progress() as progress:
-        result = run_training(
-            data,
-            output,
-            recipe,
-            overrides=overrides or (),
-            init=init,
-            assets=assets,
-            options=run,
-            progress=progress,
-        )
+    result = run_training(
+        data,
+        output,
+        recipe,
+        overrides=overrides or (),
+        init=init,
+        assets=assets,
+        options=run,
+        progress=progress,
+    )
     if result is None:
-        return
-    if as_json:
-        print_json(result)
-    elif run.dry_run:
-        print("\n".join(header_lines(result)))
-    elif result["finished"]:
-        print(f"Trained {result['steps']} steps. {_best_validation(result, output)}")
-    if not run.dry_run:
-        report_ending(result)
+        return None
+    if run.dry_run:
+        return Output(result, header_lines(result))
+    report_ending(result, progress)
+    if not result["finished"]:
+        return Output(result, [], has_failed=True)
+    return Output(result, [f"Trained {result['steps']} steps. {_best_validation(result, output)}"])
 
 
 def _best_validation(result: dict[str, Any], output: Path) -> str:
@@ -82,9 +79,10 @@ def _best_validation(result: dict[str, Any], output: Path) -> str:
     return "\n".join(lines)
 
 
-def report_ending(outcome: dict[str, Any]) -> None:
-    if outcome["skipped"]:
-        say(f"note: {outcome['skipped']} steps were skipped for a non-finite loss or gradient")
+def report_ending(outcome: dict[str, Any], progress: Progress) -> None:
+    if skipped := outcome["skipped"]:
+        progress.notice(f"{skipped} steps were skipped for a non-finite loss or gradient")
     if not outcome["finished"]:
-        say(f"Stopped and saved after step {outcome['steps']}. Repeat the command with --resume.")
-        raise Exit(1)
+        progress.line(
+            f"Stopped and saved after step {outcome['steps']}. Repeat the command with --resume."
+        )

@@ -63,11 +63,6 @@ def origins_tested_beside(pairs: Sequence[Pair]) -> frozenset[str]:
     return frozenset(_origins_beside(folders, "test"))
 
 
-def overlap_with_tests(pairs: Sequence[Pair]) -> frozenset[str]:
-    """The origins that training pairs share with the test folder beside them."""
-    return origins_of(pairs) & origins_tested_beside(pairs)
-
-
 def inputs_of(pairs: Iterable[Pair]) -> frozenset[str]:
     """The hashes of training inputs, and of their originals, as `trained_inputs` stores them."""
     hashes = (each for pair in pairs for each in (sampled_hash(pair.input), pair.input_origin))

@@ -56,7 +56,7 @@ def flag(
     envvar: str | None = None,
     **limits: Any,
 ) -> Any:
-    """Declare a field that is also a flag. `cli.options.with_flags` and `as_flags` do the rest.
+    """Declare a field that is also a flag. `cli.flags.with_flags` and `as_flags` do the rest.
 
     `name` is the flag, if it is not the field's name. `limits` are pydantic's, such as `ge=1`.
     """

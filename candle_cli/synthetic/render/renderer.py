@@ -1,10 +1,8 @@
 """`candle render`: render random table-tops, and write them as source material or as pairs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -97,36 +95,23 @@ def _draw_texture(images: Sequence[Path], side: int, smallest: float, rng: Gener
     return convert(resize(image[top : top + span, left : left + span], (side, side)), np.uint8)
 
 
-class _Layout(Protocol):
-    """Which files are written for each scene."""
-
-    marker_folders: tuple[str, ...]
-    """The folders that a user may open as a data set. Each gets a marker file."""
-
-    def names(self, number: int) -> list[str]: ...
-
-    def shown(self, number: int) -> tuple[str, str]:
-        """The names of one input and its ground truth, for the contact sheet."""
-
-    def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
-        """The files' contents, in the order of `names`."""
-
-
-@dataclass
 class _ShotsLayout:
-    """The shading file, a ground truth, and one shot under each white lamp."""
+    """The files of a scene: its shading, a ground truth, and one shot under each white lamp."""
 
-    marker_folders: tuple[str, ...] = ("",)
+    marker_folders = ("",)
+    """The folders that a user may open as a data set. Each gets a marker file."""
 
     def names(self, number: int) -> list[str]:
         shots = (f"input/{number:05d}_{lamp}.png" for lamp in range(LAMPS))
         return [f"{shading.FOLDER}/{number:05d}.npz", f"gt/{number:05d}.png", *shots]
 
     def shown(self, number: int) -> tuple[str, str]:
+        """The names of one input and its ground truth, for the contact sheet."""
         _, gt, *shots = self.names(number)
         return shots[number % LAMPS], gt
 
     def contents(self, scene: PaintedScene, rng: Generator) -> Iterator[Image | Shading]:
+        """The files' contents, in the order of `names`."""
         yield scene.shading
         yield convert(to_srgb(scene.gt), np.uint16)
         for lamp in range(LAMPS):
@@ -134,11 +119,10 @@ class _ShotsLayout:
             yield convert(to_srgb(camera.expose(shot, 0.6)), np.uint16)
 
 
-@dataclass
 class _MiniatureLayout:
     """Finished pairs for both tracks, with the same scenes and splits."""
 
-    marker_folders: tuple[str, ...] = (
+    marker_folders = (
         "",
         *(f"{track}/{split}" for track in TRACKS for split in ("", "train/", "val/", "test/")),
     )
@@ -183,7 +167,7 @@ def render_tabletops(
     renderer = Renderer(source, textures, backdrops, cutouts)
     if not is_vectorised():
         progress.notice(WITHOUT_LLVM)
-    layout: _Layout = _MiniatureLayout() if miniature else _ShotsLayout()
+    layout = _MiniatureLayout() if miniature else _ShotsLayout()
     settings = {"seed": seed, "side": side, "samples": samples, "miniature": miniature}
     marker = Marker(command="render", settings=settings)
     markers = [place + SYNTHETIC_MARKER for place in layout.marker_folders]
