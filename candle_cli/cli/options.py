@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 
-
 def _check_device(name: str) -> str:
     kind, _, index = name.partition(":")
     if name not in ("auto", "cpu", "cuda", "mps") and not (kind == "cuda" and index.isdigit()):

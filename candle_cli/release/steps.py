@@ -34,8 +34,7 @@ class UsedModel:
 
     @property
     def own_network(self) -> CustomConfig | None:
-        network = self.checkpoint.config.network
-        return network if isinstance(network, CustomConfig) else None
+        return self.checkpoint.config.own_network
 
     @property
     def encoder(self) -> str | None:
@@ -162,7 +161,7 @@ class StepReader:
 def _open_model(record: RunRecord, weights: Path, assets: Assets, progress: Progress) -> UsedModel:
     without_code = assets.model_copy(update={"code": ()})
     checkpoint = open_checkpoint(weights, without_code, progress, require_code=False)
-    if isinstance(network := checkpoint.config.network, CustomConfig):
+    if network := checkpoint.config.own_network:
         used = _with_unchanged_code(network, record, assets.code)
         if "edited-code" not in record.allowed:
             refuse_edited_code(network.files, used.files, weights.parent)

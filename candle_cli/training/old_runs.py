@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 from candle_cli.data.earlier_rules import earlier_rules
+from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import Progress
 from candle_cli.training.state import RunState
@@ -32,13 +33,10 @@ def find_data_again(
     except CandleError:
         data = guess()
     if data.counts != state.pair_counts:
-        if list(data.names) != state.data_names:
-            raise CandleError(
-                "cannot resume, because the number of pairs has changed (it was "
-                f"{state.pair_counts}). Name the first command's data"
-            )
-        progress.notice(
-            f"this run began with {sum(state.pair_counts)} pairs, and goes on with "
-            f"{sum(data.counts)}, for the same number of steps"
-        )
+        change = f"this run began with {sum(state.pair_counts)} pairs, and has {sum(data.counts)}"
+        # With several data sets, version 1 trained on scenes that another of them held out.
+        if len(data.names) > 1 and list(data.names) == state.data_names:
+            progress.notice(f"{change} without the scenes that are held out")
+        else:
+            refuse("other-data", f"{change}. Name the first command's data")
     return data

@@ -15,6 +15,7 @@ from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.state import read_saved_run
+from tests.support import write_pairs
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +59,11 @@ def test_a_stopped_run_resumes_to_the_same_weights(candle):
         Checkpoint.read(Path(n)) for n in ("run/last.safetensors", "end.safetensors")
     )
     torch.testing.assert_close(found.weights, expected.weights, atol=1e-4, rtol=0)
+
+
+def test_a_stopped_run_of_version_1_refuses_another_number_of_pairs(candle):
+    write_pairs(Path("more"), scenes=12, each=1)
+    assert "--allow other-data" in candle("train more -o run --resume", code=1).err
 
 
 def test_a_run_of_version_3_resumes_with_its_own_copy_of_the_code(candle):
