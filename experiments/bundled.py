@@ -6,6 +6,7 @@ Each of PAIRS has the folders input/ and gt/. WEIGHTS is a checkpoint or a bundl
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,13 @@ import numpy as np
 import candle_cli
 from candle_cli.imaging.io import find_images, read_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr
-from candle_cli.metrics.protocols import find_protocol
+from candle_cli.metrics.protocols import NTIRE
 
 CELL, MAX_SHIFT = 32, 5
 
 
 def psnr_with_gt_mean(result, gt):
-    return psnr(*find_protocol(gt_mean=True).prepare_pair(result, gt))
+    return psnr(*replace(NTIRE, gt_mean=True).prepare_pair(result, gt))
 
 
 def flicker(restore, image):

@@ -14,7 +14,7 @@ from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import differences
-from candle_cli.storage.files import make_output_folder
+from candle_cli.storage.output_file import OutputFile
 from candle_cli.storage.records import Lineage
 
 _MAY_DIFFER = ("tile", "working_size")
@@ -31,10 +31,7 @@ def average_files(
     paths = [find_checkpoint(name) for name in names]
     if output.is_dir() or output.suffix.lower() != ".safetensors":
         raise CandleError(f"{output} must be a file whose name ends in .safetensors")
-    if output.exists() and any(output.samefile(path) for path in paths):
-        raise CandleError(f"{output} is one of the checkpoints to average; choose another file")
-    if output.exists() and not overwrite:
-        raise CandleError(f"{output} exists; choose another file, or add --overwrite")
+    claimed = OutputFile.claim(output, "average", overwrite=overwrite, inputs=paths)
 
     checkpoints = [open_checkpoint(path, require_code=False) for path in paths]
     first = checkpoints[0]
@@ -54,8 +51,8 @@ def average_files(
         }
     )
     mean = Checkpoint(first.config, mean_weights(checkpoints), record, first.local_files)
-    make_output_folder(output.parent)
-    mean.write(output)
+    with claimed.writing() as path:
+        mean.write(path)
     return mean
 
 

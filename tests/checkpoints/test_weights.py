@@ -215,7 +215,7 @@ def test_average_refuses_other_architectures_and_replaces_nothing_unasked(candle
     Checkpoint(config, other, TrainingRecord()).write(Path("b.safetensors"))
     both, twice = f"average {weights} b.safetensors -o", f"average {weights} {weights} -o"
     assert "refinement_blocks is 0 in one and 1" in candle(f"{both} c.safetensors", code=1).err
-    assert "one of the checkpoints" in candle(f"{twice} {weights} --overwrite", code=1).err
+    assert "inputs are never replaced" in candle(f"{twice} {weights} --overwrite", code=1).err
     assert "--overwrite" in candle(f"{twice} b.safetensors", code=1).err
     candle(f"{twice} b.safetensors --overwrite")
     candle(f"average {weights} -o c.safetensors", code=2)

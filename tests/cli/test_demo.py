@@ -61,13 +61,13 @@ def test_no_folder_of_the_demo_is_named_like_a_command_a_recipe_or_a_protocol(de
     assert not taken & {path.name for path in demo.iterdir()}
 
 
-def test_the_demo_takes_over_a_folder_of_version_1():
-    write_photos("old/photos/train", ["rocket.png", "mine.png"])
-    Path("old/.candle-demo").touch()
+def test_the_demo_can_run_again_in_its_own_folder_and_keeps_a_users_file():
     for _ in range(2):
-        with demo_folder(Path("old")):
-            assert [path.name for path in Path("old/photos/train").glob("*.png")] == ["mine.png"]
-            assert len(find_images(Path("old/photos/train/gt"))) == 8
+        with demo_folder(Path("demo")):
+            assert len(find_images(Path("demo/photos/train/gt"))) == 8
+        write_photos("demo/photos/train", ["mine.png"])
+    with demo_folder(Path("demo")):
+        assert Path("demo/photos/train/mine.png").exists()
 
 
 @pytest.mark.parametrize(
