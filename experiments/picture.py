@@ -19,7 +19,6 @@ from candle_cli.synthetic.folders import PAIRS
 from candle_cli.synthetic.synth import LIGHTS, light_capture
 
 SEEDS = {"astronaut": 5, "chelsea": 2, "coffee": 7}
-"""Each was picked from the seeds 0 to 7."""
 SIZE = (400, 300)
 
 if __name__ == "__main__":
