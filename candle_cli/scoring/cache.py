@@ -13,8 +13,8 @@ from candle_cli.runtime.user_code import candle_source_hash
 from candle_cli.scoring.masks import Mask
 from candle_cli.scoring.scorer import Scorer
 from candle_cli.storage.files import atomic_write, cache_folder
-from candle_cli.storage.hashing import content_hash, json_hash, text_hash
-from candle_cli.storage.records import ImageRecord
+from candle_cli.storage.hashing import json_hash, text_hash
+from candle_cli.storage.records import ImageRecord, any_edited
 
 Measurement = tuple[dict[str, Any], ImageRecord]
 """The values of one result by metric, and how that result was made."""
@@ -46,7 +46,7 @@ class ScoreCache:
             with path.open("rb") as file, np.load(file) as stored:
                 arrays = {name: stored[key] for name, key in self._keys.items()}
                 made = ImageRecord.model_validate(json.loads(str(stored["made"])))
-            if any(content_hash(Path(name)) != old for name, old in made.data_files.items()):
+            if any_edited(made.data_files):
                 return None
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             return None

@@ -34,6 +34,12 @@ WORKSPACE = ".candle-workspace"
 _HASHES_PER_TASK = 64
 
 
+def any_edited(data_files: Mapping[str, str]) -> bool:
+    """Whether a file that the user's code read is gone, or no longer has its recorded hash."""
+    paths = ((Path(name), old) for name, old in data_files.items())
+    return any(not os.path.isfile(path) or content_hash(path) != old for path, old in paths)
+
+
 class FileRecord(Settings):
     sha256: str | None = None
     """None while the file is being written, and in records of version 1."""
@@ -45,8 +51,7 @@ class FileRecord(Settings):
     @property
     def is_repeatable(self) -> bool:
         """Whether the same source and settings would still give this file."""
-        read = self.details.get("data_files", {}).items()
-        is_edited = any(not os.path.isfile(p) or content_hash(Path(p)) != old for p, old in read)
+        is_edited = any_edited(self.details.get("data_files", {}))
         return bool(self.source) and not (is_edited or self.details.get("is_fallback"))
 
 
