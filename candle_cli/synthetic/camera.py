@@ -58,9 +58,9 @@ def _through_tone_curve(light: Image, gt: Image, contrast: float, ceiling: float
     return ceiling * exposed / (ceiling - gt + exposed) - LINEAR_BLACK
 
 
-def develop(light: Image, gt: Image, rng: Generator, *, curve_odds: float = 0.0) -> Image:
+def develop(light: Image, gt: Image, rng: Generator, *, curve_probability: float = 0.0) -> Image:
     """Clip and encode as 8-bit sRGB, with a random tone curve, noise and JPEG artefacts."""
-    has_curve = rng.random() < curve_odds
+    has_curve = rng.random() < curve_probability
     contrast, ceiling = rng.uniform(1, 1.35), 1 + log_uniform(rng, 0.08, 1.5)
     image = np.empty_like(light)
     for rows in strips(len(light), 256):  # Strips save memory on large images.

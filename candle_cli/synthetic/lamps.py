@@ -23,7 +23,7 @@ class LightMix(Settings):
     white: NonNegativeFloat = 0.06
     """White lamps alone, whose shadows are deep."""
     sunlit: NonNegativeFloat = 0.0
-    """One white lamp, or the sun, on top of even light. What it lights is rightly exposed."""
+    """One white lamp, or the sun, on top of even light. The lit parts are well exposed."""
     pale: NonNegativeFloat = 0.24
     coloured: NonNegativeFloat = 0.51
     pure: NonNegativeFloat = 0.07
@@ -35,7 +35,7 @@ class LightMix(Settings):
     led: float = Field(default=0.5, ge=0, le=1)
     """The probability that coloured, pure or night lamps are LEDs outside the sRGB gamut."""
     rendered_white: float = Field(default=0.0, ge=0, le=1)
-    """The probability that a rendered scene gets `white` or `sunlit`, whatever the rest."""
+    """The probability that a rendered scene's light is drawn from `white` and `sunlit` alone."""
     close_up: float = Field(default=0.0, ge=0, le=1)
     """The probability of a tight crop under lamps that all have one saturated colour."""
     own_shadow: float = Field(default=0.0, ge=0, le=1)
@@ -56,7 +56,9 @@ class LightMix(Settings):
     def draw(self, rng: Generator, *, is_rendered: bool = False) -> "Lighting":
         shares = self.shares
         if is_rendered and rng.random() < self.rendered_white:
-            shares = {"white": self.white or float(not self.sunlit), "sunlit": self.sunlit}
+            shares = {"white": self.white, "sunlit": self.sunlit}
+            if not any(shares.values()):
+                shares["white"] = 1.0
         kind = str(rng.choice(list(shares), p=np.array([*shares.values()]) / sum(shares.values())))
         return self._lamps(kind, rng)
 
@@ -89,7 +91,7 @@ class Lighting:
 
     @property
     def hides_exposure(self) -> bool:
-        """Whether the photo tells too little of how bright the scene would be in white light."""
+        """Whether coloured lamps make it impossible to tell the scene's exposure in white light."""
         return self.kind in ("pale", *SATURATED)
 
 

@@ -11,11 +11,11 @@ from candle_cli.imaging.color import brightness, to_linear
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import lamps
 from candle_cli.synthetic.patterns import draw_cloth, plain_colours
-from candle_cli.synthetic.relief import blur, log_uniform, smooth_noise
+from candle_cli.synthetic.relief import blur, blur_within, log_uniform, smooth_noise
 from candle_cli.synthetic.shading import BACKDROPS, Shading, decode_light
 
 _WHITE = 0.85
-_BACKDROP_ODDS = {"paper": 0.38, "cloth": 0.3, "material": 0.19, "plain": 0.05, "black": 0.08}
+_BACKDROP_SHARES = {"paper": 0.38, "cloth": 0.3, "material": 0.19, "plain": 0.05, "black": 0.08}
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ class PaintedScene:
     def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
         # The lamps stand in an arc around the camera. A lone lamp is seldom behind the scene.
         count = len(self.shading.diffuse)
-        odds = np.sin(np.linspace(0.3, np.pi - 0.3, count)) ** (len(colours) == 1)
-        chosen = rng.choice(count, len(colours), replace=False, p=odds / odds.sum())
+        in_front = np.sin(np.linspace(0.3, np.pi - 0.3, count))
+        weights = in_front if len(colours) == 1 else np.ones(count)
+        chosen = rng.choice(count, len(colours), replace=False, p=weights / weights.sum())
         return self.under_lamps(chosen.tolist(), colours, fill, rng)
 
     def under_lamps(
@@ -47,7 +48,7 @@ class PaintedScene:
             diffuse.append(direct * beam)
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
         lit = (np.stack(diffuse, -1) @ colours) * self.albedo
-        # Shadows are lit by the walls, in the lamps' colour, and by what lies near, in its own.
+        # Light bounces into the shadows from the walls, and from coloured surfaces nearby.
         total = colours.sum(0)
         from_walls = total * log_uniform(rng, 0.01, 0.25) + fill * float(total.mean())
         from_near = resize(blur(resize(lit, (12, 12)), 1), size) * rng.uniform(0, 0.2)
@@ -80,7 +81,7 @@ def paint(
     np.copyto(albedo, np.clip(scans, 0.003, 0.9), where=own[label][..., None])
 
     paper = np.float32(rng.uniform(0.78, 0.9) * _faint_tint(rng))
-    kind = rng.choice(list(_BACKDROP_ODDS), p=list(_BACKDROP_ODDS.values()))
+    kind = rng.choice(list(_BACKDROP_SHARES), p=list(_BACKDROP_SHARES.values()))
     cover = paper if natural or kind == "paper" else _backdrop(kind, shading, prints[0], rng)
     is_on_paper = kind != "black" and rng.random() < 0.6
     np.copyto(albedo, cover, where=(label == 0)[..., None])
@@ -117,8 +118,7 @@ def _backdrop(kind: str, shading: Shading, material: Image, rng: Generator) -> I
         return plain_colours(1, rng)[0]
     texture = material if kind == "material" else draw_cloth(max(128, len(material)), rng)
     # The stored coordinates are whole numbers, which would make stripes jagged.
-    is_backdrop = (shading.label < BACKDROPS).astype(np.float32)
-    uv = blur(shading.uv * is_backdrop[..., None], 1) / (blur(is_backdrop, 1)[..., None] + 1e-6)
+    uv = blur_within(shading.uv, shading.label < BACKDROPS, 1)
     if kind == "cloth":  # Folds bend the pattern.
         size, bend = size_of(uv), rng.uniform(0, 4)
         uv += np.dstack([smooth_noise(size, int(rng.integers(3, 10)), rng) * bend for _ in "uv"])

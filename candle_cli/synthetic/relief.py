@@ -23,6 +23,15 @@ def blur(field: Image, sigma: float) -> Image:
     return cv2.GaussianBlur(field, (0, 0), sigma)
 
 
+def blur_within(field: Image, mask: Image, sigma: float) -> Image:
+    """Blur the part of `field` where `mask` is true, without mixing in the rest."""
+    weights = mask.astype(np.float32)
+    total = blur(weights, sigma) + 1e-6
+    if field.ndim == 3:
+        weights, total = weights[..., None], total[..., None]
+    return blur(field * weights, sigma) / total
+
+
 def smooth_noise(size: Size, cells: int, rng: Generator) -> Image:
     coarse = rng.standard_normal((cells, cells), np.float32)
     return cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC)

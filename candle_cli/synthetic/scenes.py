@@ -153,4 +153,4 @@ def photograph(scene: Scene, lighting: lamps.Lighting, rng: Generator, gain: flo
         error = log_uniform(rng, 0.4, 1.5) if kind == "white" else log_uniform(rng, 0.8, 1.25)
         lit = lit * (error / float(np.mean(1 / camera.gain_where_lit(lit, gt))))
     is_studio = lighting.led or kind in ("white", "sunlit")
-    return camera.develop(lit, gt, rng, curve_odds=0.8 if is_studio else 0.3)
+    return camera.develop(lit, gt, rng, curve_probability=0.8 if is_studio else 0.3)

@@ -23,7 +23,7 @@ from candle_cli.training.sources import Sample, random_square
 
 _CACHE_BYTES = 1_200_000_000
 _VALIDATION_SEED = 20260
-_GLINT_ODDS = 0.08
+_GLINT_PROBABILITY = 0.08
 _MAX_GAIN = 3.0
 
 Loaded = TypeVar("Loaded")
@@ -78,7 +78,7 @@ class RelitSource:
             lighting = self.mix.draw(rng, is_rendered=isinstance(scene, PaintedScene))
         gain = _gt_gain(scene.gt, lighting, rng)
         image, gt = photograph(scene, lighting, rng, gain), to_srgb(scene.gt * gain)
-        if rng.random() < _GLINT_ODDS:
+        if rng.random() < _GLINT_PROBABILITY:
             glints, white = staging.draw_glints((side, side), rng), rng.uniform(0.94, 1)
             image, gt = (each + (white - each) * glints for each in (to_float(image), gt))
         return Sample(convert(image, np.uint8), gt)
@@ -145,7 +145,7 @@ class RelitSource:
 
 
 def _gt_gain(gt: Image, lighting: Lighting, rng: Generator) -> float:
-    """The factor on the ground truth's exposure. It must be one that a model can tell.
+    """The factor on the ground truth's exposure, which a model must infer from the input.
 
     Under coloured lamps, it brings the image to a standard brightness. Under white light a photo
     keeps its exposure, so some pairs are dimmed to show that a dark photo may be right as it is.

@@ -99,7 +99,8 @@ def test_the_meter_reads_the_lit_part_whatever_the_shadow():
 def test_the_tone_curve_changes_nothing_that_is_lit_as_in_the_ground_truth(seed):
     gt = to_linear(photo(seed, (32, 32)))
     curved, plain = (
-        camera.develop(gt, gt, np.random.default_rng(seed), curve_odds=odds) for odds in (1, 0)
+        camera.develop(gt, gt, np.random.default_rng(seed), curve_probability=odds)
+        for odds in (1, 0)
     )
     assert psnr(curved, plain) > 50
     assert psnr(plain, to_srgb(gt)) > 25
@@ -107,7 +108,9 @@ def test_the_tone_curve_changes_nothing_that_is_lit_as_in_the_ground_truth(seed)
 
 def test_the_tone_curve_makes_a_shadow_deeper_on_dark_cloth_than_on_white_paper():
     gt = np.float32([0.1, 0.8]).repeat(3 * 16 * 16).reshape(32, 16, 3)
-    left = to_linear(camera.develop(0.3 * gt, gt, np.random.default_rng(0), curve_odds=1)) / gt
+    left = (
+        to_linear(camera.develop(0.3 * gt, gt, np.random.default_rng(0), curve_probability=1)) / gt
+    )
     assert left[:16].mean() < 0.85 * left[16:].mean()
 
 

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from candle_cli.imaging.arrays import Image, convert
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.tiling import strips
-from candle_cli.synthetic.relief import blur, log_uniform
+from candle_cli.synthetic.relief import blur, blur_within, log_uniform
 from candle_cli.synthetic.render.meshes import Array, RayCaster, dot, unit
 from candle_cli.synthetic.render.tabletop import Lamp, Tabletop
 from candle_cli.synthetic.shading import BACKDROPS, Shading, encode_light
@@ -101,9 +101,8 @@ def trace(table: Tabletop, prints: Image, side: int, samples: int, rng: Generato
 
 def _smooth_sky(ambient: Array, label: Array) -> Array:
     """Few rays leave the sky's light grainy. That shows most on the table, so blur more there."""
-    is_backdrop = (label < BACKDROPS).astype(np.float32)
-    sigma = len(label) / 80
-    wide = blur(ambient * is_backdrop, sigma) / (blur(is_backdrop, sigma) + 1e-6)
+    is_backdrop = label < BACKDROPS
+    wide = blur_within(ambient, is_backdrop, len(label) / 80)
     return np.where(is_backdrop, wide, cv2.bilateralFilter(ambient, 5, 0.3, 2))
 
 
