@@ -12,7 +12,7 @@ from candle_cli.checkpoints.import_options import ImportOptions
 from candle_cli.errors import CandleError
 from candle_cli.models.baselines import BASELINES
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.external import CustomConfig
+from candle_cli.models.external import OwnNetwork
 from candle_cli.models.trial import try_network
 from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
@@ -56,14 +56,14 @@ def import_weights(
 
 def _network(
     name: str, args: dict[str, Any], file: ForeignFile, options: ImportOptions
-) -> CustomConfig:
+) -> OwnNetwork:
     """The network that `--network` names, with its code imported."""
     if options.root and not options.root.is_dir():
         raise CandleError(f"--root {options.root} is not a folder")
     kind = name.lower()
     flags = {"output_index": options.output_index, "size_multiple": options.size_multiple}
     given = {key: value for key, value in flags.items() if value is not None}
-    network: CustomConfig
+    network: OwnNetwork
     if baseline := BASELINES.get(kind):
         if not options.root:
             raise CandleError(
@@ -73,7 +73,7 @@ def _network(
         given["args"] = found.get("args", {}) | args
         network = baseline.parse(found | given | {"kind": kind}, "--arg")
     elif is_reference(name):
-        network = CustomConfig.parse(given | {"kind": name, "args": args}, "--arg")
+        network = OwnNetwork.parse(given | {"kind": name, "args": args}, "--arg")
     else:
         raise CandleError(
             f"--network {name} is not of the form FILE.py:CLASS, and not one of "
@@ -92,7 +92,7 @@ def _network(
 
 def _load_and_try(
     file: ForeignFile,
-    network: CustomConfig,
+    network: OwnNetwork,
     encoder_name: str | None,
     device: str,
     progress: Progress,

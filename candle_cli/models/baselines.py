@@ -17,14 +17,14 @@ from pydantic import Field, JsonValue, PositiveInt
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
-from candle_cli.models.external import CustomConfig
+from candle_cli.models.external import OwnNetwork
 from candle_cli.models.priors import Priors
 
 Shapes = Mapping[str, tuple[int, ...]]
 """The shape of each tensor in a file of weights."""
 
 
-class Baseline(CustomConfig):
+class Baseline(OwnNetwork):
     defined_in: ClassVar[str]
     """The network's FILE.py:CLASS in its repository."""
 

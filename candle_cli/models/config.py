@@ -13,7 +13,7 @@ from candle_cli.imaging.sizes import Size
 from candle_cli.models.baselines import BASELINES, BaselineConfig
 from candle_cli.models.candle.network import CandleConfig
 from candle_cli.models.densesr import DenseSRConfig
-from candle_cli.models.external import CustomConfig, SpandrelConfig
+from candle_cli.models.external import OwnNetwork, SpandrelConfig
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafNetConfig
 from candle_cli.runtime.settings import Settings, unset_by
@@ -38,7 +38,7 @@ NetworkConfig = Annotated[
     | Annotated[NafNetConfig, Tag("nafnet")]
     | Annotated[SpandrelConfig, Tag("spandrel")]
     | Annotated[BaselineConfig, Tag("baseline")]
-    | Annotated[CustomConfig, Tag("custom")],
+    | Annotated[OwnNetwork, Tag("custom")],
     Discriminator(
         _kind_of,
         custom_error_type="kind",
@@ -85,7 +85,7 @@ class ModelConfig(Settings):
     @property
     def is_foreign(self) -> bool:
         """Whether the network is the user's or spandrel's, so that candle can assume nothing."""
-        return isinstance(self.network, CustomConfig | SpandrelConfig)
+        return isinstance(self.network, OwnNetwork | SpandrelConfig)
 
     @property
     def used_depth(self) -> DepthConfig | None:
@@ -101,9 +101,9 @@ class ModelConfig(Settings):
             return Encoder.untrained(self.encoder).to("meta") if self.uses_encoder else None
 
     @property
-    def own_network(self) -> CustomConfig | None:
+    def own_network(self) -> OwnNetwork | None:
         """The network, if its code is the user's."""
-        return self.network if isinstance(self.network, CustomConfig) else None
+        return self.network if isinstance(self.network, OwnNetwork) else None
 
     @property
     def code_hashes(self) -> dict[str, str]:

@@ -24,7 +24,7 @@ from candle_cli.runtime.user_code import (
 )
 
 
-class CustomConfig(Settings):
+class OwnNetwork(Settings):
     """The user's own network. Nothing is imported until `with_code` names the trusted code."""
 
     kind: str

@@ -15,7 +15,7 @@ from candle_cli.models.contract import (
     size_multiple,
     tensors_in,
 )
-from candle_cli.models.external import CustomConfig
+from candle_cli.models.external import OwnNetwork
 from candle_cli.models.priors import Priors
 
 
@@ -23,7 +23,7 @@ class Model(nn.Module):
     """Maps B×3×H×W in [0, 1] to the same shape, at any size. The result is float32, unclamped."""
 
     def __init__(
-        self, backbone: nn.Module, refiner: nn.Module | None = None, own: CustomConfig | None = None
+        self, backbone: nn.Module, refiner: nn.Module | None = None, own: OwnNetwork | None = None
     ) -> None:
         """If the backbone is the user's own, `own` says how to call it."""
         super().__init__()

@@ -18,7 +18,7 @@ from packaging.version import Version
 from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
-from candle_cli.models.external import CustomConfig, SpandrelConfig
+from candle_cli.models.external import OwnNetwork, SpandrelConfig
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source, split_reference
@@ -124,7 +124,7 @@ class Contents:
         return PurePosixPath(stem)
 
     def _add_code(
-        self, network: CustomConfig, includes: Sequence[Path], folder: PurePosixPath
+        self, network: OwnNetwork, includes: Sequence[Path], folder: PurePosixPath
     ) -> None:
         code = network.code_files()
         self.copies |= {str(folder / name): path for name, path in code.paths.items()}

@@ -17,7 +17,7 @@ from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import depth_folder
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError, name_some
-from candle_cli.models.external import CustomConfig
+from candle_cli.models.external import OwnNetwork
 from candle_cli.runtime.code_roots import source_hash
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source
@@ -33,7 +33,7 @@ class UsedModel:
     maps: Path | None
 
     @property
-    def own_network(self) -> CustomConfig | None:
+    def own_network(self) -> OwnNetwork | None:
         return self.checkpoint.config.own_network
 
     @property
@@ -213,16 +213,14 @@ def _local_asset(
     )
 
 
-def _changed_files(network: CustomConfig, record: RunRecord) -> list[str]:
+def _changed_files(network: OwnNetwork, record: RunRecord) -> list[str]:
     """The network's files that the run did not use. Older records hashed the line endings too."""
     hashes = set(record.sources.get("code", "").split())
     texts = network.code_files().texts.items()
     return [name for name, text in texts if hashes.isdisjoint((source_hash(text), text_hash(text)))]
 
 
-def _with_unchanged_code(
-    network: CustomConfig, record: RunRecord, code: Sequence[str]
-) -> CustomConfig:
+def _with_unchanged_code(network: OwnNetwork, record: RunRecord, code: Sequence[str]) -> OwnNetwork:
     """The network, from the code that made the results. Other code may have trained it."""
     for each in code:
         with suppress(CandleError):  # It may be the code of another member.
