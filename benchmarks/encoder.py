@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from candle_cli.imaging.io import write_image
 from candle_cli.imaging.tensors import CPU
+from candle_cli.training.augmentation import Augmentation, AugmentPart
 from candle_cli.training.memory import random_batch
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.samples import POOL, Crops, Request
@@ -32,7 +33,11 @@ def write_pairs(count):
 def encodings_per_sample(per_image):
     """Counted on the real stream of crops, with no memory for keeping tokens between epochs."""
     sources = gather([Path("data")], load_recipe(SMALL)).training
-    crops, cache, calls = Crops(sources, (), 48, 0, per_image=per_image), TokenCache(0), []
+    crops, cache, calls = (
+        Crops(sources, (), 48, 0, Augmentation(AugmentPart(kind="d4")), per_image),
+        TokenCache(0),
+        [],
+    )
 
     def encode(images, grid):
         calls.append(len(images))

@@ -11,6 +11,7 @@ from harness import best_time, parser, report, run_candle, run_python, scratch
 
 from candle_cli.imaging.io import write_image
 from candle_cli.imaging.tensors import CPU
+from candle_cli.training.augmentation import Augmentation, AugmentPart
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.samples import Crops, Request
 from candle_cli.training.training_data import gather
@@ -36,7 +37,7 @@ def crops_per_second(per_image):
     sources, count = gather([Path("ready")], load_recipe("color")).training, 144
 
     def load():
-        crops = Crops(sources, (), 512, 0, per_image=per_image)
+        crops = Crops(sources, (), 512, 0, Augmentation(AugmentPart(kind="d4")), per_image)
         for step in range(count // 4):
             crops.micro_batches(Request(step, range(4 * step, 4 * step + 4), 4))[0].to(CPU)
 

@@ -25,7 +25,7 @@ def measure():
     torch.set_num_threads(1)
     recipe = load_recipe(RECIPE)
     stage, encoder = recipe.stages[0], recipe.model.load_encoder()
-    model, loss = recipe.model.build(encoder), Loss(recipe.loss, TERMS.__getitem__)
+    model, loss = recipe.model.build(encoder), Loss(recipe.loss, lambda kind, _: TERMS[kind])
     optimisers = recipe.optimiser.build(model)
     image, gt = torch.rand(2, stage.batch, 3, stage.crop, stage.crop)
 

@@ -1,4 +1,4 @@
-"""The public Python API: `load`, `train`, `score` and `PairedDataset`.
+"""The public Python API: `load`, `module`, `train`, `score` and `PairedDataset`.
 
 Each function turns its arguments into the library's types and calls the code behind the command of
 the same name. The heavy imports are inside the functions, so `import candle_cli` stays quick.
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from candle_cli.checkpoints.assets import Assets
+    from candle_cli.inference.module import RestoringModule
     from candle_cli.inference.pipeline import LoadedModel
     from candle_cli.metrics.lookup import MetricLike
     from candle_cli.models.inference_model import InferenceModel
@@ -79,6 +80,30 @@ def load(
     return LoadedModel(Pipeline(model, chosen), WARN)
 
 
+def module(
+    weights: PathLike | None = None,
+    *,
+    encoder_weights: PathLike | None = None,
+    depth_model: PathLike | None = None,
+    code: PathLike | Sequence[PathLike] = (),
+    allow: str | Sequence[str] = (),
+) -> "RestoringModule":
+    """Any weights as an `nn.Module` with its encoder inside, on the CPU and in eval mode.
+
+    It maps B×3×H×W in [0, 1] to the same shape, and passes gradients. The arguments are flags of
+    `candle infer`. The default is `candle-small`.
+    """
+    from candle_cli.checkpoints.checkpoint import open_checkpoint
+    from candle_cli.inference.module import build_module
+
+    if not isinstance(weights, str | os.PathLike | None):
+        raise CandleError(f"module takes a file or a name, and got a {type(weights).__name__}")
+    name = os.fspath(weights) if weights else None
+    assets = _assets(encoder_weights, depth_model, code)
+    with allowing(allow):
+        return build_module(lambda: open_checkpoint(name, assets, WARN))
+
+
 def train(
     data: PathLike | Sequence[PathLike],
     output: PathLike,
@@ -86,6 +111,7 @@ def train(
     *,
     overrides: Sequence[str] = (),
     init: PathLike | None = None,
+    fresh: str | Sequence[str] = (),
     code: PathLike | Sequence[PathLike] = (),
     encoder_weights: PathLike | None = None,
     depth_model: str | None = None,
@@ -113,6 +139,7 @@ def train(
             recipe,
             overrides=_one_or_many(overrides),
             init=os.fspath(init) if init else None,
+            fresh=_one_or_many(fresh),
             assets=_assets(encoder_weights, depth_model, code),
             options=chosen,
             progress=progress,

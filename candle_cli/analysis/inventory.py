@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from candle_cli.analysis.analyze import DEFAULT_ENCODERS
-from candle_cli.checkpoints.assets import Assets, bundled_models
+from candle_cli.checkpoints.assets import Assets, bundled_models, is_model_name
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.encoders import pretrained
@@ -34,7 +34,7 @@ def open_model(
     if is_recipe(name):
         recipe = load_recipe(name, overrides)
         return recipe.model, recipe
-    if name not in bundled_models() and not Path(name).exists():
+    if not is_model_name(name) and not Path(name).exists():
         known = ", ".join([*bundled_models(), *bundled_recipes()])
         raise CandleError(f"{name} is not a file, or one of {known}")
     checkpoint = open_checkpoint(name, Assets(code=tuple(code)), progress)

@@ -5,6 +5,7 @@ This module does not import torch, so a command can check these names before it 
 
 from pathlib import Path
 
+from candle_cli.encoders.hub import download_address, is_hub_address
 from candle_cli.errors import CandleError
 from candle_cli.runtime.settings import Settings, flag
 
@@ -22,9 +23,7 @@ class Assets(Settings):
         None, "Local weights for the model's encoder, instead of a download.", metavar="FILE|DIR"
     )
     depth_model: str | None = flag(None, "Another depth model, for DenseSR.", metavar="NAME|DIR")
-    code: tuple[str, ...] = flag(
-        (), "Your network's file, folder or module.", metavar="FILE.py|DIR"
-    )
+    code: tuple[str, ...] = flag((), "Your code's file, folder or module.", metavar="FILE.py|DIR")
 
 
 NO_ASSETS = Assets()
@@ -34,8 +33,15 @@ def bundled_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(FOLDER.glob("*.safetensors"))}
 
 
+def is_model_name(name: str) -> bool:
+    """Whether it names weights without being a path: a bundled model, or a file on the hub."""
+    return name in bundled_models() or is_hub_address(name)
+
+
 def find_checkpoint(name: str | Path | None) -> Path:
-    """The file for a `--weights` value: a bundled name, a path, or None for the default model."""
+    """The file for a `--weights` value: a model's name, a path, or None for the default model."""
+    if name and is_hub_address(name):
+        return download_address(name)
     path = bundled_models().get(str(name or DEFAULT_MODEL), Path(name or DEFAULT_MODEL))
     if path.is_dir():
         raise CandleError(f"{path} is a folder; name a file, such as {path / 'best.safetensors'}")

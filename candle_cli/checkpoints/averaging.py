@@ -12,14 +12,13 @@ from candle_cli.checkpoints.local_files import without_paths
 from candle_cli.data.leakage import mixed_data
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError
+from candle_cli.models.parts import without_filled_in
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.settings import differences
 from candle_cli.storage.output_file import OutputFile
 from candle_cli.storage.records import Lineage
 
 _MAY_DIFFER = ("tile", "working_size")
-_CODE_KEYS = ("main_file", "files", "size_multiple")
-"""What a checkpoint notes about the user's code. Its hashes are compared separately."""
 MIN_CORRELATION = 0.5
 """Weights from one run, or from one starting checkpoint, correlate more than this."""
 
@@ -42,11 +41,13 @@ def average_files(
 
     records = [checkpoint.training for checkpoint in checkpoints]
     lineage = Lineage.of([*records, mixed_data([each.trained_on for each in records])])
+    used = (name for each in records for name in (*each.teachers, each.downloaded_from) if name)
     record = first.training.model_copy(
         update={
             **lineage.with_overridden().model_dump(),
             "data": tuple(dict.fromkeys(name for each in records for name in each.data)),
-            "teachers": tuple(dict.fromkeys(name for each in records for name in each.teachers)),
+            "teachers": tuple(dict.fromkeys(used)),
+            "downloaded_from": None,
             "validation": {},  # The mean has not been validated.
         }
     )
@@ -94,8 +95,7 @@ def _correlation(first: Checkpoint, second: Checkpoint) -> float:
 def _architecture(checkpoint: Checkpoint) -> dict[str, Any]:
     """The settings and tensor shapes that must be equal in all checkpoints."""
     config = checkpoint.config
-    model = without_paths(config.document())
-    model["network"] = {k: v for k, v in model["network"].items() if k not in _CODE_KEYS}
+    model = without_filled_in(without_paths(config.document()))  # Code is compared separately.
     unused = {"encoder": not config.uses_encoder, "depth": not config.used_depth}
     return {
         "model": {k: v for k, v in model.items() if k not in _MAY_DIFFER and not unused.get(k)},

@@ -7,6 +7,7 @@ This is the one way from `--weights` to restored images:
     restored = Pipeline(model, settings)(image)
 """
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,10 +26,14 @@ from candle_cli.checkpoints.local_files import (
     without_paths,
 )
 from candle_cli.checkpoints.own_code import advising_saved_code, refuse_edited_code
+from candle_cli.encoders.dino import Encoder
+from candle_cli.encoders.hub import hub_origin
 from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.inference_model import GeometrySource, InferenceModel
+from candle_cli.models.model import Model
 from candle_cli.models.restormer.strips import convert_to_strips
+from candle_cli.runtime.opened_files import OPENED_AS_WEIGHTS
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.seeds import seeded
 from candle_cli.runtime.settings import Stored
@@ -104,12 +109,7 @@ class Checkpoint:
         `has_maps` says that each image will come with its own depth or normal map.
         """
         geometry = GeometrySource(self.geometry, self.config.depth, device, has_maps=has_maps)
-        encoder = self.config.load_encoder()
-        # A network may draw numbers that are not among its weights, as it did in training.
-        with seeded(self.training.recipe.get("seed", 0), device):
-            network = self.config.build(encoder, self.weights)
-        load_strictly(network, self.weights, "the checkpoint's weights do not fit its architecture")
-        network.eval()
+        network, encoder = self.build_networks(device)
         if compiled:
             network.compile()
         elif device.type == "cpu":
@@ -118,15 +118,25 @@ class Checkpoint:
         model.enlarges = self.training.steps + self.training.earlier_samples > 0
         return model
 
+    def build_networks(self, device: torch.device) -> tuple[Model, Encoder | None]:
+        """The model with its weights, and its encoder. `device` is where they will run."""
+        encoder = self.config.load_encoder()
+        # A network may draw numbers that are not among its weights, as it did in training.
+        with seeded(self.training.recipe.get("seed", 0), device):
+            network = self.config.build(encoder, self.weights)
+        load_strictly(network, self.weights, "the checkpoint's weights do not fit its architecture")
+        return network.eval(), encoder
+
     @property
     def geometry(self) -> str:
         """The maps that guide the network: depth, normals or none."""
-        return self.config.network.geometry
+        return self.config.geometry
 
     @property
     def code(self) -> tuple[str, ...]:
-        """The value of --code that holds the network, if it is the user's own."""
-        return self.config.own_network.code if self.config.own_network else ()
+        """The values of --code that hold the user's parts."""
+        parts = self.config.own_parts.values()
+        return tuple(dict.fromkeys(each for part in parts for each in part.code))
 
     @property
     def sources(self) -> dict[str, str]:
@@ -134,11 +144,12 @@ class Checkpoint:
         return identify_assets(self.config)
 
     def data_files(self) -> dict[str, str]:
-        """The hash of each file that the user's network has read so far, by its absolute path.
+        """The hash of each file that the user's parts have read so far, by its absolute path.
 
         Results depend on these files too. Ask after the network has run.
         """
-        files = own.code_files().data_files if (own := self.config.own_network) else []
+        parts = self.config.own_parts.values()
+        files = (path for part in parts for path in part.code_files().data_files)
         return {str(path): content_hash(path) for path in files}
 
 
@@ -149,7 +160,7 @@ def open_checkpoint(
     *,
     require_code: bool = True,
 ) -> Checkpoint:
-    """Open a bundled model, a candle checkpoint or another project's weights, with its assets.
+    """Open whatever `--weights` names: candle's weights or another project's, with its assets.
 
     The file's content decides how it is read. The user's code, which must be in `assets.code`, and
     the encoder are refused if they differ from those of training. A caller that will not build the
@@ -167,7 +178,14 @@ def open_checkpoint(
             config = config.with_code(assets.code)
         refuse_edited_code(checkpoint.config.code_hashes, config.code_hashes, path.parent)
         checkpoint.local_files.check(config)
-    return replace(checkpoint, config=config, path=path, sha256=file_hash(path))
+    OPENED_AS_WEIGHTS.add(Path(os.path.abspath(path)))
+    training = with_origin(checkpoint.training, path)
+    return replace(checkpoint, config=config, training=training, path=path, sha256=file_hash(path))
+
+
+def with_origin(training: TrainingRecord, path: Path) -> TrainingRecord:
+    """The record of the weights at `path`, with their name on the hub if they came from there."""
+    return training.model_copy(update={"downloaded_from": hub_origin(path)})
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -91,7 +91,9 @@ class ForeignFile:
                 "FILE.py:CLASS. In Python, load the weights and call candle_cli.load(module)"
             )
 
-    def load_into(self, module: nn.Module, remedy: str) -> None:
+    def load_into(
+        self, module: nn.Module, remedy: str, is_skipped: Callable[[str], bool] = lambda key: False
+    ) -> None:
         """Find the state dict that fits `module`, and load it strictly, or fail with `remedy`."""
         own = module.state_dict()
 
@@ -106,7 +108,9 @@ class ForeignFile:
             chosen = (
                 _choose(found) if best[0] else max(found, key=lambda at: len(self._candidates[at]))
             )
-            if problems := "; ".join(_load(module, self._candidates[chosen])):
+            wanted = {k: v for k, v in self._candidates[chosen].items() if not is_skipped(k)}
+            skipped = {key: value for key, value in own.items() if is_skipped(key)}
+            if problems := "; ".join(_load(module, wanted | skipped)):
                 name = type(module).__name__
                 raise CandleError(f"its weights do not fit {name}: {problems}. {remedy}")
             _check_finite(module.state_dict(), parameters=dict(module.named_parameters()))

@@ -4,6 +4,7 @@ from typing import Any
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.checkpoints.local_files import without_paths
+from candle_cli.models.parts import ModelPart, with_own_parts, without_filled_in
 from candle_cli.storage.hashing import json_hash
 
 
@@ -16,15 +17,15 @@ def training_run(checkpoint: Checkpoint) -> str:
 def recipe_as_trained(checkpoint: Checkpoint) -> dict[str, Any]:
     """The recipe, with the model as it was saved, and the training data and step count."""
     config, training = checkpoint.config, checkpoint.training
-    model = without_paths(config.document())
-    # candle fills in these keys for a user's network. Only a changed file is worth showing.
-    model["network"] = {
-        key: {file: digest[:8] for file, digest in value.items()} if key == "files" else value
-        for key, value in model["network"].items()
-        if key not in ("main_file", "size_multiple")
-    }
+    # Of what candle fills in, only a changed file is worth showing.
+    shortened = with_own_parts(config, _with_short_hashes)
+    model = without_filled_in(without_paths(shortened.document()), keep=["files"])
     unused = {"encoder": not config.uses_encoder, "depth": not config.used_depth}
     return training.recipe | {
         "model": {key: None if unused.get(key) else value for key, value in model.items()},
         "trained": {"data": list(training.data), "steps": training.steps},
     }
+
+
+def _with_short_hashes(part: ModelPart) -> ModelPart:
+    return part.model_copy(update={"files": {name: each[:8] for name, each in part.files.items()}})

@@ -13,7 +13,7 @@ from candle_cli.errors import CandleError
 from candle_cli.models.baselines import BASELINES
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.external import OwnNetwork
-from candle_cli.models.trial import try_network
+from candle_cli.models.trial import try_model
 from candle_cli.runtime.devices import choose_device
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.runtime.user_code import is_file_source, is_reference, split_reference
@@ -117,4 +117,4 @@ def _load_and_try(
         tokens = meta_encoder(image.to("meta")) if meta_encoder else []
         return [torch.rand(each.shape, device=image.device) for each in tokens]
 
-    return try_network(config, model, random_tokens, choose_device(device)), weights
+    return try_model(config, model, random_tokens, choose_device(device)), weights

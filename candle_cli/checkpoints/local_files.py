@@ -114,7 +114,7 @@ def identify_assets(config: ModelConfig) -> dict[str, str]:
     if config.used_depth and config.depth.model != _PUBLISHED_DEPTH:
         folder = depth_folder(config.depth.model)
         found["depth_model"] = identify(folder) if folder else config.depth.model
-    if config.own_network:
+    if config.own_parts:
         found["code"] = " ".join(sorted(config.code_hashes.values()))
     return found
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from candle_cli.models.config import ModelConfig
-from candle_cli.models.model import run_padded
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer.reference import in_reference_form
 
@@ -31,21 +30,26 @@ def summarise(
         model = in_reference_form(config.build(encoder, weights)).eval()
         image = torch.rand(1, 3, side, side)
         priors = Priors([torch.rand(t.shape) for t in tokens], torch.rand(1, 6, side, side))
-        try:
-            parts = _by_part(model.backbone, lambda: model(image, priors, refine=False))
-        except Exception:
-            if not config.is_foreign:
-                raise
-            # Another project's network may need CUDA, or a larger image.
-            parts = _by_part(model.backbone, lambda: None)
-            parts = {name: part | {"gmacs": None} for name, part in parts.items()}
+
+        def measure(network: nn.Module, name: str) -> dict[str, dict[str, Any]]:
+            try:
+                return _by_part(network, lambda: model.runners[name](network, image, priors))
+            except Exception:
+                if not config.is_foreign:
+                    raise
+                # Another project's network may need CUDA, or a larger image.
+                parts = _by_part(network, lambda: None)
+                return {name: part | {"gmacs": None} for name, part in parts.items()}
+
+        parts = measure(model.backbone, "backbone")
         summary: dict[str, Any] = {"architecture": config.network.kind, **_total(parts)}
         summary |= {"parts": parts, "encoder": None, "refiner": None}
         if encoder:
             cost = _total(_by_part(encoder, lambda: encoder(image.to("meta"))))
             summary["encoder"] = {"name": config.encoder.name, "layers": encoder.layers, **cost}
         if refiner := model.refiner:
-            summary["refiner"] = _total(_by_part(refiner, lambda: run_padded(refiner, image)))
+            summary["refiner"] = _total(measure(refiner, "refiner"))
+    summary["trained"] = sum(each.numel() for each in model.parameters() if each.requires_grad)
     return summary
 
 
@@ -60,10 +64,10 @@ def _by_part(network: nn.Module, run: Callable[[], object]) -> dict[str, dict[st
         parameters[_part_of(name)] += parameter.numel()
     with FlopCounterMode(display=False) as counter:
         run()
-    # The counter names a module by its path, such as `Model.backbone.stem`. A module's count
+    # The counter names a module by its path, such as `CANDLE.stem`. A module's count
     # includes the modules inside it, so it is taken from the next counted module around it.
     counts = {
-        re.sub(r"^\w+(\.backbone\b)?\.?", "", path, count=1): sum(by_operator.values())
+        re.sub(r"^\w+\.?", "", path, count=1): sum(by_operator.values())
         for path, by_operator in counter.get_flop_counts().items()
     }
     operations["other"] = counter.get_total_flops()

@@ -54,14 +54,20 @@ def _model_lines(found: dict[str, Any]) -> Iterator[str]:
             if part
         ],
     )
-    record = found["training"]
-    while record and not record["imported_from"]:
-        record = record["started_from"]
-    if record:
-        yield f"imported from {record['imported_from']}, which someone else trained"
+    yield from _origin_lines(found["training"])
     if found["training"] and found["training"]["steps"]:
         yield from _training_lines(found["training"])
     yield from describe(found["allowed"])
+
+
+def _origin_lines(record: dict[str, Any] | None) -> Iterator[str]:
+    verb = "downloaded from"
+    while record:
+        if record["downloaded_from"]:
+            yield f"{verb} {record['downloaded_from']}"
+        if record["imported_from"]:
+            yield f"imported from {record['imported_from']}, which someone else trained"
+        record, verb = record["started_from"], "started from"
 
 
 def _format_gmacs(gmacs: float | None) -> str:

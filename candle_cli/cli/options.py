@@ -30,13 +30,13 @@ Weights = Annotated[
     str | None,
     Option(
         metavar="NAME|FILE",
-        help="A checkpoint, or a bundled model's name.",
+        help="A checkpoint, a bundled model's name, or hf://OWNER/REPO/FILE.",
         show_default="candle-small",
     ),
 ]
 Code = Annotated[
     list[str] | None,
-    Option(metavar="FILE.py|DIR", help="Your network's file, folder or module. May be repeated."),
+    Option(metavar="FILE.py|DIR", help="Your code's file, folder or module. May be repeated."),
 ]
 Maps = Annotated[
     Path | None,

@@ -27,6 +27,10 @@ def train(
         str | None,
         Option(metavar="WEIGHTS", help="Start from these weights. Alone: continue that model."),
     ] = None,
+    fresh: Annotated[
+        list[str] | None,
+        Option(metavar="PREFIX", help="With --init: start these parameters anew. May be repeated."),
+    ] = None,
     *,
     run: RunOptions,
     assets: Assets,
@@ -44,6 +48,7 @@ def train(
         recipe,
         overrides=overrides or (),
         init=init,
+        fresh=fresh or (),
         assets=assets,
         options=run,
         progress=progress,
@@ -55,10 +60,12 @@ def train(
     report_ending(result, progress)
     if not result["finished"]:
         return Output(result, [], has_failed=True)
-    return Output(result, [f"Trained {result['steps']} steps. {_best_validation(result, output)}"])
+    start = f"starting weights, with {' and '.join(fresh)} anew" if fresh else "starting weights"
+    best = _best_validation(result, output, start)
+    return Output(result, [f"Trained {result['steps']} steps. {best}"])
 
 
-def _best_validation(result: dict[str, Any], output: Path) -> str:
+def _best_validation(result: dict[str, Any], output: Path, start: str) -> str:
     if not (best := result["best"]):
         return f"Nothing was held out, so nothing was scored; see {output / 'last.safetensors'}"
     name, psnr = result["best_metric"], best["psnr"]
@@ -67,11 +74,11 @@ def _best_validation(result: dict[str, Any], output: Path) -> str:
     lines = [f"Best validation: {scores}, at step {best['step']}, in {output / 'best.safetensors'}"]
     baselines = {
         "unchanged inputs": best.get("input_psnr"),
-        "starting weights": (result["before"] or {}).get("psnr"),
+        start: (result["before"] or {}).get("psnr"),
     }
     if best["step"] == 0:
-        lines.append("These are the starting weights: training did not improve on them.")
-        del baselines["starting weights"]
+        lines.append(f"These are the {start}: training did not improve on them.")
+        del baselines[start]
     for what, baseline in baselines.items():
         if baseline is not None:
             verdict = "better" if psnr > baseline else "WORSE"

@@ -64,7 +64,7 @@ class Encoder(nn.Module):
     def __init__(self, config: EncoderConfig, network: Any) -> None:
         super().__init__()
         self.config = config
-        self.network = network
+        self.network = network.requires_grad_(False)
         self._maps = FeatureMaps(network, config.name)
         self.layers = self._choose_layers()
         self.width = max(self._maps.widths[layer - 1] for layer in self.layers)
@@ -96,7 +96,6 @@ class Encoder(nn.Module):
         """The architecture with random weights, to measure its cost."""
         return cls(config, pretrained.build_untrained(config.name))
 
-    @torch.no_grad()
     def forward(self, image: Tensor, side: int | None = None) -> list[Tensor]:
         """If `side` is given, it overrides the configured `grid`."""
         kind = "cpu" if image.is_meta else image.device.type

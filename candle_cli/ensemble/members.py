@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from candle_cli.checkpoints.assets import Assets, bundled_models, find_checkpoint
+from candle_cli.checkpoints.assets import Assets, bundled_models, find_checkpoint, is_model_name
 from candle_cli.data.matching import match_versions
 from candle_cli.doubts import refuse
 from candle_cli.ensemble.blend import Blend
@@ -79,7 +79,7 @@ def stored_name(name: str) -> str:
 def _is_model(name: str) -> bool:
     if Path(name).is_dir() or is_zip(Path(name)):
         return False
-    if name not in bundled_models() and not Path(name).is_file():
+    if not is_model_name(name) and not Path(name).is_file():
         raise CandleError(
             f"the member {name} is not a folder, a file, or one of {', '.join(bundled_models())}"
         )

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from candle_cli.imaging.sizes import Size, scaled_size
+from candle_cli.imaging.sizes import Size, scaled_size, size_within_area
 
 Image: TypeAlias = NDArray[Any]
 
@@ -58,12 +58,5 @@ def to_working_size(image: Image, size: Size) -> Image:
 
 
 def downscale_to_area(image: Image, size: Size) -> Image:
-    """Resize for inference: keep the aspect ratio, and have no more pixels than `size` has.
-
-    The image is never enlarged. A panorama's long side is at most 4 times that of `size`.
-    """
-    width, height = size_of(image)
-    scale = min(
-        1, (size[0] * size[1] / (width * height)) ** 0.5, 4 * max(size) / max(width, height)
-    )
-    return resize(image, scaled_size((width, height), scale))
+    """Resize for inference: keep the aspect ratio, and have no more pixels than `size` has."""
+    return resize(image, size_within_area(size_of(image), size))

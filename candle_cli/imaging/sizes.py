@@ -11,6 +11,15 @@ def scaled_size(size: Size, scale: float) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
+def size_within_area(size: Size, limit: Size) -> Size:
+    """The same aspect ratio, with no more pixels than `limit` has. It is never larger than `size`.
+
+    A panorama's long side is at most 4 times that of `limit`.
+    """
+    by_area = (limit[0] * limit[1] / (size[0] * size[1])) ** 0.5
+    return scaled_size(size, min(1, by_area, 4 * max(limit) / max(size)))
+
+
 def format_size(size: Size) -> str:
     return f"{size[0]}×{size[1]}"
 

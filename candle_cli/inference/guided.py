@@ -58,6 +58,12 @@ class ColorMap:
         offset = after - _apply_matrices(weights, before)
         return cls(torch.cat([weights, offset[:, :, None]], 2))
 
+    def apply_with_gradients(self, images: Tensor) -> Tensor:
+        """Map whole N×3×H×W images. `apply` gives the same in less memory, but works in place."""
+        maps = F.interpolate(self.coefficients.flatten(1, 2), images.shape[2:], mode="bilinear")
+        weights, offset = maps.unflatten(1, (3, 4)).split(3, 2)
+        return _apply_matrices(weights, images) + offset[:, :, 0]
+
     def apply(self, pixels: Tensor, region: Region, size: Size) -> Tensor:
         """Map N×3×H×W `pixels`, which are the `region` of an image of `size`."""
         height = self.coefficients.shape[-2]

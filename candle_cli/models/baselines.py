@@ -7,6 +7,7 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Annotated, Any, ClassVar, Literal, get_args
 from unittest.mock import patch
@@ -19,6 +20,7 @@ from torch import Tensor, nn
 from candle_cli.errors import CandleError
 from candle_cli.models.external import OwnNetwork
 from candle_cli.models.priors import Priors
+from candle_cli.models.runner import Runner
 
 Shapes = Mapping[str, tuple[int, ...]]
 """The shape of each tensor in a file of weights."""
@@ -39,6 +41,12 @@ class Baseline(OwnNetwork):
 
     def needs(self, factory: Any) -> dict[str, Any]:
         return {}  # Each subclass states its needs as the defaults of `dino` and `geometry`.
+
+    def runner(self, network: nn.Module) -> Runner:
+        return replace(super().runner(network), call=self.call)
+
+    def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
+        return network(image)
 
 
 def _indices(shapes: Shapes, pattern: str) -> list[int]:
@@ -82,7 +90,7 @@ class IFBlend(Baseline):
             blend="c1.fp.conv.weight" in shapes,
         )
 
-    def create(self, factory: Any, token_width: int) -> nn.Module:
+    def create(self, factory: Any, **offered: Any) -> nn.Module:
         with _without_pretrained_files():
             return factory(**self.args | {"device": "cpu"})
 
@@ -112,7 +120,7 @@ class RLN2(Baseline):
         blocks = len(_indices(shapes, "inner_stage.#."))
         return {"variant": variant, **_as_arguments(num_blocks=blocks or None)}
 
-    def create(self, factory: Any, token_width: int) -> nn.Module:
+    def create(self, factory: Any, **offered: Any) -> nn.Module:
         with _without_pretrained_files():
             return factory(**self.args)
 
@@ -143,7 +151,7 @@ class SFNet(Baseline):
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
         return _as_arguments(num_res=len(_indices(shapes, "Encoder.0.layers.#.")) or None)
 
-    def create(self, factory: Any, token_width: int) -> nn.Module:
+    def create(self, factory: Any, **offered: Any) -> nn.Module:
         # Its test mode pools over windows whose size is known only for the authors' data sets.
         has_mode = "mode" in inspect.signature(factory).parameters
         return factory(**({"mode": ["train", ""]} if has_mode else {}) | self.args)
@@ -218,7 +226,8 @@ class AuthorsCandle(Baseline):
             }
         return settings
 
-    def create(self, factory: Any, token_width: int) -> nn.Module:
+    def create(self, factory: Any, **offered: Any) -> nn.Module:
+        token_width = offered["token_width"]
         if self.args.get("dino_dim", token_width) != token_width:
             raise CandleError(
                 f"these weights take tokens of {self.args['dino_dim']} channels, and the encoder "

@@ -14,8 +14,11 @@ from candle_cli.models.baselines import BASELINES, BaselineConfig
 from candle_cli.models.candle.network import CandleConfig
 from candle_cli.models.densesr import DenseSRConfig
 from candle_cli.models.external import OwnNetwork, SpandrelConfig
+from candle_cli.models.members import Member, collecting
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafNetConfig
+from candle_cli.models.parts import ModelPart, own_parts_in, with_own_parts
+from candle_cli.runtime.code_roots import merged_files
 from candle_cli.runtime.settings import Settings, unset_by
 from candle_cli.runtime.user_code import is_reference
 
@@ -23,10 +26,9 @@ MAX_WORKING_SIDE = 16_384
 DEFAULT_WORKING_SIZE = (1024, 768)
 
 
-def _kind_of(network: Any) -> str:
-    kind = (
-        network.get("kind", "candle") if isinstance(network, dict) else getattr(network, "kind", "")
-    )
+def _kind_of(network: Any, default: str = "candle") -> str:
+    is_table = isinstance(network, dict)
+    kind = network.get("kind", default) if is_table else getattr(network, "kind", "")
     if str(kind) in BASELINES:
         return "baseline"
     return "custom" if is_reference(str(kind)) else str(kind)
@@ -46,10 +48,19 @@ NetworkConfig = Annotated[
     ),
 ]
 
+RefinerConfig = Annotated[
+    Annotated[NafNetConfig, Tag("nafnet")] | Annotated[OwnNetwork, Tag("custom")],
+    Discriminator(
+        lambda refiner: _kind_of(refiner, "nafnet"),
+        custom_error_type="kind",
+        custom_error_message="its kind must be nafnet or FILE.py:NAME",
+    ),
+]
+
 
 class ModelConfig(Settings):
     network: NetworkConfig = CandleConfig()
-    refiner: Annotated[NafNetConfig | None, unset_by(False)] = None
+    refiner: Annotated[RefinerConfig | None, unset_by(False)] = None
     encoder: EncoderConfig = EncoderConfig()
     depth: DepthConfig = DepthConfig()
     working_size: tuple[PositiveInt, PositiveInt] | Literal["native"] = DEFAULT_WORKING_SIZE
@@ -59,6 +70,8 @@ class ModelConfig(Settings):
     """
     tile: PositiveInt = 512
     """The default tile: the crop size that the model was trained on."""
+    members: tuple[Member | None, ...] = ()
+    """The checkpoints that the user's code takes in. `try_model` finds them."""
 
     @field_validator("working_size", mode="before")
     @classmethod
@@ -74,22 +87,33 @@ class ModelConfig(Settings):
         return self
 
     @property
+    def networks(self) -> dict[str, Any]:
+        """The settings of each network, by its name in a `Model`."""
+        return {"backbone": self.network} | ({"refiner": self.refiner} if self.refiner else {})
+
+    @property
     def resize_to(self) -> Size | None:
         """The working size, or None if it is native."""
         return None if self.working_size == "native" else self.working_size
 
     @property
     def uses_encoder(self) -> bool:
-        return self.network.dino
+        return any(network.dino for network in self.networks.values())
+
+    @property
+    def geometry(self) -> str:
+        """The maps that guide the model: depth, normals or none."""
+        kinds = [network.geometry for network in self.networks.values()]
+        return next((kind for kind in ("depth", "normals") if kind in kinds), "none")
 
     @property
     def is_foreign(self) -> bool:
-        """Whether the network is the user's or spandrel's, so that candle can assume nothing."""
-        return isinstance(self.network, OwnNetwork | SpandrelConfig)
+        """Whether a part is the user's or spandrel's, so that candle can assume nothing."""
+        return bool(self.own_parts) or self.network.kind == "spandrel"
 
     @property
     def used_depth(self) -> DepthConfig | None:
-        return self.depth if self.network.geometry == "depth" else None
+        return self.depth if self.geometry == "depth" else None
 
     def load_encoder(self) -> Encoder | None:
         return Encoder.load(self.encoder) if self.uses_encoder else None
@@ -101,21 +125,28 @@ class ModelConfig(Settings):
             return Encoder.untrained(self.encoder).to("meta") if self.uses_encoder else None
 
     @property
-    def own_network(self) -> OwnNetwork | None:
-        """The network, if its code is the user's."""
-        return self.network if isinstance(self.network, OwnNetwork) else None
+    def own_parts(self) -> dict[str, ModelPart]:
+        """Those of `network`, `guidance` and `refiner` whose code is the user's."""
+        return own_parts_in(self)
 
     @property
     def code_hashes(self) -> dict[str, str]:
-        """The hash of each file of a user's network, by its name."""
-        return self.own_network.files if self.own_network else {}
+        """The hash of each file of the user's parts, by its name."""
+        return merged_files({key: part.files for key, part in self.own_parts.items()})
 
     def with_code(self, code: Sequence[str]) -> Self:
-        """Let a user's network import its class from one of these files or modules."""
-        own = self.own_network
-        return self.model_copy(update={"network": own.with_code(code)}) if own else self
+        """Let the user's parts import their classes from these files or modules."""
+        return with_own_parts(self, lambda part: part.with_code(code))
 
     def build(self, encoder: Encoder | None, weights: Mapping[str, Tensor] | None = None) -> Model:
-        """Build the model. `weights` are not loaded: a spandrel network only reads its sizes."""
-        backbone = self.network.build(encoder.width if encoder else 0, weights)
-        return Model(backbone, self.refiner.build() if self.refiner else None, self.own_network)
+        """Build the model. If `weights` are given, the caller goes on to load them.
+
+        A spandrel network reads its sizes from them, and `members` then need no files.
+        """
+        width = encoder.width if encoder else 0
+        with collecting(() if weights is None else self.members) as members:
+            built = {name: each.build(width, weights) for name, each in self.networks.items()}
+        runners = {name: each.runner(built[name]) for name, each in self.networks.items()}
+        model = Model(built["backbone"], built.get("refiner"), runners)
+        model.members = members.saved_with(model)
+        return model

@@ -27,16 +27,12 @@ def priors_argument(network: Any) -> str | None:
 
 
 def declared_needs(network: Any) -> dict[str, Any]:
-    """The `dino` and `geometry` that a network, or its class, asks for."""
+    """The `dino` and `geometry` that a network or a guidance, or its class, asks for."""
     dino, geometry = (getattr(network, name, None) for name in ("uses_dino", "uses_geometry"))
     return {
         "dino": bool(priors_argument(network)) if dino is None else dino,
         "geometry": geometry or "none",
     }
-
-
-def size_multiple(network: nn.Module) -> int:
-    return int(getattr(network, "size_multiple", 1))
 
 
 def tensors_in(returned: Any) -> list[Tensor]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,7 @@ from candle_cli.models.layers import (
     depthwise3x3,
 )
 from candle_cli.models.priors import Priors
-from candle_cli.runtime.settings import Settings
+from candle_cli.models.runner import NetworkSettings
 
 HEAD_WIDTH = 32
 
@@ -161,7 +161,7 @@ def _sharpen(features: Tensor, logits: Tensor) -> Tensor:
     return 2 * features - filter_with(features, softmax_kernels(logits))
 
 
-class DenseSRConfig(Settings):
+class DenseSRConfig(NetworkSettings):
     """The defaults are the published network."""
 
     kind: Literal["densesr"] = "densesr"
@@ -176,7 +176,7 @@ class DenseSRConfig(Settings):
     dino: ClassVar[bool] = True
 
     def build(self, token_width: int, weights: object = None) -> nn.Module:
-        return DenseSR(self, token_width)
+        return DenseSR(token_width, **dict(self))
 
 
 class ChannelGate(nn.Module):
@@ -250,12 +250,15 @@ class DenseSR(nn.Module):
     """Maps B×3×H×W in [0, 1] to the same shape. The result is not clamped."""
 
     channels_last = True
+    uses_geometry = "depth"
 
-    def __init__(self, config: DenseSRConfig, token_width: int) -> None:
+    def __init__(self, token_width: int, **settings: Any) -> None:
+        """`settings` are those of the kind `densesr` in a recipe."""
         super().__init__()
+        config = DenseSRConfig.parse(settings, "DenseSR")
         self.size_multiple = 8 * config.window
         self.token_resize = config.token_resize
-        self.has_depth = config.geometry == "depth"
+        self.uses_geometry, self.has_depth = config.geometry, config.geometry == "depth"
         width, depth, window = config.width, config.blocks, config.window
         rates = [config.drop_path * n / (4 * depth - 1) for n in range(3 * depth)]
         drops = [rates[level * depth :][:depth] for level in range(3)]

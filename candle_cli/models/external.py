@@ -1,119 +1,49 @@
 """Networks whose code is not candle's: the user's own, and those that spandrel knows."""
 
-import inspect
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import torch.nn.functional as F
-from pydantic import Field, JsonValue, PositiveInt, PrivateAttr
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError, first_line
 from candle_cli.models.contract import declared_needs, priors_argument
-from candle_cli.models.priors import Priors
-from candle_cli.runtime.code_roots import ImportedFiles
-from candle_cli.runtime.settings import Settings
-from candle_cli.runtime.user_code import (
-    UserCode,
-    find_code,
-    quietly,
-    split_reference,
-    user_code_errors,
-)
+from candle_cli.models.parts import ModelPart
+from candle_cli.models.runner import NetworkSettings, Runner
+from candle_cli.runtime.user_code import quietly
 
 
-class OwnNetwork(Settings):
-    """The user's own network. Nothing is imported until `with_code` names the trusted code."""
+class OwnNetwork(ModelPart, NetworkSettings):
+    """The user's network or refiner: an `nn.Module` class, or a function that returns a module."""
 
-    kind: str
-    """FILE.py:NAME or package.module:NAME: an `nn.Module` class, or a function that returns one."""
-    args: dict[str, JsonValue] = Field(default_factory=dict)
-    dino: bool = False
-    geometry: Literal["depth", "normals", "none"] = "none"
-    """By default, `dino` and `geometry` come from the class's `uses_dino` and `uses_geometry`."""
     output_index: int | None = None
     """Which of the returned tensors is the restored image, if several have the input's shape."""
     size_multiple: PositiveInt | None = None
-    """By default, the class's own. If it has none, `try_network` finds it."""
-    main_file: str = ""
-    files: dict[str, str] = Field(default_factory=dict)
-    """The hash of `main_file`, which defines the network, and of each file that it imports.
-
-    Their names are paths from the root. candle fills in both fields.
-    """
-
-    _code: UserCode | None = PrivateAttr(None)
-
-    # A subclass for a published network overrides these four.
-
-    @property
-    def reference(self) -> str:
-        return self.kind
+    """By default, the class's own. If it has none, `try_model` finds it."""
 
     def needs(self, factory: Any) -> dict[str, Any]:
-        """The values of the fields that the user has not set."""
         return declared_needs(factory)
 
-    def create(self, factory: Any, token_width: int) -> nn.Module:
-        arguments: dict[str, Any] = dict(self.args)
-        if self.dino and "token_width" in inspect.signature(factory).parameters:
-            arguments["token_width"] = token_width
-        return factory(**arguments)
-
-    def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
-        return network(image, priors) if priors_argument(network) else network(image)
-
-    def with_code(self, code: Sequence[str]) -> Self:
-        """Import the network from the matching file in `code`, and record that code's hashes."""
-        found = find_code(self.reference, code, self.main_file, self.files)
-        given = self.model_dump(exclude_unset=True)
-        bound = self.parse(self.needs(self._factory(found)) | given, self.kind)
-        bound._code = found
-        return bound.with_imported_files()
-
-    def with_imported_files(self) -> Self:
-        recorded = {"main_file": self.user_code.main_file, "files": self.code_files().hashes}
-        return self.model_copy(update=recorded)
-
-    @property
-    def user_code(self) -> UserCode:
-        """What `with_code` found. Before that, this raises the error that asks for --code."""
-        return self._code or find_code(self.reference, ())
-
-    @property
-    def code(self) -> tuple[str, ...]:
-        """The value of --code that holds the network."""
-        return (self._code.given,) if self._code else ()
-
-    def code_files(self) -> ImportedFiles:
-        return self.user_code.files(also=self.files)
-
-    def _factory(self, code: UserCode) -> Any:
-        name = split_reference(self.reference)[1]
-        factory = code.get(name)
-        # The checkpoint chooses the name and the arguments. So that it cannot call an imported
-        # function such as `os.system`, a function must be defined in the user's own code.
-        is_own = f"{getattr(factory, '__module__', '')}.".startswith(f"{code.load().__name__}.")
-        if not is_own and not (isinstance(factory, type) and issubclass(factory, nn.Module)):
-            raise CandleError(
-                f"{code.source}:{name} is neither an nn.Module nor a function defined there"
-            )
-        return factory
-
     def build(self, token_width: int, weights: object = None) -> nn.Module:
-        factory = self._factory(self.user_code)
-        failure = f"cannot build {self.kind} from model.network.args"
-        with user_code_errors(failure), quietly():
-            network = self.create(factory, token_width)
-        if not isinstance(network, nn.Module):
-            raise CandleError(f"{self.kind} gave a {type(network).__name__}, not an nn.Module")
-        return network
+        return self.build_module(**{"token_width": token_width} if self.dino else {})
+
+    def runner(self, network: nn.Module) -> Runner:
+        declared = Runner.of(network)
+        return replace(
+            declared,
+            name=self.kind,
+            size_multiple=math.lcm(declared.size_multiple, self.size_multiple or 1),
+            output_index=declared.output_index if self.output_index is None else self.output_index,
+        )
 
     def misnamed_priors(self, network: nn.Module | None = None) -> str | None:
         """A remark, if `forward` gets the priors in an argument that may be meant for a mask."""
-        name = priors_argument(self._factory(self.user_code) if network is None else network)
+        name = priors_argument(self.find_to_call() if network is None else network)
         if name in (None, "priors") or self.reference != self.kind:
             return None
         return (
@@ -132,7 +62,7 @@ _EXTRA_ARCHITECTURES = {
 }
 
 
-class SpandrelConfig(Settings):
+class SpandrelConfig(NetworkSettings):
     """A network from spandrel. It needs weights to start from, which give its sizes."""
 
     kind: Literal["spandrel"] = "spandrel"
@@ -210,6 +140,11 @@ class SpandrelNetwork(nn.Module):
         super().__init__()
         self.network = descriptor.model
         self._call, self._sizes = descriptor._call_fn, descriptor.size_requirements
+
+    def draw_new_weights(self) -> None:
+        """spandrel builds a network with its weights loaded, and `--fresh` needs random ones."""
+        untrained = type(self.network)(**self.network.hyperparameters)
+        self.network.load_state_dict(untrained.state_dict())
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[2:]

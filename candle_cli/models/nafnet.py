@@ -1,6 +1,6 @@
 """NAFNet (Chen et al., 2022): the paper's refiner, and one of its baselines."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 from torch import Tensor, nn, zeros
@@ -13,13 +13,13 @@ from candle_cli.models.layers import (
     depthwise3x3,
     zeroed,
 )
-from candle_cli.runtime.settings import Settings
+from candle_cli.models.runner import NetworkSettings
 
 Count = Annotated[int, Field(ge=0, le=256)]
 MAX_WIDTH = 8192
 
 
-class NafNetConfig(Settings):
+class NafNetConfig(NetworkSettings):
     """The defaults give the refiner that the CANDLE authors used."""
 
     kind: Literal["nafnet"] = "nafnet"
@@ -40,7 +40,7 @@ class NafNetConfig(Settings):
         return self
 
     def build(self, token_width: int = 0, weights: object = None) -> nn.Module:
-        return NafNet(self)
+        return NAFNet(**dict(self))
 
 
 class SimpleGate(nn.Module):
@@ -80,13 +80,15 @@ def _blocks(depth: int, channels: int) -> nn.Sequential:
     return nn.Sequential(*(NafBlock(channels) for _ in range(depth)))
 
 
-class NafNet(nn.Module):
+class NAFNet(nn.Module):
     """Maps B×3×H×W to the same shape. It starts as the identity, so a new refiner does no harm."""
 
     channels_last = True
 
-    def __init__(self, config: NafNetConfig) -> None:
+    def __init__(self, **settings: Any) -> None:
+        """`settings` are those of the kind `nafnet` in a recipe."""
         super().__init__()
+        config = NafNetConfig.parse(settings, "NAFNet")
         self.size_multiple = 1 << len(config.encoders)
         widths = [config.width << level for level in range(len(config.encoders))]
         self.stem = conv3x3(3, config.width, bias=True)

@@ -18,10 +18,10 @@ from packaging.version import Version
 from candle_cli.checkpoints.checkpoint import Checkpoint, ForeignCheckpointError
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError
-from candle_cli.models.external import OwnNetwork, SpandrelConfig
-from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order
+from candle_cli.models.external import SpandrelConfig
+from candle_cli.release.steps import EnsembleStep, InferStep, Step, UsedModel, in_order
 from candle_cli.runtime.progress import Progress
-from candle_cli.runtime.user_code import is_file_source, split_reference
+from candle_cli.runtime.user_code import is_file_source, references_in, split_reference
 from candle_cli.storage.files import find_files, is_hidden, to_json
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.version import __version__
@@ -51,8 +51,8 @@ class Contents:
     """For each step, the flags whose values are paths in the release. `code` is a folder."""
     libraries: set[str] = field(default_factory=set)
     """What the models import besides candle's own requirements."""
-    loss_folders: Sequence[Path] = ()
-    """Where to look for the files of the user's losses."""
+    code_folders: Sequence[Path] = ()
+    """Where to look for the files of the user's losses and augmentation."""
     downloads: list[str] = field(default_factory=list)
     """The pretrained models that are not included, so that the script downloads them."""
 
@@ -61,7 +61,7 @@ class Contents:
         cls, last: Step, includes: Sequence[Path], code: Sequence[str], *, offline: bool
     ) -> "Contents":
         folders = (path if path.is_dir() else path.parent for path in map(Path, code))
-        contents = cls(loss_folders=[*folders, Path()])
+        contents = cls(code_folders=[*folders, Path()])
         contents._add_candle()
         for step in in_order(last):
             if isinstance(step, EnsembleStep):
@@ -95,13 +95,12 @@ class Contents:
             paths["maps"] = PurePosixPath("maps", step.name)
             for path in find_files(model.maps, MAP_SUFFIXES):
                 self.copies[str(paths["maps"] / path.relative_to(model.maps).as_posix())] = path
-        losses = _own_losses(
-            model.checkpoint.training, [weights.parent / "code", *self.loss_folders]
-        )
-        self._include(losses, [], PurePosixPath("code", step.name))
-        if model.own_network:  # Its files replace a loss's file of the same name.
+        folders = [weights.parent / "code", *self.code_folders]
+        trained_with = _training_code(model.checkpoint.training, folders)
+        self._include(trained_with, [], PurePosixPath("code", step.name))
+        if model.own_parts:  # Their files replace a loss's file of the same name.
             paths["code"] = PurePosixPath("code", step.name)
-            self._add_code(model.own_network, includes, paths["code"])
+            self._add_code(model, includes, paths["code"])
         if model.depth_model:
             self.libraries.add("transformers")
         if isinstance(model.checkpoint.config.network, SpandrelConfig):
@@ -123,13 +122,13 @@ class Contents:
                 self.copies[f"{stem}/{path.name}"] = path
         return PurePosixPath(stem)
 
-    def _add_code(
-        self, network: OwnNetwork, includes: Sequence[Path], folder: PurePosixPath
-    ) -> None:
-        code = network.code_files()
-        self.copies |= {str(folder / name): path for name, path in code.paths.items()}
-        self.libraries |= code.libraries
-        roots = [path.parents[name.count("/")] for name, path in code.paths.items()]
+    def _add_code(self, model: UsedModel, includes: Sequence[Path], folder: PurePosixPath) -> None:
+        roots = []
+        for key, part in model.own_parts.items():
+            code, own = part.code_files(), folder / model.code_folders[key]
+            self.copies |= {str(own / name): path for name, path in code.paths.items()}
+            self.libraries |= code.libraries
+            roots += [path.parents[name.count("/")] for name, path in code.paths.items()]
         self._include(includes, roots, folder)
 
     def _include(self, paths: Sequence[Path], roots: Sequence[Path], folder: PurePosixPath) -> None:
@@ -155,11 +154,11 @@ def copy_weights(source: Path, target: Path) -> None:
     shutil.copyfile(source, target)
 
 
-def _own_losses(training: TrainingRecord, folders: Sequence[Path]) -> list[Path]:
-    """The files of the user's loss terms, each from the first of `folders` that has it."""
-    tables = (table.get("loss") for table in (training.recipe, *training.recipe.get("stages", ())))
-    sources = {split_reference(term)[0] for table in tables for term in table or ()}
-    found = _own_losses(training.started_from, folders) if training.started_from else []
+def _training_code(training: TrainingRecord, folders: Sequence[Path]) -> list[Path]:
+    """The files of the user's losses and augmentation, from the first of `folders` with each."""
+    used = {key: training.recipe.get(key) for key in ("loss", "stages", "data")}
+    sources = {split_reference(reference)[0] for reference in references_in(used)}
+    found = _training_code(training.started_from, folders) if training.started_from else []
     for source in filter(is_file_source, sorted(sources)):
         places = (folder / name for folder in folders for name in (source, Path(source).name))
         found += islice(filter(Path.is_file, places), 1)

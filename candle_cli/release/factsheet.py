@@ -38,7 +38,7 @@ def fact_sheet_text(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    pages.filters["listed"] = _listed
+    pages.filters |= {"listed": _listed, "described": _described}
     steps = list(in_order(last))
     return pages.get_template("factsheet.md.jinja").render(
         last=last,
@@ -71,10 +71,20 @@ def _listed(table: Mapping[str, Any]) -> str:
     """List the settings that are set. A path is shortened to its file name."""
 
     def short(value: Any) -> str:
+        if isinstance(value, dict):
+            return _described(value) if "kind" in value else f"({_listed(value)})"
         return PureWindowsPath(value).name if isinstance(value, str) else str(value)
 
     used = ((key, value) for key, value in table.items() if value or value is False)
     return ", ".join(f"{short(key)} {short(value)}" for key, value in used)
+
+
+def _described(part: str | Mapping[str, Any]) -> str:
+    """A part's kind, and its arguments in brackets."""
+    settings: dict[str, Any] = {"kind": part} if isinstance(part, str) else dict(part)
+    kind = PureWindowsPath(settings.pop("kind")).name
+    name, listed = settings.pop("architecture", kind), _listed(settings.get("args", settings))
+    return f"{name} ({listed})" if listed else name
 
 
 def _arrows(step: Step) -> list[tuple[str, str]]:
@@ -87,8 +97,6 @@ def _arrows(step: Step) -> list[tuple[str, str]]:
 def _model_facts(release: Path, step: InferStep, contents: Contents) -> dict[str, Any]:
     model, checkpoint = step.model, step.model.checkpoint
     config, depth = checkpoint.config, step.model.depth_model
-    network = config.network.document()
-    kind = PureWindowsPath(network.pop("kind")).name
     size = step.record.settings.get("working_size") or config.working_size
     history = _history(checkpoint.training)
     return {
@@ -96,8 +104,10 @@ def _model_facts(release: Path, step: InferStep, contents: Contents) -> dict[str
         "record": step.record,
         "paths": contents.paths[step.name],
         "sha256": file_hash(release / contents.paths[step.name]["weights"]),
-        "kind": network.pop("architecture", kind),
-        "network": network.get("args", network),
+        "network": _described(config.network.document()),
+        "refiner": config.refiner and _described(config.refiner.document()),
+        "downloads": [record.downloaded_from for record in history if record.downloaded_from],
+        "is_download": bool(checkpoint.training.downloaded_from),
         "size": summarise(config, checkpoint.weights),
         "depth_model": None if depth and depth_folder(depth) else depth,
         "has_local_depth": bool(depth and depth_folder(depth)),

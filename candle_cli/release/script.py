@@ -87,8 +87,10 @@ def _settings(step: InferStep, paths: Mapping[str, PurePosixPath]) -> dict[str, 
         settings |= kind.parse(stored, RUN_RECORD).model_dump(exclude_defaults=True)
     if "depth_model" not in paths:
         settings["depth_model"] = step.model.depth_model
-    if network := step.model.own_network:  # The script runs the step in the code's root.
-        settings["code"] = f"./{network.main_file}" if network.main_file else network.code[0]
+    # The script runs the step in the folder of its code.
+    folders, parts = step.model.code_folders, step.model.own_parts.items()
+    files = (f"./{folders[key]}{p.main_file}" if p.main_file else p.code[0] for key, p in parts)
+    settings["code"] = list(dict.fromkeys(files))
     return settings
 
 
@@ -189,7 +191,7 @@ def check_release(
             _, _, message = ran.stderr.rpartition("error: ")
             lines = (line for line in message.splitlines() if "CANDLE_DEBUG" not in line)
             problem = " ".join(list(lines)[-2:]).replace(f"{release.resolve()}{os.sep}", "")
-            has_code = any(step.model.own_network for step in infer_steps(last))
+            has_code = any(step.model.own_parts for step in infer_steps(last))
             remedy = "\nAdd any other file that your code needs with --include" if has_code else ""
             raise CandleError(f"the release's {SCRIPT} failed: {problem}{remedy}")
         reproduced, result = read_image(output / image.name), image.read()

@@ -9,16 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from candle_cli.checkpoints.assets import Assets, bundled_models
+from candle_cli.checkpoints.assets import Assets, bundled_models, find_checkpoint
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.local_files import recall_location
 from candle_cli.checkpoints.own_code import refuse_edited_code
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.depth import depth_folder
+from candle_cli.encoders.hub import is_hub_address
 from candle_cli.ensemble.blend import Blend
 from candle_cli.errors import CandleError, name_some
-from candle_cli.models.external import OwnNetwork
-from candle_cli.runtime.code_roots import source_hash
+from candle_cli.models.parts import ModelPart, with_own_parts
+from candle_cli.runtime.code_roots import folders_for, source_hash
 from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.user_code import is_file_source
 from candle_cli.storage.hashing import content_hash, joined_hashes, text_hash
@@ -33,8 +34,13 @@ class UsedModel:
     maps: Path | None
 
     @property
-    def own_network(self) -> OwnNetwork | None:
-        return self.checkpoint.config.own_network
+    def own_parts(self) -> dict[str, ModelPart]:
+        return self.checkpoint.config.own_parts
+
+    @property
+    def code_folders(self) -> dict[str, str]:
+        """Where the files of each of those parts lie in the release's folder of code."""
+        return folders_for({key: part.files for key, part in self.own_parts.items()})
 
     @property
     def encoder(self) -> str | None:
@@ -161,12 +167,11 @@ class StepReader:
 def _open_model(record: RunRecord, weights: Path, assets: Assets, progress: Progress) -> UsedModel:
     without_code = assets.model_copy(update={"code": ()})
     checkpoint = open_checkpoint(weights, without_code, progress, require_code=False)
-    if network := checkpoint.config.own_network:
-        used = _with_unchanged_code(network, record, assets.code)
-        if "edited-code" not in record.allowed:
-            refuse_edited_code(network.files, used.files, weights.parent)
-        config = checkpoint.config.model_copy(update={"network": used})
-        checkpoint = replace(checkpoint, config=config)
+    trained = checkpoint.config
+    used = with_own_parts(trained, lambda part: _with_unchanged_code(part, record, assets.code))
+    if "edited-code" not in record.allowed:
+        refuse_edited_code(trained.code_hashes, used.code_hashes, weights.parent)
+    checkpoint = replace(checkpoint, config=used)
     maps = Path(record.maps) if record.maps else None
     if maps and not maps.is_dir():
         raise CandleError(f"the maps that the run used are no longer in {maps}; put them back")
@@ -188,7 +193,8 @@ def _used_assets(record: RunRecord, given: Assets) -> Assets:
 
 def _weights_file(record: RunRecord, given: Sequence[Path]) -> Path:
     recorded = Path(record.weights_path or record.weights)
-    for path in (*given, recorded, *bundled_models().values()):
+    moved = (find_checkpoint(each) if is_hub_address(each) else each for each in given)
+    for path in (*moved, recorded, *bundled_models().values()):
         if joined_hashes(path) == record.weights_sha256:
             return path
     problem = "has changed since it made" if recorded.is_file() else "is not here, and it made"
@@ -213,21 +219,21 @@ def _local_asset(
     )
 
 
-def _changed_files(network: OwnNetwork, record: RunRecord) -> list[str]:
-    """The network's files that the run did not use. Older records hashed the line endings too."""
+def _changed_files(part: ModelPart, record: RunRecord) -> list[str]:
+    """The part's files that the run did not use. Older records hashed the line endings too."""
     hashes = set(record.sources.get("code", "").split())
-    texts = network.code_files().texts.items()
+    texts = part.code_files().texts.items()
     return [name for name, text in texts if hashes.isdisjoint((source_hash(text), text_hash(text)))]
 
 
-def _with_unchanged_code(network: OwnNetwork, record: RunRecord, code: Sequence[str]) -> OwnNetwork:
-    """The network, from the code that made the results. Other code may have trained it."""
+def _with_unchanged_code(part: ModelPart, record: RunRecord, code: Sequence[str]) -> ModelPart:
+    """The part, from the code that made the results. Other code may have trained it."""
     for each in code:
         with suppress(CandleError):  # It may be the code of another member.
-            found = network.with_code([each])
+            found = part.with_code([each])
             if not _changed_files(found, record):
                 return found
-    changed = _changed_files(network.with_code(code), record)
+    changed = _changed_files(part.with_code(code), record)
     raise CandleError(
         f"{name_some(changed)} {'has' if len(changed) == 1 else 'have'} changed since the results "
         "were made; run infer again, or name the earlier code with --code"

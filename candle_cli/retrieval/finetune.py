@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.own_code import advising_saved_code
 from candle_cli.data.matching import select_role
@@ -37,7 +37,7 @@ def finetuning_recipe(
     checkpoint: Checkpoint, overrides: Sequence[str] = (), code: Sequence[str] = ()
 ) -> Recipe:
     """One short stage, with the settings that the model was trained with."""
-    recipe = continuation(checkpoint, "finetune")
+    recipe = continuation(checkpoint, "finetune", overrides)
     recipe["stages"][0] |= {"epochs": None, "steps": STEPS}
     recipe["data"]["extra"] = checkpoint.training.recipe.get("data", {}).get("extra")
     with advising_saved_code(checkpoint.path.parent):
@@ -68,7 +68,7 @@ def run_finetuning(
         recipe = resumed_recipe(output, saved.state.recipe, None, changes, assets.code)
     else:
         checkpoint = open_checkpoint(weights, assets, progress, require_code=False)
-        inputs = [*folders, targets, find_checkpoint(weights)]
+        inputs = [*folders, targets, checkpoint.path]
         recipe = finetuning_recipe(checkpoint, changes, assets.code)
     if recipe.data.relight:
         raise CandleError("finetune trains on the pairs that it retrieves, so it cannot relight")

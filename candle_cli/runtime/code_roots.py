@@ -16,7 +16,7 @@ import site
 import sys
 import sysconfig
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
@@ -24,7 +24,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from candle_cli.runtime.opened_files import opened_by, watch
+from candle_cli.runtime.opened_files import OPENED_AS_WEIGHTS, opened_by, watch
 from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import text_hash
 
@@ -60,6 +60,31 @@ class ImportedFiles:
     def data_files(self) -> list[Path]:
         """The other files that this code has read so far, apart from those of libraries."""
         return [path for path in opened_by(self.paths.values()) if not is_installed(path)]
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """The files that this code has opened as weights through candle, wherever they lie."""
+        return [path for path in opened_by(self.paths.values()) if path in OPENED_AS_WEIGHTS]
+
+
+def folders_for(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Where the files of each part go in one folder, given their texts or hashes by their names.
+
+    That is the top, unless another file there has the name of one. Then it is `PART/`.
+    """
+    at_top: dict[str, Any] = {}
+    folders = {}
+    for part, files in parts.items():
+        has_clash = any(at_top.get(name, content) != content for name, content in files.items())
+        folders[part] = f"{part}/" if has_clash else ""
+        at_top |= {} if has_clash else files
+    return folders
+
+
+def merged_files(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The files of all the parts, by their names in one folder."""
+    folders = folders_for(parts)
+    return {folders[part] + name: each for part in parts for name, each in parts[part].items()}
 
 
 class CodeRoot:

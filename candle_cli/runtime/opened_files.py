@@ -13,6 +13,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+OPENED_AS_WEIGHTS: set[Path] = set()
+"""The absolute path of each file that candle has opened as a model."""
 _opened_by: dict[str, set[str]] = {}
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from candle_cli.checkpoints.assets import Assets, bundled_models
+from candle_cli.checkpoints.assets import Assets, is_model_name
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.doubts import refuse
@@ -91,7 +91,7 @@ def rank_candidates(
 
 
 def _is_checkpoint(entry: NamedPath) -> bool:
-    return entry.location in bundled_models() or not (entry.path.is_dir() or is_zip(entry.path))
+    return is_model_name(entry.location) or not (entry.path.is_dir() or is_zip(entry.path))
 
 
 def _with_best_checkpoint(entry: NamedPath) -> NamedPath:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from candle_cli.checkpoints.assets import bundled_models
+from candle_cli.checkpoints.assets import is_model_name
 from candle_cli.errors import CandleError
 
 
@@ -14,7 +14,7 @@ class NamedPath:
     name: str
     """The label or, without one, the location."""
     location: str
-    """A path, or the name of a bundled model."""
+    """A path, a bundled model, or a file on the hub."""
     is_labelled: bool = False
     short_name: str = ""
 
@@ -61,6 +61,6 @@ def parse_named_path(argument: str | os.PathLike[str]) -> NamedPath:
     splits = [(text[:at], text[at + 1 :]) for at in range(1, len(text)) if text[at] == "="]
     for name, rest in splits:
         location = os.path.expanduser(rest)  # Most shells do not expand a `~` after `=`.
-        if os.path.exists(location) or location in bundled_models():
+        if os.path.exists(location) or is_model_name(location):
             return NamedPath(name, location, is_labelled=True)
     raise CandleError(f"{text} does not exist, and neither does the path after its '='")

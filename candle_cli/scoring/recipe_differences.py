@@ -52,7 +52,10 @@ def recipe_differences(values: Mapping[str, Any], key: str = "") -> dict[str, di
         values = {name: {s["name"]: s for s in stages} for name, stages in values.items() if stages}
         found |= differences({name: list(stages) for name, stages in values.items()}, key)
     tables = {name: value for name, value in values.items() if isinstance(value, Mapping)}
-    found |= differences({name: "yes" if name in tables else values[name] for name in values}, key)
+    if len(tables) < len(values):  # A part is shown by its kind beside one that is only a name.
+        found |= differences(
+            dict(values) | {n: t.get("kind", "yes") for n, t in tables.items()}, key
+        )
     missing = dict.fromkeys(tables) if key.endswith(("loss", "args")) else {}
     for child in dict.fromkeys(child for table in tables.values() for child in table):
         present = {name: table[child] for name, table in tables.items() if child in table}

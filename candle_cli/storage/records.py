@@ -256,6 +256,8 @@ class TrainingRecord(Lineage):
     """The names of other checkpoints that training opened, for example in a loss."""
     imported_from: str | None = None
     """The file that `candle import` read. If it is set, someone else trained these weights."""
+    downloaded_from: str | None = None
+    """The address and the commit of these very weights, if they were opened from the hub."""
     started_from: "TrainingRecord | None" = None
     """The record of the weights that training started from."""
 

@@ -55,16 +55,23 @@ def _why_unreadable(path: Path, start: bytes) -> str:
     return "it is cut off or damaged; copy or download it again"
 
 
-def load_strictly(module: torch.nn.Module, weights: Mapping[str, Tensor], mismatch: str) -> None:
-    """Load every tensor, or fail with `mismatch` and the first key that does not fit."""
-    expected = module.state_dict()
+def misfits(expected: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, str]:
+    """Each key that keeps `weights` from being loaded, and what is wrong with it."""
+    found = {}
     for key in (*expected, *weights):
         if key not in weights or key not in expected:
-            raise CandleError(f"{mismatch}: {key} is {'missing' if key in expected else 'unknown'}")
-        if torch.nn.parameter.is_lazy(expected[key]):  # A lazy module takes any shape.
+            found[key] = "is missing" if key in expected else "is unknown"
+        elif torch.nn.parameter.is_lazy(expected[key]):  # A lazy module takes any shape.
             continue
-        if getattr(weights[key], "shape", None) != (shape := expected[key].shape):
-            raise CandleError(f"{mismatch}: {key} should have the shape {tuple(shape)}")
+        elif getattr(weights[key], "shape", None) != (shape := expected[key].shape):
+            found[key] = f"should have the shape {tuple(shape)}"
+    return found
+
+
+def load_strictly(module: torch.nn.Module, weights: Mapping[str, Tensor], mismatch: str) -> None:
+    """Load every tensor, or fail with `mismatch` and the first key that does not fit."""
+    for key, problem in misfits(module.state_dict(), weights).items():
+        raise CandleError(f"{mismatch}: {key} {problem}")
     module.load_state_dict(weights)
     flush_denormals(module)
 

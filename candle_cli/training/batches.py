@@ -22,7 +22,7 @@ class ImageKey(NamedTuple):
     """Identifies a whole input image. Images with equal keys have equal tokens."""
 
     origin: Path | int
-    """Its file or, if jitter has changed it, its number in the stream of images."""
+    """Its file or, if an augmentation has changed it, its number in the stream of images."""
     flip: FlipRotation
 
 

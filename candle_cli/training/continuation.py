@@ -12,6 +12,7 @@ from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.records import TrainingRecord
+from candle_cli.training.prefixes import is_under_any
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import (
     Document,
@@ -21,17 +22,27 @@ from candle_cli.training.recipe_io import (
     names_own_network,
     read_recipe,
     recipe_label,
+    with_overrides,
 )
 
 FINETUNING_EPOCHS = 20
 FINETUNING_LR_FRACTION = 0.25
-"""The finetuning learning rate, as a fraction of the lowest one among the checkpoint's stages."""
+"""The finetuning learning rate, as a fraction of the lowest one among the checkpoint's stages.
+
+Parameters that start anew need more, so then it is that fraction of the highest one.
+"""
 _STAGE_OF_FOREIGN_WEIGHTS = {"rate": 4e-5, "batch": 4}
 
 
-def continuation(checkpoint: Checkpoint, name: str) -> Document:
-    """A recipe that finetunes the checkpoint: its own settings, in one stage at a lower lr."""
+def continuation(checkpoint: Checkpoint, name: str, overrides: Sequence[str] = ()) -> Document:
+    """A recipe that finetunes the checkpoint: its own settings, in one stage at a lower lr.
+
+    `overrides` are not applied. They show whether the model gains a refiner or fresh parameters.
+    """
     config, trained = checkpoint.config, checkpoint.training.recipe
+    planned = with_overrides({"model": config.document()}, overrides, only=("model", "fresh"))
+    has_refiner = planned["model"]["refiner"] not in (None, False)
+    is_partly_new = planned.get("fresh") or (has_refiner and not config.refiner)
     stages = trained.get("stages", [_STAGE_OF_FOREIGN_WEIGHTS])
     # Skip stages with a refiner_lr: their backbone lr is so low that it would learn nothing.
     rates = [stage["rate"] for stage in stages if not stage.get("refiner_rate")]
@@ -40,9 +51,10 @@ def continuation(checkpoint: Checkpoint, name: str) -> Document:
         "crop": min(config.tile, *(config.resize_to or (256,))),
         "epochs": FINETUNING_EPOCHS,
         "batch": min(stages[-1]["batch"], 8),
-        "rate": FINETUNING_LR_FRACTION * min(rates or [stages[-1]["rate"]]),
+        "rate": FINETUNING_LR_FRACTION
+        * (max if is_partly_new else min)(rates or [stages[-1]["rate"]]),
         "warmup_steps": 5,
-        "trains": "both" if config.refiner else "backbone",
+        "trains": "both" if has_refiner else "backbone",
     }
     kept = ("loss", "optimiser", "ema", "metrics", "best_metric")
     document = {key: trained[key] for key in kept if key in trained}
@@ -77,7 +89,7 @@ def open_start(
     path = find_checkpoint(init)
     if not names_own_network(recipe, overrides) or is_checkpoint(path):
         # The recipe may name the user's code too, so the code is checked with the recipe.
-        checkpoint = open_checkpoint(init, assets, progress, require_code=False)
+        checkpoint = open_checkpoint(path, assets, progress, require_code=False)
         with advising_saved_code(path.parent):
             return starting_recipe(recipe, checkpoint, overrides, assets.code), checkpoint
 
@@ -87,7 +99,11 @@ def open_start(
     settings = starting_recipe(recipe, blank, overrides, assets.code)
     config = settings.model.model_copy(update={"refiner": None})
     model = config.build(config.meta_encoder())
-    ForeignFile(path, progress).load_into(model.backbone, "Check model.network.args")
+    ForeignFile(path, progress).load_into(
+        model.backbone,
+        "Check model.network.args, or start the parameters that differ anew with --fresh PREFIX",
+        lambda key: is_under_any(f"backbone.{key}", settings.fresh),
+    )
     return settings, Checkpoint(config, model.state_dict(), record, path=path)
 
 
@@ -103,7 +119,7 @@ def starting_recipe(
             raise CandleError(
                 "name a recipe (--recipe color), or a model to continue on your pairs (--init)"
             )
-        stored = continuation(init, "continue")
+        stored = continuation(init, "continue", overrides)
         if stored["data"].get("validation_share") == 0:  # Each run must ask to go unvalidated.
             del stored["data"]["validation_share"]
         return build_recipe(stored, {}, overrides, code)

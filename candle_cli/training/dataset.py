@@ -13,8 +13,8 @@ from candle_cli.imaging.arrays import size_of, to_working_size
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import CPU
+from candle_cli.training.augmentation import FLIP_SETS
 from candle_cli.training.batches import as_batch
-from candle_cli.training.samples import AUGMENTATIONS
 from candle_cli.training.sources import Sample, random_square
 from candle_cli.training.splits import split_data_sets
 
@@ -38,8 +38,8 @@ class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
         augment: str = "none",
         validation_share: float = VALIDATION_SHARE,
     ) -> None:
-        if augment not in AUGMENTATIONS:
-            raise CandleError(f"augment must be one of {', '.join(AUGMENTATIONS)}")
+        if augment not in FLIP_SETS:
+            raise CandleError(f"augment must be one of {', '.join(FLIP_SETS)}")
         if split in ("train", "val"):
             (found,) = split_data_sets([Path(root)], validation_share)
             self.pairs = list(found.validation if split == "val" else found.training)
@@ -47,7 +47,7 @@ class PairedDataset(Dataset[tuple[Tensor, Tensor]]):
             self.pairs = find_data_set(Path(root)).splits.get(split, [])
         if not self.pairs:
             raise CandleError(f"{root} has no {split} split")
-        self.size, self.crop, self.flips = size, crop, AUGMENTATIONS[augment]
+        self.size, self.crop, self.flips = size, crop, FLIP_SETS[augment]
 
     def __len__(self) -> int:
         return len(self.pairs)

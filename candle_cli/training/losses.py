@@ -1,26 +1,35 @@
 """The loss: a weighted sum of named terms. The default is Eq. 9 of the paper.
 
 A term maps the restored batch and its ground truth to a scalar tensor. It must be a mean over the
-batch, so that the batch can be split into micro-batches and between devices. A user's term may
+batch, so that the batch can be split into micro-batches and between devices. A term may
 also ask for `image` and `outputs`, by having further arguments with those names.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from pydantic import ConfigDict, Field, NonNegativeFloat, ValidationError, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
 from candle_cli.metrics.perceptual import load_lpips
 from candle_cli.metrics.torch_metrics import tensor_ssim
+from candle_cli.runtime.parts import Part
 from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import (
-    import_object,
     is_reference,
     split_reference,
     user_code_errors,
@@ -39,19 +48,38 @@ class Prediction(NamedTuple):
     """Every tensor that the backbone returned, if a term asks for them."""
 
 
+class Weighted(Settings):
+    """A term's weight and arguments. Without arguments, it is written and stored as a number."""
+
+    weight: NonNegativeFloat = 1.0
+    args: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_number(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"weight": given}
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, as_table: Callable[[Self], Any]) -> Any:
+        return as_table(self) if self.args else self.weight
+
+
+_UNUSED = Weighted(weight=0)
+
+
 class LossConfig(Settings):
-    """The weight of each term. Any further key names a user's term, as FILE.py:NAME."""
+    """Each key is the kind of a term: one of these, or the user's FILE.py:NAME."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, NonNegativeFloat] = Field(init=False)
+    __pydantic_extra__: dict[str, Weighted] = Field(init=False)
 
-    l1: NonNegativeFloat = 1.0
-    ssim: NonNegativeFloat = 0.7
-    mse: NonNegativeFloat = 0.0
-    charbonnier: NonNegativeFloat = 0.0
-    colour: NonNegativeFloat = 0.0
-    frequency: NonNegativeFloat = 0.0
-    lpips: NonNegativeFloat = 0.0
+    l1: Weighted = Weighted(weight=1)
+    ssim: Weighted = Weighted(weight=0.7)
+    mse: Weighted = _UNUSED
+    charbonnier: Weighted = _UNUSED
+    colour: Weighted = _UNUSED
+    frequency: Weighted = _UNUSED
+    lpips: Weighted = _UNUSED
 
     @model_validator(mode="after")
     def _check_terms(self) -> Self:
@@ -59,13 +87,13 @@ class LossConfig(Settings):
             raise ValidationError.from_exception_data(
                 "loss", [{"type": "extra_forbidden", "loc": (key,), "input": 0} for key in unknown]
             )
-        if not self.weights:
+        if not self.terms:
             raise ValueError("at least one loss term needs a weight above 0")
         return self
 
     @property
-    def weights(self) -> dict[str, float]:
-        return {key: weight for key, weight in self.document().items() if weight}
+    def terms(self) -> dict[str, Weighted]:
+        return {kind: term for kind, term in self if term.weight}
 
 
 def colour_angle(restored: Tensor, gt: Tensor) -> Tensor:
@@ -77,25 +105,32 @@ def colour_angle(restored: Tensor, gt: Tensor) -> Tensor:
     return ((chord * is_lit).sum((1, 2)) / (is_lit.sum((1, 2)) + 0.1 * chord[0].numel())).mean()
 
 
+def charbonnier(restored: Tensor, gt: Tensor, epsilon: float = 1e-3) -> Tensor:
+    return ((restored - gt).square() + epsilon**2).sqrt().mean()
+
+
 TERMS: dict[str, Term] = {
     "l1": lambda a, b: (a - b).abs().mean(),
     "ssim": lambda a, b: 1 - tensor_ssim(a, b),
     "mse": lambda a, b: (a - b).square().mean(),
-    "charbonnier": lambda a, b: ((a - b).square() + 1e-6).sqrt().mean(),
+    "charbonnier": charbonnier,
     "colour": colour_angle,
     "frequency": lambda a, b: torch.fft.rfft2(a - b, norm="ortho").abs().mean(),
 }
 
 
-def load_term(key: str, device: torch.device, metric_weights: Path | None = None) -> Term:
-    if key in TERMS:
-        return TERMS[key]
-    if key == "lpips":
+class _TermPart(Part):
+    built_in: ClassVar = TERMS
+
+
+def load_term(
+    kind: str, args: Mapping[str, Any], device: torch.device, metric_weights: Path | None = None
+) -> Term:
+    if kind == "lpips":
         network = load_lpips(metric_weights).to(device).eval().requires_grad_(False)
-        return lambda restored, gt: network(restored, gt, normalize=True).mean()
-    term = import_object(key)
-    with user_code_errors(f"the loss term {key} failed"):
-        term = term() if isinstance(term, type) else term
+        return partial(lambda restored, gt: network(restored, gt, normalize=True).mean(), **args)
+    term = _TermPart(kind=kind, args=dict(args)).as_function()
+    with user_code_errors(f"the loss term {kind} failed"):
         return term.to(device).eval().requires_grad_(False) if isinstance(term, nn.Module) else term
 
 
@@ -108,9 +143,9 @@ def _extra_arguments(term: Term) -> list[str]:
 
 
 class Loss:
-    def __init__(self, config: LossConfig, load: Callable[[str], Term]) -> None:
-        self._weights = config.weights
-        self._terms = {key: load(key) for key in self._weights}
+    def __init__(self, config: LossConfig, load: Callable[[str, Mapping[str, Any]], Term]) -> None:
+        self._weights = {kind: term.weight for kind, term in config.terms.items()}
+        self._terms = {kind: load(kind, term.args) for kind, term in config.terms.items()}
         self._extras = {key: _extra_arguments(term) for key, term in self._terms.items()}
         self.needs_outputs = any("outputs" in names for names in self._extras.values())
         short = [split_reference(key)[1] for key in self._terms]
@@ -129,10 +164,11 @@ class Loss:
 
     def _value(self, key: str, prediction: Prediction, gt: Tensor) -> Tensor:
         restored, image, outputs = prediction
-        if not is_reference(key):
-            return self._terms[key](restored, gt).reshape(()).float()
-        offered = {"image": image.contiguous(), "outputs": [each.contiguous() for each in outputs]}
-        extras = {name: offered[name] for name in self._extras[key]}
+        extras: dict[str, Any] = {}
+        if "image" in self._extras[key]:
+            extras["image"] = image.contiguous()
+        if "outputs" in self._extras[key]:
+            extras["outputs"] = [each.contiguous() for each in outputs]
         with user_code_errors(f"the loss term {key} failed"):
             value = self._terms[key](restored, gt, **extras)
         if not (isinstance(value, Tensor) and value.numel() == 1):
@@ -140,11 +176,11 @@ class Loss:
         return value.reshape(()).float()
 
     def check(self, side: int, device: torch.device) -> None:
-        """Call the user's terms once, so that a late stage's term cannot fail days later.
+        """Call the terms once, so that a late stage's term cannot fail days later.
 
         A term that needs the network's outputs is left to a pass with the network.
         """
-        for key in filter(is_reference, self._terms):
+        for key in self._terms:
             if "outputs" not in self._extras[key]:
                 restored, gt, image = torch.rand(3, 2, 3, side, side, device=device)
                 if not self._value(

@@ -58,7 +58,7 @@ def plan_for_device(
             trainer, 0.75 * (main_memory() or math.inf) / group.per_node, progress
         )
     for stage, plan in zip(recipe.stages, plans, strict=True):
-        if _has_batch_norm(model) and not trainer.freezes and plan.micro_batch < stage.batch:
+        if _has_batch_norm(model, trainer.fixed_statistics) and plan.micro_batch < stage.batch:
             progress.notice(
                 f"in stage {stage.name}, BatchNorm sees {plan.micro_batch} of the {stage.batch} "
                 "samples at a time, so the result depends on the devices and their memory"
@@ -102,13 +102,14 @@ def random_batch(recipe: Recipe, crop: int | None, count: int, device: torch.dev
     if crop and recipe.data.context == "whole" and not recipe.data.relight:
         tensors["overview"] = torch.rand(count, 3, *whole, device=device)
         tensors["windows"], size = torch.full((count, 4), 0.25, device=device), whole
-    if channels := {"depth": 6, "normals": 3}.get(recipe.model.network.geometry):
+    if channels := {"depth": 6, "normals": 3}.get(recipe.model.geometry):
         tensors["geometry"] = torch.rand(count, channels, *size, device=device)
     return Batch(**tensors, image_keys=())
 
 
-def _has_batch_norm(model: nn.Module) -> bool:
-    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules())
+def _has_batch_norm(model: nn.Module, apart_from: Sequence[nn.Module] = ()) -> bool:
+    modules = set(model.modules()) - set(apart_from)
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in modules)
 
 
 def _with_peak(plan: MemoryPlan, peak_bytes: float) -> MemoryPlan:

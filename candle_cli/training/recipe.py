@@ -18,6 +18,7 @@ from candle_cli.metrics.lookup import canonical_name
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.settings import Settings, Stored, unset_by
 from candle_cli.synthetic.lamps import LightMix
+from candle_cli.training.augmentation import AugmentPart
 from candle_cli.training.losses import LossConfig
 from candle_cli.training.optimisers import OptimiserConfig
 
@@ -43,14 +44,14 @@ class DataConfig(Settings):
     """How often each data set is sampled. By default, in proportion to its number of pairs."""
     validation_share: float = Field(default=VALIDATION_SHARE, ge=0, lt=1)
     """The fraction of scenes to hold out, if a data set has no validation split. 0 for none."""
-    augment: Literal["d4", "flips", "mirror", "none"] = "d4"
-    """Random flips and 90° rotations, flips alone, left-right flips alone, or none of these."""
+    augment: AugmentPart = AugmentPart(kind="d4")
+    """Flips and 90° rotations (d4), flips, left-right flips (mirror), none, or the user's own."""
     jitter: float = Field(default=0.0, ge=0, le=1)
     """The fraction of pairs whose shadow strength, exposure, colours and gamma are varied."""
     context: Literal["crop", "whole"] = "crop"
     """Whether the encoder is given the crop, or the whole image as in inference."""
     crops_per_image: int = Field(default=1, ge=1, le=MAX_CROPS_PER_IMAGE)
-    """How many crops are taken from an image each time that it is decoded and encoded."""
+    """The most crops to take from an image each time that it is decoded and encoded."""
     token_cache: float = Field(default=0.0, ge=0, le=10**6)
     """GiB of each machine's memory for keeping whole images' tokens from epoch to epoch."""
     relight: Annotated[LightMix | None, unset_by(False)] = None
@@ -85,8 +86,10 @@ class Stage(Settings):
     final_rate: NonNegativeFloat = 0.0
     warmup_steps: NonNegativeInt = 0
     trains: Literal["backbone", "refiner", "both"] = "backbone"
+    freeze: tuple[str, ...] = ()
+    """The prefixes of parameters that stay fixed, although `trains` includes them."""
     guided: bool = True
-    """False trains without the encoder, which is much faster. Only D.O.G. guidance allows it."""
+    """False trains without the encoder, which is much faster. The network must allow it."""
     grid: PositiveInt | None = None
     """Overrides `model.encoder.grid`. With a small network, fewer tokens make a stage faster."""
     loss: LossConfig | None = None
@@ -112,6 +115,8 @@ class Recipe(Stored):
     name: str = "custom"
     seed: int = Field(default=0, ge=0, lt=2**64)
     model: ModelConfig = ModelConfig()
+    fresh: tuple[str, ...] = ()
+    """The prefixes of parameters that start anew, and are not loaded from `--init`."""
     data: DataConfig = DataConfig()
     loss: LossConfig = LossConfig()
     optimiser: OptimiserConfig = OptimiserConfig()
@@ -143,14 +148,9 @@ class Recipe(Stored):
                 raise ValueError(
                     f"stage {stage.name} trains a refiner, but model.refiner is not set"
                 )
-            if self.loss_of(stage).lpips and stage.crop < 32:
+            if "lpips" in self.loss_of(stage).terms and stage.crop < 32:
                 raise ValueError(f"stage {stage.name} needs a crop of at least 32 px for LPIPS")
-            needs_encoder = (
-                self.model.uses_encoder and getattr(self.model.network, "guidance", "") != "dog"
-            )
-            if not stage.guided and needs_encoder:
-                raise ValueError(f"stage {stage.name} sets guided=false, which needs guidance=dog")
-        if self.data.relight and self.model.network.geometry != "none":
+        if self.data.relight and self.model.geometry != "none":
             raise ValueError("data.relight makes no depth or normal maps; use candle synth first")
         if self.data.relight and not size:
             raise ValueError("data.relight needs a model.working_size other than native")

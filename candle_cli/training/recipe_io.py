@@ -4,12 +4,10 @@ Until it is checked, a recipe is a *document*: the plain nested dict that TOML o
 """
 
 import copy
-import inspect
 import json
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +15,13 @@ from candle_cli.errors import CandleError
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.settings import Settings, check_format, read_text
 from candle_cli.runtime.user_code import (
-    import_object,
     is_file_source,
-    is_reference,
     locate,
     references_in,
     split_reference,
     with_references,
 )
+from candle_cli.training.part_tables import PARTS, as_tables, passed_on, with_spread_args
 from candle_cli.training.recipe import FORMAT_VERSION, Recipe
 
 Document = dict[str, Any]
@@ -64,11 +61,10 @@ def build_recipe(
     The user's settings may import any code that they name. Stored settings may only import from
     `code`, so that a downloaded checkpoint cannot run code by itself.
     """
-    document = merge_documents(
-        *(_with_overridden_kind(d, overrides, code) for d in (stored, written))
+    below, above = (
+        _with_overridden_kinds(as_tables(d), overrides, code) for d in (stored, written)
     )
-    for path, value in map(_parse_override, overrides):
-        _assign(document, path, value, ".".join(path))
+    document = with_overrides(merge_documents(below, above), overrides)
 
     only_stored = set(references_in(stored)) - set(references_in(written))
     named_by_user = (
@@ -77,10 +73,10 @@ def build_recipe(
         if reference not in only_stored or any(reference in typed for typed in overrides)
     )
     trusted = [*code, *(split_reference(reference)[0] for reference in named_by_user)]
-    # `with_code` finds the network, since it also knows the hashes of its files.
+    # `with_code` finds the model's parts, since it also knows the hashes of their files.
     table = {"model": document.pop("model", {})}
     document = with_references(document, lambda reference: locate(reference, trusted))
-    # A user's network class says whether it needs an encoder, and the stages' checks depend on it.
+    # A user's class says whether it needs depth or normals, and the stages' checks depend on it.
     model = _ModelTable.parse(table, source).model
     return Recipe.parse(document | {"model": model.with_code(trusted)}, source)
 
@@ -92,10 +88,8 @@ class _ModelTable(Settings):
 def names_own_network(recipe: RecipeLike | None, overrides: Sequence[str]) -> bool:
     """Whether the recipe, or a `--set`, chooses a network of the user's."""
     document = {} if recipe is None else read_recipe(recipe)
-    for path, value in map(_parse_override, overrides):
-        if path[0] == "model":
-            _assign(document, path, value, ".".join(path))
-    return bool(references_in({"model": document.get("model")}))
+    network = with_overrides(document, overrides, only=["model"]).get("model", {}).get("network")
+    return bool(references_in({"network": network}))
 
 
 def recipe_label(recipe: RecipeLike | None) -> str:
@@ -138,7 +132,7 @@ def read_recipe(
         extended_by = (*extended_by, path.resolve())
     parent = document.pop("extends", None)
     base = read_recipe(str(parent), built_in=built_in, extended_by=extended_by) if parent else {}
-    return merge_documents(base, document)
+    return merge_documents(base, as_tables(document))
 
 
 def _read_recipe_file(path: Path) -> Document:
@@ -158,7 +152,7 @@ def _read_recipe_file(path: Path) -> Document:
         is_beside = is_file_source(source) and (path.parent / source).is_file()
         return f"{path.parent / source}:{name}" if is_beside else reference
 
-    return with_references(_in_stored_spelling(document), beside_recipe)
+    return with_references(as_tables(_in_stored_spelling(document)), beside_recipe)
 
 
 def _syntax_hint(text: str) -> str:
@@ -195,19 +189,32 @@ def _in_stored_spelling(value: Any) -> Any:
     }
 
 
-def merge_documents(base: Document, changes: Document) -> Document:
-    """Tables are merged key by key. Lists, and tables of another `kind`, are replaced whole."""
-    if "kind" in changes and changes["kind"] != base.get("kind", "candle"):
-        return changes
-    return base | {
-        key: merge_documents(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
+def merge_documents(base: Document, changes: Document, key: str = "") -> Document:
+    """Tables are merged key by key. Lists, and parts of another `kind`, are replaced whole."""
+    if "kind" in changes and changes["kind"] != base.get("kind", PARTS.get(key)):
+        return with_spread_args(changes, key)
+    merged = base | {
+        name: merge_documents(old if isinstance(old := base.get(name), dict) else {}, value, name)
+        if isinstance(value, dict)
         else value
-        for key, value in changes.items()
+        for name, value in changes.items()
     }
+    return with_spread_args(merged, key)
 
 
 # --set KEY=VALUE
+
+
+def with_overrides(
+    document: Document, overrides: Sequence[str], only: Sequence[str] | None = None
+) -> Document:
+    """A copy with each override applied, or `only` those that start with one of these keys."""
+    document = copy.deepcopy(as_tables(document))
+    for path, value in map(_parse_override, overrides):
+        if only is None or path[0] in only:
+            _assign(document, path, value, ".".join(path))
+            document = merge_documents({}, as_tables(document))
+    return document
 
 
 def _parse_override(override: str) -> tuple[list[str], Any]:
@@ -220,35 +227,33 @@ def _parse_override(override: str) -> tuple[list[str], Any]:
     except tomllib.TOMLDecodeError:
         value = text  # Names and paths need no quotes.
     # In `loss.mine.py:edges`, the last dot is part of the loss term's name.
-    if term := re.fullmatch(r"((?:stages\.[^.]+\.)?loss)\.(.+:.+)", key):
-        return [*term[1].split("."), term[2].strip("\"'")], value
-    path = key.split(".")
-    return path, value if "args" in path else _in_stored_spelling(value)
+    if term := re.fullmatch(r"((?:stages\.[^.]+\.)?loss)\.(.+:\w+[\"']?)(\.[\w.]+)?", key):
+        path = [*term[1].split("."), term[2].strip("\"'"), *(term[3] or "").split(".")[1:]]
+    else:
+        path = key.split(".")
+    if "args" in path:
+        return path, value
+    if path[-1] in PARTS and isinstance(value, str):
+        path.append("kind")
+    elif path[-2:-1] == ["loss"] and not isinstance(value, dict):
+        path.append("weight")
+    return path, _in_stored_spelling(value)
 
 
-def _with_overridden_kind(
+def _with_overridden_kinds(
     document: Document, overrides: Sequence[str], code: Sequence[str]
 ) -> Document:
-    """A deep copy. If an override names another network, the old one's settings go.
-
-    Between two classes of the user's, the `args` stay that the new class takes too.
-    """
-    for path, kind in map(_parse_override, overrides):
-        if path == ["model", "network", "kind"]:
-            network = {"kind": kind}
-            with suppress(KeyError, TypeError):  # The old network has no `args`.
-                old = document["model"]["network"]
-                if is_reference(str(kind)) and is_reference(old["kind"]) and old["args"]:
-                    network["args"] = _taken_by(kind, old["args"], code)
-            document = merge_documents(document, {"model": {"network": network}})
-    return copy.deepcopy(document)
-
-
-def _taken_by(reference: str, args: Document, code: Sequence[str]) -> Document:
-    factory = import_object(locate(reference, [*code, split_reference(reference)[0]]))
-    parameters = inspect.signature(factory).parameters
-    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-    return {name: value for name, value in args.items() if takes_any or name in parameters}
+    """If an override names another kind of part, the old one's settings go, or are passed on."""
+    for (*place, last), kind in map(_parse_override, overrides):
+        if last == "kind" and place and place[-1] in PARTS and "args" not in place:
+            old: Any = document
+            for key in place:
+                old = old.get(key) if isinstance(old, dict) else None
+            change = {"kind": kind} | passed_on(old, place[-1], str(kind), code)
+            for key in reversed(place):
+                change = {key: change}
+            document = merge_documents(document, change)
+    return document
 
 
 def _assign(node: Any, path: list[str], value: Any, key: str, in_args: bool = False) -> None:

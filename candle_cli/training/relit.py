@@ -19,6 +19,7 @@ from candle_cli.synthetic.painting import PaintedScene, paint
 from candle_cli.synthetic.relief import log_uniform
 from candle_cli.synthetic.scenes import Scene, ShadowedScene, photograph, scene_from
 from candle_cli.synthetic.shading import Shading
+from candle_cli.training.augmentation import Change
 from candle_cli.training.sources import Sample, random_square
 
 _CACHE_BYTES = 1_200_000_000
@@ -59,9 +60,12 @@ class RelitSource:
     def whole(self, index: int) -> Sample:
         return self.crop(index, min(self.size), np.random.default_rng([_VALIDATION_SEED, index]))
 
-    def crops(self, index: int, side: int, count: int, rng: Generator) -> list[Sample]:
+    def crops(
+        self, index: int, side: int, count: int, rng: Generator, change: Change | None = None
+    ) -> list[Sample]:
         """Each sample is a scene of its own, so there is no image to share."""
-        return [self.crop(index, side, rng) for _ in range(count)]
+        samples = [self.crop(index, side, rng) for _ in range(count)]
+        return [Sample(*change(s.input, s.gt, rng)) for s in samples] if change else samples
 
     def crop(self, index: int, side: int, rng: Generator) -> Sample:
         is_close = rng.random() < self.mix.close_up

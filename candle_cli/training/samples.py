@@ -1,13 +1,14 @@
 """An endless, numbered stream of crops.
 
-Sample n depends on the seed and on n alone. So a resumed run, or one on more devices, sees exactly
-the same data, and no loader state needs saving.
+Sample n depends on the recipe and on n alone. So a resumed run, or one on more devices, sees
+exactly the same data, and no loader state needs saving.
 
 With several crops per image, the stream takes `POOL` images, gives the first crop of each, then
 the second crop of each, and so on. So a batch still holds different images, while each image is
 decoded and encoded only once.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,11 +18,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from candle_cli.imaging.flips import D4, FLIPS
+from candle_cli.training.augmentation import FLIP_SETS, Augmentation
 from candle_cli.training.batches import Arrays, HostBatch, ImageKey, to_arrays
 from candle_cli.training.sources import Source
 
-AUGMENTATIONS = {"d4": D4, "flips": FLIPS, "mirror": D4[:2], "none": D4[:1]}
 POOL = 24
 """How many images are being cropped at one time.
 
@@ -55,8 +55,10 @@ class Crops:
     weights: Sequence[float]
     side: int
     seed: int
-    augment: str = "d4"
+    augmentation: Augmentation
     per_image: int = 1
+    first: int = 0
+    """The number of the stage's first sample. Each stage begins a new pass over the pairs."""
     _pool: dict[int, _CroppedImage] = field(default_factory=dict, init=False, repr=False)
 
     def micro_batches(self, request: Request) -> list[HostBatch]:
@@ -77,9 +79,9 @@ class Crops:
         if self.per_image == 1:
             image = self._crop_image(number, group=step)
             return image.crops[0], image.key
-        pool_number, place = divmod(number, POOL * self.per_image)
+        pool_number, place = divmod(number - self.first, POOL * self.per_image)
         crop_number, slot = divmod(place, POOL)
-        image_number = pool_number * POOL + slot
+        image_number = self.first + pool_number * POOL + slot
         if slot not in self._pool or self._pool[slot].number != image_number:
             self._pool[slot] = self._crop_image(image_number, group=pool_number)
         return self._pool[slot].crops[crop_number], self._pool[slot].key
@@ -91,10 +93,10 @@ class Crops:
         """
         rng = np.random.default_rng([self.seed, 0, number])
         source, index = self._pick(number, rng)
-        crops = source.crops(index, self.side, self.per_image, rng)
-        flips, context = AUGMENTATIONS[self.augment], crops[0].context
+        crops = source.crops(index, self.side, self.per_image, rng, self.augmentation.change)
+        flips, context = FLIP_SETS[self.augmentation.flips], crops[0].context
         flip = flips[rng.integers(len(flips))]
-        if context and self.augment == "d4":
+        if context and self.augmentation.flips == "d4":
             height, width = context.image.shape[:2]
             is_tall = np.random.default_rng([self.seed, 2, group]).random() < 0.5
             flip = flip._replace(swap=is_tall != (height > width))
@@ -108,7 +110,8 @@ class Crops:
             return source, int(rng.integers(len(source)))
         # Without weights, every pair comes once before any comes again.
         ends = np.cumsum([len(source) for source in self.sources])
-        epoch, place = divmod(number, int(ends[-1]))
-        index = int(_shuffled(self.seed, epoch, int(ends[-1]))[place])
+        count = int(ends[-1])
+        passes, place = divmod(number - self.first, count)
+        index = int(_shuffled(self.seed, math.ceil(self.first / count) + passes, count)[place])
         which = int(np.searchsorted(ends, index, side="right"))
         return self.sources[which], index - int(ends[which]) + len(self.sources[which])

@@ -1,10 +1,9 @@
 """Which samples and learning rate each step gets. Both follow from the step number alone."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from candle_cli.training.recipe import Stage
+from candle_cli.training.recipe import Recipe, Stage
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class ScheduledStage:
     stage: Stage
     steps: range
     first_sample: int
+    crops_per_image: int = 1
+    """The recipe's number, or fewer if the stage would otherwise end before it drew every pair."""
 
     def samples(self, step: int) -> range:
         """The numbers of the samples that this step trains on."""
@@ -46,11 +47,12 @@ class ScheduledStage:
         return {"backbone": lr, "refiner": refiner_lr}
 
 
-def schedule_stages(stages: Sequence[Stage], pair_count: int) -> list[ScheduledStage]:
+def schedule_stages(recipe: Recipe, pair_count: int) -> list[ScheduledStage]:
     scheduled = []
     step = sample = 0
-    for stage in stages:
+    for stage in recipe.stages:
         length = stage.steps or math.ceil((stage.epochs or 0) * pair_count / stage.batch)
-        scheduled.append(ScheduledStage(stage, range(step, step + length), sample))
+        crops = min(recipe.crops_per_image(stage), max(1, length * stage.batch // pair_count))
+        scheduled.append(ScheduledStage(stage, range(step, step + length), sample, crops))
         step, sample = step + length, sample + length * stage.batch
     return scheduled

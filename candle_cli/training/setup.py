@@ -7,6 +7,7 @@
 Whatever can fail should fail in the first two, before any file is replaced.
 """
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -15,23 +16,23 @@ from typing import Any
 
 import torch
 
-from candle_cli.checkpoints.assets import NO_ASSETS, Assets, find_checkpoint
+from candle_cli.checkpoints.assets import NO_ASSETS, Assets
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.checkpoints.local_files import LocalFiles
 from candle_cli.checkpoints.own_code import refuse_edited_code
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
 from candle_cli.imaging.tensors import CPU
+from candle_cli.models.external import OwnNetwork
 from candle_cli.models.model import Model
 from candle_cli.models.restormer.strips import convert_to_strips
-from candle_cli.models.trial import try_network
+from candle_cli.models.trial import try_model
 from candle_cli.runtime.code_roots import source_hash
 from candle_cli.runtime.devices import choose_devices, choose_precision
 from candle_cli.runtime.progress import SILENT, Progress
-from candle_cli.runtime.seeds import seed_everything
 from candle_cli.storage.output_folder import OutputFolder
 from candle_cli.storage.records import Lineage, TrainingRecord
-from candle_cli.storage.torch_files import load_strictly
+from candle_cli.training.augmentation import Augmentation
 from candle_cli.training.continuation import asset_overrides, open_start, resumed_recipe
 from candle_cli.training.distributed import ProcessGroup, process_group
 from candle_cli.training.memory import (
@@ -47,13 +48,14 @@ from candle_cli.training.options import RunOptions
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.recipe_io import RecipeLike
 from candle_cli.training.run_folder import RunFolder, begin_run, lock_run_folder
-from candle_cli.training.samples import Crops, Request
+from candle_cli.training.samples import Crops
 from candle_cli.training.splits import (
     Split,
     choose_splits,
     split_data_sets,
     without_seen_validation,
 )
+from candle_cli.training.starting_weights import build_model, untrained_prefixes
 from candle_cli.training.state import STATE_FILE, RunState, SavedRun, read_saved_run
 from candle_cli.training.summary import header_lines, summarise
 from candle_cli.training.trainer import Trainer, TrainingRun
@@ -92,17 +94,19 @@ def run_training(
     *,
     overrides: Sequence[str] = (),
     init: str | Path | None = None,
+    fresh: Sequence[str] = (),
     assets: Assets = NO_ASSETS,
     options: RunOptions,
     progress: Progress = SILENT,
 ) -> dict[str, Any] | None:
     """The `train` command. Returns its JSON in the main process, and None in the others."""
     overrides, checkpoint = [*overrides, *asset_overrides(assets)], None
+    overrides += [f"fresh={json.dumps(list(fresh), ensure_ascii=False)}"] if fresh else []
     if saved := run_to_resume(output, options):
         settings = resumed_recipe(output, saved.state.recipe, recipe, overrides, assets.code)
     else:
         settings, checkpoint = open_start(recipe, init, overrides, assets, progress)
-    inputs = [*folders, find_checkpoint(init)] if checkpoint else folders
+    inputs = [*folders, checkpoint.path] if checkpoint else folders
     job = Job(output, settings, folders, checkpoint, saved, inputs=inputs)
     if options.dry_run:
         return dry_run(job, options, progress)[1] | {"output": str(output)}
@@ -122,8 +126,6 @@ def dry_run(job: Job, options: RunOptions, progress: Progress) -> tuple[Training
     device = CPU if options.memory else choose_devices(options.device, options.devices)[0]
     group = ProcessGroup(device, options.devices * options.nodes, options.devices)
     run = build_run(job, group, options, progress)
-    for source in run.data.training:  # Load one sample, to check that it can be read.
-        Crops([source], (), job.recipe.stages[0].crop, 0).micro_batches(Request(0, range(1), 1))
     return run, plan_run(run, options)
 
 
@@ -157,8 +159,10 @@ def build_run(
         state.check_settings(recipe, job.search)
         LocalFiles(**state.local_files).check(recipe.model)
     _check_batch_sizes(recipe, group.world_size)
-    if recipe.model.own_network and (remark := recipe.model.own_network.misnamed_priors()):
-        progress.notice(remark)
+    for part in recipe.model.own_parts.values():
+        if isinstance(part, OwnNetwork) and (remark := part.misnamed_priors()):
+            progress.notice(remark)
+    augmentation = Augmentation(recipe.data.augment, has_geometry=recipe.model.geometry != "none")
     splits = _splits(job, state, progress)  # Before the model, which may need a long download.
 
     encoder, problems = _load_encoder(recipe, options, progress)
@@ -167,9 +171,15 @@ def build_run(
         recipe = _with_trial_results(recipe, model, encoder, group.device)
     state.recipe = recipe.document()
     trainer = Trainer(
-        recipe, model, encoder, group, options.metric_weights, from_weights=state.from_weights
+        recipe,
+        model,
+        encoder,
+        group,
+        options.metric_weights,
+        from_weights=state.from_weights,
+        untrained=state.untrained,
     )
-    trainer.use_refiner = bool(init and init.config.refiner)
+    trainer.use_refiner = bool(init and init.config.refiner and recipe.model.refiner)
     if saved:
         trainer.load_state_dict(saved.trainer)
         saved.trainer.clear()  # This frees up to four times the model's size.
@@ -181,6 +191,8 @@ def build_run(
 
     data = _load_data(job, splits, state, code, group.device, options, progress)
     state.record_data(data)
+    for source in data.training:  # Make one sample, to check the files and the augmentation.
+        Crops([source], (), recipe.stages[0].crop, 0, augmentation).sample(0, 0)
     state.pair_counts = state.pair_counts or data.counts
     validator = Validator(trainer.evaluate, data.validation, recipe, group, options.metric_weights)
     return TrainingRun(trainer, validator, data, state, code, progress, problems)
@@ -230,7 +242,8 @@ def start_run(job: Job, run: TrainingRun, summary: Summary, locked: OutputFolder
 def _new_state(job: Job) -> RunState:
     model, init = job.recipe.model, job.init
     if init:
-        refuse_edited_code(init.config.code_hashes, model.code_hashes, init.path.parent)
+        if not job.recipe.fresh:  # With --fresh, the user means to run other code.
+            refuse_edited_code(init.config.code_hashes, model.code_hashes, init.path.parent)
         if init.config.encoder.name == model.encoder.name:
             init.local_files.check(model)
     return RunState(
@@ -238,6 +251,7 @@ def _new_state(job: Job) -> RunState:
         [],
         (init.training if init else TrainingRecord(extra_data=False)).document(),
         from_weights=init is not None,
+        untrained=untrained_prefixes(job.recipe, init) if init else [],
         local_files=LocalFiles().updated(model).document(),
         search=dict(job.search),
     )
@@ -286,37 +300,18 @@ def _load_data(
     )
 
 
-def build_model(
-    recipe: Recipe, encoder: Encoder | None, init: Checkpoint | None, saved: SavedRun | None = None
-) -> Model:
-    """Build the recipe's model. A new run loads the weights of `init` into it."""
-    seed_everything(recipe.seed)
-    weights = saved.trainer["model"] if saved else init.weights if init else None
-    model = recipe.model.build(encoder, weights)
-    if init and not saved:
-        # `init` may lack weights that do not change its output: a new refiner, or all zeros.
-        optional = {
-            key: value
-            for key, value in model.state_dict().items()
-            if (key.startswith("refiner.") and not init.config.refiner)
-            or (key not in init.weights and not value.any())
-        }
-        mismatch = f"--init does not fit the network of the recipe {recipe.name}"
-        load_strictly(model, optional | init.weights, mismatch)
-    return model
-
-
 def _with_trial_results(
     recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device
 ) -> Recipe:
-    """Run the user's network once, and add its size multiple and its imports to the recipe."""
-    config = try_network(
+    """Run the user's parts once, and add their size multiples and imports to the recipe."""
+    config = try_model(
         recipe.model,
         model,
         encoder.to(device) if encoder else None,
         device,
         precision=choose_precision(recipe.precision, device),
         more_sides=[stage.crop for stage in recipe.stages],
+        unguided=bool(encoder) and not all(stage.guided for stage in recipe.stages),
     )
     return recipe.model_copy(update={"model": config})
 

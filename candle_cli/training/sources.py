@@ -14,6 +14,7 @@ from candle_cli.imaging.arrays import Image, size_of, to_working_size
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic.shadows import jitter_pair
+from candle_cli.training.augmentation import Change
 
 MAX_VALIDATION_SIDE = 1536
 """At native size, validation scores the centre of a larger image, so that one pass fits."""
@@ -26,7 +27,7 @@ class Context(NamedTuple):
     window: tuple[float, float, float, float]
     """The crop's centre and half sizes, as in `Priors.windows`."""
     file: Path | None
-    """The file that holds this very image. None if jitter has changed it."""
+    """The file that holds this very image. None if an augmentation has changed it."""
 
 
 class Sample(NamedTuple):
@@ -42,8 +43,10 @@ class Source(Protocol):
 
     def __len__(self) -> int: ...
 
-    def crops(self, index: int, side: int, count: int, rng: Generator) -> list[Sample]:
-        """`count` random square crops of one image, for training."""
+    def crops(
+        self, index: int, side: int, count: int, rng: Generator, change: Change | None
+    ) -> list[Sample]:
+        """`count` random square crops of one image, for training. `change` is applied first."""
 
     def whole(self, index: int) -> Sample:
         """The whole sample at working size, for validation. It is the same on every call."""
@@ -80,11 +83,14 @@ class PairSource:
         rows, columns = (slice(start, start + MAX_VALIDATION_SIDE) for start in (top, left))
         return _cut(sample, (rows, columns))
 
-    def crops(self, index: int, side: int, count: int, rng: Generator) -> list[Sample]:
+    def crops(
+        self, index: int, side: int, count: int, rng: Generator, change: Change | None = None
+    ) -> list[Sample]:
         sample = _padded(self._read(index), side)
         file: Path | None = self.pairs[index].input
-        if self.jitter and rng.random() < self.jitter:
-            image, gt = jitter_pair(sample.input, sample.gt, rng)
+        jitter = jitter_pair if self.jitter and rng.random() < self.jitter else None
+        for each in filter(None, (jitter, change)):
+            image, gt = each(sample.input, sample.gt, rng)
             sample, file = Sample(image, gt, sample.geometry), None
         width, height = size_of(sample.input)
         crops = []

@@ -13,6 +13,7 @@ import torch
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError
 from candle_cli.metrics.metric import Metric
+from candle_cli.models.parts import FILLED_IN
 from candle_cli.runtime.settings import check_format, differences
 from candle_cli.runtime.user_code import with_references
 from candle_cli.storage.files import write_bytes
@@ -24,10 +25,11 @@ from candle_cli.training.training_data import TrainingData
 
 STATE_FILE = "state.pt"
 FORMAT_VERSION = 4
+_FOUND = "|".join(FILLED_IN)
 # These recipe keys may change on resume. They affect logging, memory or paths, or candle sets them.
 _FREE_TO_CHANGE = re.compile(
     r"name|validate_every|log_every|precision|metrics|model\.encoder\.file|model\.depth\.model"
-    r"|data\.token_cache|model\.network\.(main_file|files.*|size_multiple)"
+    rf"|data\.token_cache|model\.((network|network\.guidance|refiner)\.)?({_FOUND})\b.*"
     r"|stages\.\d+\.(accumulate|micro_batch|checkpoint_activations)"
 )
 
@@ -45,6 +47,8 @@ class RunState:
     """The training record of the weights that the run started from."""
     from_weights: bool = False
     """Whether the run started from trained weights, whose BatchNorm statistics stay frozen."""
+    untrained: list[str] = field(default_factory=list)
+    """The prefixes of the parts that did not start from those weights."""
     local_files: dict[str, Any] = field(default_factory=dict)
     """The hashes of a local encoder and depth model, as in a checkpoint."""
     data_names: list[str] = field(default_factory=list)

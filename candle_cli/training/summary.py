@@ -22,6 +22,7 @@ def summarise(run: TrainingRun, memory: float | None, seconds: Sequence[float]) 
             "crop": each.stage.crop,
             "steps": len(each.steps),
             "batch": each.stage.batch,
+            "crops_per_image": each.crops_per_image,
             **asdict(run.plans[number]),
             "hours": len(each.steps) * seconds[number] / 3600 if seconds else None,
         }
@@ -77,6 +78,8 @@ def stage_lines(stages: Sequence[dict[str, Any]]) -> list[str]:
         "micro-batch": [str(stage["micro_batch"]) for stage in stages],
         "checkpointing": ["yes" if stage["checkpoint_activations"] else "no" for stage in stages],
     }
+    if any(stage["crops_per_image"] > 1 for stage in stages):
+        columns["crops per image"] = [str(stage["crops_per_image"]) for stage in stages]
     for title, key, form in (("GiB", "gigabytes", ".1f"), ("hours", "hours", ".3g")):
         if any(stage[key] for stage in stages):
             columns[title] = [format(stage[key], form) if stage[key] else "-" for stage in stages]

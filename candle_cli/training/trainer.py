@@ -3,6 +3,7 @@
 `setup.py` builds both.
 """
 
+import json
 import math
 import threading
 import time
@@ -29,10 +30,12 @@ from candle_cli.runtime.progress import Progress
 from candle_cli.runtime.seeds import seed_everything, seeded
 from candle_cli.runtime.signals import stop_on_signal
 from candle_cli.storage.records import Lineage, TrainingRecord
+from candle_cli.training.augmentation import Augmentation
 from candle_cli.training.batches import Batch
 from candle_cli.training.distributed import ProcessGroup
 from candle_cli.training.loader import loading
 from candle_cli.training.losses import Loss, Prediction, load_term
+from candle_cli.training.prefixes import check_prefixes, is_under_any
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Crops, Request
@@ -59,11 +62,18 @@ class Trainer:
         metric_weights: Path | None = None,
         *,
         from_weights: bool = False,
+        untrained: Sequence[str] = (),
     ) -> None:
+        """`untrained` has the prefixes of the parts that did not start from trained weights."""
         self.recipe, self.group, self.device = recipe, group, group.device
         self.model = model.to(self.device)
         chosen = recipe.freeze_statistics
-        self.freezes = from_weights if chosen is None else chosen
+        self.fixed_statistics = [
+            module
+            for name, module in model.named_modules()
+            if getattr(module, "running_mean", None) is not None
+            and (from_weights and not is_under_any(name, untrained) if chosen is None else chosen)
+        ]
         """A few small batches would replace BatchNorm statistics that a whole run has gathered."""
         self.ddp_model: nn.Module = self.model
         """The model inside DistributedDataParallel. With one process, the model itself."""
@@ -81,10 +91,17 @@ class Trainer:
                 self.ema = recipe.model.build(shapes, model.state_dict())
             self.ema.to(self.device).load_state_dict(model.state_dict())
             self.ema.requires_grad_(False)
-        load = cache(lambda key: load_term(key, self.device, metric_weights))
-        self._losses = [Loss(recipe.loss_of(stage), load) for stage in recipe.stages]
+        # Stages share a term, which may hold a large network.
+        load = cache(
+            lambda kind, args: load_term(kind, json.loads(args), self.device, metric_weights)
+        )
+        self._losses = [
+            Loss(recipe.loss_of(stage), lambda kind, args: load(kind, json.dumps(args)))
+            for stage in recipe.stages
+        ]
         for stage, loss in zip(recipe.stages, self._losses, strict=True):
             loss.check(stage.crop, self.device)
+            _check_freeze(model, stage, self.trainable)
         self.stage, self.loss = recipe.stages[0], self._losses[0]
         self.token_cache: TokenCache | None = None
         self.use_refiner = False
@@ -180,9 +197,8 @@ class Trainer:
         self.use_refiner |= stage.trains != "backbone"
         self.model.zero_grad()
         set_trained_parts(self.model, stage, self.trainable)
-        for module in self.model.modules() if self.freezes else ():
-            if getattr(module, "running_mean", None) is not None:
-                module.eval()
+        for module in self.fixed_statistics:
+            module.eval()
         self.model.checkpoint_activations(checkpoint_activations)
         self.ddp_model = self.model  # This releases the previous stage's wrapper.
         if ddp:
@@ -272,7 +288,7 @@ class TrainingRun:
 
     def __post_init__(self) -> None:
         self.recipe, self.group = self.trainer.recipe, self.trainer.group
-        self.stages = schedule_stages(self.recipe.stages, sum(self.state.pair_counts))
+        self.stages = schedule_stages(self.recipe, sum(self.state.pair_counts))
         self.total_steps = self.stages[-1].steps.stop
         self._losses_since_log: dict[str, list[float]] = defaultdict(list)
         self._step_seconds: deque[float] = deque(maxlen=50)
@@ -308,8 +324,15 @@ class TrainingRun:
         stage, recipe, group, state = scheduled.stage, self.recipe, self.group, self.state
         steps = range(state.step, scheduled.steps.stop)
         weights = stage.weights or self.data.weights
-        augment, per_image = recipe.data.augment, recipe.crops_per_image(stage)
-        crops = Crops(self.data.training, weights, stage.crop, recipe.seed, augment, per_image)
+        crops = Crops(
+            self.data.training,
+            weights,
+            stage.crop,
+            recipe.seed,
+            Augmentation(recipe.data.augment),
+            scheduled.crops_per_image,
+            scheduled.first_sample,
+        )
         requests = (
             Request(step, scheduled.samples(step)[group.rank :: group.world_size], plan.micro_batch)
             for step in steps
@@ -431,7 +454,8 @@ class TrainingRun:
         state.teachers = list(dict.fromkeys([*state.teachers, *teachers]))
         inherited = TrainingRecord(**state.inherited)
         lineage = Lineage.of([inherited, *([Lineage(**state.provenance)] if state.step else [])])
-        has_past = inherited.steps or inherited.imported_from or inherited.started_from
+        origin = inherited.imported_from or inherited.downloaded_from
+        has_past = inherited.steps or inherited.started_from or origin
         hashes = dict.fromkeys(("trained_on", "trained_inputs", "test_overlap"), ())
         started_from = inherited.model_copy(update=hashes) if has_past else None
         row = next((row for row in state.history[-1:] if row["step"] == state.step), {})
@@ -457,10 +481,26 @@ class TrainingRun:
 def set_trained_parts(model: Model, stage: Stage, trainable: set[Tensor]) -> None:
     """Freeze the parts that the stage does not train. Weights outside `trainable` stay frozen."""
     for name, part in model.named_children():
-        is_trained = stage.trains in (name, "both")
-        part.train(is_trained)
-        for weight in part.parameters():
-            weight.requires_grad_(is_trained and weight in trainable)
+        part.train(stage.trains in (name, "both"))
+    for name, module in model.named_modules():
+        if is_under_any(name, stage.freeze):
+            module.eval()  # This fixes BatchNorm's statistics too.
+    trained = _trained_in(stage, model) & trainable
+    for weight in model.parameters():
+        weight.requires_grad_(weight in trained)
+
+
+def _trained_in(stage: Stage, model: Model) -> set[Tensor]:
+    """A weight that has several names is frozen if any of them is."""
+    named: list[tuple[str, Tensor]] = list(model.named_parameters(remove_duplicate=False))
+    frozen = {weight for name, weight in named if is_under_any(name, stage.freeze)}
+    return {w for name, w in named if stage.trains in (name.partition(".")[0], "both")} - frozen
+
+
+def _check_freeze(model: Model, stage: Stage, trainable: set[Tensor]) -> None:
+    check_prefixes(stage.freeze, model.state_dict(), f"stages.{stage.name}.freeze")
+    if stage.freeze and not _trained_in(stage, model) & trainable:
+        raise CandleError(f"stage {stage.name} freezes every parameter that it would train")
 
 
 @torch.no_grad()

@@ -201,7 +201,7 @@ def pair_source(
 ) -> PairSource:
     """Check the pairs, and estimate the depth maps that the network needs and they lack."""
     check_same_size([(pair.input, pair.gt) for pair in pairs], progress)
-    model, geometry = recipe.model, recipe.model.network.geometry
+    model, geometry = recipe.model, recipe.model.geometry
     if geometry == "normals" and (lacking := [pair.name for pair in pairs if not pair.normal]):
         raise CandleError(
             f"no map in normal/ for {name_some(lacking)}; normal guidance needs one each"

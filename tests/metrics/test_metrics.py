@@ -57,7 +57,7 @@ def test_the_ssim_loss_is_scikit_images():
     for with_gradient in (False, True):
         value = tensor_ssim(to_tensor(a).requires_grad_(with_gradient), to_tensor(b))
         assert value.item() == pytest.approx(expected, abs=1e-4)
-    loss = losses.Loss(losses.LossConfig(), losses.TERMS.get)(
+    loss = losses.Loss(losses.LossConfig(), lambda kind, _: losses.TERMS[kind])(
         losses.Prediction(to_tensor(a), to_tensor(a)), to_tensor(b)
     )[0]
     equation_9 = np.abs(a / 255 - b / 255).mean() + 0.7 * (1 - expected)

@@ -16,7 +16,7 @@ from candle_cli.imaging.tensors import CPU
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.priors import Priors
-from candle_cli.models.trial import try_network
+from candle_cli.models.trial import try_model
 from candle_cli.training.batches import Batch
 from tests.runs import column, last, stop_after, tiny_trainer
 from tests.support import photo, write_pairs
@@ -194,7 +194,7 @@ def pooled(step):
 def test_the_size_multiple_is_found_by_trial(step):
     network(pooled(step))
     config, model = build()
-    assert try_network(config, model, None, CPU).network.size_multiple == step
+    assert try_model(config, model, None, CPU).network.size_multiple == step
     assert model(torch.rand(1, 3, 37, 51), Priors()).shape == (1, 3, 37, 51)
 
 

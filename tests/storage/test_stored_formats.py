@@ -42,7 +42,7 @@ def test_a_checkpoint_gives_the_same_picture(name):
 def test_a_recipe_keeps_its_meaning():
     recipe = load_recipe("recipe.toml")
     assert [(stage.crop, stage.steps) for stage in recipe.stages] == [(16, 2), (16, 2)]
-    assert (recipe.model.network.kind, recipe.loss.ssim, recipe.ema) == ("nafnet", 0.7, 0.9)
+    assert (recipe.model.network.kind, recipe.loss.ssim.weight, recipe.ema) == ("nafnet", 0.7, 0.9)
 
 
 def test_prepared_data_keeps_its_split():

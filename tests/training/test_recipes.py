@@ -19,7 +19,7 @@ def test_every_shipped_recipe_loads(path):
 
 def test_color_trains_each_part_in_the_papers_order_and_at_its_own_lr():
     """Section 3.3: larger and larger crops, then the refiner alone, then both parts gently."""
-    *backbone, refiner, joint = schedule_stages(load_recipe("color").stages, 400)
+    *backbone, refiner, joint = schedule_stages(load_recipe("color"), 400)
     crops = [each.stage.crop for each in backbone]
     first_lrs = [max(map(each.lr, each.steps)) for each in backbone]
     assert crops == sorted(set(crops))
@@ -61,7 +61,7 @@ def test_a_field_added_to_a_config_needs_no_other_edit(tmp_path):
 
 
 def test_the_rate_follows_a_cosine_in_each_stage():
-    _, second, third = schedule_stages(load_recipe("progressive").stages, 400)
+    _, second, third = schedule_stages(load_recipe("progressive"), 400)
     assert (second.steps.start, len(second.steps)) == (1200, 1000)
     assert second.lr(1200) == 5e-5
     assert second.lr(1700) == pytest.approx((5e-5 + 1e-6) / 2)

@@ -9,9 +9,10 @@ from candle_cli.imaging.flips import D4
 from candle_cli.imaging.io import read_image
 from candle_cli.imaging.tensors import CPU
 from candle_cli.synthetic.shadows import jitter_pair
+from candle_cli.training.augmentation import FLIP_SETS, Augmentation, AugmentPart
 from candle_cli.training.batches import as_batch
 from candle_cli.training.dataset import PairedDataset
-from candle_cli.training.samples import AUGMENTATIONS, POOL, Crops, Request
+from candle_cli.training.samples import POOL, Crops, Request
 from candle_cli.training.sources import PairSource, Sample
 from candle_cli.training.tokens import TokenCache, priors_of
 from tests.support import photo, write_pairs
@@ -26,7 +27,7 @@ def pairs(tmp_path):
 
 def stream(pairs, augment="d4", per_image=1, size=(48, 32), **options):
     source = PairSource(pairs, size, **{"with_context": True} | options)
-    return Crops([source], (), 16, 0, augment, per_image)
+    return Crops([source], (), 16, 0, Augmentation(AugmentPart(kind=augment)), per_image)
 
 
 def batches_of(crops, step, micro_batch=4):
@@ -38,7 +39,7 @@ def pixels_as_tokens(images, grid):
     return [images]
 
 
-AUGMENTS = st.sampled_from(list(AUGMENTATIONS))
+AUGMENTS = st.sampled_from(list(FLIP_SETS))
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -83,7 +84,7 @@ def test_each_pair_comes_once_in_an_epoch_unless_the_sets_have_weights(pairs):
     sources = [PairSource(part, (48, 32), with_context=True) for part in (pairs[:1], pairs[1:])]
 
     def files(weights, count):
-        crops = Crops(sources, weights, 16, 0)
+        crops = Crops(sources, weights, 16, 0, Augmentation(AugmentPart(kind="d4")))
         return [crops.sample(number, 0)[1].origin for number in range(count)]
 
     assert sorted(files((), len(pairs))) == sorted(pair.input for pair in pairs)

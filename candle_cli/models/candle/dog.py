@@ -17,9 +17,14 @@ HEADS = 4
 
 
 class PSF(nn.Module):
-    """PSF (Eq. 1): a soft choice among DINO layers, made from the level's pooled features."""
+    """PSF (Eq. 1): a soft choice among DINO layers, made from the level's pooled features.
 
-    def __init__(self, token_width: int, channels: int, layers: Sequence[int]) -> None:
+    `layers` are the indices in `semantic` to choose from. The result has the tokens' size.
+    """
+
+    def __init__(
+        self, token_width: int, channels: int, layers: Sequence[int] = (0, 1, 2, 3)
+    ) -> None:
         super().__init__()
         self.layers = layers
         self.project = nn.ModuleList(TokenProjection(token_width, channels) for _ in layers)
@@ -34,9 +39,12 @@ class PSF(nn.Module):
 
 
 class DRFB(nn.Module):
-    """DRFB (Eqs. 2-3): cross-attention from the features to all the semantic tokens."""
+    """DRFB (Eqs. 2-3): cross-attention from the features to all the semantic tokens.
 
-    def __init__(self, channels: int, pooling: int) -> None:
+    The queries are means over squares of `pooling` pixels a side. It starts as the identity.
+    """
+
+    def __init__(self, channels: int, pooling: int = 1) -> None:
         super().__init__()
         self.pooling = pooling
         self.query = nn.Linear(channels, channels, bias=False)
@@ -56,13 +64,13 @@ class DRFB(nn.Module):
         return features + F.interpolate(change, features.shape[2:], mode="bilinear")
 
 
-class OmniLayerGuidance(Guidance):
+class DOG(Guidance):
     """PSF, then DRFB, after every encoder level.
 
     `aligned` is our addition. Eq. 3 ignores positions, so each token is also added at its position.
     """
 
-    def __init__(self, token_width: int, widths: Sequence[int], *, aligned: bool) -> None:
+    def __init__(self, token_width: int, widths: Sequence[int], *, aligned: bool = False) -> None:
         super().__init__()
         self.select = nn.ModuleList(
             PSF(token_width, width, layers)

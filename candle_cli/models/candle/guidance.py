@@ -11,27 +11,40 @@ from candle_cli.models.restormer.layers import Steered
 
 
 class Guidance(nn.Module):
-    """The base class, which gives no guidance. Each subclass overrides the method where it acts."""
+    """The base class, which changes nothing. A subclass overrides the method where it acts.
 
+    Its constructor may ask by name for `token_width`, `widths` and `aligned`.
+    """
+
+    uses_dino = True
+    uses_geometry = "none"
     input_channels = 0
     """How many channels `at_input` adds."""
     steers: Steered | None = None
     """The part of the encoder's attention that the maps of `guides` enter."""
 
     def at_input(self, pixels: Tensor, priors: Priors) -> Tensor:
+        """The input of the first convolution, with `input_channels` more channels."""
         return pixels
 
     def guides(self, priors: Priors, sizes: Sequence[Sequence[int]]) -> Sequence[Tensor | None]:
-        """One map for each encoder level, at that level's size."""
+        """One map for each encoder level, with that level's size and width."""
         return [None] * len(sizes)
 
     def after_level(self, level: int, features: Tensor, priors: Priors) -> Tensor:
+        """The output of an encoder level, in the same shape. The levels are 0 to 3."""
         return features
+
+
+class NoGuidance(Guidance):
+    uses_dino = False
 
 
 class NormalQueries(Guidance):
     """PromptNorm: a normal map, encoded level by level, supplies the queries."""
 
+    uses_dino = False
+    uses_geometry = "normals"
     steers = "query"
 
     def __init__(self, widths: Sequence[int]) -> None:
@@ -63,22 +76,23 @@ class TokenProjection(nn.Module):
 class InputConcatenation(Guidance):
     """The last DINO layer, as more channels of the input."""
 
-    def __init__(self, token_width: int, channels: int) -> None:
+    def __init__(self, token_width: int, widths: Sequence[int]) -> None:
         super().__init__()
-        self.input_channels = channels
-        self.project = TokenProjection(token_width, channels)
+        self.input_channels = widths[0]
+        self.project = TokenProjection(token_width, widths[0])
 
     def at_input(self, pixels: Tensor, priors: Priors) -> Tensor:
         tokens = priors.aligned(self.project(priors.semantic[-1]), pixels.shape[2:])
         return torch.cat([pixels, tokens], 1)
 
 
-class SemanticSteering(Guidance):
-    """The last DINO layer supplies the queries, or joins the values."""
+class QueryFusion(Guidance):
+    """The last DINO layer supplies the queries."""
 
-    def __init__(self, token_width: int, widths: Sequence[int], steers: Steered) -> None:
+    steers: Steered = "query"
+
+    def __init__(self, token_width: int, widths: Sequence[int]) -> None:
         super().__init__()
-        self.steers = steers
         self.project = nn.ModuleList(TokenProjection(token_width, width) for width in widths)
 
     def guides(self, priors: Priors, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
@@ -86,3 +100,9 @@ class SemanticSteering(Guidance):
             priors.aligned(project(priors.semantic[-1]), size)
             for project, size in zip(self.project, sizes, strict=True)
         ]
+
+
+class ValueFusion(QueryFusion):
+    """The last DINO layer joins the values."""
+
+    steers = "value"

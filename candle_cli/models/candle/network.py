@@ -1,25 +1,22 @@
 """CANDLE (Figure 3): PromptNorm's U-net, with guidance and colour-frequency refinement."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from candle_cli.errors import CandleError
 from candle_cli.models.candle.colour_frequency import BFACG, SFFB
-from candle_cli.models.candle.dog import OmniLayerGuidance
-from candle_cli.models.candle.guidance import (
-    Guidance,
-    InputConcatenation,
-    NormalQueries,
-    SemanticSteering,
-)
+from candle_cli.models.candle.guidance import Guidance
+from candle_cli.models.candle.guidance_part import GuidancePart, checked
 from candle_cli.models.candle.heads import GainHead, ResidualHead
 from candle_cli.models.candle.prompt import PromptBlock
 from candle_cli.models.layers import Downsample, Pointwise, Upsample, conv3x3
 from candle_cli.models.priors import Priors
 from candle_cli.models.restormer.block import TransformerBlocks
-from candle_cli.runtime.settings import Settings
+from candle_cli.models.runner import NetworkSettings
+from candle_cli.runtime.parts import asked_for
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, Field(ge=1, le=256)]
@@ -27,7 +24,7 @@ PROMPT_HEADS = 4
 PROMPT_SIDES = (64, 32, 16)
 
 
-class CandleConfig(Settings):
+class CandleConfig(NetworkSettings):
     """The defaults are the paper's network."""
 
     kind: Literal["candle"] = "candle"
@@ -38,7 +35,7 @@ class CandleConfig(Settings):
     expansion: float = Field(default=2.66, ge=0.25, le=16)
     prompt_channels: tuple[Width, ...] = (64, 128, 320)
     """One width for each decoder level, from the top level down. Empty means no prompt blocks."""
-    guidance: Literal["dog", "query", "value", "concat", "normals", "none"] = "dog"
+    guidance: GuidancePart = GuidancePart(kind="dog")
     bfacg: bool = True
     sffb: bool = True
     # Our additions.
@@ -58,28 +55,14 @@ class CandleConfig(Settings):
 
     @property
     def dino(self) -> bool:
-        return self.guidance not in ("normals", "none")
+        return self.guidance.dino
 
     @property
-    def geometry(self) -> Literal["normals", "none"]:
-        return "normals" if self.guidance == "normals" else "none"
+    def geometry(self) -> str:
+        return self.guidance.geometry
 
     def build(self, token_width: int, weights: object = None) -> nn.Module:
-        return Candle(self, token_width)
-
-
-def build_guidance(config: CandleConfig, token_width: int) -> Guidance:
-    match config.guidance:
-        case "dog":
-            return OmniLayerGuidance(token_width, config.widths, aligned=config.aligned)
-        case "query" | "value":
-            return SemanticSteering(token_width, config.widths, config.guidance)
-        case "concat":
-            return InputConcatenation(token_width, config.widths[0])
-        case "normals":
-            return NormalQueries(config.widths)
-        case "none":
-            return Guidance()
+        return CANDLE(token_width, **dict(self))
 
 
 class DecoderLevel(nn.Module):
@@ -107,13 +90,18 @@ class DecoderLevel(nn.Module):
         return self.bfacg(self.blocks(self.reduce(joined)))
 
 
-class Candle(nn.Module):
+class CANDLE(nn.Module):
     """Maps B×3×H×W in [0, 1] to the same shape. The result is not clamped."""
 
     channels_last = True
 
-    def __init__(self, config: CandleConfig, token_width: int) -> None:
+    def __init__(self, token_width: int = 0, **settings: Any) -> None:
+        """`settings` are those of the kind `candle` in a recipe. `guidance` may also be a class."""
         super().__init__()
+        guidance = settings.pop("guidance") if callable(settings.get("guidance")) else None
+        config = CandleConfig.parse(settings, "CANDLE")
+        if not token_width and (guidance or config.dino):
+            raise CandleError("CANDLE needs token_width, the number of channels of DINO's features")
         self.size_multiple = 8 * config.stride
         widths, top = config.widths, 2 * config.widths[0]
         self.head = (
@@ -121,7 +109,13 @@ class Candle(nn.Module):
             if config.head == "gain"
             else ResidualHead(top, config.stride)
         )
-        self.guidance = build_guidance(config, token_width)
+        offered = {"token_width": token_width, "widths": widths, "aligned": config.aligned}
+        self.guidance: Guidance = (
+            guidance(**asked_for(guidance, offered))
+            if guidance
+            else config.guidance.build(**offered)
+        )
+        self.uses_dino, self.uses_geometry = self.guidance.uses_dino, self.guidance.uses_geometry
         self.fold = nn.PixelUnshuffle(config.stride)
         inputs = self.head.input_channels * config.stride**2 + self.guidance.input_channels
         self.stem = conv3x3(inputs, widths[0])
@@ -138,17 +132,27 @@ class Candle(nn.Module):
     def forward(self, image: Tensor, priors: Priors) -> Tensor:
         whole = image if priors.overview is None else priors.overview
         pixels = self.fold(self.head.input_features(image, whole))
-        features = self.stem(self.guidance.at_input(pixels, priors))
-
-        height, width = features.shape[2:]
-        guides = self.guidance.guides(priors, [(height >> n, width >> n) for n in range(4)])
-        skips = []
-        for level, (down, blocks) in enumerate(zip(self.down, self.encoder, strict=True)):
-            features = blocks(down(features), guides[level])
-            features = self.guidance.after_level(level, features, priors)
-            skips.append(features)
-
+        skips = self._encode(pixels, priors)
         features, image_gain = self.head.global_gain(skips.pop(), whole)
         for decode in self.decoder:
             features = decode(features, skips.pop())
         return self.head(image, self.refinement(features), image_gain)
+
+    def _encode(self, pixels: Tensor, priors: Priors) -> list[Tensor]:
+        """The features of each level, with the guidance's three methods applied."""
+        guidance, (batch, _, height, width) = self.guidance, pixels.shape
+        shape = (batch, self.stem.in_channels, height, width)
+        features = self.stem(
+            checked(guidance, "at_input", guidance.at_input(pixels, priors), shape)
+        )
+        guides = guidance.guides(priors, [(height >> n, width >> n) for n in range(4)])
+        skips = []
+        for level, (down, blocks) in enumerate(zip(self.down, self.encoder, strict=True)):
+            features, guide = down(features), guides[level]
+            if guide is not None:
+                guide = checked(guidance, "guides", guide, features.shape)
+            features = blocks(features, guide)
+            guided = guidance.after_level(level, features, priors)
+            features = checked(guidance, "after_level", guided, features.shape)
+            skips.append(features)
+        return skips

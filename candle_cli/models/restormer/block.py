@@ -7,8 +7,10 @@ from candle_cli.models.restormer.layers import GDFN, MDTA, Steered
 
 
 class TransformerBlock(CheckpointedBlock):
+    """Restormer's block. It maps B×`channels`×H×W to the same shape."""
+
     def __init__(
-        self, channels: int, heads: int, expansion: float, steered: Steered | None = None
+        self, channels: int, heads: int, expansion: float = 2.66, steered: Steered | None = None
     ) -> None:
         super().__init__()
         self.attention_norm = ChannelNorm(channels)
