@@ -53,6 +53,7 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
 def test_what_a_page_shows_works(candle, page, monkeypatch, request):
     if blocks(page, "python") or not all(needs_more for _, needs_more in commands_of(page)):
         shutil.copytree(request.getfixturevalue("demo"), "demo")
+        shutil.copytree(ROOT / "examples", "examples")
         monkeypatch.chdir("demo")
     programs = []
     for language, default in (("toml", "mine.toml"), ("python", None)):

@@ -173,7 +173,7 @@ def open_checkpoint(
         found = ForeignFile(path, progress).as_known_network()
         checkpoint = Checkpoint(*found, TrainingRecord(imported_from=path.name))
     config = with_assets(checkpoint.config, checkpoint.local_files, assets)
-    if assets.code or require_code:
+    if require_code:
         with advising_saved_code(path.parent):
             config = config.with_code(assets.code)
         refuse_edited_code(checkpoint.config.code_hashes, config.code_hashes, path.parent)

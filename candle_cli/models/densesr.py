@@ -224,7 +224,9 @@ class DenseBlock(CheckpointedBlock):
         return features + self._drop_path(self.feed_forward(self.norm2(features)))
 
     def _drop_path(self, branch: Tensor) -> Tensor:
-        return branch * F.dropout(branch.new_ones(len(branch), 1, 1, 1), self.drop, self.training)
+        return branch * F.dropout(
+            branch.new_ones(branch.shape[0], 1, 1, 1), self.drop, self.training
+        )
 
 
 class DenseBlocks(nn.ModuleList):
@@ -313,5 +315,5 @@ def _sample(geometry: Tensor | None, factor: int) -> Tensor | None:
         torch.linspace(-1, 1, side // factor, device=geometry.device) for side in geometry.shape[2:]
     )
     grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
-    grid = grid.expand(len(geometry), -1, -1, -1)
+    grid = grid.expand(geometry.shape[0], -1, -1, -1)
     return F.grid_sample(geometry, grid, mode="nearest", align_corners=False)

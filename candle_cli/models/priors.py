@@ -35,7 +35,7 @@ class Priors:
         rows, columns = ((torch.arange(n, device=whole.device) * 2 + 1) / n - 1 for n in size)
         across, down = x + half_width * columns, y + half_height * rows[:, None]
         grid = torch.stack(torch.broadcast_tensors(across, down), -1).clamp(-1, 1)
-        batch = whole.float().expand(len(grid), -1, -1, -1)
+        batch = whole.float().expand(grid.shape[0], -1, -1, -1)
         return F.grid_sample(batch, grid, padding_mode="reflection", align_corners=False)
 
     def required_geometry(self) -> Tensor:

@@ -93,6 +93,6 @@ def _priors_after_padding(priors: Priors, image: Tensor, padded: Tensor) -> Prio
     growth = halves * image.new_tensor([wider, taller])
     return replace(
         priors,
-        windows=torch.cat([centres + growth, halves + growth], 1).expand(len(image), -1),
+        windows=torch.cat([centres + growth, halves + growth], 1).expand(image.shape[0], -1),
         overview=image if priors.overview is None else priors.overview,
     )

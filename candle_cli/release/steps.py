@@ -165,8 +165,7 @@ class StepReader:
 
 
 def _open_model(record: RunRecord, weights: Path, assets: Assets, progress: Progress) -> UsedModel:
-    without_code = assets.model_copy(update={"code": ()})
-    checkpoint = open_checkpoint(weights, without_code, progress, require_code=False)
+    checkpoint = open_checkpoint(weights, assets, progress, require_code=False)
     trained = checkpoint.config
     used = with_own_parts(trained, lambda part: _with_unchanged_code(part, record, assets.code))
     if "edited-code" not in record.allowed:

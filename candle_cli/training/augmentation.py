@@ -36,14 +36,16 @@ class Augmentation:
     """It is sent to the loader's processes as its `part`, and imported again there."""
 
     def __init__(self, part: AugmentPart, *, has_geometry: bool = False) -> None:
+        if part.args and not part.is_own:
+            raise CandleError(f"the augmentation {part.kind} takes no args")
         self.part, self._function = part, part.as_function()
         self.flips = getattr(self._function, "flips", "none")
         self.change: Change | None = self._change if callable(self._function) else None
         """None if the pair is only flipped."""
         if str(self.flips) not in FLIP_SETS:
             raise CandleError(f"the flips of {part.kind} must be one of {', '.join(FLIP_SETS)}")
-        if not self.change and (part.is_own or part.args):
-            raise CandleError(f"the augmentation {part.kind} is no function, and takes no args")
+        if part.is_own and not self.change:
+            raise CandleError(f"the augmentation {part.kind} needs __call__(image, gt, rng)")
         if self.change and has_geometry and not getattr(self._function, "keeps_positions", False):
             raise CandleError(
                 f"this network takes depth or normal maps, which {part.kind} cannot move. If it "

@@ -12,7 +12,9 @@ from candle_cli.synthetic.shadows import jitter_pair
 from candle_cli.training.augmentation import FLIP_SETS, Augmentation, AugmentPart
 from candle_cli.training.batches import as_batch
 from candle_cli.training.dataset import PairedDataset
+from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.samples import POOL, Crops, Request
+from candle_cli.training.schedule import schedule_stages
 from candle_cli.training.sources import PairSource, Sample
 from candle_cli.training.tokens import TokenCache, priors_of
 from tests.support import photo, write_pairs
@@ -142,3 +144,32 @@ def test_the_paired_data_set_gives_the_split_that_training_uses(data):
     torch.testing.assert_close(image[:, 0], gt[:, 0])  # The tint leaves red alone.
     scene = int(validation.pairs[0].input.name[0])
     np.testing.assert_allclose(validation[0][1].permute(1, 2, 0) * 255, photo(scene), atol=1e-4)
+
+
+@given(st.integers(1, 200), st.integers(1, 12), st.integers(1, 7), st.integers(1, 30))
+def test_a_stage_of_an_epoch_or_more_draws_every_pair(count, per_image, batch, epochs):
+    class Numbered:
+        def __init__(self):
+            self.drawn = set()
+
+        def __len__(self):
+            return count
+
+        def crops(self, index, side, number, rng, change):
+            self.drawn.add(index)
+            return [Sample(*np.zeros((2, 1, 1, 3), np.uint8))] * number
+
+    stage = {"crop": 16, "batch": batch, "lr": 1e-3}
+    stages = [
+        stage | {"name": "before", "steps": 5},
+        stage | {"name": "own", "epochs": epochs / 2 + 0.5},
+    ]
+    recipe = load_recipe({"stages": stages, "data": {"crops_per_image": per_image}})
+    scheduled, source = schedule_stages(recipe, count)[1], Numbered()
+    flips = Augmentation(AugmentPart(kind="none"))
+    crops = Crops([source], (), 16, 0, flips, scheduled.crops_per_image, scheduled.first_sample)
+    for step in scheduled.steps:
+        for number in scheduled.samples(step):
+            crops.sample(number, step)
+    assert source.drawn == set(range(count))
+    assert scheduled.crops_per_image >= min(per_image, int(epochs / 2 + 0.5))

@@ -66,9 +66,17 @@ def checked(guidance: Guidance, method: str, returned: Any, shape: Sequence[int]
     if fits and (returned.shape[0] == shape[0] or (method == "guides" and returned.shape[0] == 1)):
         return returned
     found = tuple(returned.shape) if isinstance(returned, Tensor) else type(returned).__name__
-    file = inspect.getfile(getattr(type(guidance), method))
     raise CandleError(
-        f"{type(guidance).__name__}.{method} in {file} returned {found}, and must return "
-        f"{'four tensors. This one needs' if method == 'guides' else 'a tensor of'} the shape "
-        f"{tuple(shape)}"
+        f"{_place(guidance, method)} returned {found}, and must return the shape {tuple(shape)}"
     )
+
+
+def checked_list(guidance: Guidance, returned: Any, count: int) -> Sequence[Any]:
+    if isinstance(returned, list | tuple) and len(returned) == count:
+        return returned
+    raise CandleError(f"{_place(guidance, 'guides')} must return a list of {count} maps")
+
+
+def _place(guidance: Guidance, method: str) -> str:
+    file = inspect.getfile(getattr(type(guidance), method))
+    return f"{type(guidance).__name__}.{method} in {file}"

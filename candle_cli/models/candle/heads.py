@@ -68,7 +68,7 @@ class GainHead(nn.Module):
         return torch.cat([4 * image - 2, 2 * (level - grey_world), 3 * balanced - 2], 1)
 
     def global_gain(self, latent: Tensor, whole: Tensor) -> tuple[Tensor, Tensor | None]:
-        estimates = light_estimates(whole).expand(len(latent), -1, -1)
+        estimates = light_estimates(whole).expand(latent.shape[0], -1, -1)
         tints = estimates - estimates.mean(2, keepdim=True)
         weights = self.confidence(latent).flatten(2).softmax(-1)
         pooled = (latent.mean((2, 3)), (latent.flatten(2) * weights).sum(-1))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from candle_cli.errors import CandleError
 from candle_cli.models.candle.colour_frequency import BFACG, SFFB
 from candle_cli.models.candle.guidance import Guidance
-from candle_cli.models.candle.guidance_part import GuidancePart, checked
+from candle_cli.models.candle.guidance_part import GuidancePart, checked, checked_list
 from candle_cli.models.candle.heads import GainHead, ResidualHead
 from candle_cli.models.candle.prompt import PromptBlock
 from candle_cli.models.layers import Downsample, Pointwise, Upsample, conv3x3
@@ -102,7 +102,7 @@ class CANDLE(nn.Module):
         config = CandleConfig.parse(settings, "CANDLE")
         if not token_width and (guidance or config.dino):
             raise CandleError("CANDLE needs token_width, the number of channels of DINO's features")
-        self.size_multiple = 8 * config.stride
+        self.size_multiple, self.widths = 8 * config.stride, config.widths
         widths, top = config.widths, 2 * config.widths[0]
         self.head = (
             GainHead(top, config.stride, widths[-1])
@@ -145,7 +145,8 @@ class CANDLE(nn.Module):
         features = self.stem(
             checked(guidance, "at_input", guidance.at_input(pixels, priors), shape)
         )
-        guides = guidance.guides(priors, [(height >> n, width >> n) for n in range(4)])
+        sizes = [(height >> level, width >> level) for level in range(len(self.encoder))]
+        guides = checked_list(guidance, guidance.guides(priors, sizes), len(sizes))
         skips = []
         for level, (down, blocks) in enumerate(zip(self.down, self.encoder, strict=True)):
             features, guide = down(features), guides[level]
