@@ -3,6 +3,7 @@
 import ast
 import runpy
 import shutil
+import struct
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -184,3 +185,23 @@ def test_an_example_uses_only_public_names(file):
             used.append((ast.unparse(node.value), node.attr))
     assert used
     assert all(name in public.get(module, ()) for module, name in used)
+
+
+def test_a_member_is_replaced_only_with_fresh_and_its_folder_is_not_stored(candle, data):
+    shutil.copy(EXAMPLES / "cascade.py", ".")
+    for seed, name in enumerate("ab"):
+        write(f"{name}.safetensors", tiny_config())
+        with Path(f"{name}.safetensors").open("r+b") as file:  # This changes the last weight.
+            file.seek(-4, 2)
+            file.write(struct.pack("<f", seed))
+    a, b = (Path(f"{name}.safetensors").absolute().as_posix() for name in "ab")
+    network = f"model.network={{kind='cascade.py:Cascade',args={{first='{a}',second='{a}'}}}}"
+    candle(f"{TRAIN} -o start --set {network}")
+    assert a.encode() not in Path("start/last.safetensors").read_bytes()
+    line = "train data --init start/last.safetensors --code cascade.py --set stages.0.steps=1"
+    other = f"{line} -o run --set model.network.args.first={b}"
+    assert "--fresh" in candle(other, code=1).err
+    candle(f"{other} --fresh first")
+    assert len({member.sha256 for member in last("run").config.members}) == 2
+    Path(a).unlink()
+    candle(f"{line} -o refined --set model.refiner=nafnet")

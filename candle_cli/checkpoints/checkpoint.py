@@ -23,6 +23,7 @@ from candle_cli.checkpoints.local_files import (
     LocalFiles,
     identify_assets,
     with_assets,
+    without_folders_of_weights,
     without_paths,
 )
 from candle_cli.checkpoints.own_code import advising_saved_code, refuse_edited_code
@@ -94,7 +95,8 @@ class Checkpoint:
         ).document()
         document["model"], record = without_paths(document["model"]), document["training"]
         while record:  # The recipes of this run, and of the runs before it, hold paths too.
-            recipe = record["recipe"] = with_references(record["recipe"], without_folders)
+            recipe = with_references(record["recipe"], without_folders)
+            recipe = record["recipe"] = without_folders_of_weights(recipe)
             if "model" in recipe:
                 recipe["model"] = without_paths(recipe["model"])
             record = record["started_from"]
@@ -185,7 +187,9 @@ def open_checkpoint(
 
 def with_origin(training: TrainingRecord, path: Path) -> TrainingRecord:
     """The record of the weights at `path`, with their name on the hub if they came from there."""
-    return training.model_copy(update={"downloaded_from": hub_origin(path)})
+    return training.model_copy(
+        update={"downloaded_from": hub_origin(path) or training.downloaded_from}
+    )
 
 
 def is_checkpoint(path: Path) -> bool:

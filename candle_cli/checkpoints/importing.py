@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from candle_cli.checkpoints.checkpoint import Checkpoint, is_checkpoint
+from candle_cli.checkpoints.checkpoint import Checkpoint, is_checkpoint, with_origin
 from candle_cli.checkpoints.foreign import FOREIGN_TILE, ForeignFile
 from candle_cli.checkpoints.import_options import ImportOptions
+from candle_cli.encoders.hub import download_address, is_hub_address
 from candle_cli.errors import CandleError
 from candle_cli.models.baselines import BASELINES
 from candle_cli.models.config import ModelConfig
@@ -37,6 +38,7 @@ def import_weights(
     """`args` are the arguments of the network's class."""
     if output.suffix.lower() != ".safetensors":
         raise CandleError(f"{output} must be a file whose name ends in .safetensors")
+    source = download_address(source) if is_hub_address(source) else source
     if source.is_file() and is_checkpoint(source):
         raise CandleError(f"{source} is a candle checkpoint already; pass it to --weights")
     claimed = OutputFile.claim(output, "import", overwrite=overwrite, inputs=[source])
@@ -48,7 +50,8 @@ def import_weights(
     else:
         config, weights = file.as_known_network()
     config = config.model_copy(update={"working_size": options.working_size or config.working_size})
-    checkpoint = Checkpoint(config, weights, TrainingRecord(imported_from=source.name))
+    record = with_origin(TrainingRecord(imported_from=source.name), source)
+    checkpoint = Checkpoint(config, weights, record)
     with claimed.writing() as path:
         checkpoint.write(path)
     return checkpoint

@@ -74,11 +74,23 @@ def _check_hash(part: str, digest: str, places: tuple[Path | None, ...], flag: s
 def without_paths(model: dict[str, Any]) -> dict[str, Any]:
     """Remove local paths from the `model` table of a recipe or a checkpoint."""
     model = with_references(model, without_folders)
+    if model.get("members") and all(model["members"]):  # Their files are not read again.
+        model = without_folders_of_weights(model)
     if "encoder" in model:
         model["encoder"] = model["encoder"] | {"file": None}
     if depth_folder(model.get("depth", {}).get("model", _PUBLISHED_DEPTH)):
         model["depth"] = model["depth"] | {"model": _PUBLISHED_DEPTH}
     return model
+
+
+def without_folders_of_weights(value: Any) -> Any:
+    """A copy of a document, in which each absolute path of weights has become the file's name."""
+    if isinstance(value, dict):
+        return {key: without_folders_of_weights(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_folders_of_weights(item) for item in value]
+    is_weights = isinstance(value, str) and value.endswith((".safetensors", ".pth", ".pt", ".ckpt"))
+    return Path(value).name if is_weights and Path(value).is_absolute() else value
 
 
 def with_assets(config: ModelConfig, trained_with: LocalFiles, assets: Assets) -> ModelConfig:

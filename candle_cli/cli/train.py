@@ -60,7 +60,8 @@ def train(
     report_ending(result, progress)
     if not result["finished"]:
         return Output(result, [], has_failed=True)
-    start = f"starting weights, with {' and '.join(fresh)} anew" if fresh else "starting weights"
+    anew = " and ".join(result["fresh"])
+    start = f"starting weights, with {anew} anew" if anew else "starting weights"
     best = _best_validation(result, output, start)
     return Output(result, [f"Trained {result['steps']} steps. {best}"])
 

@@ -38,7 +38,7 @@ class ModelPart(Part):
         raise NotImplementedError
 
     def create(self, factory: Any, **offered: Any) -> Any:
-        return factory(**self.args | asked_for(factory, offered))
+        return factory(**asked_for(factory, offered) | self.args)
 
     def build_module(self, **offered: Any) -> nn.Module:
         """Call the class or function with `args`, and with those of `offered` that it asks for."""

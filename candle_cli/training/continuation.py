@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from candle_cli.checkpoints.assets import Assets, find_checkpoint
-from candle_cli.checkpoints.checkpoint import Checkpoint, is_checkpoint, open_checkpoint
+from candle_cli.checkpoints.checkpoint import (
+    Checkpoint,
+    is_checkpoint,
+    open_checkpoint,
+    with_origin,
+)
 from candle_cli.checkpoints.foreign import ForeignFile
 from candle_cli.checkpoints.own_code import advising_saved_code
 from candle_cli.errors import CandleError
@@ -94,7 +99,7 @@ def open_start(
             return starting_recipe(recipe, checkpoint, overrides, assets.code), checkpoint
 
     # Someone else's state dict, for the class that the recipe names.
-    record = TrainingRecord(imported_from=path.name)
+    record = with_origin(TrainingRecord(imported_from=path.name), path)
     blank = Checkpoint(ModelConfig(working_size="native"), {}, record)
     settings = starting_recipe(recipe, blank, overrides, assets.code)
     config = settings.model.model_copy(update={"refiner": None})

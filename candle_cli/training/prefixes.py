@@ -1,7 +1,7 @@
 """Naming parameters by a prefix, for `--fresh` and `freeze`.
 
 A prefix is the start of a parameter's name, in whole words, such as `guidance` or `decoder.0.sffb`.
-`backbone.` may be left out, and `*` stands for any one word.
+`*` stands for any one word. `backbone.` may be left out, unless `backbone` or `refiner` comes next.
 """
 
 import re
@@ -10,12 +10,15 @@ from collections.abc import Collection, Iterable, Sequence
 from candle_cli.errors import CandleError, name_some
 
 _MOST_SUGGESTIONS = 6
+_NETWORKS = ("backbone", "refiner")
 
 
 def is_under(name: str, prefix: str) -> bool:
     """Whether the name of a `Model`'s tensor or module starts with the prefix."""
-    words = ("[^.]+" if word == "*" else re.escape(word) for word in prefix.strip(".").split("."))
-    return bool(re.match(r"(backbone\.)?" + r"\.".join(words) + r"(\.|$)", name))
+    words = prefix.strip(".").split(".")
+    pattern = r"\.".join("[^.]+" if word == "*" else re.escape(word) for word in words)
+    optional = "" if words[0] in _NETWORKS else r"(backbone\.)?"
+    return bool(re.match(optional + pattern + r"(\.|$)", name))
 
 
 def is_under_any(name: str, prefixes: Iterable[str]) -> bool:
@@ -27,11 +30,10 @@ def check_prefixes(prefixes: Sequence[str], names: Collection[str], setting: str
     for prefix in prefixes:
         if any(is_under(name, prefix) for name in names):
             continue
-        outer = prefix.strip(".").removeprefix("backbone.").split(".")[:-1]
+        outer = prefix.strip(".").split(".")[:-1]
         while outer and not any(is_under(name, ".".join(outer)) for name in names):
             outer.pop()
-        inside = (name for name in names if not outer or is_under(name, ".".join(outer)))
-        choices = dict.fromkeys(_starts(name)[: len(outer) + 1][-1] for name in inside)
+        choices = _choices(".".join(outer), names)
         raise CandleError(
             f"{setting} names {prefix}, but no parameter starts so; choose from "
             f"{name_some(choices, 20)}"
@@ -46,10 +48,22 @@ def suggest_prefixes(wrong: Collection[str], fitting: Collection[str]) -> list[s
     general = {p for p in set(patterns.values()) if not any(is_under(n, p) for n in fitting)}
     prefixes = sorted({p if p in general else start for start, p in patterns.items()})
     is_short = len(prefixes) <= _MOST_SUGGESTIONS
-    return prefixes if is_short else sorted({prefix.partition(".")[0] for prefix in prefixes})
+    return prefixes if is_short else sorted({_starts(name)[0] for name in wrong})
 
 
 def _starts(name: str) -> list[str]:
-    """`backbone.a.b` gives `a` and `a.b`."""
-    words = name.removeprefix("backbone.").split(".")
-    return [".".join(words[:count]) for count in range(1, len(words) + 1)]
+    """`backbone.a.b` gives `a` and `a.b`. `backbone.refiner.b` keeps its first word."""
+    first, *rest = name.split(".")
+    if first == "backbone":
+        first = f"backbone.{rest.pop(0)}" if rest[0] in _NETWORKS else rest.pop(0)
+    return [".".join([first, *rest[:count]]) for count in range(len(rest) + 1)]
+
+
+def _choices(outer: str, names: Collection[str]) -> list[str]:
+    """The prefixes that are one word longer than `outer`."""
+    if outer in ("", "backbone"):
+        return list(dict.fromkeys(_starts(name)[0] for name in names))
+    depth = outer.count(".") + 1
+    inside = (name for name in names if is_under(name, outer))
+    spelled = (name if outer.startswith(_NETWORKS) else _starts(name)[-1] for name in inside)
+    return list(dict.fromkeys(".".join(name.split(".")[: depth + 1]) for name in spelled))

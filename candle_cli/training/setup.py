@@ -55,7 +55,11 @@ from candle_cli.training.splits import (
     split_data_sets,
     without_seen_validation,
 )
-from candle_cli.training.starting_weights import build_model, untrained_prefixes
+from candle_cli.training.starting_weights import (
+    build_model,
+    has_trained_refiner,
+    untrained_prefixes,
+)
 from candle_cli.training.state import STATE_FILE, RunState, SavedRun, read_saved_run
 from candle_cli.training.summary import header_lines, summarise
 from candle_cli.training.trainer import Trainer, TrainingRun
@@ -106,13 +110,28 @@ def run_training(
         settings = resumed_recipe(output, saved.state.recipe, recipe, overrides, assets.code)
     else:
         settings, checkpoint = open_start(recipe, init, overrides, assets, progress)
+        _refuse_inherited_fresh(settings, checkpoint, overrides)
     inputs = [*folders, checkpoint.path] if checkpoint else folders
     job = Job(output, settings, folders, checkpoint, saved, inputs=inputs)
     if options.dry_run:
         return dry_run(job, options, progress)[1] | {"output": str(output)}
     with setup_run(job, options, progress) as run:
         outcome = run.train()
-    return asdict(outcome) | {"output": str(output)} if run.group.is_main else None
+    known = {"output": str(output), "fresh": list(settings.fresh)}
+    return asdict(outcome) | known if run.group.is_main else None
+
+
+def _refuse_inherited_fresh(
+    recipe: Recipe, init: Checkpoint | None, overrides: Sequence[str]
+) -> None:
+    """A run's own recipe.json still says `fresh`, and would wipe the part that the run trained."""
+    is_asked_for = any(each.partition("=")[0].strip() == "fresh" for each in overrides)
+    before = init.training.recipe.get("fresh") if init else None
+    if recipe.fresh and not is_asked_for and before == list(recipe.fresh):
+        raise CandleError(
+            f"the recipe starts {' and '.join(recipe.fresh)} anew, as the run of --init did. To "
+            "keep what that run has learned, add --set fresh=[]. To start again, add --fresh"
+        )
 
 
 def run_to_resume(output: Path, options: RunOptions) -> SavedRun | None:
@@ -179,7 +198,7 @@ def build_run(
         from_weights=state.from_weights,
         untrained=state.untrained,
     )
-    trainer.use_refiner = bool(init and init.config.refiner and recipe.model.refiner)
+    trainer.use_refiner = has_trained_refiner(recipe, init)
     if saved:
         trainer.load_state_dict(saved.trainer)
         saved.trainer.clear()  # This frees up to four times the model's size.

@@ -8,6 +8,7 @@ from torch import nn
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError, counted
+from candle_cli.models.config import ModelConfig
 from candle_cli.models.contract import declaring
 from candle_cli.models.model import Model
 from candle_cli.runtime.seeds import seed_everything
@@ -35,20 +36,41 @@ def build_model(
             raise CandleError("--fresh starts a part of --init anew; name the weights with --init")
         return recipe.model.build(encoder)
 
-    # A part that starts anew must get its members' weights from their own files.
-    untrained = untrained_prefixes(recipe, init)
-    config = recipe.model.model_copy(update={"members": ()}) if untrained else recipe.model
+    # The members' files are needed to start one of them anew, or to see that one has been replaced.
+    has_same_members = not recipe.fresh and _arguments(recipe.model) == _arguments(init.config)
+    config = recipe.model if has_same_members else recipe.model.model_copy(update={"members": ()})
     model = config.build(encoder, init.weights)
+    members = zip(model.members, init.config.members, strict=False)
+    if not recipe.fresh and any(new and old and new.sha256 != old.sha256 for new, old in members):
+        raise CandleError(
+            f"{recipe.model.network.kind} takes in other checkpoints than it did for --init, whose "
+            "weights would replace theirs. To use the new ones, name their modules with --fresh"
+        )
     for network in declaring(model, "draw_new_weights") if recipe.fresh else ():
         network.draw_new_weights()
-    _load(model, init, untrained, recipe)
+    _load(model, init, untrained_prefixes(recipe, init), recipe)
     return model
+
+
+def _arguments(config: ModelConfig) -> list[object]:
+    return [args for each in config.networks.values() if (args := getattr(each, "args", None))]
+
+
+def has_trained_refiner(recipe: Recipe, init: Checkpoint | None) -> bool:
+    """Whether the run starts with a refiner that `init` has trained, in whole or in part."""
+    names = (name for name in init.weights if name.startswith("refiner.")) if init else ()
+    return bool(recipe.model.refiner) and not all(is_under_any(n, recipe.fresh) for n in names)
 
 
 def _load(model: Model, init: Checkpoint, untrained: Sequence[str], recipe: Recipe) -> None:
     built = model.state_dict()
     check_prefixes(recipe.fresh, [*built, *init.weights], "--fresh")
     loaded = {key: value for key, value in init.weights.items() if not is_under_any(key, untrained)}
+    if recipe.fresh and not loaded:
+        raise CandleError(
+            f"--fresh {' and '.join(recipe.fresh)} leaves nothing of --init to load. If your "
+            "network has a module called backbone, its prefix is backbone.backbone"
+        )
     # `init` may also lack weights that start at zero, since those do not change its output.
     as_built = {
         key: value

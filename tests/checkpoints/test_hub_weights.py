@@ -61,3 +61,11 @@ def test_a_wrong_address_is_named(candle, address, expected):
     error = candle(f"infer data/input -o out --weights {address}", code=1).err
     assert address in error
     assert expected in error
+
+
+def test_a_plain_state_dict_on_the_hub_is_imported_with_its_address(candle, hub):
+    Path("net.py").write_text("import torch\ndef net():\n    return torch.nn.Conv2d(3, 3, 1)\n")
+    torch.save(torch.nn.Conv2d(3, 3, 1).state_dict(), "net.pth")
+    hub.files["ada/lamps", "net.pth"] = Path("net.pth").read_bytes()
+    candle("import hf://ada/lamps/net.pth -o net.safetensors --network net.py:net")
+    assert "hf://ada/lamps/net.pth, commit" in candle("info net.safetensors --code net.py").out

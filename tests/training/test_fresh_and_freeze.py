@@ -34,6 +34,14 @@ class Net(nn.Module):
 
     def forward(self, image):
         return image + self.tail(self.body(image))
+
+class Named(nn.Module):
+    def __init__(self, kernel=1):
+        super().__init__()
+        self.backbone, self.refiner = nn.Conv2d(3, 3, kernel, padding="same"), nn.Conv2d(3, 3, 1)
+
+    def forward(self, image):
+        return image + self.refiner(self.backbone(image))
 """
 STILL = "--set stages.*.steps=1 --set stages.*.lr=1e-30 --set stages.*.warmup_steps=0"
 CONTINUE = "train data -o run --device cpu --init"
@@ -152,3 +160,30 @@ def test_fresh_parameters_of_a_spandrel_network_are_not_the_files(candle):
 def test_a_refiner_that_is_added_to_weights_is_trained(candle, weights):
     candle(f"{CONTINUE} {weights} --set model.refiner=mine.py:Net --set stages.0.steps=2")
     assert last("run").weights["refiner.body.1.num_batches_tracked"] == 2
+
+
+def test_a_users_modules_called_backbone_and_refiner_are_not_the_models(candle):
+    candle(f"{TRAIN} -o start --set model.network=mine.py:Named")
+    line = f"train data --init start/last.safetensors --code mine.py {STILL}"
+    candle(f"{line} -o refined --set model.refiner=mine.py:Net")
+    moved = changed(last("start").weights, last("refined").weights)
+    assert {key.partition(".")[0] for key in moved} == {"refiner"}
+    assert "backbone.backbone" in candle(f"{line} -o run --fresh backbone", code=1).err
+    wider = f"{line} -o run --set model.network.args.kernel=3"
+    assert candle(wider, code=1).err.split()[-2:] == ["--fresh", "backbone.backbone.weight"]
+
+
+def test_a_fresh_refiner_that_no_stage_trains_is_not_saved(candle):
+    refined = f"{TRAIN} --set model.refiner=mine.py:Net"
+    candle(f"{refined} -o start --set stages.*.trains=both")
+    candle(f"{refined} -o run --init start/last.safetensors --fresh refiner")
+    assert last("start").config.refiner
+    assert not last("run").config.refiner
+
+
+def test_a_runs_own_recipe_does_not_wipe_the_part_that_it_trained(candle, weights):
+    candle(f"{CONTINUE} {weights} --fresh guidance --set stages.0.steps=1")
+    again = f"train data -o again --init run/last.safetensors --recipe run/recipe.json {STILL}"
+    assert "--set fresh=[]" in " ".join(candle(again, code=1).err.split())
+    candle(f"{again} --set fresh=[]")
+    assert not changed(last("run").weights, last("again").weights)

@@ -100,6 +100,11 @@ class CANDLE(nn.Module):
         super().__init__()
         guidance = settings.pop("guidance") if callable(settings.get("guidance")) else None
         config = CandleConfig.parse(settings, "CANDLE")
+        if config.guidance.is_own and not config.guidance.code:
+            raise CandleError(
+                f"a subclass of CANDLE cannot name the guidance {config.guidance.kind}. Import "
+                "that class, and pass it to CANDLE's constructor as the setting guidance"
+            )
         if not token_width and (guidance or config.dino):
             raise CandleError("CANDLE needs token_width, the number of channels of DINO's features")
         self.size_multiple, self.widths = 8 * config.stride, config.widths
