@@ -10,8 +10,8 @@ import torch
 from harness import parser, report, run_candle, scratch
 from torch.utils.flop_counter import FlopCounterMode
 
-from candle_cli.imaging.io import write_image
 from candle_cli.imaging.tensors import CPU
+from candle_cli.imaging.writing import write_image
 from candle_cli.training.augmentation import Augmentation, AugmentPart
 from candle_cli.training.memory import random_batch
 from candle_cli.training.recipe_io import load_recipe

@@ -8,7 +8,8 @@ import numpy as np
 from harness import best_time, parser, report, run_candle, scratch
 
 from candle_cli.ensemble.blend import LEVELS, Blend, MemberWeights
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 
 MEMBERS = "abc"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from harness import parser, report, run_candle, scratch
 
-from candle_cli.imaging.io import find_images, read_image, write_image
+from candle_cli.imaging.reading import find_images, read_image
+from candle_cli.imaging.writing import write_image
 
 METHODS = [f"method{number}" for number in range(1, 7)]
 

@@ -7,7 +7,7 @@ import numpy as np
 from harness import parser, report, run_candle, scratch
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.models.config import ModelConfig
 from candle_cli.storage.records import TrainingRecord
 

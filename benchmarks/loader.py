@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from harness import best_time, parser, report, run_candle, run_python, scratch
 
-from candle_cli.imaging.io import write_image
 from candle_cli.imaging.tensors import CPU
+from candle_cli.imaging.writing import write_image
 from candle_cli.training.augmentation import Augmentation, AugmentPart
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.samples import Crops, Request

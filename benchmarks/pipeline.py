@@ -7,8 +7,9 @@ import cv2
 from harness import best_time, parser, repeat_file, report, run_candle, scratch
 
 from candle_cli.imaging.arrays import resize, size_of
-from candle_cli.imaging.io import find_images, read_image, write_image
+from candle_cli.imaging.reading import find_images, read_image
 from candle_cli.imaging.sizes import scaled_size
+from candle_cli.imaging.writing import write_image
 
 FEW, MANY = 2, 12
 

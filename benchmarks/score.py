@@ -7,7 +7,8 @@ from harness import best_time, parser, report, run_candle, scratch
 from skimage.metrics import structural_similarity
 
 from candle_cli.imaging.arrays import resize
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 
 
 def darken(gt):

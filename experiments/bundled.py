@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import candle_cli
-from candle_cli.imaging.io import find_images, read_image
+from candle_cli.imaging.reading import find_images, read_image
 from candle_cli.metrics.fidelity import MAX_PSNR, colour_error, psnr
 from candle_cli.metrics.protocols import NTIRE
 

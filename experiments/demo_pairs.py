@@ -17,7 +17,7 @@ import skimage.data
 from candle_cli.data.manifest import SYNTHETIC_MARKER, Marker
 from candle_cli.imaging.arrays import convert, resize
 from candle_cli.imaging.color import to_linear, to_srgb
-from candle_cli.imaging.io import encode
+from candle_cli.imaging.writing import encode
 from candle_cli.storage.files import write_bytes
 from candle_cli.synthetic import camera
 from candle_cli.synthetic.lamps import draw_beam

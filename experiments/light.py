@@ -10,7 +10,7 @@ import numpy as np
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.arrays import to_float
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 
 FIGURES = ("emptied", "input", "ground truth", "gain at 5%", "gain at 95%", "top")
 

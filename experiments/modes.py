@@ -11,7 +11,8 @@ from pathlib import Path
 from runs import candle
 
 from candle_cli.imaging.arrays import shrink
-from candle_cli.imaging.io import find_images, read_image, write_image
+from candle_cli.imaging.reading import find_images, read_image
+from candle_cli.imaging.writing import write_image
 
 PAIRS = {192: 16, 384: 16, 1024: 8, 3000: 2}
 """For each long side, the number of pairs."""

@@ -13,7 +13,7 @@ import skimage.data
 
 import candle_cli
 from candle_cli.imaging.arrays import resize
-from candle_cli.imaging.io import encode
+from candle_cli.imaging.writing import encode
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.folders import PAIRS
 from candle_cli.synthetic.synth import LIGHTS, light_capture

@@ -15,8 +15,8 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import run as run_command
 from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.arrays import convert
-from candle_cli.imaging.io import write_image
 from candle_cli.imaging.tensors import to_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.storage.hashing import text_hash
 from candle_cli.training.batches import as_batch
 from candle_cli.training.options import RunOptions

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from candle_cli.imaging.arrays import convert, to_float
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.models.config import ModelConfig
 
 ROOT = Path(__file__).parent.parent

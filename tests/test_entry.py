@@ -20,7 +20,8 @@ import pytest
 import torch
 
 from candle_cli.cli.app import run
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.training.trainer import Trainer
 from tests import pretend_cuda, random_networks

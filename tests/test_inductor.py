@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from tests.runs import column, last
 
 pytestmark = pytest.mark.skipif(

@@ -8,7 +8,7 @@ import pytest
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.release.script import Reproduction
 from candle_cli.results import ResultSet

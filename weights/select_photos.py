@@ -15,7 +15,8 @@ import numpy as np
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, shrink
 from candle_cli.imaging.color import brightness, mean_saturation, to_linear, to_srgb
-from candle_cli.imaging.io import encode, find_images, read_image
+from candle_cli.imaging.reading import find_images, read_image
+from candle_cli.imaging.writing import encode
 from candle_cli.storage.files import write_bytes
 from candle_cli.synthetic.camera import white_level
 from candle_cli.synthetic.render.cutouts import silhouette

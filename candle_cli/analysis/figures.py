@@ -8,8 +8,8 @@ import numpy as np
 
 from candle_cli.analysis.consistency import Consistency
 from candle_cli.imaging.arrays import Image, resize
-from candle_cli.imaging.io import write_image
 from candle_cli.imaging.sheets import contact_sheet, heat_map
+from candle_cli.imaging.writing import write_image
 from candle_cli.reports.plots import as_png, literal, new_figure
 from candle_cli.storage.files import write_bytes
 

@@ -10,7 +10,7 @@ from candle_cli.data.guess.names import fold_case, is_distinguishing, parse_name
 from candle_cli.data.guess.partners import pair_with_gt
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError
-from candle_cli.imaging.io import read_header, read_image
+from candle_cli.imaging.reading import read_header, read_image
 
 ROLES = ("input", "gt", "depth", "normal")
 """The attributes of a `Pair` that are files. Each is copied to a folder of that name."""

@@ -28,7 +28,7 @@ from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.data.pairs import Pair, content_keys, merge_scenes, split_by_scene
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.io import IMAGE_SUFFIXES
+from candle_cli.imaging.reading import IMAGE_SUFFIXES
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files, real_path
 from candle_cli.storage.hashing import file_hash

@@ -16,7 +16,7 @@ from candle_cli.data.dataset import recorded_origins
 from candle_cli.data.guess.names import split_of
 from candle_cli.data.pairs import Pair, content_keys, origin_of
 from candle_cli.imaging.files import ImageFile
-from candle_cli.imaging.io import IMAGE_SUFFIXES
+from candle_cli.imaging.reading import IMAGE_SUFFIXES
 from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import SHORT_DIGITS, sampled_hash, sampled_hash_of_stream
 from candle_cli.storage.records import Provenance

@@ -6,7 +6,7 @@ import numpy as np
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, to_float
-from candle_cli.imaging.io import IMAGE_SUFFIXES, read_image
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, read_image
 
 MAP_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 

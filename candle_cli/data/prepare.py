@@ -28,8 +28,9 @@ from candle_cli.data.review import find_misaligned, review_pairs
 from candle_cli.doubts import is_allowed, overridden, refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import convert, to_working_size
-from candle_cli.imaging.io import read_header, read_image, write_image
+from candle_cli.imaging.reading import read_header, read_image
 from candle_cli.imaging.sizes import Size, format_size
+from candle_cli.imaging.writing import write_image
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import real_path, write_array, write_csv

@@ -15,7 +15,7 @@ from candle_cli.data.pairs import Pair
 from candle_cli.errors import counted, name_some
 from candle_cli.imaging.arrays import Image, resize, shrink, size_of
 from candle_cli.imaging.files import profile_note
-from candle_cli.imaging.io import read_header, read_image
+from candle_cli.imaging.reading import read_header, read_image
 from candle_cli.imaging.sizes import Size, format_size, scaled_size
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress

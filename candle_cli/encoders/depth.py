@@ -14,7 +14,7 @@ from candle_cli.data.maps import read_depth, read_normals
 from candle_cli.encoders import hub
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, resize, size_of, to_working_size
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import CPU
 from candle_cli.runtime.progress import Progress

@@ -23,7 +23,7 @@ from candle_cli.ensemble.members import (
 )
 from candle_cli.imaging.arrays import size_of
 from candle_cli.imaging.files import ImageFile, check_same_size
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.inference.folder import FolderOptions
 from candle_cli.inference.jobs import Job, check_output
 from candle_cli.results import ResultSet

@@ -11,7 +11,7 @@ from candle_cli.errors import CandleError, counted, first_line, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.color import profile_clash
 from candle_cli.imaging.headers import Header
-from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, find_images, read_header
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, decode, find_images, read_header
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import is_hidden

@@ -14,7 +14,8 @@ import numpy as np
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.io import read_header, read_image, write_image
+from candle_cli.imaging.reading import read_header, read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.inference.jobs import Job, check_output, inherited_by, plan_jobs, with_maps
 from candle_cli.inference.settings import FileSettings, InferenceSettings
 from candle_cli.runtime.parallel import core_count, map_ahead

@@ -12,7 +12,7 @@ from candle_cli.data.guess.partners import pair_names
 from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.files import ImageFile, is_zip, list_images
-from candle_cli.imaging.io import IMAGE_SUFFIXES
+from candle_cli.imaging.reading import IMAGE_SUFFIXES
 from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress

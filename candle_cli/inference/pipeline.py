@@ -28,7 +28,7 @@ from candle_cli.imaging.arrays import (
 )
 from candle_cli.imaging.flips import D4, FLIPS
 from candle_cli.imaging.headers import MAX_PIXELS
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.imaging.tiling import Region

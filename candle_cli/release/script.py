@@ -18,7 +18,7 @@ from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import to_float
 from candle_cli.imaging.files import ImageFile
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.inference.settings import FileSettings, InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.release.contents import LAUNCHER

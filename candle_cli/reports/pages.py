@@ -6,7 +6,8 @@ from typing import Any
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, to_float
-from candle_cli.imaging.io import IMAGE_SUFFIXES, encode
+from candle_cli.imaging.reading import IMAGE_SUFFIXES
+from candle_cli.imaging.writing import encode
 from candle_cli.storage.output_file import OutputFile
 
 

@@ -19,7 +19,8 @@ from urllib.parse import quote
 from candle_cli.errors import CandleError, counted
 from candle_cli.imaging.arrays import Image, shrink, size_of
 from candle_cli.imaging.files import ImageFile
-from candle_cli.imaging.io import decode, encode, read_header
+from candle_cli.imaging.reading import decode, read_header
+from candle_cli.imaging.writing import encode
 from candle_cli.reports.pages import data_url, jpeg_url, write_page
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress

@@ -16,7 +16,7 @@ from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import pooled_features
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, resize
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.tensors import CPU, to_tensor
 from candle_cli.imaging.tiling import strips
 from candle_cli.runtime.parallel import map_ahead

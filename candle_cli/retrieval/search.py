@@ -16,9 +16,10 @@ from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import EncoderConfig
 from candle_cli.imaging.arrays import shrink
 from candle_cli.imaging.files import ImageFile
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.sheets import contact_sheet
 from candle_cli.imaging.tiling import strips
+from candle_cli.imaging.writing import write_image
 from candle_cli.retrieval.embed import Embedder, EmbeddingCache, Vector, embed
 from candle_cli.retrieval.options import SearchOptions
 from candle_cli.runtime.progress import Progress

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.files import list_images, open_zip, read_entry
-from candle_cli.imaging.io import IMAGE_SUFFIXES, decode, read_header
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, decode, read_header
 from candle_cli.imaging.sizes import Size
 from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead

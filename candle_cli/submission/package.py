@@ -19,8 +19,9 @@ from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.files import ImageFile
-from candle_cli.imaging.io import decode, encode, is_opaque, read_header, without_metadata
+from candle_cli.imaging.reading import decode, is_opaque, read_header, without_metadata
 from candle_cli.imaging.sizes import Size
+from candle_cli.imaging.writing import encode
 from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress

@@ -13,7 +13,7 @@ from candle_cli.data.dataset import find_data_set
 from candle_cli.data.guess.layout import NoPairsError
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import shrink, to_float
-from candle_cli.imaging.io import find_images, read_header, read_image
+from candle_cli.imaging.reading import find_images, read_header, read_image
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.records import verify_folder
 from candle_cli.synthetic import shading

@@ -7,8 +7,9 @@ from pathlib import Path
 from candle_cli.data.manifest import SYNTHETIC_MARKER, SYNTHETIC_SHEET, Marker
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import shrink
-from candle_cli.imaging.io import IMAGE_SUFFIXES, read_image, write_image
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, read_image
 from candle_cli.imaging.sheets import contact_sheet
+from candle_cli.imaging.writing import write_image
 from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import find_files, is_hidden, write_bytes
 from candle_cli.storage.hashing import joined_hashes

@@ -12,7 +12,8 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, size_of
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.files import check_same_size
-from candle_cli.imaging.io import read_header, read_image, write_image
+from candle_cli.imaging.reading import read_header, read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.hashing import joined_hashes, sampled_hash

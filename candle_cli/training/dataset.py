@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 from candle_cli.data.dataset import VALIDATION_SHARE, find_data_set
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import size_of, to_working_size
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import CPU
 from candle_cli.training.augmentation import FLIP_SETS

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from candle_cli.imaging.arrays import Image, convert, resize, shrink, size_of, to_float
 from candle_cli.imaging.color import mean_saturation, to_linear, to_srgb
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import camera, shadows, staging
 from candle_cli.synthetic.captures import Capture

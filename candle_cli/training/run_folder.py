@@ -10,8 +10,8 @@ from typing import Any
 
 from candle_cli.checkpoints.checkpoint import Checkpoint, mean_weights
 from candle_cli.errors import CandleError
-from candle_cli.imaging.io import write_image
 from candle_cli.imaging.sheets import contact_sheet
+from candle_cli.imaging.writing import write_image
 from candle_cli.metrics.metric import Metric
 from candle_cli.reports.plots import as_png, literal, new_figure
 from candle_cli.runtime.code_roots import source_hash

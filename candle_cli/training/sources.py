@@ -11,7 +11,7 @@ from numpy.random import Generator
 from candle_cli.data.pairs import Pair
 from candle_cli.encoders.depth import DepthConfig, read_geometry
 from candle_cli.imaging.arrays import Image, size_of, to_working_size
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic.shadows import jitter_pair
 from candle_cli.training.augmentation import Change

@@ -11,7 +11,7 @@ from candle_cli.data.manifest import PairFiles
 from candle_cli.data.pairs import Pair, native_pairs, split_by_scene, without_held_out
 from candle_cli.doubts import is_allowed, refuse
 from candle_cli.errors import CandleError, counted, name_some
-from candle_cli.imaging.io import read_size
+from candle_cli.imaging.reading import read_size
 from candle_cli.imaging.sizes import Size
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.synthetic.captures import Capture, find_captures

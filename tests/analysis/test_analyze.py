@@ -6,7 +6,8 @@ import torch
 
 from candle_cli.analysis import analyze as run
 from candle_cli.analysis.consistency import mean_and_worst, shared_pca
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 from tests.reports.figures import record_figures
 from tests.support import TINY_ENCODER, write_photos
 

@@ -17,7 +17,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.cli.import_weights import _parse_argument
 from candle_cli.encoders.dino import Encoder, EncoderConfig
 from candle_cli.imaging.arrays import to_float
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.models.baselines import BASELINES
 from tests.support import TINY_ENCODER, photo, stir, write_photos
 

@@ -15,7 +15,7 @@ from candle_cli.cli.app import app
 from candle_cli.cli.demo import blend_verdict
 from candle_cli.imaging.arrays import convert, resize, to_float
 from candle_cli.imaging.color import to_linear, to_srgb
-from candle_cli.imaging.io import find_images, read_image
+from candle_cli.imaging.reading import find_images, read_image
 from candle_cli.metrics.fidelity import colour_error, psnr
 from candle_cli.metrics.protocols import PROTOCOLS
 from candle_cli.synthetic.folders import demo_folder

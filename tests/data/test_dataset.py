@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.pairs import Pair, merge_scenes, split_by_scene
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 from tests.support import photo, write_pairs
 
 # Inputs, the ground truth, and files that are neither. {} is the scene.

@@ -17,7 +17,8 @@ from candle_cli.data.dataset import find_data_set, is_synthetic
 from candle_cli.data.pairs import native_pairs, origin_of, pairs_hash, without_held_out
 from candle_cli.data.review import misalignment
 from candle_cli.errors import CandleError
-from candle_cli.imaging.io import find_images, read_image, write_image
+from candle_cli.imaging.reading import find_images, read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.runtime.progress import Progress
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.training_data import gather

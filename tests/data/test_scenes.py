@@ -12,7 +12,7 @@ from candle_cli.data.matching import match_ground_truth
 from candle_cli.data.pairs import Pair, split_by_scene
 from candle_cli.errors import CandleError
 from candle_cli.imaging.files import list_images
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from tests.data.test_pairing import pairs_of, touch
 from tests.data.test_prepare import Notes
 from tests.support import photo, tinted

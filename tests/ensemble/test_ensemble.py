@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.ensemble.blend import Blend, blend_images
 from candle_cli.imaging.arrays import to_float
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.fidelity import psnr

@@ -23,16 +23,10 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import convert, size_of
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.files import check_same_size, list_images
-from candle_cli.imaging.io import (
-    decode,
-    find_images,
-    is_opaque,
-    read_header,
-    read_image,
-    write_image,
-)
+from candle_cli.imaging.reading import decode, find_images, is_opaque, read_header, read_image
 from candle_cli.imaging.sizes import parse_size
 from candle_cli.imaging.tensors import to_image, to_tensor
+from candle_cli.imaging.writing import write_image
 from candle_cli.metrics.fidelity import psnr
 from tests.support import photo, write_photos
 
@@ -232,7 +226,7 @@ def state():
     filters = [entry for entry in warnings.filters if "PIL" in str(entry)]
     return PIL.Image.MAX_IMAGE_PIXELS, cv2.utils.logging.getLogLevel(), filters
 before = state()
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 read_image(pathlib.Path({save("a.png").name!r}))
 assert state() == before
 """

@@ -4,7 +4,7 @@ import PIL.Image
 import pytest
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.io import read_size
+from candle_cli.imaging.reading import read_size
 from tests.support import photo
 
 

@@ -13,7 +13,8 @@ from safetensors.torch import save_file
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders import pretrained
-from candle_cli.imaging.io import read_header, read_image, write_image
+from candle_cli.imaging.reading import read_header, read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.storage.hashing import file_hash
 from candle_cli.storage.output_folder import lock_folder

@@ -9,7 +9,7 @@ import torch
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.published_densesr import is_densesr
 from candle_cli.encoders.depth import geometry_from_depth
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.models.densesr import Affinities
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors

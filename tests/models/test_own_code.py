@@ -9,7 +9,7 @@ import torch
 
 import candle_cli
 from candle_cli.api import train
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.training.state import read_saved_run
 from tests.runs import TRAIN, column, last, stop_after

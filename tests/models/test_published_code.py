@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import candle_cli
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.checkpoints.checkpoint import open_checkpoint
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.tensors import CPU
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.config import ModelConfig

@@ -15,7 +15,8 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.models.config import ModelConfig
 from candle_cli.release import factsheet, script
 from candle_cli.runtime.user_code import open_source

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from candle_cli.imaging.io import decode
+from candle_cli.imaging.reading import decode
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "

@@ -12,7 +12,7 @@ import PIL.Image
 import pytest
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.reports import viewer
 from candle_cli.reports.gallery import BeforeAfter, write_gallery
 from candle_cli.reports.pages import claim_page

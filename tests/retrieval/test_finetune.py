@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.dataset import find_data_set
 from candle_cli.encoders import pretrained
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.retrieval import search
 from candle_cli.retrieval.search import nearest
 from tests.runs import stop_after

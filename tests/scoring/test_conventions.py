@@ -12,7 +12,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from candle_cli import score
 from candle_cli.imaging.arrays import convert
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from tests.support import photo, tinted, write_photos
 
 NAMES = ["0.png", "1.png"]

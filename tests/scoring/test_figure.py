@@ -10,7 +10,8 @@ import pytest
 from matplotlib.figure import Figure
 from skimage.metrics import peak_signal_noise_ratio
 
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.reports.figure_grid import Box, FigureGrid
 from tests.reports.figures import record_figures
 from tests.support import photo, tinted, write_photos

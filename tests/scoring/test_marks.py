@@ -8,7 +8,7 @@ import pytest
 
 from candle_cli import score
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.storage.hashing import short_hash
 from candle_cli.storage.records import TrainingRecord
 from tests.reports.figures import record_figures

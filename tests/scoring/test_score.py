@@ -9,7 +9,7 @@ from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from candle_cli import score
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from tests.imaging.test_images import PROFILE, WIDE_PROFILE
 from tests.support import photo, tinted, write_photos
 

@@ -10,7 +10,7 @@ import torch
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.manifest import Marker
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.training.recipe_io import load_recipe

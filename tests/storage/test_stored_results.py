@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.results import ResultSet
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.arrays import convert
-from candle_cli.imaging.io import encode, write_image
+from candle_cli.imaging.writing import encode, write_image
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.submission import rules
 from candle_cli.submission.rules import Readme, readme_problems

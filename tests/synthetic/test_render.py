@@ -14,7 +14,8 @@ from scipy.spatial import KDTree
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.color import to_linear
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.storage.hashing import file_hash
 from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix

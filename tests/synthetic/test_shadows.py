@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.color import to_linear
-from candle_cli.imaging.io import write_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.synthetic.occluders import draw_shadow
 from candle_cli.synthetic.shadows import measure_shadow
 from candle_cli.training.recipe_io import load_recipe

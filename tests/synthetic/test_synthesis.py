@@ -12,8 +12,9 @@ from candle_cli.data.manifest import Marker
 from candle_cli.data.pairs import without_held_out
 from candle_cli.imaging.arrays import convert, resize, size_of
 from candle_cli.imaging.color import mean_saturation, to_linear, to_srgb
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.sizes import scaled_size
+from candle_cli.imaging.writing import write_image
 from candle_cli.metrics.fidelity import colour_error, psnr
 from candle_cli.storage.hashing import file_hash
 from candle_cli.synthetic import camera

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from candle_cli.data.dataset import find_data_set
 from candle_cli.imaging.flips import D4
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.tensors import CPU
 from candle_cli.synthetic.shadows import jitter_pair
 from candle_cli.training.augmentation import FLIP_SETS, Augmentation, AugmentPart

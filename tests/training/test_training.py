@@ -10,8 +10,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import candle_cli
 from candle_cli.checkpoints.checkpoint import Checkpoint
-from candle_cli.imaging.io import read_image, write_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.tensors import CPU
+from candle_cli.imaging.writing import write_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.training import run_folder
 from candle_cli.training.losses import TERMS

@@ -7,7 +7,7 @@ from pathlib import Path
 from candle_cli.data.edges import correlation, edges_of
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import resize
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.runtime.parallel import map_ahead
 
 SAMPLES = 5

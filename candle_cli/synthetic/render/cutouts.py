@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, shrink
-from candle_cli.imaging.io import read_image
+from candle_cli.imaging.reading import read_image
 from candle_cli.synthetic.render.meshes import Mesh, grid_faces
 
 _WHITE = 232

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, shrink
-from candle_cli.imaging.io import IMAGE_SUFFIXES, read_image
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, read_image
 
 Array = NDArray[Any]
 WITHOUT_LLVM = (

@@ -11,7 +11,8 @@ from candle_cli.data.manifest import SYNTHETIC_MARKER, SYNTHETIC_SHEET, Marker
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, resize, size_of
 from candle_cli.imaging.color import to_srgb
-from candle_cli.imaging.io import IMAGE_SUFFIXES, find_images, read_image, write_image
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, find_images, read_image
+from candle_cli.imaging.writing import write_image
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import find_files
 from candle_cli.storage.hashing import joined_hashes, text_hash
