@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from torch import nn
 
     from candle_cli.checkpoints.assets import Assets
+    from candle_cli.inference.loaded_model import LoadedModel
     from candle_cli.inference.module import RestoringModule
-    from candle_cli.inference.pipeline import LoadedModel
     from candle_cli.metrics.lookup import MetricLike
     from candle_cli.models.inference_model import InferenceModel
     from candle_cli.training.dataset import PairedDataset as PairedDataset
@@ -52,14 +52,15 @@ def load(
     """Load a checkpoint file, a bundled model or an `nn.Module`. The default is `candle-small`.
 
     Returns a function that restores an RGB array, an image file or a batch of tensors. The other
-    arguments are flags of `candle infer`, such as `mode` and `tta`. `encoder` names the encoder for
-    a module that takes tokens. A module is not copied, and it stays on its device unless `device`
-    names another.
+    arguments are flags of `candle infer`, such as `strength` and `tta`. `encoder` names the encoder
+    for a module that takes tokens. A module is not copied, and it stays on its device unless
+    `device` names another.
     """
     from torch import nn
 
     from candle_cli.checkpoints.checkpoint import open_checkpoint
-    from candle_cli.inference.pipeline import LoadedModel, Pipeline
+    from candle_cli.inference.loaded_model import LoadedModel
+    from candle_cli.inference.pipeline import Pipeline
     from candle_cli.inference.settings import InferenceSettings
     from candle_cli.runtime.devices import choose_device
 

@@ -10,7 +10,7 @@ from candle_cli.cli.command import Output, command
 from candle_cli.doubts import describe
 from candle_cli.errors import counted
 from candle_cli.imaging.sizes import format_size
-from candle_cli.inference.settings import InferenceSettings
+from candle_cli.inference.settings import FileSettings, InferenceSettings
 from candle_cli.runtime.progress import Progress, format_table
 
 _TITLES = {"equal": "equal blend", "per_member": "fitted by member", "per_band": "fitted by band"}
@@ -38,6 +38,7 @@ def ensemble(
         Path | None, Option(metavar="DIR", help="The input images, if a member is a model.")
     ] = None,
     settings: InferenceSettings,
+    files: FileSettings,
     device: options.Device = "auto",
     maps: options.Maps = None,
     assets: Assets,
@@ -67,7 +68,7 @@ def ensemble(
         gt=fit,
         blend_file=blend,
         inputs=inputs,
-        options=FolderOptions(settings, device=device, maps=maps, assets=assets),
+        options=FolderOptions(settings, files, device=device, maps=maps, assets=assets),
         overwrite=overwrite,
         progress=progress,
     )

@@ -17,7 +17,10 @@ from candle_cli.runtime.progress import Progress
 def infer(
     progress: Progress,
     inputs: Annotated[list[Path], Argument(help="Images, or folders of them.")],
-    output: options.OutputFolder,
+    output: Annotated[
+        Path,
+        Option("--output", "-o", metavar="DIR|FILE", help="A folder or, for one input, an image."),
+    ],
     *,
     weights: options.Weights = None,
     settings: InferenceSettings,
@@ -34,24 +37,26 @@ def infer(
     report: options.Report = None,
 ) -> Output:
     """Normalise the light in images of any size."""
-    from candle_cli.inference.folder import FolderOptions, infer_folder
+    from candle_cli.inference.folder import FolderOptions, infer_file, infer_folder
+    from candle_cli.inference.photo_files import names_a_file
     from candle_cli.reports.gallery import write_results_page
     from candle_cli.reports.pages import claim_page
 
     chosen = FolderOptions(settings, files, device, devices, maps, compiled, assets)
     page = claim_page(report, overwrite=overwrite) if report else None
     say_loading("the model")
-    result = infer_folder(inputs, output, weights, chosen, progress, overwrite=overwrite)
+    run, folder = (infer_file, output.parent) if names_a_file(output) else (infer_folder, output)
+    result = run(inputs, output, weights, chosen, progress, overwrite=overwrite)
     record = result.record
     if page:
-        write_results_page(page, output, record, {}, progress)
+        write_results_page(page, folder, record, {}, progress)
 
     document = {
         "output": str(output),
         "written": result.written,
         "skipped": result.skipped,
         "failed": [{"input": name, "error": problem} for name, problem in result.failed.items()],
-        **record.model_dump(include={"device", "seconds_per_image", "allowed"}),
+        **record.model_dump(include={"settings", "device", "seconds_per_image", "allowed"}),
     }
     parts = [f"Wrote {counted(len(result.written), 'image')} to {output}"]
     if modes := sorted({record.images[name].mode for name in result.written}):

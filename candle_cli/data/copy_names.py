@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-import tifffile
-
 from candle_cli.data.guess.names import fold_case, is_distinguishing, parse_names
 from candle_cli.data.guess.partners import pair_with_gt
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import CandleError
-from candle_cli.imaging.reading import read_header, read_image
+from candle_cli.imaging.files import ImageFile
 
 ROLES = ("input", "gt", "depth", "normal")
 """The attributes of a `Pair` that are files. Each is copied to a folder of that name."""
@@ -62,22 +60,9 @@ def name_copies(split: str, pairs: Sequence[Pair], root: Path) -> list[Copies]:
 def _image_suffix(source: Path) -> str:
     """BMP is not compressed, so it is ten times faster to read than PNG. But it has only 8 bits."""
     try:
-        return ".png" if _has_16_bits(source) else ".bmp"
+        return ".png" if ImageFile(source, source, source.read_bytes).has_16_bits() else ".bmp"
     except CandleError:
         return ".bmp"  # The error is reported when the file is copied.
-
-
-def _has_16_bits(path: Path) -> bool:
-    match read_header(path).format:
-        case "PNG":
-            with path.open("rb") as file:
-                return file.read(25)[-1] == 16  # The bit depth, in the first chunk.
-        case "TIFF":
-            with tifffile.TiffFile(path) as tiff:
-                return tiff.pages.first.bitspersample > 8
-        case "PPM" | "JPEG2000":
-            return read_image(path).itemsize > 1
-    return False
 
 
 def _clash(pairs: Sequence[Pair], copies: Sequence[Copies]) -> str | None:

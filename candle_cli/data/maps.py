@@ -1,4 +1,4 @@
-"""Reading depth and normal maps."""
+"""Reading depth and normal maps. Their values are no colours, so no profile is applied."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, to_float
-from candle_cli.imaging.reading import IMAGE_SUFFIXES, read_image
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, read_photo
 
 MAP_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 
@@ -26,7 +26,7 @@ def _read_array(path: Path) -> Image:
 def read_depth(path: Path) -> Image:
     """Read an H×W depth map, in any unit."""
     if path.suffix.lower() != ".npy":
-        return to_float(read_image(path)[..., 0])
+        return to_float(read_photo(path).pixels[..., 0])
     depth = _read_array(path)
     if depth.ndim != 2:
         raise CandleError(f"{path} has the shape {depth.shape}; a depth map is H×W")
@@ -35,7 +35,8 @@ def read_depth(path: Path) -> Image:
 
 def read_normals(path: Path) -> Image:
     """Read H×W×3 normals. Images, and arrays with no negative value, store (n + 1) / 2."""
-    normals = _read_array(path) if path.suffix.lower() == ".npy" else to_float(read_image(path))
+    is_array = path.suffix.lower() == ".npy"
+    normals = _read_array(path) if is_array else to_float(read_photo(path).pixels)
     if normals.ndim == 3 and normals.shape[0] == 3 and normals.shape[2] != 3:
         normals = np.ascontiguousarray(normals.transpose(1, 2, 0))
     if normals.ndim != 3 or normals.shape[2] != 3:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from candle_cli.data.leakage import count_shared
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import counted, name_some
 from candle_cli.imaging.arrays import Image, resize, shrink, size_of
-from candle_cli.imaging.files import profile_note
 from candle_cli.imaging.reading import read_header, read_image
 from candle_cli.imaging.sizes import Size, format_size, scaled_size
 from candle_cli.runtime.parallel import map_ahead
@@ -33,11 +31,9 @@ _GRID = 4
 
 def review_pairs(splits: Mapping[str, Sequence[Pair]], size: Size) -> list[str]:
     """Notes about the original pairs of each split."""
-    header = cache(read_header)
     pairs = [pair for each in splits.values() for pair in each]
     notes = (
-        *_resizing_notes([header(pair.input).size for pair in pairs], size),
-        profile_note([(pair.input, header(pair.input), header(pair.gt)) for pair in pairs]),
+        *_resizing_notes([read_header(pair.input).size for pair in pairs], size),
         *_overlap_notes(*(splits.get(split, ()) for split in ("train", "val", "test"))),
     )
     return list(filter(None, notes))

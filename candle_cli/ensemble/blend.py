@@ -11,6 +11,7 @@ from typing import Self
 import cv2
 import numpy as np
 import pywt
+from numpy.typing import DTypeLike
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from candle_cli.imaging.arrays import Image, full_scale
@@ -89,14 +90,16 @@ def band_overlaps(levels: int, size: Size, other: Size) -> Image:
     return np.hstack([details, low])[::-1, ::-1]
 
 
-def blend_images(images: Sequence[Image], weights: Image, wavelet: str = WAVELET) -> Image:
-    """Blend images into one of 8 bits, rounding only at the end. `weights` is members × bands.
+def blend_images(
+    images: Sequence[Image], weights: Image, wavelet: str = WAVELET, dtype: DTypeLike = np.uint8
+) -> Image:
+    """Blend images into one of `dtype`, rounding only at the end. `weights` is members × bands.
 
     Each detail band is the difference of two low bands, so only low bands are computed. Start with
     the images' sum under the finest band's weights. Then, for each coarser level, add the images'
     low bands times the change of the weights at that level.
     """
-    scales = np.array([255 / full_scale(image.dtype) for image in images])
+    scales = np.array([full_scale(dtype) / full_scale(image.dtype) for image in images])
     steps = np.diff(weights[:, ::-1] * scales[:, None], prepend=0).T
     depth = max(np.flatnonzero(steps.any(1)))
     pyramid = [list(images)]
@@ -106,7 +109,7 @@ def blend_images(images: Sequence[Image], weights: Image, wavelet: str = WAVELET
     for level in range(depth, -1, -1):
         bands = pyramid.pop()
         height, width = bands[0].shape[:2]
-        result = np.empty((height, width, 3), np.float32 if level else np.uint8)
+        result = np.empty((height, width, 3), np.float32 if level else dtype)
         step = 2 * max(8, 50_000 // width)
         for top in range(0, height, step):
             rows = slice(top, min(top + step, height))
@@ -117,7 +120,9 @@ def blend_images(images: Sequence[Image], weights: Image, wavelet: str = WAVELET
             for band, weight in zip(bands, steps[level], strict=True):
                 if weight:
                     total = cv2.scaleAdd(band[rows].astype(np.float32, copy=False), weight, total)
-            result[rows] = total if level else cv2.convertScaleAbs(cv2.max(total, (0.0,) * 4))
+            result[rows] = (
+                total if level else np.rint(total.clip(0, full_scale(dtype), total), total)
+            )
         coarser = result
     return result
 

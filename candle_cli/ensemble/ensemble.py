@@ -2,11 +2,14 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.typing import DTypeLike
 
 from candle_cli.data.dataset import is_synthetic
 from candle_cli.data.leakage import find_leakage, mixed_data
@@ -23,9 +26,13 @@ from candle_cli.ensemble.members import (
 )
 from candle_cli.imaging.arrays import size_of
 from candle_cli.imaging.files import ImageFile, check_same_size
-from candle_cli.imaging.writing import write_image
+from candle_cli.imaging.photo import Photo
+from candle_cli.imaging.tags import Tags
+from candle_cli.imaging.writing import fitted, write_image
 from candle_cli.inference.folder import FolderOptions
 from candle_cli.inference.jobs import Job, check_output
+from candle_cli.inference.photo_files import result_dtype, result_name
+from candle_cli.inference.settings import FileSettings
 from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
@@ -71,15 +78,20 @@ def blend_members(
     given = ResultSet.open(inputs, role="input") if inputs else None
     members = [Member.open(n, given, options.assets, progress) for n in compress(names, blend.used)]
     has_models = any(member.jobs for member in members)
-    if not has_models and options != FolderOptions():
+    if not has_models and options != FolderOptions(files=options.files):
         progress.notice("no member is a model, so the options for running one have no effect")
     groups = group_by_image(members, progress)
     first = [group[0] for group in groups]
     gts, fitted_on = _ground_truth(members, gt, progress) if gt else ([], {})
     jobs = [
-        Job(image.path, image.name.with_suffix(".png").as_posix(), _image_record(members, group))
+        Job(image.path, result_name(image.name, options.files), _image_record(members, group))
         for image, group in zip(first, groups, strict=True)
     ]
+    # A model's inputs still stand in for its results, so their depth counts.
+    depths = {
+        job.name: options.files.bit_depth or (16 if any(map(ImageFile.has_16_bits, group)) else 8)
+        for job, group in zip(jobs, groups, strict=True)
+    }
 
     also = [BLEND_FILE] if gt else []
     is_own_blend = blend_file and real_path(blend_file) == real_path(output / BLEND_FILE)
@@ -108,7 +120,10 @@ def blend_members(
             members = list(compress(members, blend.used))
             groups = [list(compress(group, blend.used)) for group in groups]
 
-        record = _run_record(blend, members, options.settings.document() if has_models else {})
+        settings = (options.settings.document() if has_models else {}) | options.files.document()
+        if len(set(depths.values())) == 1:  # `release` needs it, since its members have 16 bits.
+            settings["bit_depth"] = depths[jobs[0].name]
+        record = _run_record(blend, members, settings)
         named = {job.name: group for job, group in zip(jobs, groups, strict=True)}
         details = record.details()
         folder.begin(
@@ -117,7 +132,8 @@ def blend_members(
         if gt:
             with folder.writing(BLEND_FILE) as path:
                 blend.write(path)
-        record = record.with_images(_write_blends(named, members, blend, folder, progress))
+        writer = _Writer(members, blend, folder, options.files, depths)
+        record = record.with_images(writer.write_all(named, progress))
         folder.finish(record.details())
 
     shown = match_versions(first, given.images, given.location, partial=True) if given else first
@@ -151,27 +167,46 @@ def _ground_truth(
     return gts, unseen
 
 
-def _write_blends(
-    groups: dict[str, Group],
-    members: Sequence[Member],
-    blend: Blend,
-    folder: OutputFolder,
-    progress: Progress,
-) -> dict[str, ImageRecord]:
-    def write(name: str) -> tuple[str, ImageRecord]:
-        group = groups[name]
-        images = list(map_ahead(ImageFile.read, group))
-        started = time.perf_counter()
-        weights = blend.matrix_at(size_of(images[0]))[blend.used]
-        blended = blend_images(images, weights, blend.wavelet)
-        record = _image_record(members, group, time.perf_counter() - started)
-        del images
-        with folder.writing(name, record.model_dump()) as path:
-            write_image(path, blended, group[0].header().profile)
-        return name, record
+@dataclass(frozen=True)
+class _Writer:
+    members: Sequence[Member]
+    blend: Blend
+    folder: OutputFolder
+    files: FileSettings
+    depths: Mapping[str, int]
 
-    with closing(map_ahead(write, groups, min(core_count(), 2))) as written:
-        return dict(progress.track("blending", written, len(groups)))
+    def write_all(self, groups: dict[str, Group], progress: Progress) -> dict[str, ImageRecord]:
+        written = map_ahead(lambda item: self._write(*item), groups.items(), min(core_count(), 2))
+        with closing(written):
+            records = dict(
+                zip(groups, progress.track("blending", written, len(groups)), strict=True)
+            )
+        for name, record in records.items():
+            for note in record.notes:
+                progress.notice(f"{name}: {note}")
+        return records
+
+    def _write(self, name: str, group: Group) -> ImageRecord:
+        photos = list(map_ahead(ImageFile.photo, group))
+        started = time.perf_counter()
+        dtype = result_dtype(name, self.files, is_input_deep=self.depths[name] == 16)
+        blended = fitted(self._blend(photos, dtype), Path(name).suffix)
+        record = _image_record(self.members, group, time.perf_counter() - started)
+        record = record.model_copy(update={"notes": blended.notes})
+        del photos
+        with self.folder.writing(name, record.model_dump()) as path:
+            write_image(path, blended, self.files.quality)
+        return record
+
+    def _blend(self, photos: Sequence[Photo], dtype: DTypeLike) -> Photo:
+        """The alpha, the profile and the tags each come from the first member that has any."""
+        alpha = next((each.alpha for each in photos if each.alpha is not None), None)
+        profile = next((each.profile for each in photos if each.profile), None)
+        tags = next((each.tags for each in photos if each.tags), Tags())
+        images = [each.in_profile(profile).pixels for each in photos]
+        weights = self.blend.matrix_at(size_of(images[0]))[self.blend.used]
+        pixels = blend_images(images, weights, self.blend.wavelet, dtype)
+        return Photo(pixels, alpha, profile, tags).as_dtype(dtype)
 
 
 def _run_record(blend: Blend, members: Sequence[Member], settings: dict[str, Any]) -> RunRecord:

@@ -46,7 +46,7 @@ class Member:
             raise CandleError(f"the member {name} is a model; name a folder of --inputs for it")
         from candle_cli.checkpoints.checkpoint import open_checkpoint  # It imports torch.
 
-        jobs = jobs_for(inputs, ".png", progress)
+        jobs = jobs_for(inputs, FileSettings(), progress)
         lineage = Lineage.of([open_checkpoint(name, assets).training, *inherited_by(jobs)])
         records = {job.source: job.made_from for job in jobs}
         planned = ResultSet(inputs.location, inputs.images, lineage, records, has_record=True)
@@ -58,7 +58,7 @@ class Member:
             return self
         from candle_cli.checkpoints.checkpoint import open_checkpoint
 
-        # The results are saved with 16 bits, so that only the blend is rounded to 8.
+        # The results are saved with 16 bits, so that only the blend is rounded.
         options = replace(options, files=FileSettings(bit_depth=16))
         place = scratch / json_hash([self.name, [job.name for job in self.jobs]])[:16]
         checkpoint = open_checkpoint(self.name, options.assets, progress)

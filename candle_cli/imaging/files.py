@@ -9,9 +9,9 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from candle_cli.errors import CandleError, counted, first_line, name_some
 from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.color import profile_clash
 from candle_cli.imaging.headers import Header
-from candle_cli.imaging.reading import IMAGE_SUFFIXES, decode, find_images, read_header
+from candle_cli.imaging.photo import Photo
+from candle_cli.imaging.reading import IMAGE_SUFFIXES, decode_photo, find_images, read_header
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.files import is_hidden
@@ -32,10 +32,18 @@ class ImageFile:
     data: Callable[[], bytes]
 
     def read(self) -> Image:
-        return decode(self.data(), self.path)
+        """The sRGB pixels that a viewer shows."""
+        return self.photo().shown()
+
+    def photo(self) -> Photo:
+        return decode_photo(self.data(), self.path)
 
     def header(self) -> Header:
         return read_header(self.path if self.path.is_file() else self.data(), self.path)
+
+    def has_16_bits(self) -> bool:
+        is_deep = self.header().is_deep
+        return self.photo().pixels.itemsize > 1 if is_deep is None else is_deep
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:
@@ -123,22 +131,3 @@ def check_same_size(
         raise CandleError(
             f"{counted(len(problems), 'problem')} in the images: {name_some(problems, 3)}"
         )
-
-
-def profile_note(pairs: Sequence[tuple[Path, Header, Header]]) -> str | None:
-    """A warning about images whose colour profile differs from their ground truth's, or None.
-
-    Each item is an image's path, its header, and its ground truth's header.
-    """
-    clashes = [
-        f"{path} ({clash})"
-        for path, own, gt in pairs
-        if (clash := profile_clash(own.profile, gt.profile))
-    ]
-    if not clashes:
-        return None
-    return (
-        f"the colour profile differs from the ground truth's in "
-        f"{counted(len(clashes), 'image')}: {name_some(clashes, 3)}. "
-        "Values are compared as stored, so convert them to one profile"
-    )

@@ -1,4 +1,4 @@
-"""An image file's header, and the errors for unreadable files. `io` and `tiff` share them."""
+"""An image file's header, and the errors for unreadable files. `reading` and `tiff` share them."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.sizes import Size
 
 MAX_PIXELS = 256_000_000
-EXIF_ORIENTATION = 0x0112
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,8 @@ class Header:
     """Pillow's name for the channels."""
     has_alpha: bool
     orientation: int
-    profile: bytes | None
-    """The ICC profile, if it still describes the pixels once they are RGB."""
+    is_deep: bool | None
+    """Whether it has more than 8 bits. None if only decoding can tell."""
 
     @classmethod
     def of_stored(
@@ -33,9 +32,9 @@ class Header:
         *,
         has_alpha: bool,
         orientation: object,
-        profile: object,
+        is_deep: bool | None,
     ) -> "Header":
-        """Build a header from the stored size and raw tags. An invalid tag is ignored."""
+        """Build a header from the stored size. An invalid orientation is ignored."""
         width, height = size
         if width * height > MAX_PIXELS:
             raise CandleError(
@@ -45,8 +44,7 @@ class Header:
         if width * height <= 0:
             raise damaged(name)
         valid = int(orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
-        icc = profile if isinstance(profile, bytes) and profile[16:20] == b"RGB " else None
-        return cls((height, width) if valid > 4 else size, kind, mode, has_alpha, valid, icc)
+        return cls((height, width) if valid > 4 else size, kind, mode, has_alpha, valid, is_deep)
 
 
 def damaged(name: object) -> CandleError:

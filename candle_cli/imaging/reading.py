@@ -1,62 +1,100 @@
-"""Reading and writing image files.
-
-Pillow reads the headers, and OpenCV decodes the pixels because it keeps 16 bits. TIFF files go
-through `tiff.py`. The EXIF orientation is applied, and alpha is dropped.
-"""
+"""Reading image files: their headers, their photos, or only the sRGB pixels that a viewer shows."""
 
 import io
 import mimetypes
 import re
 import struct
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import cv2
 import numpy as np
 import PIL.Image
+from numpy.typing import NDArray
+from PIL.ExifTags import Base
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging import tiff
-from candle_cli.imaging.arrays import Image, convert, full_scale, size_of
-from candle_cli.imaging.headers import EXIF_ORIENTATION, Header, damaged, unsupported
+from candle_cli.imaging import decoders, profiles, tiff
+from candle_cli.imaging.arrays import Image, convert, size_of, to_float
+from candle_cli.imaging.headers import Header, damaged, unsupported
+from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.sizes import Size
+from candle_cli.imaging.tags import EXIF_ERRORS, Tags, pillows_complaints, says_adobe_rgb
+from candle_cli.imaging.writing import FORMATS
 from candle_cli.storage.files import find_files
 
-READABLE = {
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff"),
-    *(".webp", ".avif", ".bmp", ".ppm", ".pgm", ".pnm", ".jp2"),
-}
+READABLE = {*FORMATS, ".mpo", ".pgm"}
 RAW = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2"}
 # These are listed with the other images, so that the user gets an error and not a silent skip.
-UNREADABLE = RAW | {".heic", ".heif", ".jxl", ".exr", ".hdr"}
+UNREADABLE = RAW | {".jxl", ".exr", ".hdr"}
 IMAGE_SUFFIXES = READABLE | UNREADABLE
 
-_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "AVIF", "PPM", "JPEG2000", "GIF")
-_COLOUR_CHUNKS = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP")
-_OTHER_FORMATS = {b"ftyphei": "HEIC", b"ftypmif1": "HEIF", b"JXL ": "JPEG XL", b"v/1\x01": "EXR"}
+Info = Mapping[str, Any]
+"""What a file says beside its pixels, under the keys of Pillow's `Image.info`."""
 
 
 def find_images(folder: Path) -> list[Path]:
     """Every image below `folder`. Finding none is an error."""
     found = find_files(folder, IMAGE_SUFFIXES)
     if not found:
-        raise CandleError(f"no images in {folder}; looked for PNG, JPEG, TIFF, WebP and BMP files")
+        raise CandleError(f"no images in {folder}; looked for PNG, JPEG, HEIC, TIFF and the like")
     return found
 
 
+def read_header(data: bytes | Path, name: object = None) -> Header:
+    """Read the header of a file, or of a file's bytes. Error messages call the file `name`."""
+    name = data if name is None else name
+    with _open_file(data, name) as file:
+        return tiff.read_tiff_header(file, name) if tiff.is_tiff(file) else _open(file, name)[1]
+
+
+def read_size(path: Path) -> Size:
+    return read_header(path).size
+
+
+def read_photo(path: Path) -> Photo:
+    with _open_file(path, path) as file:
+        data = file.read()
+    return decode_photo(data, path)
+
+
+def read_image(path: Path) -> Image:
+    """The sRGB pixels that a viewer shows, as uint8 or uint16."""
+    return read_photo(path).shown()
+
+
+def decode(data: bytes, name: object) -> Image:
+    return decode_photo(data, name).shown()
+
+
+def decode_photo(data: bytes, name: object) -> Photo:
+    """Decode a file's bytes. Error messages call the file `name`."""
+    with _open_file(data, name) as file:
+        if tiff.is_tiff(file):
+            samples, header, info, is_upright = tiff.decode_tiff(file, name)
+        else:
+            (opened, header), is_upright = _open(file, name), False
+            info = opened.info | {"code_points": decoders.code_points(opened, data)}
+            samples = decoders.decode_samples(opened, data)
+        if samples.dtype not in (np.uint8, np.uint16):
+            raise unsupported(name, f"it holds {samples.dtype} samples")
+        samples = np.atleast_3d(samples if is_upright else _upright(samples, header.orientation))
+        if size_of(samples) != header.size:
+            raise damaged(name)
+        return _as_photo(samples, header, info, name)
+
+
 @contextmanager
-def _open_file(data: bytes | Path, name: object) -> Iterator[tuple[IO[bytes], bool]]:
-    """Yield the open file and whether it is a TIFF. Decoders' errors become `CandleError`s."""
+def _open_file(data: bytes | Path, name: object) -> Iterator[IO[bytes]]:
+    """Yield the open file. Decoders' errors become `CandleError`s."""
     # Most RAW files are valid TIFFs, and would be read as their small preview image.
     if Path(str(name)).suffix.lower() in RAW:
         raise CandleError(f"{name} is a camera RAW file; develop it to a 16-bit TIFF or PNG first")
     try:
         with io.BytesIO(data) if isinstance(data, bytes) else data.open("rb") as file:
-            is_tiff = file.read(4) in tiff.SIGNATURES
-            file.seek(0)
-            yield file, is_tiff
+            yield file
     except (MemoryError, cv2.error) as error:
         if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
             raise unsupported(name, f"OpenCV refuses it ({error.err})") from error
@@ -69,129 +107,104 @@ def _open_file(data: bytes | Path, name: object) -> Iterator[tuple[IO[bytes], bo
         raise damaged(name) from error
 
 
-def _open_with_pillow(file: IO[bytes], name: object) -> PIL.Image.Image:
-    """Like `PIL.Image.open`, but without its pixel limit, which can only be changed globally."""
-    start = file.read(32)
-    file.seek(0)
-    PIL.Image.init()
-    for factory, accepts in filter(None, map(PIL.Image.OPEN.get, _FORMATS)):
-        if accepts and accepts(start) is True:
-            return factory(file, "")
-    if (mimetypes.guess_type(str(name))[0] or "").startswith("video/"):
-        raise CandleError(f"{name} is a video; save its frames as images first")
-    found = [kind for signature, kind in _OTHER_FORMATS.items() if signature in start]
-    if found or Path(str(name)).suffix.lower() in UNREADABLE:
-        raise unsupported(name, f"there is no decoder for {found[0] if found else 'its format'}")
-    raise CandleError(f"cannot read {name}: it is damaged, or not an image")
-
-
-def _pillow_header(opened: PIL.Image.Image, name: object) -> Header:
-    for key in ("xmp", "XML:com.adobe.xmp"):  # Viewers rotate by EXIF only, not by XMP.
-        opened.info.pop(key, None)
-    try:
-        # The base class reads the header alone; PNG's own method decodes the whole image.
-        orientation = PIL.Image.Image.getexif(opened).get(EXIF_ORIENTATION)
-    except (SyntaxError, ValueError, struct.error):
-        orientation = None  # Damaged EXIF data does not affect the pixels.
-    return Header.of_stored(
+def _open(file: IO[bytes], name: object) -> tuple[Any, Header]:
+    """Open any file but a TIFF."""
+    if not (opener := decoders.find_opener(file)):
+        if (mimetypes.guess_type(str(name))[0] or "").startswith("video/"):
+            raise CandleError(f"{name} is a video; save its frames as images first")
+        if Path(str(name)).suffix.lower() in UNREADABLE:
+            raise unsupported(name, "there is no decoder for its format")
+        raise CandleError(f"cannot read {name}: it is damaged, or not an image")
+    with pillows_complaints():  # Damaged EXIF does not affect the pixels. `_read_tags` reports it.
+        opened, orientation = opener(file, ""), None
+        with suppress(*EXIF_ERRORS):
+            orientation = _exif_in(opened.info).get(Base.Orientation)
+    return opened, Header.of_stored(
         name,
         opened.size,
-        opened.format or "",
+        opened.format,
         opened.mode,
         has_alpha=opened.has_transparency_data,
         orientation=orientation,
-        profile=opened.info.get("icc_profile"),
+        is_deep=decoders.is_deep(opened),
     )
 
 
-def read_header(data: bytes | Path, name: object = None) -> Header:
-    """Read the header of a file, or of a file's bytes. Error messages call the file `name`."""
-    name = data if name is None else name
-    with _open_file(data, name) as (file, is_tiff):
-        if is_tiff:
-            return tiff.read_tiff_header(file, name)
-        return _pillow_header(_open_with_pillow(file, name), name)
+def _exif_in(info: Info) -> PIL.Image.Exif:
+    """Pillow would fill in XMP's orientation, which viewers ignore. So it sees only the EXIF."""
+    if load := info.get("load_exif"):
+        return load()
+    bare = PIL.Image.Image()
+    bare.info = {key: info[key] for key in ("exif", "Raw profile type exif") if info.get(key)}
+    return bare.getexif()
 
 
-def read_size(path: Path) -> Size:
-    return read_header(path).size
-
-
-def decode(data: bytes, name: object) -> Image:
-    """Decode a file's bytes to a uint8 or uint16 image. Error messages call the file `name`."""
-    with _open_file(data, name) as (file, is_tiff):
-        if is_tiff:
-            pixels, header, is_upright = tiff.decode_tiff(file, name)
-        else:
-            opened, is_upright = _open_with_pillow(file, name), False
-            header = _pillow_header(opened, name)
-            pixels = _decode_pixels(opened, data, name)
-        image = _apply_orientation(pixels, 1 if is_upright else header.orientation)
-    if size_of(image) != header.size:
-        raise damaged(name)
-    return image
-
-
-def _decode_pixels(opened: PIL.Image.Image, data: bytes, name: object) -> Image:
-    """RGB pixels in their stored orientation. Pillow decodes AVIF, which some OpenCVs lack."""
-    if opened.format == "AVIF":
-        return np.array(opened.convert("RGB"))
-    if opened.format == "PNG":  # libpng prints a warning about many a harmless colour profile.
-        data = without_metadata(data, keep=())
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    if image is None:
-        raise damaged(name)
-    if image.dtype not in (np.uint8, np.uint16):
-        raise unsupported(name, f"it holds {image.dtype} samples")
-    white = _white_level(opened, data)
-    if white and white != full_scale(image.dtype):
-        image = convert(image / np.float32(white), image.dtype)
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
-
-
-def _white_level(opened: Any, data: bytes) -> int | None:
-    """The value of white, for the formats that declare one. OpenCV does not scale their samples."""
-    if opened.format == "JPEG2000":
-        # Byte 42 of the codestream holds the bit depth minus one.
-        return 2 ** (data[data.index(b"\xff\x4f\xff\x51") + 42] + 1) - 1
-    if opened.format == "PPM" and opened.mode != "1":
-        header = re.sub(rb"#[^\r\n]*", b"", data[: opened.tile[0].offset])
-        white = int(header.split()[3])
-        # The exception: OpenCV does scale 8-bit samples that are written as text.
-        return None if data.startswith((b"P2", b"P3")) and white < 256 else white
-    return None
-
-
-def _apply_orientation(pixels: Image, orientation: int) -> Image:
-    pixels = np.ascontiguousarray(pixels)
+def _upright(samples: NDArray[Any], orientation: int) -> NDArray[Any]:
+    samples = np.ascontiguousarray(samples)
     if orientation > 4:
-        pixels = cv2.transpose(pixels)
+        samples = cv2.transpose(samples)
     axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
-    return pixels if axis is None else cv2.flip(pixels, axis)
+    return samples if axis is None else cv2.flip(samples, axis)
 
 
-def read_image(path: Path) -> Image:
-    try:
-        return decode(path.read_bytes(), path)
-    except OSError as error:
-        raise CandleError(f"cannot read {path}: {error.strerror}") from error
+def _as_photo(samples: NDArray[Any], header: Header, info: Info, name: object) -> Photo:
+    has_alpha = samples.shape[2] in ((5,) if header.mode == "CMYK" else (2, 4))
+    colours, alpha = (samples[..., :-1], samples[..., -1].copy()) if has_alpha else (samples, None)
+    if alpha is not None and (info.get("is_premultiplied") or header.mode in ("RGBa", "La")):
+        shares = to_float(alpha)[..., None].clip(1e-6)
+        colours = convert(to_float(colours) / shares, colours.dtype)
+
+    tags, is_adobe_rgb, notes = _read_tags(info, header)
+    channels, profile = colours.shape[2], info.get("icc_profile")
+    # Editors also attach RGB profiles to grey images.
+    kinds = (n for n in {channels, 3 if channels == 1 else channels} if isinstance(profile, bytes))
+    fitting = next((n for n in kinds if profile and profiles.can_transform(profile, None, n)), None)
+    if not fitting:
+        if profile or "icc_profile" in info:
+            notes.append("its colour profile is damaged, and is ignored, as viewers ignore it")
+        profile = profiles.adobe_rgb() if is_adobe_rgb else _named_profile(info, name)
+    if fitting in (None, 3):
+        colours = _as_rgb(colours)
+    if fitting and not (fitting == 3 and profiles.can_transform(None, profile)):
+        colours, profile = profiles.transform(colours, profile), None  # A result cannot have it.
+    return Photo(np.ascontiguousarray(colours), alpha, profile, tags, tuple(notes))
 
 
-def is_opaque(data: bytes, name: object) -> bool:
-    """Whether the alpha channel of a file that has one is fully opaque."""
-    with _open_file(data, name) as (file, is_tiff):
-        if is_tiff:
-            return tiff.is_tiff_opaque(file, name)
-        return _open_with_pillow(file, name).convert("RGBA").getchannel("A").getextrema()[0] == 255
+def _as_rgb(colours: NDArray[Any]) -> Image:
+    """Grey or CMYK as RGB, for a file that has no profile to say how."""
+    if colours.shape[2] == 4:
+        paper = to_float(~colours[..., :3]) * to_float(~colours[..., 3:])
+        return convert(paper, colours.dtype)
+    return colours.repeat(3, 2) if colours.shape[2] == 1 else colours
 
 
-def without_metadata(png: bytes, keep: Collection[bytes] = _COLOUR_CHUNKS) -> bytes:
-    """A PNG with only its pixels and the chunks in `keep`: no EXIF, text or appended data."""
-    kept, start, kind = [png[:8]], 8, b""
-    while kind != b"IEND" and start < len(png):
-        end, kind = start + 12 + int.from_bytes(png[start : start + 4]), png[start + 4 : start + 8]
-        if kind[:1].isupper() or kind in keep:  # A capital marks a chunk that is required.
-            kept.append(png[start:end])
-        start = end
-    return b"".join(kept)
+def _read_tags(info: Info, header: Header) -> tuple[Tags, bool, list[str]]:
+    """The tags, whether they say Adobe RGB, and a note if they are damaged."""
+    place = info, header.size, header.orientation > 4
+    with pillows_complaints() as complaints:
+        try:
+            exif = _exif_in(info)
+            tags, is_adobe_rgb = Tags.upright(exif, *place), says_adobe_rgb(exif)
+        except (OSError, *EXIF_ERRORS):
+            note = "its EXIF is damaged, and is left out"
+            return Tags.upright(PIL.Image.Exif(), *place), False, [note]
+    notes = ["its EXIF is damaged, so some of its tags may be left out"] if complaints else []
+    return tags, is_adobe_rgb, notes
+
+
+def _named_profile(info: Info, name: object) -> bytes | None:
+    """The profile of a file that names its colours by numbers. None is sRGB."""
+    if points := info.get("code_points"):
+        try:
+            return profiles.of_code_points(*points)
+        except KeyError:
+            kind = {16: "HDR (PQ)", 18: "HDR (HLG)"}.get(points[1], "an unusual colour space")
+            raise CandleError(
+                f"cannot read {name}: it is in {kind}, and has no ICC profile to convert it by; "
+                "export it as an SDR image"
+            ) from None
+    if "srgb" in info or not info.get("gamma"):
+        return None
+    # Many programs write a gamma of 2.2 for sRGB's curve.
+    gamma = None if abs(1 / info["gamma"] - 2.2) < 0.05 else 1 / info["gamma"]
+    return profiles.of_chromaticities(info.get("chromaticity"), gamma)

@@ -8,26 +8,34 @@ from typing import IO, Any
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL.ExifTags import Base
+from PIL.Image import Exif
+from PIL.TiffImagePlugin import PREFIXES, TiffImageFile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from candle_cli.errors import CandleError
-from candle_cli.imaging.headers import EXIF_ORIENTATION, Header, damaged, unsupported
+from candle_cli.imaging.arrays import convert
+from candle_cli.imaging.headers import Header, damaged, unsupported
 
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 FLOAT_SLACK = 0.01
 """How far past 0 or 1 rounding and ringing may take a floating-point sample."""
 
 _GRAY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-_BY_PILLOW = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr"}
 _MODES = {
     PHOTOMETRIC.RGB: "RGB",
     PHOTOMETRIC.PALETTE: "P",
     **dict.fromkeys(_GRAY, "L"),
-    **_BY_PILLOW,
+    PHOTOMETRIC.SEPARATED: "CMYK",
+    PHOTOMETRIC.YCBCR: "YCbCr",
 }
-_DNG_VERSION = 50706
+_CHANNELS = {"RGB": 3, "CMYK": 4, "YCbCr": 3, "L": 1, "P": 1}
 _DAMAGE = (ValueError, TypeError, LookupError, RuntimeError, ArithmeticError, struct.error)
+
+
+def is_tiff(file: IO[bytes]) -> bool:
+    start = file.read(8)
+    file.seek(0)
+    return start.startswith(tuple(PREFIXES))
 
 
 @contextmanager
@@ -35,7 +43,7 @@ def _main_page(file: IO[bytes], name: object) -> Iterator[Any]:
     """Yield the first page that is not a thumbnail."""
     try:
         with tifffile.TiffFile(file, name="image.tif") as tiff:
-            if _DNG_VERSION in tiff.pages.first.tags:
+            if Base.DNGVersion in tiff.pages.first.tags:
                 raise unsupported(name, "it is a camera RAW file")
             pages: list[Any] = [page.aspage() for page in tiff.pages[:5]]
             pages = [page for page in pages if not page.is_reduced] or pages
@@ -61,11 +69,11 @@ def _page_header(page: Any, name: object) -> Header:
         raise unsupported(name, f"it is a TIFF of {dtype or 'unusual'} samples, with no set range")
     has_alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples))
     mode, channels = _MODES[page.photometric], page.samplesperpixel - has_alpha
-    if mode == "RGB" and channels < 3:
+    if channels < _CHANNELS[mode]:
         raise damaged(name)
     if page.imagedepth > 1 or (mode == "L" and channels not in (1, 3)):
         raise unsupported(name, "it is a TIFF of several bands or slices that are not RGB")
-    if mode in _BY_PILLOW.values() and page.planarconfig != 1 and page.bitspersample != 8:
+    if mode == "YCbCr" and page.planarconfig != 1 and page.bitspersample != 8:
         raise unsupported(name, f"it is a deep {mode} TIFF, stored channel by channel")
     return Header.of_stored(
         name,
@@ -73,8 +81,8 @@ def _page_header(page: Any, name: object) -> Header:
         "TIFF",
         "RGB" if mode == "L" and channels == 3 else mode,
         has_alpha=has_alpha,
-        orientation=page.tags.valueof(EXIF_ORIENTATION),
-        profile=page.iccprofile,
+        orientation=page.tags.valueof(Base.Orientation),
+        is_deep=page.bitspersample > 8 and mode != "P",
     )
 
 
@@ -83,28 +91,47 @@ def read_tiff_header(file: IO[bytes], name: object) -> Header:
         return _page_header(page, name)
 
 
-def decode_tiff(file: IO[bytes], name: object) -> tuple[NDArray[Any], Header, bool]:
-    """Return the RGB pixels, the header, and whether the orientation is already applied."""
+def decode_tiff(file: IO[bytes], name: object) -> tuple[NDArray[Any], Header, dict[str, Any], bool]:
+    """Return the colours and any alpha, the header, the info, and whether they are upright."""
     with _main_page(file, name) as page:
-        header = _page_header(page, name)
+        header, info = _page_header(page, name), _info(page, file)
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > page.parent.filehandle.size:
             raise damaged(name)
         # tifffile converts no colours, and has no codec for fax compression.
-        if page.photometric in _BY_PILLOW or page.bitspersample == 1:
-            return _through_pillow(file, page.index, header, name), header, True
+        if header.mode == "YCbCr" or page.bitspersample == 1:
+            return _through_pillow(file, page.index, header, name), header, info, True
         samples = _samples(page)
+        colours = samples[..., : _CHANNELS[header.mode]]
         if header.mode == "P":
-            return _from_palette(samples[..., 0], page.colormap), header, False
-        pixels = samples[..., :3] if header.mode == "RGB" else samples[..., [0, 0, 0]]
-        pixels = _full_range(pixels, page.bitspersample, name)
-        return ~pixels if page.photometric == PHOTOMETRIC.MINISWHITE else pixels, header, False
+            colours = _from_palette(colours[..., 0], page.colormap)
+        else:
+            colours = _full_range(colours, page.bitspersample, name)
+        colours = ~colours if page.photometric == PHOTOMETRIC.MINISWHITE else colours
+        if header.has_alpha:
+            alpha = _full_range(samples[..., -len(page.extrasamples)], page.bitspersample, name)
+            colours = np.dstack([colours, convert(alpha, colours.dtype)])
+        return colours, header, info, False
 
 
-def is_tiff_opaque(file: IO[bytes], name: object) -> bool:
-    with _main_page(file, name) as page:
-        alpha = _samples(page)[..., -len(page.extrasamples)]
-        return bool(alpha.min() >= (1 if alpha.dtype.kind == "f" else 2**page.bitspersample - 1))
+def _info(page: Any, file: IO[bytes]) -> dict[str, Any]:
+    """A TIFF's own tags are its EXIF."""
+
+    def load_exif() -> Exif:
+        exif = Exif()
+        exif.endian, exif.bigtiff = page.parent.byteorder, page.parent.is_bigtiff
+        exif.load_from_fp(file, page.offset)
+        if describes_layout:
+            exif.pop(Base.ImageDescription, None)
+        return exif
+
+    describes_layout = page.is_shaped or page.is_imagej or page.is_ome
+    xmp = page.tags.valueof(Base.XMLPacket)
+    return {
+        "load_exif": load_exif,
+        "xmp": xmp.encode() if isinstance(xmp, str) else xmp if isinstance(xmp, bytes) else None,
+        "is_premultiplied": EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+    } | ({"icc_profile": page.iccprofile} if page.iccprofile else {})
 
 
 def _samples(page: Any) -> NDArray[Any]:

@@ -3,20 +3,20 @@
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import SimpleQueue
+from tempfile import TemporaryDirectory
 from threading import Event
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from candle_cli.checkpoints.assets import NO_ASSETS, Assets
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.reading import read_header, read_image
-from candle_cli.imaging.writing import write_image
+from candle_cli.imaging.photo import Photo
+from candle_cli.imaging.reading import read_photo
+from candle_cli.imaging.writing import fitted, write_image
 from candle_cli.inference.jobs import Job, check_output, inherited_by, plan_jobs, with_maps
+from candle_cli.inference.photo_files import claim_result, result_dtype
 from candle_cli.inference.settings import FileSettings, InferenceSettings
 from candle_cli.runtime.parallel import core_count, map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
@@ -61,7 +61,7 @@ def infer_folder(
     overwrite: bool = False,
 ) -> FolderResult:
     """Restore images, or folders of them. Single images are added to the same model's results."""
-    jobs = plan_jobs(inputs, output, f".{options.files.format}", progress)
+    jobs = plan_jobs(inputs, output, options.files, progress)
     adds = not any(path.is_dir() for path in inputs)
     with lock_folder(
         output, "infer", inputs, overwrite=overwrite, inside_inputs=True, progress=progress
@@ -71,6 +71,34 @@ def infer_folder(
 
         checkpoint = open_checkpoint(weights, options.assets, progress)
         return run_jobs(jobs, folder, checkpoint, options, progress, adds=adds)
+
+
+def infer_file(
+    inputs: Sequence[Path],
+    target: Path,
+    weights: str | Path | None,
+    options: FolderOptions,
+    progress: Progress = SILENT,
+    *,
+    overwrite: bool = False,
+) -> FolderResult:
+    """Restore one image into the file `target`. Its record is returned, but not stored."""
+    with TemporaryDirectory() as scratch:
+        job, *others = plan_jobs(inputs, output := Path(scratch), FileSettings(), progress)
+        if others:
+            raise CandleError(
+                f"{target} is one file, and there are {len(others) + 1} inputs; name a folder"
+            )
+        claimed = claim_result(target, [job.source], options.files, overwrite=overwrite)
+        from candle_cli.checkpoints.checkpoint import open_checkpoint
+
+        checkpoint = open_checkpoint(weights, options.assets, progress)
+        jobs = [replace(job, name=target.name)]
+        with lock_folder(output, "infer", inputs, inside_inputs=True) as folder:
+            result = run_jobs(jobs, folder, checkpoint, options, progress)
+        if result.written:
+            claimed.write((output / target.name).read_bytes())
+    return result
 
 
 def run_jobs(
@@ -172,7 +200,7 @@ class _Workers:
         progress: Progress,
     ) -> None:
         self._checkpoint, self._folder, self._progress = checkpoint, folder, progress
-        self._dtype = np.uint8 if options.files.bit_depth == 8 else np.uint16
+        self._files = options.files
         self._threads = len(pipelines) + min(max(1, core_count() - 1), 4 * len(pipelines))
         self._idle: SimpleQueue[Pipeline] = SimpleQueue()
         for pipeline in pipelines:
@@ -187,19 +215,18 @@ class _Workers:
 
     def _process(self, job: Job) -> str | None:
         try:
-            header = read_header(job.source)
-            image, made = self._restore(job)
-            lost = ("its alpha channel is not in the result",) if header.has_alpha else ()
+            photo, made = self._restore(job)
+            photo = fitted(photo, Path(job.name).suffix)
             made = job.made_from.model_copy(
                 update=made.model_dump(exclude_unset=True)
                 | {
                     "seconds": (made.seconds or 0) + (job.made_from.seconds or 0),
                     "data_files": job.made_from.data_files | made.data_files,
-                    "notes": made.notes + lost,
+                    "notes": made.notes + photo.notes,
                 }
             )
             with self._folder.writing(job.name, made.model_dump()) as path:
-                write_image(path, image, header.profile)
+                write_image(path, photo, self._files.quality)
         except WriteError:
             raise  # A full disk would fail every other image too.
         except CandleError as error:
@@ -210,19 +237,20 @@ class _Workers:
             self._progress.notice(f"{job.source}: {note}")
         return None
 
-    def _restore(self, job: Job) -> tuple[Image, ImageRecord]:
+    def _restore(self, job: Job) -> tuple[Photo, ImageRecord]:
         def on_tile(done: int, total: int) -> None:
             if self._cancelled.is_set():
                 raise InterruptedError
             self._progress.update(f"tiles of {job.name}", done, total)
 
-        image = read_image(job.source)
+        photo = read_photo(job.source)
+        dtype = result_dtype(job.name, self._files, is_input_deep=photo.pixels.itemsize > 1)
         pipeline = self._idle.get()
         try:
             if pipeline in self._cold:
                 self._cold.remove(pipeline)
-                pipeline.run(image, self._dtype, job.map_file, on_tile)
-            result, made = pipeline.run(image, self._dtype, job.map_file, on_tile)
+                pipeline.run(photo, dtype, job.map_file, on_tile)
+            result, made = pipeline.run(photo, dtype, job.map_file, on_tile)
             return result, made.model_copy(update={"data_files": self._checkpoint.data_files()})
         finally:
             self._idle.put(pipeline)

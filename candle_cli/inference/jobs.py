@@ -13,6 +13,8 @@ from candle_cli.data.maps import MAP_SUFFIXES
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.files import ImageFile, is_zip, list_images
 from candle_cli.imaging.reading import IMAGE_SUFFIXES
+from candle_cli.inference.photo_files import result_name
+from candle_cli.inference.settings import FileSettings
 from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import SILENT, Progress
@@ -40,11 +42,11 @@ class Job:
 
 
 def plan_jobs(
-    inputs: Sequence[Path], output: Path, suffix: str, progress: Progress = SILENT
+    inputs: Sequence[Path], output: Path, files: FileSettings, progress: Progress = SILENT
 ) -> list[Job]:
     jobs: dict[str, Job] = {}
     for given in inputs:
-        for job in jobs_for(ResultSet.of(given, _sources(given, output)), suffix, progress):
+        for job in jobs_for(ResultSet.of(given, _sources(given, output)), files, progress):
             # Names that differ only in case are one file on macOS and Windows.
             other = jobs.setdefault(fold_case(job.name), job)
             if other is not job and real_path(other.source) != real_path(job.source):
@@ -55,7 +57,7 @@ def plan_jobs(
     return list(jobs.values())
 
 
-def jobs_for(inputs: ResultSet, suffix: str, progress: Progress = SILENT) -> list[Job]:
+def jobs_for(inputs: ResultSet, files: FileSettings, progress: Progress = SILENT) -> list[Job]:
     """A job for each image. The images may be an earlier model's results."""
 
     def job(image: ImageFile) -> Job:
@@ -69,7 +71,7 @@ def jobs_for(inputs: ResultSet, suffix: str, progress: Progress = SILENT) -> lis
             origins=(*own, *earlier.origins),
             data_files=earlier.data_files,
         )
-        name = image.name.with_suffix(suffix).as_posix()
+        name = result_name(image.name, files)
         return Job(image.path, name, made_from, inputs.lineage if inputs.runs else None)
 
     return list(progress.track("reading", map_ahead(job, inputs.images), len(inputs.images)))

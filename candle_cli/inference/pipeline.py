@@ -1,12 +1,10 @@
 """Restoring one image: choosing the mode, and recovering from NaN or a lack of memory."""
 
 import math
-import os
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,11 +26,13 @@ from candle_cli.imaging.arrays import (
 )
 from candle_cli.imaging.flips import D4, FLIPS
 from candle_cli.imaging.headers import MAX_PIXELS
-from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.imaging.tiling import Region
+from candle_cli.inference.gamut import SrgbView
 from candle_cli.inference.guided import ColorMap, apply_in_strips
+from candle_cli.inference.keep import keep_in_result
 from candle_cli.inference.restorer import TTA, AutocastRestorer, NotFiniteError, Restorer
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
@@ -63,6 +63,17 @@ class _Attempt:
     tiling: Tiling
     limit: int | None = None
     """The longest side of the network's input. It is set after running out of memory."""
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """One photo, as every attempt needs it. The images are in the photo's own profile."""
+
+    image: Image
+    downscaled: Image
+    geometry: Tensor | None
+    view: SrgbView
+    alpha: Image | None
 
 
 class Pipeline:
@@ -96,30 +107,35 @@ class Pipeline:
         image = np.asarray(image)
         _check_array(image)
         pixels = image.astype(np.float32, copy=False) if image.dtype.kind == "f" else image
-        result, record = self.run(pixels, pixels.dtype, map_file)
+        result, record = self.run(Photo(pixels), pixels.dtype, map_file)
         for note in record.notes:
             progress.notice(note)
-        return result.astype(image.dtype, copy=False)
+        return result.pixels.astype(image.dtype, copy=False)
 
     @torch.inference_mode()
     def run(
         self,
-        image: Image,
+        photo: Photo,
         dtype: DTypeLike,
         map_file: Path | None = None,
         on_tile: OnTile = lambda *_: None,
-    ) -> tuple[Image, ImageRecord]:
-        """Return the result as `dtype`, and a record of how it was made."""
-        started = time.perf_counter()
+    ) -> tuple[Photo, ImageRecord]:
+        """Return the photo with restored pixels of `dtype`, and a record of how they were made."""
+        started, strength = time.perf_counter(), self.settings.strength
+        if not strength:
+            unchanged = replace(photo, pixels=photo.pixels.copy()).as_dtype(dtype)
+            return unchanged, ImageRecord(seconds=time.perf_counter() - started, mode="unchanged")
+        image, view = photo.without_hidden_colours(), SrgbView(photo.profile)
         mode = "resize" if self._is_enlarged(image) else self._mode
         downscaled = to_float(self._downscale(image, mode))
-        maps = self.model.geometry(downscaled, map_file) if self.model.geometry else None
+        maps = self.model.geometry(view.seen(downscaled), map_file) if self.model.geometry else None
         geometry = None if maps is None else to_tensor(maps, self._device)
+        scene = _Scene(image, downscaled, geometry, view, photo.alpha)
         mode = _choose_mode(mode, image, downscaled)
         attempt, notes = _Attempt(mode, self.settings.precision, self._first_tiling()), []
         while True:
             try:
-                result = self._restore(image, downscaled, geometry, attempt, dtype, on_tile)
+                result = self._restore(scene, attempt, dtype, on_tile)
                 break
             except NotFiniteError:
                 if attempt.precision == "fp32":
@@ -137,9 +153,13 @@ class Pipeline:
                     attempt = _with_less_memory(attempt, max(downscaled.shape))
                 side, batch = attempt.tiling.tile, attempt.tiling.batch
                 notes.append(f"out of memory; restarted with tiles of {side}, {batch} at a time")
+        if strength < 1:
+            result = cv2.addWeighted(
+                result, strength, convert(image, dtype), 1 - strength, 0, result
+            )
         devices.synchronise(self._device)
         tile = attempt.tiling.tile if attempt.mode.startswith("tiled") or attempt.limit else None
-        return result, ImageRecord(
+        return replace(photo, pixels=result).as_dtype(dtype), ImageRecord(
             seconds=time.perf_counter() - started,
             mode=attempt.mode,
             tile=tile,
@@ -171,46 +191,45 @@ class Pipeline:
         return Tiling(tile, overlap, min(max(1, pixels // tile**2), _MAX_BATCH))
 
     def _restore(
-        self,
-        image: Image,
-        downscaled: Image,
-        geometry: torch.Tensor | None,
-        attempt: _Attempt,
-        dtype: DTypeLike,
-        on_tile: OnTile,
+        self, scene: _Scene, attempt: _Attempt, dtype: DTypeLike, on_tile: OnTile
     ) -> Image:
-        mode, restorer = attempt.mode, AutocastRestorer(self._restorer, attempt.precision)
+        mode, image, downscaled = attempt.mode, scene.image, scene.downscaled
+        restorer = scene.view.around(AutocastRestorer(self._restorer, attempt.precision))
         network_input = shrink(downscaled, attempt.limit) if attempt.limit else downscaled
         before = to_tensor(network_input, self._device)
-        context: Any = restorer.prepare(before, geometry)
+        context: Any = restorer.prepare(before, scene.geometry)
 
         def tiled(pixels: Image, color_map: ColorMap | None, dtype: DTypeLike) -> Image:
             return restore_tiled(
                 pixels, restorer, context, color_map, attempt.tiling, self._device, dtype, on_tile
             )
 
+        def kept(before: Image, after: Image) -> Image:
+            return keep_in_result(self.settings.keep, before, after, scene.view, scene.alpha)
+
         if mode == "tiled-plain":
-            return tiled(image, None, dtype)
+            return kept(image, tiled(image, None, dtype))
         if mode == self._mode == "whole":
             _check_main_memory(image, restorer, context, self._device)
         if mode == "whole" and image.shape != downscaled.shape:
             pixels = to_tensor(image, self._device)
             window = pixels.new_tensor([[0, 0, 1, 1]])
-            return convert(to_image(restorer.restore(pixels, window, context)), dtype)
+            return convert(kept(image, to_image(restorer.restore(pixels, window, context))), dtype)
         after = restorer.restore(before, None, context)
         if mode == "flat":  # Apply only the change in the mean colour.
             before, after = (pixels.mean((2, 3), keepdim=True) for pixels in (before, after))
         elif network_input is not downscaled:  # Memory was short: use tiles at the working size.
             restored = tiled(downscaled, ColorMap.fit(before, after), np.float32)
             before, after = (to_tensor(pixels, self._device) for pixels in (downscaled, restored))
+        if mode == "tiled":
+            return kept(image, tiled(image, ColorMap.fit(before, after), dtype))
+        if self.settings.keep:
+            after = to_tensor(kept(to_image(before), to_image(after)), self._device)
         if mode == "whole":
             return convert(to_image(after), dtype)
         if mode == "resize":
             return _enlarge(to_image(after), size_of(image), dtype)
-        color_map = ColorMap.fit(before, after)
-        if mode == "tiled":
-            return tiled(image, color_map, dtype)
-        return apply_in_strips(image, color_map, dtype)
+        return apply_in_strips(image, ColorMap.fit(before, after), dtype)
 
 
 def _choose_mode(mode: str, image: Image, downscaled: Image) -> str:
@@ -283,44 +302,3 @@ def _check_array(image: Image) -> None:
         raise CandleError(f"expected uint8, uint16 or floats, and got {image.dtype}")
     if image.dtype.kind == "f" and not (image.min() >= 0 and image.max() <= 1):
         raise CandleError("a float image must lie between 0 and 1; scale or clip it first")
-
-
-_File = str | os.PathLike[str]
-
-
-class LoadedModel:
-    """What `candle_cli.load` returns. Call it to restore an image to white light."""
-
-    def __init__(self, pipeline: Pipeline, progress: Progress) -> None:
-        self._restore = partial(pipeline, progress=progress)
-
-    @overload
-    def __call__(self, image: Tensor, map_file: _File | None = None) -> Tensor: ...
-    @overload
-    def __call__(self, image: Image | _File, map_file: _File | None = None) -> Image: ...
-
-    def __call__(self, image: Any, map_file: _File | None = None) -> Any:
-        """Restore an H×W×3 RGB array, an image file, or a 3×H×W or B×3×H×W tensor.
-
-        Values are uint8, uint16, or floats from 0 to 1. The result has the same shape, type and
-        device, and no gradient; a file gives an array. `map_file` is the image's depth or normal
-        map, for a model that takes one.
-        """
-        geometry = Path(map_file) if map_file else None
-        if isinstance(image, Tensor):
-            return self._restore_tensor(image, geometry)
-        if isinstance(image, str | os.PathLike):
-            image = read_image(Path(image))
-        return self._restore(image, geometry)
-
-    def _restore_tensor(self, images: Tensor, map_file: Path | None) -> Tensor:
-        if images.ndim not in (3, 4) or images.shape[-3] != 3 or not images.numel():
-            shape = tuple(images.shape)
-            raise CandleError(f"expected a 3×H×W or B×3×H×W tensor, and got the shape {shape}")
-        batch = images.detach().reshape(-1, *images.shape[-3:]).permute(0, 2, 3, 1)
-        if map_file and len(batch) > 1:
-            raise CandleError("a map belongs to one image; restore the batch one by one")
-        arrays = (batch.float() if batch.is_floating_point() else batch).cpu().numpy()
-        results = torch.from_numpy(np.stack([self._restore(each, map_file) for each in arrays]))
-        results = results.permute(0, 3, 1, 2).reshape(images.shape).contiguous()
-        return results.to(images.device, images.dtype)

@@ -39,6 +39,20 @@ class InferenceSettings(Settings):
         "The size to downscale an image to, for the network. By default, the checkpoint's.",
         metavar="WxH|native",
     )
+    strength: float = flag(
+        1.0, "How much of the change to apply. 0 changes nothing.", metavar="0..1", ge=0, le=1
+    )
+    keep: tuple[Literal["exposure", "white-balance", "shadows"], ...] = flag(
+        (), "What to leave as it was.", metavar="exposure|white-balance|shadows"
+    )
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _split_at_commas(cls, given: Any) -> Any:
+        if not isinstance(given, str | list | tuple | set):
+            return given
+        texts = [given] if isinstance(given, str) else map(str, given)
+        return sorted({word.strip() for text in texts for word in text.split(",")})
 
     @field_validator("working_size", mode="before")
     @classmethod
@@ -57,16 +71,15 @@ class InferenceSettings(Settings):
 
 
 class FileSettings(Settings):
-    """How `infer` stores its results."""
+    """How `infer` and `ensemble` store their results."""
 
-    format: Literal["png", "jpg", "tiff"] = flag("png", "The results' file type.")
-    bit_depth: Literal[8, 16] = flag(8, "Bits in each channel of the results.")
-
-    @model_validator(mode="after")
-    def _check_depth(self) -> Self:
-        if (self.format, self.bit_depth) == ("jpg", 16):
-            raise ValueError("JPEG holds 8 bits; use png or tiff")
-        return self
+    format: Literal["png", "jpg", "tiff", "webp", "heic", "same"] = flag(
+        "png", "The results' file type. same is that of each input."
+    )
+    bit_depth: Literal[8, 16] | None = flag(None, "Bits in each channel. By default, the input's.")
+    quality: int | None = flag(
+        None, "For lossy formats, from 1 to 100. By default, 95.", ge=1, le=100
+    )
 
 
 def as_flags(values: Mapping[str, Any]) -> list[str]:
@@ -77,7 +90,9 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
         for each in value if isinstance(value, list) else [value]:
             if isinstance(each, bool):
                 words.append(f"--{name}" if each else f"--no-{name}")
+            elif isinstance(each, tuple):  # A size, or several words.
+                joined = ("x" if key == "working_size" else ",").join(map(str, each))
+                words += [f"--{name}", joined] if each else []
             elif each is not None:
-                size = "x".join(map(str, each)) if isinstance(each, tuple) else None
-                words += [f"--{name}", size or str(each)]
+                words += [f"--{name}", str(each)]
     return words

@@ -25,6 +25,7 @@ from candle_cli.release.contents import LAUNCHER
 from candle_cli.release.steps import EnsembleStep, InferStep, Step, in_order, infer_steps
 from candle_cli.results import ResultSet
 from candle_cli.runtime.devices import available_devices
+from candle_cli.runtime.settings import Settings
 from candle_cli.storage.hashing import joined_hashes
 from candle_cli.storage.records import RUN_RECORD, ImageRecord, RunRecord
 
@@ -70,6 +71,9 @@ def script_text(last: Step, paths: Mapping[str, Mapping[str, PurePosixPath]]) ->
         folder = own.pop("code", PurePosixPath())
         if isinstance(step, EnsembleStep):
             lines = [f"candle ensemble {' '.join(map(_results_of, step.members))} -o {output}"]
+            # Before a record held the depth, every blend had 8 bits.
+            files = _stored(FileSettings, {"bit_depth": 8} | step.record.settings)
+            lines += [shlex.join(as_flags(files))] if files else []
         else:
             inputs = _results_of(step.source) if step.source else '"$inputs"'
             lines = [f'candle infer {inputs} -o {output} --device "${{DEVICE:-auto}}"']
@@ -83,8 +87,7 @@ def _settings(step: InferStep, paths: Mapping[str, PurePosixPath]) -> dict[str, 
     """A step's flags, apart from those whose values are in `paths`."""
     settings: dict[str, Any] = {"allow": list(step.record.with_overridden().allowed)}
     for kind in (InferenceSettings, FileSettings):
-        stored = {key: v for key, v in step.record.settings.items() if key in kind.model_fields}
-        settings |= kind.parse(stored, RUN_RECORD).model_dump(exclude_defaults=True)
+        settings |= _stored(kind, step.record.settings)
     if "depth_model" not in paths:
         settings["depth_model"] = step.model.depth_model
     # The script runs the step in the folder of its code.
@@ -92,6 +95,12 @@ def _settings(step: InferStep, paths: Mapping[str, PurePosixPath]) -> dict[str, 
     files = (f"./{folders[key]}{p.main_file}" if p.main_file else p.code[0] for key, p in parts)
     settings["code"] = list(dict.fromkeys(files))
     return settings
+
+
+def _stored(kind: type[Settings], recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """The recorded settings of one class that are not its defaults."""
+    own = {key: value for key, value in recorded.items() if key in kind.model_fields}
+    return kind.parse(own, RUN_RECORD).model_dump(exclude_defaults=True)
 
 
 def _results_of(step: Step) -> str:

@@ -129,7 +129,7 @@ class Viewer:
         header, limit = read_header(data), _EMBEDDED_BYTES / len(self._files)
         link = file.path if header.format in _BROWSER_FORMATS and file.path.is_file() else None
         if not link or len(data) <= limit:
-            pixels = encode(image, ".png", header.profile)
+            pixels = encode(image, ".png")
             if len(pixels) <= limit:
                 return {"size": size_of(image), "embedded": data_url("png", pixels)}
             link = link or self._copy(pixels)

@@ -14,8 +14,8 @@ from candle_cli.checkpoints.identity import recipe_as_trained, training_run
 from candle_cli.data.pairs import Pair
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile
+from candle_cli.imaging.photo import Photo
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.runtime.devices import device_name
@@ -40,16 +40,16 @@ class CheckpointSource(Source):
         map_hash = self.maps and joined_hashes(self.maps[index])
         return [self.model, self.settings, device_name(self.device), map_hash]
 
-    def load(self) -> Callable[[int, Image], tuple[Image, ImageRecord]]:
+    def load(self) -> Callable[[int, Photo], tuple[Photo, ImageRecord]]:
         checkpoint = open_checkpoint(self.given.location, self.assets)
         with user_code_errors("the network failed"):
             model = checkpoint.build(self.device, has_maps=bool(self.maps))
         pipeline = Pipeline(model, InferenceSettings.parse(self.settings, "settings"))
 
-        def restore(index: int, image: Image) -> tuple[Image, ImageRecord]:
+        def restore(index: int, photo: Photo) -> tuple[Photo, ImageRecord]:
             with user_code_errors("the network failed"):
                 result, record = pipeline.run(
-                    image, np.uint8, self.maps[index] if self.maps else None
+                    photo, np.uint8, self.maps[index] if self.maps else None
                 )
             if record.is_fallback:
                 refuse(

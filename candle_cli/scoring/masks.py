@@ -1,15 +1,10 @@
 """Shadow masks: finding and reading them, and scoring the two regions that they mark."""
 
-import io
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import PIL.Image
-from PIL.ImageOps import exif_transpose
 
 from candle_cli.data.matching import match_versions
 from candle_cli.errors import CandleError, counted, name_some
@@ -71,11 +66,11 @@ def find_masks(
 
 def _levels(file: ImageFile) -> Image:
     """How much each pixel is painted, from 0 to 1. A transparent pixel is not."""
-    levels = to_float(brightest_channel(file.read()))
-    if not file.header().has_alpha:
+    photo = file.photo()
+    levels = to_float(brightest_channel(photo.pixels))
+    if photo.alpha is None:
         return levels
-    with PIL.Image.open(io.BytesIO(file.data())) as opened:
-        alpha = to_float(np.array(exif_transpose(opened).convert("RGBA").getchannel("A")))
+    alpha = to_float(photo.alpha)
     is_black_on_nothing = alpha.min() < 1 and not (levels * alpha).any()
     return alpha if is_black_on_nothing else levels * alpha
 

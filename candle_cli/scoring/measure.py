@@ -8,6 +8,7 @@ from candle_cli.doubts import overridden
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile
+from candle_cli.imaging.photo import Photo
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 from candle_cli.scoring.cache import ScoreCache
@@ -90,16 +91,19 @@ def _measure(
         paths = list(progress.track("hashing", found, len(gts)))
         measured = {n: each for n in indices if (each := cache.read(paths[n]))}
 
-    def decode(index: int) -> list[Image]:
-        pair = list(map_ahead(ImageFile.read, (source.files[index], gts[index]), 2))
-        return [*pair, masks[index].read()] if masks else pair
+    def decode(index: int) -> tuple[Photo, Photo, list[Image]]:
+        photo, gt = map_ahead(ImageFile.photo, (source.files[index], gts[index]), 2)
+        return photo, gt, [masks[index].read()] if masks else []
 
     if new := [index for index in indices if index not in measured]:
         restore, task = source.load(), source.label if source.is_checkpoint else "scoring"
         with closing(map_ahead(decode, new, workers=1)) as decoded:
-            for (image, *rest), n in zip(progress.track(task, decoded, len(new)), new, strict=True):
-                result, made = restore(n, image)
-                measured[n] = scorer.measure(result, *rest), made
+            tracked = progress.track(task, decoded, len(new))
+            for (photo, gt, mask), n in zip(tracked, new, strict=True):
+                result, made = restore(n, photo)
+                # The ground truth's values count as they are stored, as in a challenge's script.
+                pair = result.shown(gt.profile), gt.shown(gt.profile)
+                measured[n] = scorer.measure(*pair, *mask), made
                 if cache and not made.is_fallback:  # Next time, the model may run as asked.
                     cache.write(paths[n], *measured[n])
     times = [made.seconds for _, made in measured.values() if made.seconds is not None]

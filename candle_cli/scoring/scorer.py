@@ -8,7 +8,7 @@ from typing import Any
 
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image
-from candle_cli.imaging.files import ImageFile, check_same_size, profile_note
+from candle_cli.imaging.files import ImageFile, check_same_size
 from candle_cli.metrics.lookup import CHALLENGE_METRICS, MetricLike, find_metrics, split_names
 from candle_cli.metrics.metric import Metric, UnavailableError
 from candle_cli.runtime.progress import SILENT, Progress
@@ -68,14 +68,11 @@ class Scorer:
     def check_headers(
         self, results: Sequence[ImageFile], gts: Sequence[ImageFile], progress: Progress = SILENT
     ) -> None:
-        """Check sizes and profiles, and omit the metrics that need more or larger images."""
+        """Check the sizes, and omit the metrics that need more or larger images."""
         pairs = list(zip(results, gts, strict=True))
         if not self.protocol.size:
             check_same_size(pairs, progress)
-        headers = [(result.path, result.header(), gt.header()) for result, gt in pairs]
-        if note := profile_note(headers):
-            progress.notice(note)
-        sides = {path: min(self.protocol.scored_size(own.size)) for path, own, _ in headers}
+        sides = {each.path: min(self.protocol.scored_size(each.header().size)) for each in results}
         for name, metric in self.metrics.items():
             if len(sides) < metric.min_images:
                 self._omit(name, f"it needs at least {counted(metric.min_images, 'image')}")

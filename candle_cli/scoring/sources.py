@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from candle_cli.data.pairs import Pair
-from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile
+from candle_cli.imaging.photo import Photo
 from candle_cli.results import ResultSet
 from candle_cli.scoring.named_paths import NamedPath
 from candle_cli.storage.records import ImageRecord, Lineage
@@ -71,6 +71,6 @@ class Source:
         """All that affects one result, apart from the file that is read."""
         return None
 
-    def load(self) -> Callable[[int, Image], tuple[Image, ImageRecord]]:
+    def load(self) -> Callable[[int, Photo], tuple[Photo, ImageRecord]]:
         """A function from an image's index and decoded file to its result, and how it was made."""
-        return lambda _, image: (image, ImageRecord())
+        return lambda _, photo: (photo, ImageRecord())

@@ -17,7 +17,6 @@ from candle_cli.errors import CandleError
 from candle_cli.storage.files import (
     WriteError,
     atomic_write,
-    real_path,
     remove_partial_files,
 )
 from candle_cli.storage.hashing import file_hash
@@ -36,7 +35,7 @@ class OutputFile:
         cls, path: Path, command: str, *, overwrite: bool = False, inputs: Iterable[Path] = ()
     ) -> "OutputFile":
         """Check that the file may be written, and change nothing. `inputs` are never replaced."""
-        if real_path(path) in map(real_path, inputs):
+        if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
             raise CandleError(f"{path} is an input, and inputs are never replaced; choose another")
         folder = next(filter(os.path.lexists, path.absolute().parents))
         if not (folder.is_dir() and os.access(folder, os.W_OK)):

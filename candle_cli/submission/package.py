@@ -17,9 +17,9 @@ from candle_cli.data.guess.names import fold_case
 from candle_cli.data.matching import match_versions
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, name_some
-from candle_cli.imaging.arrays import convert
+from candle_cli.imaging import png
 from candle_cli.imaging.files import ImageFile
-from candle_cli.imaging.reading import decode, is_opaque, read_header, without_metadata
+from candle_cli.imaging.reading import decode_photo, read_header
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.writing import encode
 from candle_cli.results import ResultSet
@@ -88,7 +88,7 @@ def write_submission(
 
     # Every image is read even after a problem, so that the error lists all problems at once.
     converted = {}
-    entries = map_ahead(lambda pair: _as_entry(*pair, expected or {}), named)
+    entries = map_ahead(lambda pair: _as_entry(*pair, expected or {}, bool(results.runs)), named)
     with output.writing() as unfinished:
         with zipfile.ZipFile(unfinished, "w") as archive:
             tracked = progress.track("packing", entries, len(names))
@@ -148,21 +148,22 @@ def _refusal(problems: Sequence[str]) -> CandleError:
     return CandleError("\n  ".join([heading, *problems]))
 
 
-def _as_entry(name: str, image: ImageFile, expected: Mapping[str, Size]) -> _Entry:
+def _as_entry(name: str, image: ImageFile, expected: Mapping[str, Size], is_ours: bool) -> _Entry:
+    """The alpha of candle's result is its input's. That of another tool's may be a mistake."""
     try:
         data = image.data()
-        header, pixels = read_header(data, image.path), decode(data, image.path)
+        header, photo = read_header(data, image.path), decode_photo(data, image.path)
         problems = rules.size_problems(name, header.size, expected)
         if name.encode(errors="replace").decode() != name:
             problems.append(f"the name of {image.path} is not UTF-8, as a zip needs; rename it")
-        if header.has_alpha and not is_opaque(data, image.path):
+        if not (is_ours or photo.is_opaque):
             problems.append(f"{image.path} has transparent pixels; flatten it onto a background")
     except (CandleError, OSError) as error:
         return _Entry(problems=[str(error)])
-    format_differences = rules.format_differences(header, pixels)
+    format_differences = rules.format_differences(header, photo.pixels)
     if format_differences:
-        data = encode(convert(pixels, np.uint8), ".png", header.profile)
-    return _Entry(without_metadata(data), format_differences, problems)
+        data = encode(photo.on_white().as_dtype(np.uint8), ".png")
+    return _Entry(png.only_pixels(data, also=png.COLOUR), format_differences, problems)
 
 
 def _add(archive: zipfile.ZipFile, name: str, data: bytes, extra: bytes) -> None:

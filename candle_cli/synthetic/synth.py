@@ -108,12 +108,11 @@ def synthesise(
                 return None
             try:
                 pair = light_capture(capture, LIGHTS[light], np.random.default_rng([seed, number]))
-                profile = read_header(capture.files[0]).profile
             except CandleError as error:
                 return error
             for name, image in zip(sides, pair, strict=True):
                 with folder.writing(name) as path:
-                    write_image(path, image, profile)
+                    write_image(path, image)
             return None
 
         outcomes = map_ahead(write, range(len(names)), _workers(captures))

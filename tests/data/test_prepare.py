@@ -22,7 +22,7 @@ from candle_cli.imaging.writing import write_image
 from candle_cli.runtime.progress import Progress
 from candle_cli.training.recipe_io import load_recipe
 from candle_cli.training.training_data import gather
-from tests.imaging.test_images import PROFILE, WIDE_PROFILE
+from tests.profiles import DISPLAY_P3, in_display_p3
 from tests.support import ROOT, photo, tinted, write_pairs, write_photos
 
 PREPARE = "prepare data -o ready --size 24x16"
@@ -192,19 +192,24 @@ def test_patterns_and_their_list_give_folders_that_score_can_pair(candle):
     assert Path("again/pairs.csv").read_text() == Path("ready/pairs.csv").read_text()
 
 
-def test_misaligned_stretched_enlarged_and_otherwise_profiled_pairs_are_named(candle):
+def test_misaligned_stretched_and_enlarged_pairs_are_named(candle):
     write_pairs("data", 4, size=(96, 64))
     assert candle("prepare data -o clean --size 48x32").err == ""
     write_image(Path("data/input/1_0.png"), np.roll(tinted(photo(1, (96, 64))), 8, 1))
-    for name, profile in (("2_0", PROFILE), ("3_0", WIDE_PROFILE)):
-        PIL.Image.open(path := f"data/input/{name}.png").copy().save(path, icc_profile=profile)
     notes = candle("prepare data -o ready --size 128x96 --json").json["notes"]
-    misaligned, stretched, enlarged, profiled = notes
+    misaligned, stretched, enlarged = notes
     assert stretched.startswith("stretched 3 pairs from 96×64 to 128×96")
     assert enlarged.startswith("enlarged 3 pairs")
-    assert f"1 image: {Path('data/input/3_0.png')}" in profiled
     assert misaligned.startswith("left out 1 misaligned pair")
     assert "1_0.png (shifted by about 8 px)" in misaligned
+
+
+def test_copies_are_in_srgb(candle):
+    write_pairs("data", 4)
+    PIL.Image.fromarray(in_display_p3(photo(3))).save("data/gt/3_0.png", icc_profile=DISPLAY_P3)
+    candle("prepare data -o ready --size 48x32")
+    [copy] = Path("ready").glob("*/gt/3_0.bmp")
+    np.testing.assert_allclose(np.array(PIL.Image.open(copy)), photo(3), atol=3)
 
 
 def test_light_is_no_misalignment_but_a_flip_or_a_zoom_is():

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.ensemble.blend import Blend, blend_images
 from candle_cli.imaging.arrays import to_float
+from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.writing import write_image
 from candle_cli.inference.pipeline import Pipeline
@@ -152,7 +153,7 @@ def test_members_that_differ_are_refused_before_any_work(candle, name, message):
 def test_a_models_output_is_blended_before_rounding(candle, weights):
     candle("ensemble tiny.safetensors blur -o out --inputs tint")
     pipeline = Pipeline(open_checkpoint(weights).build(torch.device("cpu")), InferenceSettings())
-    exact = pipeline.run(result("tint/0.png"), np.float32)[0] * 127.5
+    exact = pipeline.run(Photo(result("tint/0.png")), np.float32)[0].pixels * 127.5
     assert np.abs(result() - exact - result("blur/0.png") / 2).max() < 0.51
     assert sorted(path.name for path in Path("out").iterdir()) == [*NAMES, "candle-run.json"]
 

@@ -16,14 +16,14 @@ import pytest
 import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ImageCms, ImageOps
+from PIL import ImageOps
 from skimage.color import rgb2xyz
 
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import convert, size_of
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.files import check_same_size, list_images
-from candle_cli.imaging.reading import decode, find_images, is_opaque, read_header, read_image
+from candle_cli.imaging.reading import decode, find_images, read_header, read_image, read_photo
 from candle_cli.imaging.sizes import parse_size
 from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.imaging.writing import write_image
@@ -31,24 +31,6 @@ from candle_cli.metrics.fidelity import psnr
 from tests.support import photo, write_photos
 
 INFER = "infer in -o out --weights tiny.safetensors"
-PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-
-
-def _with_wider_primaries(profile):
-    """sRGB's profile with Display P3's colorants, as the ICC's s15Fixed16 numbers."""
-    p3 = {
-        b"rXYZ": (0.515, 0.241, -0.001),
-        b"gXYZ": (0.292, 0.692, 0.042),
-        b"bXYZ": (0.157, 0.067, 0.784),
-    }
-    data = bytearray(profile)
-    for tag, xyz in p3.items():
-        (offset,) = struct.unpack_from(">I", data, data.index(tag) + 4)
-        struct.pack_into(">3i", data, offset + 8, *(round(65536 * value) for value in xyz))
-    return bytes(data)
-
-
-WIDE_PROFILE = _with_wider_primaries(PROFILE)
 
 
 def save(name, image=None, **options):
@@ -133,11 +115,14 @@ def test_a_tiff_is_read_however_it_is_stored(dtype, compression, channels, optio
         extratags=[(0x0112, "H", 1, 8 if is_turned else 1)],
         **(options | ({"planarconfig": None} if channels == 1 else {})),
     )
-    image, header = read_image(Path("a.tif")), read_header(Path("a.tif"))
+    read, header = read_photo(Path("a.tif")), read_header(Path("a.tif"))
+    image = read.pixels
     np.testing.assert_array_equal(convert(image, np.uint8), np.rot90(shown, is_turned))
     assert (header.size, header.has_alpha) == (size_of(image), channels % 2 == 0)
     assert (image.dtype == np.uint8) == (dtype == np.uint8)
-    assert not (header.has_alpha and is_opaque(Path("a.tif").read_bytes(), "a.tif"))
+    if header.has_alpha:
+        alpha = convert(read.alpha, np.uint8)
+        np.testing.assert_array_equal(alpha, np.rot90(samples[..., -1], is_turned))
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
@@ -238,29 +223,12 @@ def test_a_wrong_extension_does_not_matter():
 
 
 @pytest.mark.usefixtures("weights")
-@pytest.mark.parametrize("file_format", ["png", "jpg", "tiff"])
-def test_a_profile_is_carried_while_it_applies(candle, file_format):
-    save("in/rgb.jpg", icc_profile=PROFILE)
-    cmyk = PIL.Image.fromarray(photo()).convert("CMYK")
-    save("in/cmyk.jpg", cmyk, icc_profile=PROFILE[:16] + b"CMYK" + PROFILE[20:])
-    candle(f"{INFER} --format {file_format}")
-    assert PIL.Image.open(f"out/rgb.{file_format}").info["icc_profile"] == PROFILE
-    assert not PIL.Image.open(f"out/cmyk.{file_format}").info.get("icc_profile")
-
-
-@pytest.mark.usefixtures("weights")
-def test_the_loss_of_alpha_is_said(candle):
-    save("in/a.png", PIL.Image.fromarray(np.dstack([photo(), photo(1)[..., 0]])))
-    assert "alpha" in candle(INFER).err
-
-
-@pytest.mark.usefixtures("weights")
-def test_raw_and_heic_files_are_named_with_a_remedy(candle):
+def test_raw_and_exr_files_are_named_with_a_remedy(candle):
     save("in/a.DNG", format="TIFF")
-    Path("in/b.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
+    Path("in/b.exr").write_bytes(b"v/1\x01" + bytes(40))
     first, second = candle(INFER, code=1).err.splitlines()
     assert "a.DNG" in first
-    assert "b.heic" in second
+    assert "b.exr" in second
     assert "TIFF" in first
     assert "TIFF" in second
 

@@ -14,6 +14,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import convert, to_float
 from candle_cli.imaging.flips import D4
+from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.tiling import blend_weights, spread
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings, as_flags
@@ -126,8 +127,8 @@ def test_other_errors_are_not_taken_for_memory():
 
 def test_nan_in_half_precision_is_retried_in_fp32():
     fragile = FakeModel(lambda pixels: pixels * (np.nan if torch.is_autocast_enabled("cpu") else 1))
-    result, record = pipeline(fragile, precision="fp16").run(photo(), np.uint8)
-    np.testing.assert_array_equal(result, photo())
+    result, record = pipeline(fragile, precision="fp16").run(Photo(photo()), np.uint8)
+    np.testing.assert_array_equal(result.pixels, photo())
     assert "fp32" in record.notes[0]
 
 
@@ -249,9 +250,9 @@ def test_a_wrong_working_size_is_named(size):
 def test_whole_mode_is_one_pass_over_the_native_pixels(working_size, settings):
     image, model = photo(size=(1100, 801)), FakeModel(lambda pixels: pixels.flip(3))
     model.working_size = working_size
-    result, record = Pipeline(model, InferenceSettings(**settings)).run(image, np.uint8)
+    result, record = Pipeline(model, InferenceSettings(**settings)).run(Photo(image), np.uint8)
     assert (model.sizes, record.mode) == ([(801, 1100)], "whole")
-    np.testing.assert_array_equal(result, image[:, ::-1])
+    np.testing.assert_array_equal(result.pixels, image[:, ::-1])
 
 
 def test_a_native_model_can_still_run_on_a_downscaled_image():
@@ -300,6 +301,6 @@ def test_native_survives_a_checkpoint_and_the_command_line(weights, tmp_path):
 def test_a_cpu_uses_tiles_before_the_system_would_kill_it(monkeypatch, copies, mode):
     monkeypatch.setattr("candle_cli.runtime.devices.main_memory", lambda: 200_000_000)
     model = FakeModel(lambda pixels: pixels.repeat(copies, 1, 1, 1)[:1])
-    _, record = pipeline(model, "native", tile=256).run(photo(size=(600, 400)), np.uint8)
+    _, record = pipeline(model, "native", tile=256).run(Photo(photo(size=(600, 400))), np.uint8)
     assert record.mode == mode
     assert ((400, 600) in model.sizes) == (mode == "whole")

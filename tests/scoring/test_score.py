@@ -9,8 +9,9 @@ from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from candle_cli import score
+from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.writing import write_image
-from tests.imaging.test_images import PROFILE, WIDE_PROFILE
+from tests.profiles import DISPLAY_P3, in_display_p3
 from tests.support import photo, tinted, write_photos
 
 NAMES = ["0.png", "1.png", "2.png"]
@@ -251,11 +252,17 @@ def test_a_missing_ground_truth_is_not_taken_from_another_scene_folder(candle):
     assert str(Path("hall/2.png")) in candle("score a b", code=1).err
 
 
-def test_another_colour_profile_than_the_ground_truth_is_said(candle):
-    write_image(Path("pred/0.png"), photo(), PROFILE)
-    assert candle(SCORE).err == ""
-    write_image(Path("pred/1.png"), photo(1), WIDE_PROFILE)
-    assert "profile differs from the ground truth's in 1 image" in candle(SCORE).err
+def test_a_result_is_scored_in_the_profile_of_its_ground_truth(candle):
+    for name, pixels in (("wide", in_display_p3(photo())), ("flat", photo()), ("off", photo() - 9)):
+        profile = None if name == "flat" else DISPLAY_P3
+        write_image(Path(name, "0.png"), Photo(pixels, profile=profile))
+    write_image(Path("stored/0.png"), Photo(photo(), profile=DISPLAY_P3))
+
+    def psnr_of(folders):
+        return candle(f"score {folders} --metrics psnr --json").json["mean"]["psnr"]
+
+    assert min(psnr_of("wide flat"), psnr_of("flat wide")) > 48
+    assert psnr_of("off stored") == pytest.approx(20 * np.log10(255 / 9))
 
 
 @pytest.mark.usefixtures("weights")

@@ -1,0 +1,41 @@
+"""What a further photo costs in `candle infer`, with each choice, and in another tree of candle."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+from harness import parser, repeat_file, report, run_candle, scratch
+
+from candle_cli.imaging.profiles import adobe_rgb
+from candle_cli.imaging.reading import read_photo
+from candle_cli.imaging.writing import write_image
+
+FEW, MANY = 2, 12
+CHOICES = "--strength 0.7 --keep shadows --keep white-balance"
+
+
+def cost(photo, flags=""):
+    with scratch():
+        few, many = (
+            run_candle(f"infer {repeat_file(photo, f'in{count}', count)} -o out{count} {flags}")
+            for count in (FEW, MANY)
+        )
+    return {"seconds": (many.seconds - few.seconds) / (MANY - FEW), "gigabytes": many.gigabytes}
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__, "photo")
+    arguments.add_argument("--against", metavar="TREE", help="a checkout of an earlier release")
+    chosen = arguments.parse_args()
+    figures = {"default": cost(chosen.photo), CHOICES: cost(chosen.photo, CHOICES)}
+    figures["--format jpg"] = cost(chosen.photo, "--format jpg")
+    if chosen.against:
+        with mock.patch.dict(os.environ, PYTHONPATH=os.path.abspath(chosen.against)):
+            figures["earlier"] = cost(chosen.photo)
+            figures["earlier, --format jpg"] = cost(chosen.photo, "--format jpg")
+    with scratch():
+        write_image(
+            wide := Path("wide.jpg").absolute(), read_photo(chosen.photo).in_profile(adobe_rgb())
+        )
+        figures["in Adobe RGB"] = cost(wide)
+    report(figures, chosen.json)
