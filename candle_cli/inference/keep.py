@@ -15,7 +15,7 @@ from candle_cli.inference.gamut import SrgbView
 
 _BLACK = 1e-4
 """It is added to both sides of a ratio, so that black has one."""
-_ROUNDS = 6
+_ROUNDS = 8
 _STEP = 2.2
 """A gain in linear light changes an sRGB value by about this root of it."""
 _FIT_SIDE = 96
@@ -43,7 +43,7 @@ class _Kept:
     """What is kept of one photo. Its methods take sRGB images of floats."""
 
     gains: Image
-    """For the result's red, green and blue, all over the image."""
+    """For the result's red, green and blue."""
     shadows: bool
 
     @classmethod
@@ -72,9 +72,12 @@ class _Kept:
 
     def apply(self, before: Image, after: Image) -> Image:
         """Each pixel is changed by itself, so an image can be done in parts."""
-        light = to_linear(after) * self.gains
+        # The gains fade out where the input is nearly white, so that a lamp or a glint stays white.
+        original = to_linear(before)
+        whiteness = original.min(2, keepdims=True) ** 2
+        light = to_linear(after) * self.gains ** (1 - whiteness)
         if self.shadows:
-            wanted = luminance(to_linear(before))
+            wanted = luminance(original)
             light = (light + _BLACK) * (wanted + _BLACK) / (luminance(light) + _BLACK) - _BLACK
             # A colour that is now too bright for sRGB turns paler, where clipping would darken it.
             excess = light.max(2, keepdims=True) - wanted

@@ -65,6 +65,12 @@ def test_what_is_kept_is_the_inputs_and_the_rest_is_the_results(mode, keep):
     assert moved < 0.5 if "shadows" in keep else moved > 1
 
 
+def test_a_white_highlight_stays_white():
+    image = DIM.copy()
+    image[30:60, 30:60] = 255
+    assert restored(image, keep="exposure,white-balance")[40:50, 40:50].min() > 250
+
+
 def test_exposure_is_that_of_the_visible_pixels():
     alpha = np.zeros(DIM.shape[:2], np.uint8)
     alpha[:, :40] = 255

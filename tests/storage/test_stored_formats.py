@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import candle_cli
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.data.dataset import find_data_set
 from candle_cli.data.manifest import Marker
@@ -105,3 +106,10 @@ def test_a_run_of_version_4_resumes_on_prepared_data_of_version_3(candle):
     for key in ("trained_on", "trained_inputs", "test_overlap", "started_from"):
         assert getattr(found.training, key) == getattr(expected.training, key)
         assert getattr(found.training, key)
+
+
+@torch.no_grad()
+def test_a_checkpoint_of_version_4_runs_its_own_parts_and_its_member():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v4/parts", "v4")
+    model = candle_cli.module("v4/parts.safetensors", code="v4/parts.py")
+    np.testing.assert_allclose(model(waves(1, 3, 16, 16).abs()), np.load("v4/parts.npy"), atol=1e-4)
