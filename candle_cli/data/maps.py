@@ -1,4 +1,4 @@
-"""Reading depth and normal maps. Their values are no colours, so no profile is applied."""
+"""Reading depth and normal maps."""
 
 from pathlib import Path
 
@@ -23,10 +23,14 @@ def _read_array(path: Path) -> Image:
     return array.squeeze() if array.ndim > 2 else array
 
 
+def _read_values(path: Path) -> Image:
+    return to_float(read_photo(path, holds_colours=False).pixels)
+
+
 def read_depth(path: Path) -> Image:
     """Read an H×W depth map, in any unit."""
     if path.suffix.lower() != ".npy":
-        return to_float(read_photo(path).pixels[..., 0])
+        return _read_values(path)[..., 0].copy()
     depth = _read_array(path)
     if depth.ndim != 2:
         raise CandleError(f"{path} has the shape {depth.shape}; a depth map is H×W")
@@ -36,7 +40,7 @@ def read_depth(path: Path) -> Image:
 def read_normals(path: Path) -> Image:
     """Read H×W×3 normals. Images, and arrays with no negative value, store (n + 1) / 2."""
     is_array = path.suffix.lower() == ".npy"
-    normals = _read_array(path) if is_array else to_float(read_photo(path).pixels)
+    normals = _read_array(path) if is_array else _read_values(path)
     if normals.ndim == 3 and normals.shape[0] == 3 and normals.shape[2] != 3:
         normals = np.ascontiguousarray(normals.transpose(1, 2, 0))
     if normals.ndim != 3 or normals.shape[2] != 3:

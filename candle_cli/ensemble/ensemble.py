@@ -28,7 +28,7 @@ from candle_cli.imaging.arrays import size_of
 from candle_cli.imaging.files import ImageFile, check_same_size
 from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.tags import Tags
-from candle_cli.imaging.writing import fitted, write_image
+from candle_cli.imaging.writing import reduced_to_format, write_image
 from candle_cli.inference.folder import FolderOptions
 from candle_cli.inference.jobs import Job, check_output
 from candle_cli.inference.photo_files import result_dtype, result_name
@@ -190,7 +190,7 @@ class _Writer:
         photos = list(map_ahead(ImageFile.photo, group))
         started = time.perf_counter()
         dtype = result_dtype(name, self.files, is_input_deep=self.depths[name] == 16)
-        blended = fitted(self._blend(photos, dtype), Path(name).suffix)
+        blended = reduced_to_format(self._blend(photos, dtype), Path(name).suffix)
         record = _image_record(self.members, group, time.perf_counter() - started)
         record = record.model_copy(update={"notes": blended.notes})
         del photos
@@ -203,10 +203,15 @@ class _Writer:
         alpha = next((each.alpha for each in photos if each.alpha is not None), None)
         profile = next((each.profile for each in photos if each.profile), None)
         tags = next((each.tags for each in photos if each.tags), Tags())
-        images = [each.in_profile(profile).pixels for each in photos]
+        images = [each.in_profile(profile).without_hidden_colours() for each in photos]
         weights = self.blend.matrix_at(size_of(images[0]))[self.blend.used]
         pixels = blend_images(images, weights, self.blend.wavelet, dtype)
-        return Photo(pixels, alpha, profile, tags).as_dtype(dtype)
+        notes = (
+            f"{m.name}: {note}"
+            for m, p in zip(self.members, photos, strict=True)
+            for note in p.notes
+        )
+        return Photo(pixels, alpha, profile, tags, tuple(notes)).as_dtype(dtype)
 
 
 def _run_record(blend: Blend, members: Sequence[Member], settings: dict[str, Any]) -> RunRecord:

@@ -22,10 +22,10 @@ _DEEP_DECODERS = {"AVIF": "avif_decode", "JPEG2000": "jpeg2k_decode"}
 
 def find_opener(file: IO[bytes]) -> Callable[[IO[bytes], str], Any] | None:
     """As in `PIL.Image.open`, whose limit on the pixels can only be changed globally."""
-    start = file.read(32)
+    start = file.read(64)
     file.seek(0)
     PIL.Image.init()
-    if pillow_heif.get_file_mimetype(start).startswith("image/hei"):
+    if pillow_heif.get_file_mimetype(start).startswith("image/hei") and b"avif" not in start:
         return pillow_heif.HeifImageFile
     for kind in _FORMATS:
         factory, accepts = PIL.Image.OPEN.get(kind, (None, None))

@@ -35,8 +35,8 @@ class ImageFile:
         """The sRGB pixels that a viewer shows."""
         return self.photo().shown()
 
-    def photo(self) -> Photo:
-        return decode_photo(self.data(), self.path)
+    def photo(self, *, holds_colours: bool = True) -> Photo:
+        return decode_photo(self.data(), self.path, holds_colours=holds_colours)
 
     def header(self) -> Header:
         return read_header(self.path if self.path.is_file() else self.data(), self.path)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from candle_cli.imaging.arrays import Image, convert, full_scale
-from candle_cli.imaging.profiles import same_colours, transform
+from candle_cli.imaging.profiles import has_usual_curve, same_colours, transform, wide
 from candle_cli.imaging.tags import Tags
 
 
@@ -28,6 +28,12 @@ class Photo:
         return self.alpha is None or self.alpha.min() == full_scale(self.alpha.dtype)
 
     def as_dtype(self, dtype: DTypeLike) -> "Photo":
+        if (
+            self.pixels.dtype == np.uint16
+            and dtype == np.uint8
+            and not has_usual_curve(self.profile)
+        ):
+            return self.in_profile(wide()).as_dtype(dtype)
         alpha = None if self.alpha is None else convert(self.alpha, dtype)
         return replace(self, pixels=convert(self.pixels, dtype), alpha=alpha)
 

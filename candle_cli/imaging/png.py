@@ -1,7 +1,9 @@
 """A PNG's chunks, through Pillow. Pillow alone is slow to encode, and holds no 16-bit colour."""
 
 import io
-from collections.abc import Collection, Iterator
+import struct
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any
 
 import PIL.Image
@@ -10,7 +12,10 @@ from PIL.PngImagePlugin import ChunkStream, PngImageFile, PngInfo, putchunk
 from candle_cli.imaging.photo import Photo
 
 _SIGNATURE_BYTES, _FIELD_BYTES = 8, 4
-_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_MAX_PROFILE = 50_000_000
+_KEYWORDS = (b"XML:com.adobe.xmp\0", b"Raw profile type exif\0", b"Raw profile type xmp\0")
+_LAYOUT = (b"IHDR", b"PLTE", b"tRNS")
+_PIXELS = (*_LAYOUT, b"IDAT", b"IEND")
 COLOUR = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP")
 _TAGS = (b"eXIf", b"pHYs", b"iTXt", b"tEXt", b"zTXt")
 
@@ -35,16 +40,36 @@ def only_pixels(data: bytes, also: Collection[bytes] = ()) -> bytes:
 
 
 def open_header(file: IO[bytes], name: str = "") -> PngImageFile:
-    """Open a PNG without its pixels. Pillow would decode them to reach the tags that follow."""
-    found = list(_chunks(file, (b"IHDR", b"PLTE", b"tRNS", *COLOUR, *_TAGS)))
-    header = io.BytesIO()
-    header.writelines(chunk for _, chunk in found)
-    putchunk(header, b"IDAT")
-    header.seek(0)
-    opened = PngImageFile(header)
-    if code_points := dict(found).get(b"cICP"):
-        opened.info["code_points"] = tuple(code_points[2 * _FIELD_BYTES :][:2])
+    """Open a PNG without its pixels. Pillow would decode them to reach the tags that follow.
+
+    Pillow refuses a whole file for one damaged tag, so each tag is opened by itself.
+    """
+    found = list(_chunks(file, (*_LAYOUT, *COLOUR, *_TAGS)))
+    layout = [chunk for kind, chunk in found if not kind or kind in _LAYOUT]
+    opened = _open(layout)
+    for kind, chunk in found:
+        content = chunk[2 * _FIELD_BYTES : -_FIELD_BYTES]
+        try:
+            if kind == b"cICP":
+                opened.info["code_points"] = content[0], content[1]
+            elif kind == b"iCCP":  # Pillow's limit of 1 MB is too low for some profiles.
+                packed = content.partition(b"\0\0")[2]
+                opened.info["icc_profile"] = zlib.decompressobj().decompress(packed, _MAX_PROFILE)
+            elif kind in (*COLOUR, b"eXIf", b"pHYs") or content.startswith(_KEYWORDS):
+                opened.info.update(_open([*layout, chunk]).info)
+        except (SyntaxError, ValueError, OSError, IndexError, struct.error, zlib.error):
+            opened.info["damaged_chunk"] = kind.decode()
+    if text := opened.info.get("Raw profile type xmp"):  # ImageMagick's, in hexadecimal.
+        opened.info.setdefault("xmp", bytes.fromhex("".join(text.split()[2:])))
     return opened
+
+
+def _open(chunks: Sequence[bytes]) -> PngImageFile:
+    file = io.BytesIO()
+    file.writelines(chunks)
+    putchunk(file, b"IDAT")
+    file.seek(0)
+    return PngImageFile(file)
 
 
 def with_tags(data: bytes, photo: Photo) -> bytes:

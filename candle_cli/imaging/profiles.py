@@ -42,8 +42,8 @@ def transform(pixels: Image, source: bytes | None, target: bytes | None = None) 
         strip = np.ascontiguousarray(convert(pixels[rows], dtype))
         converted = imagecodecs.cms_transform(
             strip[..., 0] if space == "gray" else strip,
-            source or _srgb(),
-            target or _srgb(),
+            source or srgb(),
+            target or srgb(),
             colorspace=space,
             outcolorspace="rgb",
         )
@@ -70,8 +70,19 @@ def same_colours(first: bytes | None, second: bytes | None = None) -> bool:
     return bool(np.abs(transform(_PROBES, first, second) - _PROBES.astype(int)).max() <= _TOLERANCE)
 
 
+@lru_cache(64)
+def has_usual_curve(profile: bytes | None) -> bool:
+    """Whether its tone curve is near sRGB's. Linear light, for one, needs more than 8 bits."""
+    return abs(int(transform(np.full((1, 1, 3), 64, np.uint8), profile)[0, 0, 1]) - 64) < 24
+
+
+def wide() -> bytes | None:
+    """Rec. 2020's primaries with sRGB's curve, for colours that must leave their own profile."""
+    return of_code_points(9, 13)
+
+
 @cache
-def _srgb() -> bytes:
+def srgb() -> bytes:
     return imagecodecs.cms_profile("srgb")
 
 

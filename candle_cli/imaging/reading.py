@@ -3,13 +3,13 @@
 import io
 import mimetypes
 import re
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import cv2
+import imagecodecs
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
@@ -54,10 +54,10 @@ def read_size(path: Path) -> Size:
     return read_header(path).size
 
 
-def read_photo(path: Path) -> Photo:
+def read_photo(path: Path, *, holds_colours: bool = True) -> Photo:
     with _open_file(path, path) as file:
         data = file.read()
-    return decode_photo(data, path)
+    return decode_photo(data, path, holds_colours=holds_colours)
 
 
 def read_image(path: Path) -> Image:
@@ -69,8 +69,11 @@ def decode(data: bytes, name: object) -> Image:
     return decode_photo(data, name).shown()
 
 
-def decode_photo(data: bytes, name: object) -> Photo:
-    """Decode a file's bytes. Error messages call the file `name`."""
+def decode_photo(data: bytes, name: object, *, holds_colours: bool = True) -> Photo:
+    """Decode a file's bytes. Error messages call the file `name`.
+
+    The values of a mask or a depth map are not colours, so its profile and tags are not read.
+    """
     with _open_file(data, name) as file:
         if tiff.is_tiff(file):
             samples, header, info, is_upright = tiff.decode_tiff(file, name)
@@ -83,7 +86,7 @@ def decode_photo(data: bytes, name: object) -> Photo:
         samples = np.atleast_3d(samples if is_upright else _upright(samples, header.orientation))
         if size_of(samples) != header.size:
             raise damaged(name)
-        return _as_photo(samples, header, info, name)
+        return _as_photo(samples, header, info if holds_colours else {}, name)
 
 
 @contextmanager
@@ -99,7 +102,7 @@ def _open_file(data: bytes | Path, name: object) -> Iterator[IO[bytes]]:
         if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
             raise unsupported(name, f"OpenCV refuses it ({error.err})") from error
         raise CandleError(f"cannot read {name}: not enough memory for its pixels") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
+    except (OSError, EOFError, RuntimeError, *EXIF_ERRORS) as error:
         if cause := getattr(error, "strerror", None):
             raise CandleError(f"cannot read {name}: {cause}") from error
         if bits := re.search(r"cannot handle (\d+)-bit", str(error)):
@@ -117,6 +120,8 @@ def _open(file: IO[bytes], name: object) -> tuple[Any, Header]:
         raise CandleError(f"cannot read {name}: it is damaged, or not an image")
     with pillows_complaints():  # Damaged EXIF does not affect the pixels. `_read_tags` reports it.
         opened, orientation = opener(file, ""), None
+        if opened.format in ("JPEG", "MPO") and opened.info.get("jfif_unit") not in (1, 2):
+            opened.info.pop("dpi", None)  # Pillow has guessed it.
         with suppress(*EXIF_ERRORS):
             orientation = _exif_in(opened.info).get(Base.Orientation)
     return opened, Header.of_stored(
@@ -155,19 +160,25 @@ def _as_photo(samples: NDArray[Any], header: Header, info: Info, name: object) -
         colours = convert(to_float(colours) / shares, colours.dtype)
 
     tags, is_adobe_rgb, notes = _read_tags(info, header)
-    channels, profile = colours.shape[2], info.get("icc_profile")
+    if kind := info.get("damaged_chunk"):
+        notes.append(f"its {kind} chunk is damaged, and is left out")
+    profile = info.get("icc_profile")
+    if colours.shape[2] != 3 and _is_profile_for(profile, colours.shape[2]):  # Grey or CMYK.
+        return Photo(profiles.transform(colours, profile), alpha, profiles.srgb(), tags, (*notes,))
     # Editors also attach RGB profiles to grey images.
-    kinds = (n for n in {channels, 3 if channels == 1 else channels} if isinstance(profile, bytes))
-    fitting = next((n for n in kinds if profile and profiles.can_transform(profile, None, n)), None)
-    if not fitting:
-        if profile or "icc_profile" in info:
+    if colours.shape[2] == 4 or not _is_profile_for(profile, 3):
+        if "icc_profile" in info:
             notes.append("its colour profile is damaged, and is ignored, as viewers ignore it")
         profile = profiles.adobe_rgb() if is_adobe_rgb else _named_profile(info, name)
-    if fitting in (None, 3):
-        colours = _as_rgb(colours)
-    if fitting and not (fitting == 3 and profiles.can_transform(None, profile)):
-        colours, profile = profiles.transform(colours, profile), None  # A result cannot have it.
-    return Photo(np.ascontiguousarray(colours), alpha, profile, tags, tuple(notes))
+    colours = np.ascontiguousarray(_as_rgb(colours))
+    if not profiles.can_transform(None, profile):  # A scanner's profile converts only one way.
+        colours, profile = profiles.transform(colours, profile, profiles.wide()), profiles.wide()
+    return Photo(colours, alpha, profile, tags, (*notes,))
+
+
+def _is_profile_for(profile: object, channels: int) -> bool:
+    is_given = isinstance(profile, bytes) and len(profile) > 0
+    return is_given and profiles.can_transform(profile, None, channels)
 
 
 def _as_rgb(colours: NDArray[Any]) -> Image:
@@ -207,4 +218,6 @@ def _named_profile(info: Info, name: object) -> bytes | None:
         return None
     # Many programs write a gamma of 2.2 for sRGB's curve.
     gamma = None if abs(1 / info["gamma"] - 2.2) < 0.05 else 1 / info["gamma"]
-    return profiles.of_chromaticities(info.get("chromaticity"), gamma)
+    with suppress(imagecodecs.CmsError, ValueError):  # Viewers ignore impossible values too.
+        return profiles.of_chromaticities(info.get("chromaticity"), gamma)
+    return None

@@ -22,17 +22,21 @@ _DESCRIPTIVE = {
     *(Base.DateTime, Base.Artist, Base.HostComputer, Base.Rating, Base.RatingPercent),
     *(Base.Copyright, Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject),
 }
-"""The main directory's other tags describe how the old file stored its pixels."""
-_STALE_XMP = re.compile(
-    rb"""\stiff:Orientation=(["']).*?\1|<(tiff:Orientation|\w+:Thumbnails)>.*?</\2>""", re.DOTALL
+"""The tags of EXIF's main directory that are kept. Its others say how the old file was stored."""
+_GONE = (
+    rb"tiff:Orientation|\w+:Thumbnails|hdrgm:\w+|G?Container:Directory|xmpNote:HasExtendedXMP"
+    rb"|G?Camera:(?:MotionPhoto|MicroVideo)\w*"
 )
+"""The XMP properties that describe what a result does not have, such as a gain map or a video."""
+_STALE_XMP = re.compile(rb"""\s(?:%s)=(["']).*?\1|<(%s)>.*?</\2>""" % (_GONE, _GONE), re.DOTALL)
+_UNKNOWN_DPI = (72, 72)
 _UNITS_PER_INCH = {2: 1, 3: 2.54}
 _CATCHING = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Tags:
-    """They are right for the upright pixels, and hold no orientation and no thumbnail."""
+    """A photo's tags, rewritten for its upright pixels, without an orientation or a thumbnail."""
 
     exif: bytes = b""
     xmp: bytes = b""
@@ -44,7 +48,8 @@ class Tags:
     @classmethod
     def upright(cls, exif: Exif, info: Mapping[str, Any], size: Size, is_turned: bool) -> "Tags":
         """`info` is Pillow's, and `size` is upright. Damaged EXIF raises one of `EXIF_ERRORS`."""
-        dpi = _dpi(info.get("dpi")) or _dpi(_exif_resolution(exif))
+        stated = filter(None, (_dpi(info.get("dpi")), _dpi(_exif_resolution(exif))))
+        dpi = min(stated, key=lambda each: each == _UNKNOWN_DPI, default=None)
         dpi = dpi[::-1] if dpi and is_turned else dpi
         xmp = _STALE_XMP.sub(b"", info.get("xmp") or b"")
         return cls(_upright_exif(exif, size, dpi), xmp, dpi)
@@ -73,9 +78,11 @@ def pillows_complaints() -> Iterator[list[warnings.WarningMessage]]:
 
 def _upright_exif(exif: Exif, size: Size, dpi: tuple[float, float] | None) -> bytes:
     kept = Exif()
-    kept.endian = exif.endian  # The maker's notes are stored in this byte order.
+    kept.endian = exif.endian  # A Unicode comment is stored in this byte order.
     kept.update(_writable({tag: exif[tag] for tag in exif if tag in _DESCRIPTIVE}))
     if camera := _writable(exif.get_ifd(IFD.Exif), IFD.Exif):
+        # The maker's notes point to places in the old file, and may hold a preview of it.
+        camera.pop(Base.MakerNote, None)
         sides = zip((Base.ExifImageWidth, Base.ExifImageHeight), size, strict=True)
         camera |= {tag: side for tag, side in sides if tag in camera}
         if camera.pop(IFD.Interop, None):

@@ -68,6 +68,8 @@ def _page_header(page: Any, name: object) -> Header:
     if dtype is None or not (dtype.kind in "bf" or (dtype.kind == "u" and dtype.itemsize <= 2)):
         raise unsupported(name, f"it is a TIFF of {dtype or 'unusual'} samples, with no set range")
     has_alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples))
+    if page.photometric == PHOTOMETRIC.RGB and Base.ExtraSamples not in page.tags:
+        has_alpha = page.samplesperpixel == 4  # OpenCV does not declare it.
     mode, channels = _MODES[page.photometric], page.samplesperpixel - has_alpha
     if channels < _CHANNELS[mode]:
         raise damaged(name)
@@ -109,7 +111,7 @@ def decode_tiff(file: IO[bytes], name: object) -> tuple[NDArray[Any], Header, di
             colours = _full_range(colours, page.bitspersample, name)
         colours = ~colours if page.photometric == PHOTOMETRIC.MINISWHITE else colours
         if header.has_alpha:
-            alpha = _full_range(samples[..., -len(page.extrasamples)], page.bitspersample, name)
+            alpha = _full_range(samples[..., _CHANNELS[header.mode]], page.bitspersample, name)
             colours = np.dstack([colours, convert(alpha, colours.dtype)])
         return colours, header, info, False
 

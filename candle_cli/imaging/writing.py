@@ -112,8 +112,9 @@ class Format:
     is_deep: bool = True
     has_alpha: bool = True
     is_lossy: bool = False
+    has_profile: bool = True
     tag_bytes: float = np.inf
-    """The most that it holds of EXIF, and of XMP. With 0, it holds no profile either."""
+    """The most that it holds of EXIF, and of XMP."""
     max_side: float = np.inf
 
 
@@ -126,7 +127,7 @@ _JPEG = Format(
     tag_bytes=65_500,
     max_side=65_500,
 )
-_PPM = Format("PPM", partial(_by_opencv, ".ppm"), has_alpha=False, tag_bytes=0)
+_PPM = Format("PPM", partial(_by_opencv, ".ppm"), has_alpha=False, has_profile=False, tag_bytes=0)
 FORMATS = {
     ".png": Format("PNG", _png),
     **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), _JPEG),
@@ -136,14 +137,21 @@ FORMATS = {
         "WebP", partial(_by_pillow, "WEBP"), is_deep=False, is_lossy=True, max_side=16_383
     ),
     ".avif": Format("AVIF", partial(_by_pillow, "AVIF"), is_deep=False, is_lossy=True),
-    ".jp2": Format("JPEG 2000", _jpeg_2000, tag_bytes=0),
-    ".bmp": Format("BMP", partial(_by_opencv, ".bmp"), is_deep=False, has_alpha=False, tag_bytes=0),
+    ".jp2": Format("JPEG 2000", _jpeg_2000, has_profile=False, tag_bytes=0),
+    ".bmp": Format(
+        "BMP",
+        partial(_by_opencv, ".bmp"),
+        is_deep=False,
+        has_alpha=False,
+        has_profile=False,
+        tag_bytes=0,
+    ),
     **dict.fromkeys((".ppm", ".pnm"), _PPM),
 }
 """The formats that candle writes, by their suffixes."""
 
 
-def fitted(photo: Photo, suffix: str) -> Photo:
+def reduced_to_format(photo: Photo, suffix: str) -> Photo:
     """What a file of this suffix can hold of the photo. Its `notes` name what is lost."""
     kind, lost = FORMATS[suffix.lower()], []
     if photo.pixels.dtype.kind == "f" or not kind.is_deep:
@@ -151,7 +159,7 @@ def fitted(photo: Photo, suffix: str) -> Photo:
     if not kind.has_alpha:
         lost += [] if photo.is_opaque else ["its transparent parts, which are now white"]
         photo = photo.on_white()
-    if not kind.tag_bytes:
+    if not kind.has_profile:
         lost += [] if same_colours(photo.profile) else ["its profile, so it is now in sRGB"]
         photo = photo.in_profile(None)
     for name in ("exif", "xmp"):
@@ -165,7 +173,7 @@ def fitted(photo: Photo, suffix: str) -> Photo:
 def encode(image: Image | Photo, suffix: str, quality: int | None = None) -> bytes:
     """Encode in the format of `suffix`. A bare image is sRGB, and a float one gets 8 bits."""
     kind = FORMATS[suffix.lower()]
-    photo = fitted(image if isinstance(image, Photo) else Photo(image), suffix)
+    photo = reduced_to_format(image if isinstance(image, Photo) else Photo(image), suffix)
     width, height = size_of(photo.pixels)
     problem = f"cannot write a {width}×{height} image as {kind.name}"
     if max(width, height) > kind.max_side:

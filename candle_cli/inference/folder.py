@@ -14,7 +14,7 @@ from candle_cli.checkpoints.assets import NO_ASSETS, Assets
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.reading import read_photo
-from candle_cli.imaging.writing import fitted, write_image
+from candle_cli.imaging.writing import reduced_to_format, write_image
 from candle_cli.inference.jobs import Job, check_output, inherited_by, plan_jobs, with_maps
 from candle_cli.inference.photo_files import claim_result, result_dtype
 from candle_cli.inference.settings import FileSettings, InferenceSettings
@@ -93,12 +93,14 @@ def infer_file(
         from candle_cli.checkpoints.checkpoint import open_checkpoint
 
         checkpoint = open_checkpoint(weights, options.assets, progress)
-        jobs = [replace(job, name=target.name)]
+        name = Path(job.name).with_suffix(target.suffix).as_posix()  # Maps are found by this name.
         with lock_folder(output, "infer", inputs, inside_inputs=True) as folder:
-            result = run_jobs(jobs, folder, checkpoint, options, progress)
-        if result.written:
-            claimed.write((output / target.name).read_bytes())
-    return result
+            result = run_jobs([replace(job, name=name)], folder, checkpoint, options, progress)
+        if not result.written:
+            return result
+        claimed.write((output / name).read_bytes())
+    record = result.record.with_images({target.name: result.record.images[name]})
+    return replace(result, record=record, written=[target.name])
 
 
 def run_jobs(
@@ -216,7 +218,7 @@ class _Workers:
     def _process(self, job: Job) -> str | None:
         try:
             photo, made = self._restore(job)
-            photo = fitted(photo, Path(job.name).suffix)
+            photo = reduced_to_format(photo, Path(job.name).suffix)
             made = job.made_from.model_copy(
                 update=made.model_dump(exclude_unset=True)
                 | {

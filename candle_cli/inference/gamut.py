@@ -22,10 +22,10 @@ class SrgbView:
 
     profile: bytes | None
 
-    def seen(self, pixels: Image) -> Image:
+    def to_srgb(self, pixels: Image) -> Image:
         return pixels if same_colours(self.profile) else transform(pixels, self.profile)
 
-    def back(self, result: Image, pixels: Image, seen: Image) -> Image:
+    def to_profile(self, result: Image, pixels: Image, seen: Image) -> Image:
         """`result` in the photo's profile. It was made from `seen`, which is `pixels` in sRGB.
 
         What sRGB clipped is added again, as far as the result still has that colour. So red paint
@@ -51,7 +51,7 @@ class _InProfile:
     view: SrgbView
 
     def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> Any:
-        seen = self.view.seen(to_image(downscaled))
+        seen = self.view.to_srgb(to_image(downscaled))
         return self.restorer.prepare(to_tensor(seen, downscaled.device), geometry)
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Any) -> Tensor:
@@ -59,6 +59,6 @@ class _InProfile:
             return torch.cat([to_tensor(image, regions.device) for image in images])
 
         pixels = [to_image(each) for each in regions.split(1)]
-        seen = [self.view.seen(each) for each in pixels]
+        seen = [self.view.to_srgb(each) for each in pixels]
         results = map(to_image, self.restorer.restore(batch(seen), windows, context).split(1))
-        return batch(list(map(self.view.back, results, pixels, seen)))
+        return batch(list(map(self.view.to_profile, results, pixels, seen)))

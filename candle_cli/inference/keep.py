@@ -16,8 +16,8 @@ from candle_cli.inference.gamut import SrgbView
 _BLACK = 1e-4
 """It is added to both sides of a ratio, so that black has one."""
 _ROUNDS = 8
-_STEP = 2.2
-"""A gain in linear light changes an sRGB value by about this root of it."""
+_GAMMA = 2.2
+"""To multiply an sRGB value by x, multiply linear light by about x to this power."""
 _FIT_SIDE = 96
 _STRIP_PIXELS = 500_000
 
@@ -28,13 +28,13 @@ def keep_in_result(
     """Change `after` in place. Both images are in the profile of `view`, and may have any size."""
     if not keep:
         return after
-    small = [view.seen(to_float(shrink(each, _FIT_SIDE))) for each in (before, after)]
+    small = [view.to_srgb(to_float(shrink(each, _FIT_SIDE))) for each in (before, after)]
     visible = np.ones((1, 1), np.uint8) if alpha is None else alpha
     kept = _Kept.fit(keep, small[0], small[1], resize(visible, size_of(small[0])))
     for rows in strips(len(after), max(1, _STRIP_PIXELS // after.shape[1])):
-        seen = view.seen(pixels := to_float(after[rows]))
-        changed = kept.apply(view.seen(to_float(before[rows])), seen)
-        after[rows] = convert(view.back(changed, pixels, seen), after.dtype)
+        seen = view.to_srgb(pixels := to_float(after[rows]))
+        changed = kept.apply(view.to_srgb(to_float(before[rows])), seen)
+        after[rows] = convert(view.to_profile(changed, pixels, seen), after.dtype)
     return after
 
 
@@ -47,8 +47,8 @@ class _Kept:
     shadows: bool
 
     @classmethod
-    def fit(cls, keep: Collection[str], before: Image, after: Image, shares: Image) -> "_Kept":
-        """Find the gains. `shares` is how much of each pixel is visible.
+    def fit(cls, keep: Collection[str], before: Image, after: Image, alpha: Image) -> "_Kept":
+        """Find the gains. `alpha` is how much of each pixel is visible.
 
         Exposure is the mean brightness, and white balance is the mean colour over that brightness.
         Gains clip highlights, which changes both, so they are found in several rounds.
@@ -56,7 +56,7 @@ class _Kept:
 
         def means(image: Image) -> tuple[Image, Image]:
             values = np.dstack([to_srgb(luminance(to_linear(image))), image])
-            mean = np.average(values.reshape(-1, 4), 0, shares.ravel() + 1e-9) + _BLACK
+            mean = np.average(values.reshape(-1, 4), 0, alpha.ravel() + 1e-9) + _BLACK
             return mean[0], mean[1:] / mean[1:].mean()
 
         kept = cls(np.ones(3, np.float32), "shadows" in keep)
@@ -66,7 +66,7 @@ class _Kept:
             found_brightness, found_tint = means(kept.apply(before, after))
             error = tint / found_tint if "white-balance" in keep else 1
             error = error * (1 if kept.shadows else brightness / found_brightness)
-            gains = np.clip(kept.gains * error**_STEP, _BLACK, 1 / _BLACK)
+            gains = np.clip(kept.gains * error**_GAMMA, _BLACK, 1 / _BLACK)
             kept = cls(gains.astype(np.float32), kept.shadows)
         return kept
 

@@ -13,7 +13,7 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.reading import read_photo
-from candle_cli.imaging.writing import encode, fitted
+from candle_cli.imaging.writing import encode, reduced_to_format
 from candle_cli.inference.photo_files import claim_result, result_dtype
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import FileSettings
@@ -76,7 +76,7 @@ class LoadedModel:
         self, photo: Photo, dtype: Any, map_file: Path | None, suffix: str = ".png"
     ) -> Photo:
         result, record = self._pipeline.run(photo, dtype, map_file)
-        result = fitted(result, suffix)
+        result = reduced_to_format(result, suffix)
         for note in (*record.notes, *result.notes):
             self._progress.notice(note)
         return result

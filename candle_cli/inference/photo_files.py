@@ -1,5 +1,6 @@
 """From a photo's file to its result's file, in the format and the depth that the user chose."""
 
+import mimetypes
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
@@ -32,7 +33,9 @@ def result_dtype(name: str, files: FileSettings, *, is_input_deep: bool) -> DTyp
 
 def names_a_file(output: Path) -> bool:
     """Whether `-o` is one image, and not a folder."""
-    return output.suffix.lower() in IMAGE_SUFFIXES and not output.is_dir()
+    kind = mimetypes.guess_type(output.name)[0] or ""
+    is_image = output.suffix.lower() in IMAGE_SUFFIXES or kind.startswith("image/")
+    return is_image and not output.is_dir()
 
 
 def claim_result(

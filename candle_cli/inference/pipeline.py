@@ -27,6 +27,7 @@ from candle_cli.imaging.arrays import (
 from candle_cli.imaging.flips import D4, FLIPS
 from candle_cli.imaging.headers import MAX_PIXELS
 from candle_cli.imaging.photo import Photo
+from candle_cli.imaging.profiles import has_usual_curve, wide
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.imaging.tiling import Region
@@ -125,10 +126,18 @@ class Pipeline:
         if not strength:
             unchanged = replace(photo, pixels=photo.pixels.copy()).as_dtype(dtype)
             return unchanged, ImageRecord(seconds=time.perf_counter() - started, mode="unchanged")
+        if not has_usual_curve(photo.profile):  # Downscaling and colour maps need such a curve.
+            usual = photo.as_dtype(np.uint16).in_profile(wide())
+            restored, record = self.run(usual, np.uint16, map_file, on_tile)
+            if dtype == np.uint8:
+                return restored.as_dtype(dtype), record
+            return restored.in_profile(photo.profile).as_dtype(dtype), record
         image, view = photo.without_hidden_colours(), SrgbView(photo.profile)
         mode = "resize" if self._is_enlarged(image) else self._mode
         downscaled = to_float(self._downscale(image, mode))
-        maps = self.model.geometry(view.seen(downscaled), map_file) if self.model.geometry else None
+        maps = (
+            self.model.geometry(view.to_srgb(downscaled), map_file) if self.model.geometry else None
+        )
         geometry = None if maps is None else to_tensor(maps, self._device)
         scene = _Scene(image, downscaled, geometry, view, photo.alpha)
         mode = _choose_mode(mode, image, downscaled)

@@ -66,7 +66,7 @@ def find_masks(
 
 def _levels(file: ImageFile) -> Image:
     """How much each pixel is painted, from 0 to 1. A transparent pixel is not."""
-    photo = file.photo()
+    photo = file.photo(holds_colours=False)
     levels = to_float(brightest_channel(photo.pixels))
     if photo.alpha is None:
         return levels

@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import cv2
 import imagecodecs
 import numpy as np
 import PIL.Image
@@ -15,14 +16,15 @@ from PIL import ImageCms
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.PngImagePlugin import PngInfo, putchunk
 
+from candle_cli.data.maps import read_depth
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import convert
 from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.reading import decode, decode_photo, read_header, read_image, read_photo
 from candle_cli.imaging.tags import Tags
-from candle_cli.imaging.writing import FORMATS, encode, fitted
+from candle_cli.imaging.writing import FORMATS, encode, reduced_to_format
 from candle_cli.metrics.fidelity import psnr
-from tests.profiles import DISPLAY_P3, SRGB, dull_inks, in_display_p3, in_linear_light
+from tests.profiles import DISPLAY_P3, LINEAR, SRGB, dull_inks, in_display_p3, in_linear_light
 from tests.support import photo
 
 TAKEN, OWNER = "2011:03:14 09:26:53", "© Zoë Example"
@@ -103,6 +105,41 @@ def test_an_exif_thumbnail_is_dropped():
     assert (tags[Base.Model], tags.get_ifd(IFD.IFD1), thumbnail in result) == ("M", {}, False)
 
 
+def test_what_describes_the_old_file_is_dropped():
+    exif = PIL.Image.Exif()
+    exif[IFD.Exif] = {Base.MakerNote: b"a preview", Base.LensModel: "50 mm"}
+    xmp = b'<a hdrgm:Version="1.0" GCamera:MotionPhoto="1">'
+    xmp += b"<Container:Directory>x</Container:Directory></a>"
+    tags = decode_photo(saved("JPEG", exif=exif, xmp=xmp), "a").tags
+    assert (b"a preview" in tags.exif, b"50 mm" in tags.exif) == (False, True)
+    assert (tags.xmp, tags.dpi) == (b"<a></a>", None)
+
+
+@pytest.mark.parametrize("keyword", [b"gamma", b"xmp", b"dpi", b"exif", b"transparency"])
+def test_a_pngs_text_is_not_taken_for_its_tags(keyword):
+    read = decode_photo(with_chunks(photo(), (b"tEXt", keyword + b"\x0072")), "a")
+    assert (read.tags, read.profile, read.notes) == (Tags(), None, ())
+
+
+def test_a_damaged_chunk_is_named_and_a_large_profile_is_kept():
+    data = with_chunks(photo(), (b"eXIf", camera_exif()[6:]))
+    read = decode_photo(data.replace(b"Model 7", b"Model 8"), "a")
+    assert read.notes == ("its eXIf chunk is damaged, and is left out",)
+    large = DISPLAY_P3 + bytes(1_200_000)
+    assert decode_photo(encode(Photo(photo(), profile=large), ".png"), "a").profile == large
+
+
+def test_linear_light_keeps_its_dark_levels_in_8_bits():
+    ramp = np.arange(50, dtype=np.uint8)[None, :, None].repeat(3, 2)
+    shallow = Photo(in_linear_light(ramp), profile=LINEAR).as_dtype(np.uint8)
+    np.testing.assert_allclose(shallow.shown(), ramp, atol=1)
+
+
+def test_opencvs_tiff_keeps_its_alpha():
+    data = cv2.imencode(".tif", np.dstack([photo(), photo(1)[..., 0]]))[1].tobytes()
+    np.testing.assert_array_equal(decode_photo(data, "a").alpha, photo(1)[..., 0])
+
+
 def test_tags_after_a_pngs_pixels_count():
     data = with_chunks(photo(), (b"eXIf", camera_exif()[6:]))
     assert read_header(data, "a").size == (32, 48)
@@ -114,12 +151,12 @@ def test_tags_after_a_pngs_pixels_count():
 def test_each_format_gives_back_what_it_is_said_to_hold(suffix, dtype):
     alpha = np.where(photo(1)[..., 0] > 128, 255, 90).astype(np.uint8)
     whole = Photo(in_display_p3(photo()), alpha, DISPLAY_P3).as_dtype(dtype)
-    kind, held = FORMATS[suffix], fitted(whole, suffix)
+    kind, held = FORMATS[suffix], reduced_to_format(whole, suffix)
     read = decode_photo(encode(whole, suffix), "a")
     assert read.pixels.dtype == (dtype if kind.is_deep else np.uint8)
     assert (read.alpha is not None, read.profile) == (kind.has_alpha, held.profile)
     assert psnr(read.shown(), whole.shown()) > (28 if kind.is_lossy else 44)
-    assert len(held.notes) == (not kind.has_alpha) + (not kind.tag_bytes)
+    assert len(held.notes) == (not kind.has_alpha) + (not kind.has_profile)
 
 
 def test_a_deep_tiff_with_alpha_and_tags_opens_in_tifffile():
@@ -135,7 +172,7 @@ def test_a_deep_tiff_with_alpha_and_tags_opens_in_tifffile():
 
 def test_tags_that_are_too_long_for_a_jpeg_are_named():
     long = Photo(photo(), tags=Tags(xmp=b"<a>" + b" " * 70_000 + b"</a>"))
-    assert fitted(long, ".jpg").notes == ("JPEG cannot hold its XMP",)
+    assert reduced_to_format(long, ".jpg").notes == ("JPEG cannot hold its XMP",)
     assert decode_photo(encode(long, ".png"), "a").tags == long.tags
     assert not decode_photo(encode(long, ".jpg"), "a").tags.xmp
 
@@ -190,6 +227,9 @@ def test_grey_is_converted_through_its_profile():
     grey = photo()[..., [0, 0, 0]]
     tifffile.imwrite("a.tif", in_linear_light(grey)[..., 0], iccprofile=profile)
     assert psnr(read_image(Path("a.tif")), grey) > 45
+    np.testing.assert_allclose(
+        read_depth(Path("a.tif")) * 65535, in_linear_light(grey)[..., 0], atol=0.1
+    )
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "TIFF"])

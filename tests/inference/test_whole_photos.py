@@ -66,7 +66,7 @@ def test_a_result_keeps_all_but_the_light(candle, whole, line):
     assert (result.profile, result.tags) == (whole.profile, whole.tags)
     np.testing.assert_array_equal(result.alpha, whole.alpha)
     assert len(np.unique(result.pixels)) > 1000
-    assert psnr(result.pixels, first.pixels) > 45 > psnr(result.pixels, whole.pixels)
+    assert psnr(result.shown(), first.shown()) > 50 > psnr(result.shown(), whole.shown())
 
 
 def test_a_blend_of_models_has_the_depth_of_its_input_also_in_a_release(candle):
@@ -188,7 +188,7 @@ def test_one_input_is_written_to_the_named_file(candle, whole):
         ("in/a.png -o fixed.png --format jpg", "leave out --format jpg"),
         ("in/a.png -o fixed.png --quality 80", "PNG is lossless"),
         ("in/a.png -o fixed.jpg --bit-depth 16", "JPEG holds 8 bits"),
-        ("in/a.png -o fixed.exr", "end its name in one of"),
+        ("in/a.png -o fixed.gif", "end its name in one of"),
     ],
 )
 def test_a_wrong_output_is_refused_and_changes_nothing(candle, rest, cause):
