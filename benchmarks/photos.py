@@ -10,17 +10,16 @@ from candle_cli.imaging.profiles import adobe_rgb
 from candle_cli.imaging.reading import read_photo
 from candle_cli.imaging.writing import write_image
 
-FEW, MANY = 2, 12
+COUNT, SKIPPED = 14, 2
 CHOICES = "--strength 0.7 --keep shadows --keep white-balance"
 
 
 def cost(photo, flags=""):
+    """The time comes from when each result was written, so the start-up is no part of it."""
     with scratch():
-        few, many = (
-            run_candle(f"infer {repeat_file(photo, f'in{count}', count)} -o out{count} {flags}")
-            for count in (FEW, MANY)
-        )
-    return {"seconds": (many.seconds - few.seconds) / (MANY - FEW), "gigabytes": many.gigabytes}
+        run = run_candle(f"infer {repeat_file(photo, 'in', COUNT)} -o out {flags}")
+        times = sorted(path.stat().st_mtime for path in Path("out").glob("0*"))[SKIPPED - 1 :]
+    return {"seconds": (times[-1] - times[0]) / (COUNT - SKIPPED), "gigabytes": run.gigabytes}
 
 
 if __name__ == "__main__":

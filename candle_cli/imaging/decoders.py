@@ -17,7 +17,6 @@ from candle_cli.imaging import png
 from candle_cli.imaging.arrays import convert, full_scale
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "AVIF", "PPM", "JPEG2000", "GIF")
-_DEEP_DECODERS = {"AVIF": "avif_decode", "JPEG2000": "jpeg2k_decode"}
 
 
 def find_opener(file: IO[bytes]) -> Callable[[IO[bytes], str], Any] | None:
@@ -42,7 +41,7 @@ def is_deep(opened: Any) -> bool | None:
             return bool(opened.info["bit_depth"] > 8)
         case "PPM":
             return opened.mode == "I" or (_ppm_white(opened) or 0) > 255
-    return None if opened.format in _DEEP_DECODERS else False
+    return None if opened.format in ("AVIF", "JPEG2000") else False
 
 
 def code_points(opened: Any, data: bytes) -> tuple[int, int] | None:
@@ -63,10 +62,11 @@ def decode_samples(opened: Any, data: bytes) -> NDArray[Any]:
         return np.array(pillow_heif.open_heif(data, convert_hdr_to_8bit=False))
     if opened.format in ("JPEG", "MPO", "BMP", "PPM") and opened.mode not in ("CMYK", "RGBA"):
         return _by_opencv(opened, data)
-    if opened.format in _DEEP_DECODERS:
-        samples = getattr(imagecodecs, _DEEP_DECODERS[opened.format])(data)
-        if samples.dtype == np.uint16 and samples.ndim < 4:
-            return _to_16_bits(samples, opened)
+    if opened.format == "JPEG2000" and opened.mode in ("L", "LA", "I;16", "RGB", "RGBA"):
+        return _to_full_range(imagecodecs.jpeg2k_decode(data), opened)  # It applies any profile.
+    if opened.format == "AVIF" and not opened.is_animated:
+        samples = imagecodecs.avif_decode(data)
+        return _to_full_range(samples, opened) if samples.dtype == np.uint16 else samples
     mode = "RGBA" if opened.has_transparency_data else "RGB"
     return np.array(opened if opened.mode in ("L", "CMYK") else opened.convert(mode))
 
@@ -91,10 +91,12 @@ def _ppm_white(opened: Any) -> int | None:
     return arguments[1] if isinstance(arguments, tuple) else None
 
 
-def _to_16_bits(samples: NDArray[Any], opened: Any) -> NDArray[Any]:
+def _to_full_range(samples: NDArray[Any], opened: Any) -> NDArray[Any]:
     """imagecodecs does not say how many bits it decoded, so compare with Pillow's scaled pixels."""
-    scaled, stored = (np.atleast_3d(each)[::8, ::8, 0] for each in (np.asarray(opened), samples))
+    scaled, stored = (
+        np.atleast_3d(each)[::8, ::8].max(2) for each in (np.asarray(opened), samples)
+    )
     shown = scaled / full_scale(scaled.dtype)
-    whites = (2**bits - 1 for bits in range(9, 17))
+    whites = (2**bits - 1 for bits in range(8 * samples.itemsize, 0, -1) if 2**bits > samples.max())
     white = min(whites, key=lambda white: np.abs(stored / white - shown).mean())
-    return convert(samples / np.float32(white), np.uint16)
+    return convert(samples / np.float32(white), samples.dtype)

@@ -338,7 +338,7 @@ def test_a_ppm_is_scaled_by_its_own_maximum(kind, white):
     assert_same_brightness(image, samples, white)
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("bits", [4, 8, 10, 12, 16])
 @pytest.mark.parametrize(("container", "channels"), [("jp2", 1), ("jp2", 3), ("j2k", 3)])
 def test_jpeg_2000_is_scaled_by_its_own_bit_depth(bits, container, channels):
     samples = ramp(2**bits - 1, channels).astype(np.uint16 if bits > 8 else np.uint8)
