@@ -61,7 +61,7 @@ def train(
     if not result["finished"]:
         return Output(result, [], has_failed=True)
     anew = " and ".join(result["fresh"])
-    start = f"starting weights, with {anew} anew" if anew else "starting weights"
+    start = f"starting weights with an untrained {anew}" if anew else "starting weights"
     best = _best_validation(result, output, start)
     return Output(result, [f"Trained {result['steps']} steps. {best}"])
 
