@@ -74,14 +74,19 @@ def write_table(name, rows):
     candle("evaluate", *labelled, "--data", srd, *SCORING, *table)
 
 
+def steps_in_equal_time(crops):
+    return round(STEPS * samples_per_second(crops) / samples_per_second(1))
+
+
+def trained_with_crops(crops):
+    settings = (f"data.crops_per_image={crops}", f"stages.0.steps={steps_in_equal_time(crops)}")
+    return trained(f"crops{crops}", *settings)
+
+
 def crops():
     """Each row gets the steps that fit into the time of the first."""
-    speeds, rows = {count: samples_per_second(count) for count in CROPS}, {}
-    for count, speed in speeds.items():
-        steps = round(STEPS * speed / speeds[1])
-        settings = (f"data.crops_per_image={count}", f"stages.0.steps={steps}")
-        rows[f"{count} per image, {steps} steps"] = trained(f"crops{count}", *settings)
-    write_table("crops", rows)
+    titles = {count: f"{count} per image, {steps_in_equal_time(count)} steps" for count in CROPS}
+    write_table("crops", {title: trained_with_crops(count) for count, title in titles.items()})
 
 
 def guidance():
@@ -90,8 +95,11 @@ def guidance():
 
 
 def ensemble():
-    """Table 6 of the paper. The blend of each seed is fitted on the validation split."""
-    members = {"DenseSR": trained("densesr", *DENSESR), "CANDLE": trained("crops1")}
+    """Table 6 of the paper. The blend of each seed is fitted on the validation split.
+
+    Of the runs of `crops`, those with three are the nearest to DenseSR in validation.
+    """
+    members = {"DenseSR": trained("densesr", *DENSESR), "CANDLE": trained_with_crops(3)}
     rows = {title: [] for title in (*members, "Equal blend", "Fitted blend")}
     for seed, *weights in zip(SEEDS, *members.values(), strict=True):
         folder = runs / f"ensemble-{seed}"
