@@ -150,7 +150,7 @@ def photograph(scene: Scene, lighting: lamps.Lighting, rng: Generator, gain: flo
         lit = lit * (camera.gain_where_lit(lit, gt) * log_uniform(rng, 1, 1.35))
         lit += rng.uniform(0, 0.008) * float(lit.mean())  # Flare in the lens lifts the blacks.
     else:
-        error = log_uniform(rng, 0.3, 1.4) if kind == "white" else log_uniform(rng, 0.8, 1.25)
+        error = log_uniform(rng, 0.4, 1.5) if kind == "white" else log_uniform(rng, 0.8, 1.25)
         lit = lit * (error / float(np.mean(1 / camera.gain_where_lit(lit, gt))))
     is_studio = lighting.led or kind in ("white", "sunlit")
     return camera.develop(lit, gt, rng, curve_probability=0.8 if is_studio else 0.3)

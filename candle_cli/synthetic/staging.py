@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from candle_cli.imaging.arrays import Image, size_of
-from candle_cli.imaging.color import brightest_channel
+from candle_cli.imaging.color import brightness
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic.relief import (
     Relief,
@@ -21,11 +21,11 @@ from candle_cli.synthetic.scenes import SculptedScene
 
 
 def stage(photo: Image, rng: Generator) -> SculptedScene:
-    """Make a scene of a linear photo. It may get another saturation, or a black background."""
+    """Make a scene of a linear photo. It may lose some saturation, or get a black background."""
     size, side = size_of(photo), max(photo.shape)
+    if rng.random() < 0.15:  # A camera's raw colours are duller than its JPEGs'.
+        photo = photo + (brightness(photo)[..., None] - photo) * rng.uniform(0.1, 0.6)
     subject, is_on_black = foreground(photo, rng), rng.random() < 0.12
-    if rng.random() < 0.25:
-        photo = _with_saturation(photo, log_uniform(rng, 0.55, 1.7))
     if is_on_black and not 0.15 < subject.mean() < 0.8:
         subject = _draw_blob(size, rng)
     height = guess_height(photo, subject, rng)
@@ -37,12 +37,6 @@ def stage(photo: Image, rng: Generator) -> SculptedScene:
         height += dome(subject, rng) * 0.6 + folds * subject
         gloss *= subject
     return SculptedScene(photo, Relief(height), gloss, log_uniform(rng, 20, 200))
-
-
-def _with_saturation(photo: Image, factor: float) -> Image:
-    """Raw colours are duller than a JPEG's, and glazes, paints and plastics are richer."""
-    top = brightest_channel(photo)[..., None] + 1e-6
-    return top * (np.maximum(photo, 0) / top) ** np.float32(factor)
 
 
 def _draw_blob(size: Size, rng: Generator) -> Image:
