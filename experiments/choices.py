@@ -15,7 +15,7 @@ from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.folders import PAIRS
 from candle_cli.synthetic.synth import LIGHTS, light_capture
 
-SCENE, SEED = 0, 2
+SCENE, SEED = 1, 3
 CHOICES = {
     "The photo, or --strength 0": {"strength": 0},
     "--strength 0.5": {"strength": 0.5},

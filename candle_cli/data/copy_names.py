@@ -61,7 +61,7 @@ def _image_suffix(source: Path) -> str:
     """BMP is not compressed, so it is ten times faster to read than PNG. But it has only 8 bits."""
     try:
         return ".png" if ImageFile(source, source, source.read_bytes).has_16_bits() else ".bmp"
-    except CandleError:
+    except (CandleError, OSError):
         return ".bmp"  # The error is reported when the file is copied.
 
 

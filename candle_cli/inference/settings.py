@@ -81,6 +81,12 @@ class FileSettings(Settings):
         None, "For lossy formats, from 1 to 100. By default, 95.", ge=1, le=100
     )
 
+    @model_validator(mode="after")
+    def _check_depth(self) -> Self:
+        if (self.format, self.bit_depth) == ("jpg", 16):
+            raise ValueError("JPEG holds 8 bits; use png or tiff")
+        return self
+
 
 def as_flags(values: Mapping[str, Any]) -> list[str]:
     """Spell values that are not the defaults as flags. A list repeats its flag."""

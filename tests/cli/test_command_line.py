@@ -61,7 +61,16 @@ def test_a_mistyped_option_is_reported_before_torch_is_loaded():
 
 
 def test_the_public_api():
-    names = ["CandleError", "PairedDataset", "__version__", "load", "score", "train"]
+    names = [
+        "CandleError",
+        "PairedDataset",
+        "__version__",
+        "load",
+        "module",
+        "nn",
+        "score",
+        "train",
+    ]
     assert candle_cli.__all__ == names
     assert all(hasattr(candle_cli, name) for name in candle_cli.__all__)
 

@@ -111,8 +111,8 @@ def test_running_out_of_memory_restarts_with_smaller_tiles(mode):
 
     image = photo(size=(300, 200))
     run = pipeline(FakeModel(frugal), (150, 100), mode=mode, tile=256).run
-    result, record = run(image, np.uint8)
-    np.testing.assert_array_equal(result, image)
+    result, record = run(Photo(image), np.uint8)
+    np.testing.assert_array_equal(result.pixels, image)
     assert record.tile == 64
     assert "out of memory" in record.notes[0]
 
@@ -271,8 +271,8 @@ def test_whole_mode_falls_back_to_tiles_with_a_note(working_size):
 
     image = to_float(photo(size=(300, 200)))
     run = pipeline(FakeModel(frugal), working_size, mode="whole", tile=128).run
-    result, record = run(image, np.float32)
-    np.testing.assert_allclose(result, image**2, atol=1e-6)
+    result, record = run(Photo(image), np.float32)
+    np.testing.assert_allclose(result.pixels, image**2, atol=1e-6)
     assert (record.mode, record.tile) == ("tiled-plain", 64)
     assert "out of memory" in record.notes[0]
 
@@ -294,7 +294,7 @@ def test_native_survives_a_checkpoint_and_the_command_line(weights, tmp_path):
     image, settings = photo(size=(70, 50)), InferenceSettings(working_size="native")
     by_flag = candle_cli.load(weights, working_size="native")(image)
     np.testing.assert_array_equal(candle_cli.load(tmp_path / "native.safetensors")(image), by_flag)
-    assert as_flags(settings.document())[-2:] == ["--working-size", "native"]
+    assert as_flags(settings.model_dump(exclude_defaults=True)) == ["--working-size", "native"]
 
 
 @pytest.mark.parametrize(("copies", "mode"), [(1, "whole"), (100, "tiled-plain")])

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candle_cli.checkpoints.checkpoint import Checkpoint
+from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.writing import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
@@ -246,8 +247,8 @@ def test_scores_that_a_lack_of_memory_changed_are_refused_and_never_cached(
     line, run = f"evaluate good --data raw {QUICK}", Pipeline.run
 
     def short_of_memory(*arguments):
-        image, record = run(*arguments)
-        return image // 2, record.model_copy(update={"is_fallback": True})
+        result, record = run(*arguments)
+        return Photo(result.pixels // 2), record.model_copy(update={"is_fallback": True})
 
     with monkeypatch.context() as patch:
         patch.setattr(Pipeline, "run", short_of_memory)
