@@ -30,10 +30,13 @@ def commands_of(page):
     ]
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+
+
 def anchors_of(page):
     """The names that GitHub gives to the page's headings."""
-    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
-    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
@@ -42,7 +45,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 @each_page
 def test_each_link_leads_to_a_file_and_a_heading(page):
-    for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", prose_of(page)):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link

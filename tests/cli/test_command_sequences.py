@@ -54,8 +54,9 @@ def _models(_isolated, monkeypatch):
 
     def timed_by_result(*arguments):
         """A runtime that repeats, and that tells one model's image from another's."""
-        image, record = restore(*arguments)
-        return image, record.model_copy(update={"seconds": 1000.0 + int(image.sum()) % 9 * 1000})
+        result, record = restore(*arguments)
+        seconds = 1000.0 + int(result.pixels.sum()) % 9 * 1000
+        return result, record.model_copy(update={"seconds": seconds})
 
     monkeypatch.setattr(Pipeline, "run", timed_by_result)
 
