@@ -76,7 +76,7 @@ def test_dinov3_from_transformers_gives_its_tokens_by_name_folder_and_file(monke
     theirs.save_pretrained("dino")
     hub = {(THEIR_DINOV3, "model.safetensors"): "dino/model.safetensors"}
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *asked: hub[asked])
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *asked, **_: hub[asked])
     assert_same_tokens(Encoder.load(EncoderConfig(name=THEIR_DINOV3)), theirs)
     assert_same_tokens(Encoder.load(EncoderConfig(name=DINOV3_SMALL, file="dino")), theirs)
     for path in ("dino", "dino/model.safetensors"):

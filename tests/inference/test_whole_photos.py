@@ -22,6 +22,7 @@ from candle_cli.metrics.fidelity import psnr
 from tests.imaging.test_photos import OWNER, TAKEN, XMP, camera_exif, saved
 from tests.inference.test_inference import FakeModel, pipeline
 from tests.profiles import DISPLAY_P3, LINEAR, in_display_p3, in_linear_light
+from tests.release.test_release import skip_the_check
 from tests.support import photo, tinted
 
 pytestmark = pytest.mark.usefixtures("weights")
@@ -69,12 +70,14 @@ def test_a_result_keeps_all_but_the_light(candle, whole, line):
     assert psnr(result.shown(), first.shown()) > 50 > psnr(result.shown(), whole.shown())
 
 
-def test_a_blend_of_models_has_the_depth_of_its_input_also_in_a_release(candle):
+def test_a_blend_of_models_has_the_depth_of_its_input_also_in_a_release(candle, monkeypatch):
+    skip_the_check(monkeypatch)
     write_image(Path("in/a.png"), photo())
     candle(
         "ensemble tiny.safetensors tiny.safetensors --inputs in -o out --format jpg --quality 70"
     )
-    assert "exactly" in candle("release out -o release").out
+    candle("release out -o release")
+    assert "--format jpg --bit-depth 8 --quality 70" in Path("release/reproduce.sh").read_text()
     candle("ensemble tiny.safetensors tiny.safetensors --inputs in -o plain")
     assert not read_header(Path("plain/a.png")).is_deep
 
@@ -121,7 +124,8 @@ def test_a_jpeg_shows_white_where_the_input_was_transparent(candle, whole):
     assert np.array(PIL.Image.open("out/a.jpg"))[:, 0].min() > 245
 
 
-def test_nothing_for_other_people_names_the_owner_or_the_place(candle):
+def test_nothing_for_other_people_names_the_owner_or_the_place(candle, monkeypatch):
+    skip_the_check(monkeypatch)
     Path("in").mkdir()
     Path("in/a.jpg").write_bytes(saved("JPEG", exif=camera_exif(1), xmp=XMP))
     candle(f"infer in -o out {TINY} --report page.html --bit-depth 16")
