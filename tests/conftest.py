@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 from safetensors.torch import save_file
 
@@ -107,8 +108,14 @@ def data(tmp_path):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """What `candle demo` leaves. Copy it before writing to it."""
-    folder = tmp_path_factory.mktemp("manual") / "demo"
-    assert run(["demo", "-o", str(folder)]) == 0
+    own = tmp_path_factory.getbasetemp()
+    # It takes minutes to make, so pytest-xdist's workers share one.
+    shared = own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own
+    folder, done = shared / "manual/demo", shared / "demo-is-made"
+    with FileLock(shared / "demo.lock"):
+        if not done.exists():
+            assert run(["demo", "-o", str(folder)]) == 0
+            done.touch()
     return folder
 
 
