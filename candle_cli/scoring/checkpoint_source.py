@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from candle_cli.checkpoints.assets import Assets
@@ -49,7 +48,7 @@ class CheckpointSource(Source):
         def restore(index: int, photo: Photo) -> tuple[Photo, ImageRecord]:
             with user_code_errors("the network failed"):
                 result, record = pipeline.run(
-                    photo, np.uint8, self.maps[index] if self.maps else None
+                    photo, photo.pixels.dtype, self.maps[index] if self.maps else None
                 )
             if record.is_fallback:
                 refuse(

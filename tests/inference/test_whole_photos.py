@@ -119,6 +119,16 @@ def test_colours_under_transparent_pixels_have_no_effect(mode):
     np.testing.assert_array_equal(*results)
 
 
+def test_evaluate_scores_a_deep_photo_as_infer_and_score_do(candle):
+    dark = convert(photo(), np.uint16) // 50
+    write_image(Path("deep/input/a.png"), dark)
+    write_image(Path("deep/gt/a.png"), dark + 40)
+    candle(f"infer deep/input -o out {TINY} --strength 0.01")
+    scored = candle("score out deep/gt --metrics psnr --json").json["mean"]["psnr"]
+    line = "evaluate tiny.safetensors --data deep --split all --strength 0.01 --metrics psnr --json"
+    assert candle(line).json["rows"][0]["mean"]["psnr"] == pytest.approx(scored, abs=1e-6)
+
+
 def test_a_jpeg_shows_white_where_the_input_was_transparent(candle, whole):
     assert "transparent parts" in candle(f"infer in -o out {TINY} --format jpg").err
     assert np.array(PIL.Image.open("out/a.jpg"))[:, 0].min() > 245
