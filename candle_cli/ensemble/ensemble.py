@@ -87,7 +87,7 @@ def blend_members(
         Job(image.path, result_name(image.name, options.files), _image_record(members, group))
         for image, group in zip(first, groups, strict=True)
     ]
-    # A model's inputs still stand in for its results, so their depth counts.
+    # No model has run yet, so a model's file in each group is its input, whose depth is wanted.
     depths = {
         job.name: options.files.bit_depth or (16 if any(map(ImageFile.has_16_bits, group)) else 8)
         for job, group in zip(jobs, groups, strict=True)
@@ -121,7 +121,8 @@ def blend_members(
             groups = [list(compress(group, blend.used)) for group in groups]
 
         settings = (options.settings.document() if has_models else {}) | options.files.document()
-        if len(set(depths.values())) == 1:  # `release` needs it, since its members have 16 bits.
+        # A release runs the members in 16 bits, so its script must be told the blend's depth.
+        if len(set(depths.values())) == 1:
             settings["bit_depth"] = depths[jobs[0].name]
         record = _run_record(blend, members, settings)
         named = {job.name: group for job, group in zip(jobs, groups, strict=True)}

@@ -20,7 +20,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "AVIF", "PPM", "JPEG2000", "GIF")
 
 
 def find_opener(file: IO[bytes]) -> Callable[[IO[bytes], str], Any] | None:
-    """As in `PIL.Image.open`, whose limit on the pixels can only be changed globally."""
+    """What opens a file of this format. `PIL.Image.open` would refuse our largest images."""
     start = file.read(64)
     file.seek(0)
     PIL.Image.init()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import imagecodecs
@@ -21,7 +22,7 @@ Info = Mapping[str, Any]
 
 
 def exif_in(info: Info) -> PIL.Image.Exif:
-    """Pillow would fill in XMP's orientation, which viewers ignore. So it sees only the EXIF."""
+    """The file's EXIF, without the orientation that Pillow copies from XMP. Viewers ignore that."""
     if load := info.get("load_exif"):
         return load()
     bare = PIL.Image.Image()
@@ -41,6 +42,7 @@ def as_photo(samples: NDArray[Any], header: Header, info: Info, name: object) ->
         notes.append(f"its {kind} chunk is damaged, and is left out")
     profile = info.get("icc_profile")
     if colours.shape[2] != 3 and _is_profile_for(profile, colours.shape[2]):  # Grey or CMYK.
+        # The result names sRGB outright, in case its EXIF still says Adobe RGB.
         return Photo(profiles.transform(colours, profile), alpha, profiles.srgb(), tags, (*notes,))
     # Editors also attach RGB profiles to grey images.
     if colours.shape[2] == 4 or not _is_profile_for(profile, 3):
@@ -68,14 +70,16 @@ def _as_rgb(colours: NDArray[Any]) -> Image:
 
 def _read_tags(info: Info, header: Header) -> tuple[Tags, bool, list[str]]:
     """The tags, whether they say Adobe RGB, and a note if they are damaged."""
-    place = info, header.size, header.orientation > 4
+    upright_tags = partial(
+        Tags.upright, info=info, size=header.size, is_turned=header.orientation > 4
+    )
     with pillows_complaints() as complaints:
         try:
             exif = exif_in(info)
-            tags, is_adobe_rgb = Tags.upright(exif, *place), says_adobe_rgb(exif)
+            tags, is_adobe_rgb = upright_tags(exif), says_adobe_rgb(exif)
         except (OSError, *EXIF_ERRORS):
             note = "its EXIF is damaged, and is left out"
-            return Tags.upright(PIL.Image.Exif(), *place), False, [note]
+            return upright_tags(PIL.Image.Exif()), False, [note]
     notes = ["its EXIF is damaged, so some of its tags may be left out"] if complaints else []
     return tags, is_adobe_rgb, notes
 

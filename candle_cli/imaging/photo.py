@@ -21,13 +21,14 @@ class Photo:
     """An RGB profile that LittleCMS can convert from and to. None is sRGB."""
     tags: Tags = field(default_factory=Tags)
     notes: tuple[str, ...] = ()
-    """What was wrong with the file, and has been left out."""
+    """What has been left out: the damaged parts of its file, and what a format cannot hold."""
 
     @property
     def is_opaque(self) -> bool:
         return self.alpha is None or self.alpha.min() == full_scale(self.alpha.dtype)
 
     def as_dtype(self, dtype: DTypeLike) -> "Photo":
+        """Linear light would lose its dark levels in 8 bits, so it first gets sRGB's tone curve."""
         if (
             self.pixels.dtype == np.uint16
             and dtype == np.uint8

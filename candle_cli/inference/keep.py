@@ -14,7 +14,7 @@ from candle_cli.imaging.tiling import strips
 from candle_cli.inference.gamut import SrgbView
 
 _BLACK = 1e-4
-"""It is added to both sides of a ratio, so that black has one."""
+"""It is added to both sides of a ratio, so that a black pixel causes no division by zero."""
 _ROUNDS = 8
 _GAMMA = 2.2
 """To multiply an sRGB value by x, multiply linear light by about x to this power."""

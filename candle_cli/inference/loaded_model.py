@@ -62,10 +62,8 @@ class LoadedModel:
         """Restore the file `source` into `target`, as `candle infer SOURCE -o TARGET` does."""
         files = FileSettings.parse({"quality": quality, "bit_depth": bit_depth}, "save")
         source, target = Path(source), Path(target)
-        claimed, photo = (
-            claim_result(target, [source], files, overwrite=overwrite),
-            read_photo(source),
-        )
+        claimed = claim_result(target, [source], files, overwrite=overwrite)
+        photo = read_photo(source)
         dtype = result_dtype(target.name, files, is_input_deep=photo.pixels.itemsize > 1)
         result = self._restore_photo(
             photo, dtype, Path(map_file) if map_file else None, target.suffix
