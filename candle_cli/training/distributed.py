@@ -4,10 +4,12 @@ The processes are started by candle itself (`--devices`), by torchrun, or by SLU
 fails, whatever started them ends the others. srun does so with `--kill-on-bad-exit`.
 """
 
+import atexit
 import gc
 import logging
 import math
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -147,10 +149,24 @@ def process_group(device: str, devices: int, nodes: int) -> Iterator[ProcessGrou
     try:
         yield group
         group.barrier()
-    except BaseException:
+    except BaseException as error:
         group.kill_children()
+        atexit.register(_exit_at_once, 130 if isinstance(error, KeyboardInterrupt) else 1)
         raise
     dist.destroy_process_group()
+
+
+def _exit_at_once(code: int) -> None:
+    """End a failed process after its error has been reported, before the other exit handlers.
+
+    Fabric's handler destroys the NCCL group. That would wait for ever for the other processes,
+    which are in a collective.
+    """
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)
 
 
 def _launch_fabric(devices: list[torch.device], topology: Topology) -> Any:

@@ -87,14 +87,15 @@ def test_two_processes_equal_one_across_a_stage_boundary(candle, launch, flags):
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_an_exception_in_one_process_ends_the_other_and_the_loaders(rank):
-    # The other process never reaches a collective, as if NCCL were waiting.
+    # As under NCCL, the other process waits for ever, and so does an exit handler of each.
     Path("fail.py").write_text(
-        "import itertools, threading, torch\n"
+        "import atexit, itertools, threading, torch\n"
         "from candle_cli.errors import CandleError\n"
         "calls = itertools.count()\n"
         "def term(restored, gt):\n"
         "    if next(calls) < 2:\n"
         "        return restored.mean()\n"
+        "    atexit.register(threading.Event().wait)\n"
         f"    if torch.distributed.get_rank() == {rank}:\n"
         "        raise CandleError('this process has failed')\n"
         "    threading.Event().wait()\n"
