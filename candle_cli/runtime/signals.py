@@ -11,6 +11,22 @@ STOP_SIGNALS = [signal.SIGINT, *SCHEDULER_SIGNALS]
 
 
 @contextmanager
+def starting_helpers() -> Iterator[None]:
+    """Block the scheduler's signals for a moment, so that processes started now never get them.
+
+    multiprocessing's resource tracker and fork server must outlive the run that is saving.
+    """
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, SCHEDULER_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
 def stop_on_signal() -> Iterator[threading.Event]:
     """Make the stop signals set the event, so that a loop can finish its step and save.
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from candle_cli.errors import CandleError
-from candle_cli.runtime.signals import STOP_SIGNALS
+from candle_cli.runtime.signals import STOP_SIGNALS, starting_helpers
 from candle_cli.training.batches import Batch, HostBatch
 from candle_cli.training.samples import Crops, Request
 
@@ -45,7 +45,8 @@ def loading(
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # Leaves the global generator, and so drop-path, alone.
     )
-    steps: Any = iter(loader)
+    with starting_helpers():
+        steps: Any = iter(loader)
 
     def on_device() -> Iterator[list[Batch]]:
         for batches in steps:

@@ -1,8 +1,11 @@
 import errno
 import multiprocessing
 import os
+import re
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -127,6 +130,32 @@ def test_a_schedulers_signal_to_the_trainer_and_its_workers_saves_the_step(
     line = f"{TRAIN} -o run --workers 1 --set stages.first.steps=9 --json"
     assert not candle(line, code=1).json["finished"]
     assert last("run").training.steps == 2
+
+
+SIGNALLING_LOSS = """
+import itertools, os, signal
+calls = itertools.count()
+def term(restored, gt):
+    if next(calls) == 3:
+        os.killpg(0, signal.SIGUSR1)
+    return restored.mean()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_signal_to_every_process_spares_the_helpers_of_forkserver():
+    Path("loss.py").write_text(SIGNALLING_LOSS)
+    script = "import multiprocessing; multiprocessing.set_start_method('forkserver')\n"
+    script += "from candle_cli.cli.app import main; main()"
+    line = f"{TRAIN} -o run --workers 1 --set stages.first.steps=9 --set loss.loss.py:term=1"
+    ran = subprocess.run(
+        [sys.executable, "-c", script, *line.split()],
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
+    assert "Stopped and saved" in ran.stdout + ran.stderr
+    assert not re.search("Traceback|resource_tracker", ran.stderr)
 
 
 def test_the_first_ctrl_c_asks_to_stop_and_the_second_interrupts():
