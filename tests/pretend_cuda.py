@@ -226,8 +226,11 @@ def _answer_for_the_driver():
         "is_current_stream_capturing": lambda: False,
         "mem_get_info": lambda *_: (_properties().total_memory,) * 2,
     }
-    for name in ("get_rng_state", "set_rng_state"):  # The simulation draws on the CPU.
-        answers[name] = lambda *_: None
+    # The simulation draws on the CPU, so these generators only keep their states.
+    generators = answers["default_generators"] = [torch.Generator() for _ in range(card.count)]
+    answers["get_rng_state"] = lambda device: generators[device.index].get_state()
+    answers["set_rng_state"] = lambda state, device: generators[device.index].set_state(state)
+    answers["manual_seed_all"] = lambda seed: [each.manual_seed(seed) for each in generators]
     for name in ("synchronize", "set_device", "empty_cache", "reset_peak_memory_stats"):
         answers[name] = lambda *_: None
     for name in ("memory_reserved", "memory_allocated", "max_memory_allocated"):

@@ -23,6 +23,7 @@ from candle_cli.cli.app import run
 from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.writing import write_image
 from candle_cli.metrics.fidelity import psnr
+from candle_cli.runtime.seeds import seeded
 from candle_cli.training.trainer import Trainer
 from tests import pretend_cuda, random_networks
 from tests.pretend_cuda import WRONG_DEVICE
@@ -259,6 +260,17 @@ def test_the_simulated_gpu_refuses_what_cuda_refuses(on_gpu, expression):
 @pytest.mark.parametrize("expression", ["gpu * cpu.sum()", "gpu[cpu.long()]", "gpu.copy_(other)"])
 def test_the_simulated_gpu_allows_what_cuda_allows(on_gpu, expression):
     assert on_gpu(H100, _evaluate, expression) == "cuda:0"
+
+
+def _seeds_after_a_seeded_block():
+    torch.manual_seed(5)
+    with seeded(7, torch.device("cuda:1")):
+        inside = [each.initial_seed() for each in torch.cuda.default_generators]
+    return inside, [each.initial_seed() for each in torch.cuda.default_generators]
+
+
+def test_seeding_one_gpu_leaves_every_gpus_generator_as_it_was(on_gpu):
+    assert on_gpu(H100, _seeds_after_a_seeded_block) == ([5, 7], [5, 5])
 
 
 def _gradients():

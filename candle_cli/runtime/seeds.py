@@ -8,8 +8,14 @@ import numpy as np
 import torch
 
 
-def seed_everything(seed: int) -> None:
-    torch.manual_seed(seed)
+def seed_everything(seed: int, device: torch.device | None = None) -> None:
+    """With a `device`, every other GPU is left alone."""
+    torch.default_generator.manual_seed(seed)
+    if device is None or device.type == "mps":
+        torch.manual_seed(seed)
+    elif device.type == "cuda":
+        torch.cuda.init()
+        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
 
@@ -21,7 +27,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     gpus = [device] if device.type == "cuda" else []
     try:
         with torch.random.fork_rng(gpus, device_type="cuda"):
-            seed_everything(seed)
+            seed_everything(seed, device)
             yield
     finally:
         random.setstate(python_state)

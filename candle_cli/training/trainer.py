@@ -345,7 +345,7 @@ class TrainingRun:
                 micro_batches = next(loader)
                 # Each step has its own seed, so a resumed run draws the same random numbers.
                 seeds = np.random.SeedSequence([recipe.seed, step, group.rank])
-                seed_everything(int(seeds.generate_state(1)[0]))
+                seed_everything(int(seeds.generate_state(1)[0]), group.device)
                 losses, must_stop = self.trainer.train_step(
                     micro_batches, scheduled.lrs(step), step, stop.is_set()
                 )
