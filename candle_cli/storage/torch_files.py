@@ -3,6 +3,7 @@
 import io
 import pickle
 import re
+import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -105,6 +106,7 @@ class Placeholder(dict[Any, Any]):
     """
 
     __hash__ = object.__hash__  # type: ignore[assignment]
+    dump_patches = False  # torch asks this of a module's class, in a file from before torch 1.6.
 
     def __init__(self, *_: object, **__: object) -> None:
         pass
@@ -156,7 +158,8 @@ def unpickle_tensors(path: Path) -> Any:
         file.seek(0)
         # Given bytes, torch never tries its oldest reader, which unpacks a tar file.
         source = file if is_zip else io.BytesIO(file.read())
-        return torch.load(source, "cpu", pickle_module=_PICKLE_MODULE, weights_only=False)
+        with warnings.catch_warnings(action="ignore"):  # A placeholder's source is not the class's.
+            return torch.load(source, "cpu", pickle_module=_PICKLE_MODULE, weights_only=False)
 
 
 StateDict = dict[str, Tensor]

@@ -59,6 +59,14 @@ def assert_holds(path, network):
     torch.testing.assert_close(dict(open_checkpoint(path).weights), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_whole_pickled_module_gives_its_weights(zipped, recwarn):
+    torch.save(network := nafnet(), "module.pth", _use_new_zipfile_serialization=zipped)
+    recwarn.clear()
+    assert_holds("module.pth", network)
+    assert not recwarn.list
+
+
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.sampled_from(["module.", "_orig_mod.", "net.", "model.", "netG."]), max_size=3),
