@@ -13,9 +13,10 @@ from candle_cli.imaging.color import brightest_channel, to_linear
 from candle_cli.runtime.parallel import map_ahead
 
 T = TypeVar("T")
-Window = Literal["gaussian", "uniform"]
+Window = Literal["gaussian", "uniform", "volume"]
+"""`volume` is MATLAB's: an 11×11×11 Gaussian that also spans the channels, with repeated edges."""
 
-WINDOW_SIDES = {"gaussian": 11, "uniform": 7}
+WINDOW_SIDES = {"gaussian": 11, "uniform": 7, "volume": 11}
 LIT_LEVEL = 40 / 255
 """Colour error ignores a pixel if no channel of its ground truth is above this."""
 MAX_PSNR = 60.0
@@ -51,8 +52,11 @@ def psnr(result: Image, gt: Image) -> float:
 
 
 def ssim(result: Image, gt: Image, window: Window = "gaussian") -> float:
-    """SSIM as scikit-image computes it: the mean over all channels, with no padding."""
+    """The mean SSIM over all channels. Apart from `volume`, it is scikit-image's, unpadded."""
     halo = WINDOW_SIDES[window] - 1
+    if window == "volume":
+        margins = [(halo // 2, halo // 2)] * 2 + [(0, 0)]
+        result, gt = np.pad(result, margins, "edge"), np.pad(gt, margins, "edge")
     height, width = gt.shape[0] - halo, gt.shape[1] - halo
     return sum(_over_strips(partial(_ssim_sum, window), result, gt, halo)) / (
         gt.shape[2] * height * width
@@ -61,14 +65,18 @@ def ssim(result: Image, gt: Image, window: Window = "gaussian") -> float:
 
 def _ssim_sum(window: Window, a: Image, b: Image) -> float:
     side = WINDOW_SIDES[window]
-    is_gaussian = window == "gaussian"
+    is_gaussian = window != "uniform"
     taps = cv2.getGaussianKernel(side, 1.5) if is_gaussian else np.full(side, 1 / side)
     # The uniform window uses the sample covariance, and the Gaussian the population covariance.
     unbias = 1 if is_gaussian else side**2 / (side**2 - 1)
     inside = slice(side // 2, -(side // 2))
+    across_channels = cv2.sepFilter2D(
+        np.eye(3), -1, taps, np.ones(1), borderType=cv2.BORDER_REPLICATE
+    )
 
     def local_mean(values: Image) -> Image:
-        return cv2.sepFilter2D(values, -1, taps, taps)[inside, inside]
+        means = cv2.sepFilter2D(values, -1, taps, taps)[inside, inside]
+        return means @ across_channels if window == "volume" and means.ndim == 3 else means
 
     total = 0.0
     # Work in blocks that are small enough for the CPU cache.

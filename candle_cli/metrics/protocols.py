@@ -1,6 +1,6 @@
 """Scoring protocols: the SSIM window, image size and channels that published scores use."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import cv2
@@ -10,8 +10,11 @@ import PIL.Image
 from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, convert, full_scale, size_of, to_float
 from candle_cli.imaging.color import luma
+from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.sizes import Size, format_size
 from candle_cli.metrics.fidelity import Window
+
+_WINDOW_NAMES = {"gaussian": "11×11 Gaussian", "uniform": "7×7 uniform", "volume": "MATLAB's 3-D"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Protocol:
     size: Size | None = None
     resampling: Literal["Lanczos", "bicubic"] | None = None
     """How images are resized to `size`: OpenCV's Lanczos, or Pillow's antialiased bicubic."""
+    resizes_inputs: bool = False
+    """If True, a model gets its input at `size`. Otherwise, only its result is resized."""
     luma: bool = False
     """If True, PSNR and SSIM use only the Y channel of YCbCr."""
     crop_border: int = 0
@@ -31,10 +36,9 @@ class Protocol:
     @property
     def description(self) -> str:
         channels = "PSNR and SSIM on luma (BT.601 Y)" if self.luma else "RGB"
-        window = {"gaussian": "11×11 Gaussian", "uniform": "7×7 uniform"}[self.ssim_window]
         size = f"resized to {format_size(self.size)}" if self.size else "sizes as stored"
         size += " (bicubic)" if self.resampling == "bicubic" else ""
-        parts = [channels, f"{window} SSIM", size]
+        parts = [channels, f"{_WINDOW_NAMES[self.ssim_window]} SSIM", size]
         parts += [f"{self.crop_border} px cropped from each border"] if self.crop_border else []
         parts += ["GT-mean: brightness matched to the ground truth"] if self.gt_mean else []
         return ", ".join(parts)
@@ -66,13 +70,22 @@ class Protocol:
         result, gt = (self._crop(self._resize(image)) for image in (result, gt))
         return _match_mean_luma(result, gt) if self.gt_mean else result, gt
 
+    def prepare_input(self, photo: Photo) -> Photo:
+        """The photo as a model gets it."""
+        if not self.resizes_inputs:
+            return photo
+        alpha = None if photo.alpha is None else self._resize(photo.alpha)
+        return replace(photo, pixels=self._resize(photo.pixels), alpha=alpha)
+
     def prepare_mask(self, mask: Image) -> Image:
-        """An H×W array of booleans, resized by nearest neighbour and cropped like its images."""
+        """Where the shadow is, as booleans of the scored size. `mask` is H×W, from 0 to 1."""
+        if self.resampling == "bicubic":  # The papers' scripts count every pixel that is not 0.
+            return self._crop(self._resize(convert(mask, np.uint8))) > 0
         if self.size:
             mask = np.array(
                 PIL.Image.fromarray(mask).resize(self.size, PIL.Image.Resampling.NEAREST)
             )
-        return self._crop(mask)
+        return self._crop(mask) > 0.5
 
     def _resize(self, image: Image) -> Image:
         if not self.size:
@@ -118,7 +131,7 @@ PROTOCOLS = {
     for protocol in (
         NTIRE,
         Protocol("candle", "uniform"),
-        Protocol("rln2", "gaussian", (1440, 1080), "Lanczos"),
-        Protocol("shadow", "gaussian", (256, 256), "bicubic"),
+        Protocol("rln2", "gaussian", (1440, 1080), "Lanczos", resizes_inputs=True),
+        Protocol("shadow", "volume", (256, 256), "bicubic"),
     )
 }

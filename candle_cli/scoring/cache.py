@@ -34,7 +34,7 @@ class ScoreCache:
 
     def path(self, identity: object, file: ImageFile, gt: ImageFile, mask: Mask | None) -> Path:
         """`identity` must hold everything else that affects the result."""
-        masked = mask and [self._hash(mask.file), mask.threshold]
+        masked = mask and [self._hash(mask.file), mask.white]
         key = json_hash([candle_source_hash(), identity, self._hash(file), self._hash(gt), masked])
         return cache_folder() / "evaluations" / key[:2] / f"{key[2:32]}.npz"
 

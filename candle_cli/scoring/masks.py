@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from candle_cli.data.matching import match_versions
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image, to_float
@@ -23,11 +25,12 @@ REGIONS = ("shadow", "non-shadow")
 @dataclass(frozen=True)
 class Mask:
     file: ImageFile
-    threshold: float
+    white: float
+    """The highest level in any of the folder's masks."""
 
     def read(self) -> Image:
-        """An H×W array that is True in the shadow."""
-        return _levels(self.file) > self.threshold
+        """An H×W array that is 1 in the shadow, and 0 outside it."""
+        return _levels(self.file) / (self.white or 1)
 
 
 def find_masks(
@@ -39,8 +42,8 @@ def find_masks(
 ) -> list[Mask]:
     """Each image's mask. It must have the ground truth's size, or the size that is resized to.
 
-    The threshold is half of the highest value in any of the folder's masks. That suits masks of 0
-    and 1, of 0 and 255 and of any one colour on black, and it ignores JPEG's artefacts.
+    The highest value in any of the folder's masks counts as white. That suits masks of 0 and 1, of
+    0 and 255, and of any one colour on black.
     """
     files = list_images(folder)
     masks = match_versions(images, files, folder, partial=True, progress=progress)
@@ -60,8 +63,8 @@ def find_masks(
             f"{folder} holds photos, and not masks: {name_some(photos, 3)}. A mask is white in the "
             "shadow, and black elsewhere"
         )
-    threshold = max(levels.values()) / 2
-    return [Mask(mask, threshold) for mask in masks]
+    white = max(levels.values())
+    return [Mask(mask, white) for mask in masks]
 
 
 def _levels(file: ImageFile) -> Image:
@@ -88,7 +91,7 @@ class RegionMetric(Metric):
     skips_nan = True  # An image may lack this region.
 
     def __init__(self, whole: Metric, region: str) -> None:
-        self.whole, self.region = whole, region
+        self.whole, self.region, self.is_shadow = whole, region, region.startswith("shadow")
         self.name, self.title = f"{region}/{whole.name}", f"{region.capitalize()} {whole.title}"
         self.digits, self.higher_is_better = whole.digits, whole.higher_is_better
         self.min_side = whole.min_side
@@ -102,7 +105,7 @@ class RegionMetric(Metric):
 
     def in_mask(self, result: Image, gt: Image, mask: Image) -> Any:
         """The value of one pair, or NaN if its mask has no pixel of this region."""
-        inside = mask if self.region == "shadow" else ~mask
+        inside = mask == self.is_shadow
         if not inside.any():
             return math.nan
         if self.whole.masking == "select":
@@ -110,10 +113,30 @@ class RegionMetric(Metric):
         return self(result * inside[..., None], gt * inside[..., None])
 
 
+class PooledRegionMetric(RegionMetric):
+    """The mean over the region's pixels in all images, so a large region counts for more."""
+
+    per_image = False
+
+    def in_mask(self, result: Image, gt: Image, mask: Image) -> Any:
+        """The sum over the region's pixels, and their number."""
+        count = np.count_nonzero(mask == self.is_shadow)
+        return np.array([count and count * super().in_mask(result, gt, mask), count])
+
+    def summarise(self, values: Sequence[Any]) -> float:
+        total, count = np.sum(values, 0)
+        return float(total / count) if count else math.nan
+
+
 def region_metrics(metrics: Iterable[Metric]) -> dict[str, Metric]:
     """A metric for each region and each of `metrics` that can be restricted to one."""
     maskable = [metric for metric in metrics if metric.masking]
     if not maskable:
         raise CandleError("--masks needs one of the metrics psnr, ssim, colour and lab-mae")
-    found = (RegionMetric(metric, region) for region in REGIONS for metric in maskable)
+    found = [RegionMetric(metric, region) for region in REGIONS for metric in maskable]
+    found += [
+        PooledRegionMetric(m.whole, f"{m.region}-pooled")
+        for m in found
+        if m.whole.name == "lab-mae"
+    ]
     return {metric.name: metric for metric in found}

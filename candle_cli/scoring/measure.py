@@ -93,6 +93,7 @@ def _measure(
 
     def decode(index: int) -> tuple[Photo, Photo, list[Image]]:
         photo, gt = map_ahead(ImageFile.photo, (source.files[index], gts[index]), 2)
+        photo = scorer.protocol.prepare_input(photo) if source.is_checkpoint else photo
         return photo, gt, [masks[index].read()] if masks else []
 
     if new := [index for index in indices if index not in measured]:

@@ -2,11 +2,14 @@
 
 import csv
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageFilter
+from scipy.ndimage import gaussian_filter
 from skimage.color import rgb2lab
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
@@ -32,7 +35,20 @@ def _folders(_isolated):
         Image.fromarray(MASK).convert("L").save(Path("masks", name))
 
 
-def expected(result, gt, region=None):
+def scikit_ssim(result, gt):
+    return structural_similarity(gt, result, data_range=1, channel_axis=2, **WINDOW)
+
+
+def matlab_ssim(a, b):
+    """As MathWorks documents it. An RGB image is a volume, whose edges are repeated."""
+    blur = partial(gaussian_filter, sigma=1.5, radius=5, mode="nearest")
+    mean_a, mean_b = blur(a), blur(b)
+    variances = blur(a * a) - mean_a**2 + blur(b * b) - mean_b**2
+    luminance = (2 * mean_a * mean_b + 1e-4) / (mean_a**2 + mean_b**2 + 1e-4)
+    return (luminance * (2 * (blur(a * b) - mean_a * mean_b) + 9e-4) / (variances + 9e-4)).mean()
+
+
+def expected(result, gt, region=None, ssim=scikit_ssim):
     result, gt = result / 255, gt / 255
     lab_errors = np.abs(rgb2lab(result) - rgb2lab(gt)).sum(2)
     if region is not None:
@@ -41,7 +57,7 @@ def expected(result, gt, region=None):
     return pytest.approx(
         [
             peak_signal_noise_ratio(gt, result, data_range=1),
-            structural_similarity(gt, result, data_range=1, channel_axis=2, **WINDOW),
+            ssim(result, gt),
             lab_errors.mean(),
         ],
         abs=1e-4,
@@ -52,19 +68,19 @@ def values(row, prefix=""):
     return [row[prefix + name] for name in ("psnr", "ssim", "lab-mae")]
 
 
-def at_256(image, method=Image.Resampling.BICUBIC):
-    return np.array(Image.fromarray(image).resize((256, 256), method))
+def at_256(image):
+    return np.array(Image.fromarray(image).resize((256, 256), Image.Resampling.BICUBIC))
 
 
 def test_lab_mae_is_scikit_images(candle):
     assert values(candle(f"{SCORE} --json").json["images"][0]) == expected(*PAIR)
 
 
-def test_the_shadow_protocol_resizes_both_images_as_pillow_does(candle):
+def test_the_shadow_protocol_resizes_as_pillow_does_and_has_matlabs_ssim(candle):
     gt = photo(0, (600, 300))  # Shrinking shows whether there is antialiasing.
     write_image(Path("data/test/gt/0.png"), gt)
     row = candle(f"{SCORE} --protocol shadow --json").json["images"][0]
-    assert values(row) == expected(at_256(PAIR[0]), at_256(gt))
+    assert values(row) == expected(at_256(PAIR[0]), at_256(gt), ssim=matlab_ssim)
 
     write_image(Path("data/test/gt/0.png"), convert(gt, np.uint16))
     deep = candle(f"{SCORE} --protocol shadow --json").json["images"][0]
@@ -89,8 +105,33 @@ def test_regions_are_zeroed_for_psnr_and_ssim_and_selected_for_lab(candle):
     assert values(row, "non-shadow/") == expected(*PAIR, ~MASK)
 
     row = candle(f"{SCORE} --masks masks --protocol shadow --crop-border 9 --json").json
-    resized = *map(at_256, PAIR), at_256(MASK, Image.Resampling.NEAREST)
-    assert values(row["images"][0], "shadow/") == expected(*(x[9:-9, 9:-9] for x in resized))
+    resized = *map(at_256, PAIR), at_256(MASK * np.uint8(255)) > 0
+    assert values(row["images"][0], "shadow/") == expected(
+        *(x[9:-9, 9:-9] for x in resized), matlab_ssim
+    )
+
+
+def test_the_pooled_lab_error_weighs_each_pixel_of_a_region_alike(candle):
+    masks = [MASK, np.pad(np.ones((2, 3), bool), [(0, 30), (0, 45)])]
+    Image.fromarray(masks[1]).save("masks/1.png")
+    errors = [np.abs(rgb2lab(tinted(photo(n))) - rgb2lab(photo(n))).sum(2) for n in range(2)]
+    means = candle(f"{SCORE} --masks masks --json").json["mean"]
+    for region, inside in (("shadow", np.array(masks)), ("non-shadow", ~np.array(masks))):
+        assert means[f"{region}-pooled/lab-mae"] == pytest.approx(np.array(errors)[inside].mean())
+    assert "  shadow-pooled" in candle(f"{SCORE} --masks masks --report page.html").out
+
+
+def test_the_rln2_protocol_resizes_an_input_before_the_network_sees_it(candle):
+    Path("probe.py").write_text(
+        "import torch\nclass Net(torch.nn.Conv2d):\n    def forward(self, image):\n"
+        "        return image * (image.shape[2:] == (1080, 1440))"
+    )
+    torch.save(torch.nn.Conv2d(1, 1, 1).state_dict(), "w.pth")
+    sizes = "--arg in_channels=1 --arg out_channels=1 --arg kernel_size=1"
+    candle(f"import w.pth -o probe.safetensors --network probe.py:Net {sizes}")
+    line = "evaluate probe.safetensors --code probe.py --data data --split test --metrics psnr"
+    found = candle(f"{line} --protocol rln2 --json").json
+    assert found["rows"][0]["mean"] == found["inputs"]
 
 
 @pytest.mark.parametrize(
