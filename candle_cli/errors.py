@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+_NO_CUDNN_KERNEL = ("unable to find an engine", "Unable to find a valid cuDNN algorithm")
+"""cuDNN has no room for the workspace of any kernel, or its libraries do not match."""
+
 
 class CandleError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
@@ -25,6 +28,14 @@ def first_line(error: BaseException) -> str:
     return lines[0][:160] if lines else type(error).__name__
 
 
+def quote_memory_error(error: BaseException) -> str:
+    """For when even the smallest attempt fails. Then the cause may not be memory at all."""
+    quoted = f"The error was: {first_line(error)}"
+    if any(phrase in str(error) for phrase in _NO_CUDNN_KERNEL):
+        quoted += ". cuDNN also says this if LD_LIBRARY_PATH holds another cuDNN than torch's"
+    return quoted
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether the CPU or GPU ran out of memory, so that a smaller tile or batch could succeed."""
     # torch, cuBLAS, cuDNN and OpenCV mostly raise a general error, so the message has to tell.
@@ -35,8 +46,7 @@ def is_out_of_memory(error: BaseException) -> bool:
         "_ALLOCATION_FAILED",
         "Insufficient memory",
         "not enough memory",  # torch on Windows
-        "unable to find an engine",  # cuDNN has no room for the workspace of any kernel.
-        "Unable to find a valid cuDNN algorithm",
+        *_NO_CUDNN_KERNEL,
     )
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True

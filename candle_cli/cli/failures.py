@@ -2,7 +2,7 @@
 
 import re
 
-from candle_cli.errors import CandleError, is_out_of_memory
+from candle_cli.errors import CandleError, is_out_of_memory, quote_memory_error
 
 _DISK_FULL = re.compile("no space left on device|disk quota exceeded|disk is full", re.IGNORECASE)
 
@@ -18,7 +18,7 @@ def explain(error: Exception) -> str | None:
         if re.search("CUDA|CUBLAS|CUDNN|cuDNN|an engine|HIP|MPS", str(error)):
             return (
                 "the GPU is out of memory; use smaller tiles, crops or batches, or choose another "
-                "GPU with --device"
+                f"GPU with --device.\n{quote_memory_error(error)}"
             )
         return "out of memory; close other programs, or use smaller images, crops or batches"
     if _DISK_FULL.search(str(error)):

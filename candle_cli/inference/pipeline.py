@@ -12,7 +12,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from candle_cli.errors import CandleError, is_out_of_memory
+from candle_cli.errors import CandleError, is_out_of_memory, quote_memory_error
 from candle_cli.imaging.arrays import (
     Image,
     convert,
@@ -159,7 +159,7 @@ class Pipeline:
                 if attempt.mode == self._mode == "whole":
                     attempt = replace(attempt, mode="tiled-plain")
                 else:
-                    attempt = _with_less_memory(attempt, max(downscaled.shape))
+                    attempt = _with_less_memory(attempt, max(downscaled.shape), error)
                 side, batch = attempt.tiling.tile, attempt.tiling.batch
                 notes.append(f"out of memory; restarted with tiles of {side}, {batch} at a time")
         if strength < 1:
@@ -283,7 +283,7 @@ def _enlarge(image: Image, size: Size, dtype: DTypeLike) -> Image:
     return convert(np.clip(large, 0, 1, out=large), dtype)
 
 
-def _with_less_memory(attempt: _Attempt, downscaled_side: int) -> _Attempt:
+def _with_less_memory(attempt: _Attempt, downscaled_side: int, error: BaseException) -> _Attempt:
     """The next attempt after running out of memory.
 
     First run fewer tiles at a time, then shrink the downscaled image to one tile, then halve that.
@@ -295,8 +295,9 @@ def _with_less_memory(attempt: _Attempt, downscaled_side: int) -> _Attempt:
         return replace(attempt, limit=tiling.tile)
     if tiling.tile < 2 * MIN_TILE:
         raise CandleError(
-            f"out of memory even with tiles of {tiling.tile}; free GPU memory, or run on the CPU"
-        )
+            f"out of memory even with tiles of {tiling.tile}; free GPU memory, or run on the CPU."
+            f"\n{quote_memory_error(error)}"
+        ) from error
     return replace(
         attempt, tiling=Tiling(tiling.tile // 2, tiling.overlap // 2), limit=tiling.tile // 2
     )

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from candle_cli.errors import CandleError, first_line, is_out_of_memory
+from candle_cli.errors import CandleError, first_line, is_out_of_memory, quote_memory_error
 from candle_cli.imaging.tensors import CPU
 from candle_cli.metrics.torch_metrics import tensor_ssim
 from candle_cli.models.contract import declaring
@@ -29,7 +29,7 @@ from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.training.batches import Batch, as_batch
 from candle_cli.training.recipe import Recipe, Stage
 from candle_cli.training.schedule import MemoryPlan
-from candle_cli.training.sources import Source
+from candle_cli.training.sources import PairSource, Source
 from candle_cli.training.tokens import priors_of
 from candle_cli.training.trainer import Trainer, set_trained_parts
 
@@ -116,13 +116,13 @@ def _with_peak(plan: MemoryPlan, peak_bytes: float) -> MemoryPlan:
     return replace(plan, gigabytes=int(100 * peak_bytes / GIB) / 100)
 
 
-def _does_not_fit(stage: Stage, problem: str) -> CandleError:
+def _does_not_fit(stage: Stage, problem: str, quote: str = "") -> CandleError:
     keys = ("micro_batch", "accumulate", "checkpoint_activations")
     fixed = [key for key in keys if getattr(stage, key) is not None]
     unset = f"--set stages.{stage.name}.{fixed[0]}=auto, or " if fixed else ""
     return CandleError(
         f"stage {stage.name} {problem}.\n"
-        f"Use {unset}a smaller stages.{stage.name}.crop, model.working_size or network"
+        f"Use {unset}a smaller stages.{stage.name}.crop, model.working_size or network{quote}"
     )
 
 
@@ -143,25 +143,31 @@ def probe_plans(trainer: Trainer, start: Sequence[MemoryPlan] = ()) -> list[Memo
             candidates = candidate_plans(stage, trainer.model, world_size)
             first = candidates.index(replace(start[number], gigabytes=None)) if start else 0
             for plan in candidates[first:]:
-                needed = _probe_peak(trainer, stage, plan)
-                if needed <= limit:
+                try:
+                    needed = _probe_peak(trainer, stage, plan)
+                except RuntimeError as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    if plan == candidates[-1]:
+                        problem = f"ran out of memory with a micro-batch of {plan.micro_batch}"
+                        quote = f".\n{quote_memory_error(error)}"
+                        raise _does_not_fit(stage, problem, quote) from error
+                    continue
+                if needed <= limit:  # The last candidate is accepted without this margin.
                     break
-            # The last candidate is accepted without the margin, as long as it ran.
-            if needed == math.inf:
-                problem = f"ran out of memory with a micro-batch of {plan.micro_batch}"
-                raise _does_not_fit(stage, problem)
             plans.append(_with_peak(plan, needed))
     return plans
 
 
 def probe_validation(trainer: Trainer, sets: Mapping[str, Source]) -> None:
-    """Restore one whole image of each validation set, as the last stage will."""
+    """Restore the largest image of each validation set, as the last stage will."""
     stages, _reserved = trainer.recipe.stages, _reserve_for_training(trainer)
     with _restoring(trainer):
         trainer.stage = stages[-1]
         trainer.use_refiner |= any(stage.trains != "backbone" for stage in stages)
         for name, source in sets.items():
-            batch = as_batch(source.whole(0), trainer.device)
+            largest = source.largest() if isinstance(source, PairSource) else 0
+            batch = as_batch(source.whole(largest), trainer.device)
             try:
                 trainer.evaluate(batch)
             except (RuntimeError, MemoryError) as error:
@@ -171,7 +177,7 @@ def probe_validation(trainer: Trainer, sets: Mapping[str, Source]) -> None:
                 raise CandleError(
                     f"validation runs out of memory on a {width}×{height} image of {name}.\n"
                     "Use a smaller model.working_size or network, or train without validation: "
-                    "--set data.validation_share=0"
+                    f"--set data.validation_share=0.\n{quote_memory_error(error)}"
                 ) from error
 
 
@@ -194,15 +200,10 @@ def time_steps(trainer: Trainer, plans: Sequence[MemoryPlan]) -> list[float]:
 
 
 def _probe_peak(trainer: Trainer, stage: Stage, plan: MemoryPlan) -> float:
-    """The bytes that the plan needs on the GPU, or infinity if it ran out of memory."""
-    try:
-        _probe_pass(trainer, stage, plan)  # Not measured: cuDNN tries kernels with huge workspaces.
-        torch.cuda.reset_peak_memory_stats(trainer.device)
-        _probe_pass(trainer, stage, plan)
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        return math.inf
+    """The bytes that the plan needs on the GPU."""
+    _probe_pass(trainer, stage, plan)  # Not measured: cuDNN tries kernels with huge workspaces.
+    torch.cuda.reset_peak_memory_stats(trainer.device)
+    _probe_pass(trainer, stage, plan)
     # With accumulation, the gradients of earlier micro-batches are alive at the peak too.
     gradients = sum(p.nbytes for p in trainer.model.parameters() if p.requires_grad)
     return CUDA_CONTEXT + MARGIN * (torch.cuda.max_memory_allocated(trainer.device) + gradients)

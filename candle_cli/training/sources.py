@@ -1,5 +1,6 @@
 """Where training samples come from: the `Source` interface, and pairs of image files."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.random import Generator
 from candle_cli.data.pairs import Pair
 from candle_cli.encoders.depth import DepthConfig, read_geometry
 from candle_cli.imaging.arrays import Image, size_of, to_working_size
-from candle_cli.imaging.reading import read_image
+from candle_cli.imaging.reading import read_header, read_image
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic.shadows import jitter_pair
 from candle_cli.training.augmentation import Change
@@ -74,6 +75,15 @@ class PairSource:
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    def largest(self) -> int:
+        """The index of the pair whose `whole` has the most pixels."""
+
+        def pixels(index: int) -> int:
+            size = read_header(self.pairs[index].input).size
+            return math.prod(min(side, MAX_VALIDATION_SIDE) for side in size)
+
+        return 0 if self.size else max(range(len(self)), key=pixels)
 
     def whole(self, index: int) -> Sample:
         sample = self._read(index)

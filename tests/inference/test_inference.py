@@ -125,6 +125,14 @@ def test_other_errors_are_not_taken_for_memory():
         pipeline(FakeModel(broken))(photo())
 
 
+def test_an_error_that_no_tile_avoids_is_quoted_since_it_may_not_be_about_memory():
+    def broken(pixels):
+        raise RuntimeError("GET was unable to find an engine to execute this computation")
+
+    with pytest.raises(CandleError, match=r"GET was unable to find an engine.*LD_LIBRARY_PATH"):
+        pipeline(FakeModel(broken))(photo())
+
+
 def test_nan_in_half_precision_is_retried_in_fp32():
     fragile = FakeModel(lambda pixels: pixels * (np.nan if torch.is_autocast_enabled("cpu") else 1))
     result, record = pipeline(fragile, precision="fp16").run(Photo(photo()), np.uint8)

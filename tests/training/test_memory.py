@@ -1,6 +1,7 @@
 """Fitting a run to its device."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from candle_cli.runtime import devices, parallel
 from candle_cli.training.memory import MemoryEstimator, probe_plans, random_batch
 from candle_cli.training.trainer import Trainer
 from tests.runs import REFINE, TRAIN, tiny_trainer
+from tests.support import write_pairs
 
 pytestmark = pytest.mark.usefixtures("data")
 
@@ -92,7 +94,7 @@ def test_the_probe_takes_the_fastest_plan_that_fits_with_a_margin(monkeypatch):
         room = samples * sample
         assert [plan.micro_batch for plan in probe_plans(trainer)] == expected
     room = 0.9 * sample
-    with pytest.raises(CandleError, match="stage second ran out of memory"):
+    with pytest.raises(CandleError, match=r"(?s)stage second ran out of memory.*cublasCreate"):
         probe_plans(trainer)
 
 
@@ -146,3 +148,12 @@ def test_a_validation_that_will_not_fit_is_refused_before_step_1(candle, monkeyp
     assert "48×32 image" in error
     assert "model.working_size" in error
     assert not Path("run/recipe.json").exists()
+
+
+def test_at_native_size_the_largest_validation_image_is_tried(candle, monkeypatch):
+    write_pairs("sizes/train", 2)
+    for scene, size in enumerate([(48, 32), (80, 64), (64, 48)], 2):
+        write_pairs("sizes/val", 1, size=size, first=scene)
+    monkeypatch.setattr(Trainer, "evaluate", Mock(side_effect=MemoryError))
+    line = "train sizes -o run --recipe tiny.toml --set model.working_size=native"
+    assert "80×64 image" in candle(line, code=1).err
