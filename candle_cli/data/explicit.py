@@ -29,6 +29,7 @@ _COLUMNS = {
     "split": "splits?",
     "depth": "depths?",
     "normal": "normals?",
+    "left_out": "left_out",
 }
 _FILE_COLUMNS = ("input", "gt", "depth", "normal")
 
@@ -171,10 +172,14 @@ class PairList:
     """Pairs from a CSV file with the columns `input` and `gt`.
 
     `scene`, `split`, `depth` and `normal` are optional columns. Paths are relative to the data set,
-    or absolute.
+    or absolute. A row with any text under `left_out` is skipped.
     """
 
     path: Path
+
+    def is_reviewed(self) -> bool:
+        """Whether the list has `prepare`'s column `left_out`, so the user has seen its doubts."""
+        return any("left_out" in row for row in _read_rows(self.path).values())
 
     def __call__(self, root: Path, names: Sequence[ParsedName]) -> FoundPairs:
         rows = _read_rows(self.path)
@@ -191,6 +196,8 @@ class PairList:
             if not image or not gt:
                 raise CandleError(f"{where} has no {'gt' if image else 'input'}")
             listed |= {image.path, gt.path}
+            if row.get("left_out"):
+                continue
             split = split_of(normalize("NFKC", row["split"])) if "split" in row else None
             if "split" in row and not split:
                 unknown.setdefault(row["split"], line)
@@ -307,7 +314,7 @@ def _filled_rows(
         padded = [*cells, *[""] * width]
         row = {name: cell for name, place in columns.items() if (cell := padded[place].strip())}
         if row:
-            rows[line] = row
+            rows[line] = ({"left_out": ""} if "left_out" in columns else {}) | row
     for column in ("scene", "split"):
         blank = [line for line, row in rows.items() if column not in row]
         if 0 < len(blank) < len(rows):

@@ -112,7 +112,10 @@ def prepare_data_set(
         stale = {name: sources[name] for name in todo if name in sources}
         broken = _copy_all(folder, stale, size, progress)
         usable = [item for item in planned if _is_usable(item, broken)]
-        usable, notes = _without_misaligned(usable, folder, progress)
+        is_reviewed = isinstance(finder, PairList) and finder.is_reviewed()
+        left_out, notes = _misaligned(usable, folder, progress, is_reviewed=is_reviewed)
+        dropped = {item.pair.input for item, _ in left_out}
+        usable = [item for item in usable if item.pair.input not in dropped]
         if not usable:
             problems = name_some([*broken.values(), *notes], 3)
             raise CandleError(f"no pair in {root} can be used: {problems}")
@@ -125,7 +128,7 @@ def prepare_data_set(
             progress.notice(note)
         manifest = _manifest(usable, data_set, output, size, fraction)
         if not keep:
-            _write_pair_list(folder, manifest)
+            _write_pair_list(folder, manifest, left_out, data_set.root)
         for name in markers:
             with folder.writing(name) as path:
                 Marker(command="prepare").write(path)
@@ -214,33 +217,33 @@ def _is_usable(item: _PlannedPair, broken: dict[Path, str]) -> bool:
     return own == expected
 
 
-def _without_misaligned(
-    items: Sequence[_PlannedPair], folder: OutputFolder, progress: Progress
-) -> tuple[list[_PlannedPair], list[str]]:
-    """Leave out flipped pairs, and shifted training pairs. Also returns the notes about them."""
+def _misaligned(
+    items: Sequence[_PlannedPair], folder: OutputFolder, progress: Progress, *, is_reviewed: bool
+) -> tuple[list[tuple[_PlannedPair, str]], list[str]]:
+    """The pairs to leave out, each with its fault, and the notes about them.
+
+    Those are flipped pairs, pairs of two scenes, and shifted training pairs.
+    """
     copies = [[folder.location(item.copies[role]) for role in ("input", "gt")] for item in items]
     found = find_misaligned(copies, [item.pair.input for item in items], progress)
-    kept = []
-    left_out: list[str] = []
-    staying: list[str] = []
+    left_out: list[tuple[_PlannedPair, str]] = []
+    staying: list[tuple[_PlannedPair, str]] = []
     for item, how in zip(items, found, strict=True):
+        if not how:
+            continue
         # A benchmark's scores include its shifted pairs, so a held-out split keeps them.
-        is_kept = not how or (item.split != "train" and "shift" in how)
+        is_kept = is_reviewed or (item.split != "train" and "shift" in how)
         if not is_kept and (is_kept := is_allowed("misaligned")):
-            refuse("misaligned", f"{item.pair.input} is {how}")  # This records the override.
-        if is_kept:
-            kept.append(item)
-        if how:
-            (staying if is_kept else left_out).append(f"{item.pair.input} ({how})")
-    notes = []
-    if left_out:
-        notes.append(
-            f"left out {counted(len(left_out), 'misaligned pair')}: {name_some(left_out, 20)}. "
-            "To keep them, add --allow misaligned"
-        )
-    if staying:
-        notes.append(f"kept {counted(len(staying), 'misaligned pair')}: {name_some(staying, 20)}")
-    return kept, notes
+            refuse("misaligned", f"{item.pair.input}: {how}")  # This records the override.
+        (staying if is_kept else left_out).append((item, how))
+
+    def named(pairs: Sequence[tuple[_PlannedPair, str]]) -> str:
+        names = name_some((f"{item.pair.input} ({how})" for item, how in pairs), 20)
+        return f"{counted(len(pairs), 'misaligned pair')}: {names}"
+
+    remedy = f"To keep one, clear its cell left_out in {PAIR_LIST}; for all, add --allow misaligned"
+    notes = [f"left out {named(left_out)}. {remedy}"] if left_out else []
+    return left_out, notes + ([f"kept {named(staying)}"] if staying else [])
 
 
 def _manifest(
@@ -275,11 +278,23 @@ def _manifest(
     )
 
 
-def _write_pair_list(folder: OutputFolder, manifest: Manifest) -> None:
+def _write_pair_list(
+    folder: OutputFolder,
+    manifest: Manifest,
+    left_out: Sequence[tuple[_PlannedPair, str]],
+    root: Path,
+) -> None:
+    """The pairs that were left out come first, with the reason in a further column."""
     rows = [
-        ((entry.native or entry).input, (entry.native or entry).truth, entry.scene, split)
-        for split, entries in manifest.splits.items()
-        for entry in entries
+        (PairFiles.of(item.pair.native or item.pair, root), item.pair.scene, item.split, how)
+        for item, how in left_out
     ]
+    for split, entries in manifest.splits.items():
+        rows += ((entry.native or entry, entry.scene, split, "") for entry in entries)
+    header = ("input", "gt", "scene", "split", *["left_out"] * bool(left_out))
     with folder.writing(PAIR_LIST) as path:
-        write_csv(path, ("input", "gt", "scene", "split"), rows)
+        write_csv(
+            path,
+            header,
+            [(files.input, files.truth, *rest)[: len(header)] for files, *rest in rows],
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from candle_cli.data.edges import correlation, edges_of
+from candle_cli.data.edges import correlation, edges_of, has_edges
 from candle_cli.data.leakage import count_shared
 from candle_cli.data.pairs import Pair
 from candle_cli.errors import counted, name_some
@@ -27,6 +27,11 @@ MIN_CORRELATION = 0.35
 MIN_GAIN = 1.25
 """A shift counts if it multiplies the edges' correlation by this, and reaches `MIN_CORRELATION`."""
 _GRID = 4
+_UNRELATED_BELOW = {192: 0.12, 96: 0.15, 48: 0.25}
+"""For each long side, the edges' correlation that two different scenes stay below.
+
+The right pairs of LOL and SRD reach at least 0.25 at 192 px, and nearly all reach 0.5.
+"""
 
 
 def review_pairs(splits: Mapping[str, Sequence[Pair]], size: Size) -> list[str]:
@@ -94,7 +99,7 @@ def find_misaligned(
 
 
 def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
-    """Describe how an input is shifted or flipped against its ground truth, or return None.
+    """Describe how an input is shifted, flipped or unlike its ground truth, or return None.
 
     It compares edges, so the lighting does not matter. If the images were downscaled, pass their
     `native_width` to get the shift in original pixels.
@@ -111,6 +116,8 @@ def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
         signs = np.array([-1 if axis in axes else 1 for axis in (1, 0)], np.float32)
         if correlation(np.flip(a, axes) * signs, b) > max(MIN_CORRELATION, 2 * still):
             return how
+    if _are_unrelated(image, gt):
+        return "shows another scene"
     if min(height, width) < 24 * _GRID:
         return None
     # A zoom or rotation shifts most cells of a grid. A few shifted cells may just be shadows.
@@ -122,6 +129,14 @@ def misalignment(image: Image, gt: Image, native_width: int = 0) -> str | None:
     if 2 * len(shifts := list(filter(None, cells))) >= len(cells):
         return f"parts are shifted by about {np.median(shifts) * scale:.0f} px"
     return None
+
+
+def _are_unrelated(image: Image, gt: Image) -> bool:
+    """Whether both images have edges, and share none at any scale."""
+    return all(
+        correlation(edges_of(shrink(image, side)), edges_of(shrink(gt, side))) < limit
+        for side, limit in _UNRELATED_BELOW.items()
+    ) and all(has_edges(shrink(each, max(_UNRELATED_BELOW))) for each in (image, gt))
 
 
 def _shift(a: Image, b: Image, box: tuple[int, int, int, int], reach: int) -> float | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -100,6 +101,39 @@ def test_flipped_pairs_and_shifted_training_pairs_are_left_out(candle):
     assert gather([Path("ready")], load_recipe("smoke")).provenance.allowed == ("misaligned",)
 
 
+def test_a_pair_of_two_scenes_is_left_out_until_the_user_puts_it_back(candle):
+    rng = np.random.default_rng(0)
+    scenes = [
+        rng.integers(30, 220, (9, 12, 3), np.uint8).repeat(10, 0).repeat(10, 1) for _ in range(6)
+    ]
+    noise = rng.normal(0, 1, (90, 120, 3))
+    blank = np.full_like(scenes[0], 200)
+    pairs = {
+        "right": (tinted(scenes[0]), scenes[0]),
+        "dark": (scenes[1] / 30 + 2 * noise, scenes[1]),
+        "black": (3 + 2 * noise, scenes[2]),
+        "shadows": (scenes[3], blank),
+        "other": (np.roll(scenes[4], (5, 5), (0, 1)), scenes[5]),
+    }
+    for name, images in pairs.items():
+        for role, image in zip(("input", "gt"), images, strict=True):
+            write_image(Path("data", role, f"{name}.png"), image.clip(0, 255).astype(np.uint8))
+
+    def prepared(flags=""):
+        report = candle(f"prepare data -o ready --size 120x90 --json {flags}").json
+        return sum(split["pairs"] for split in report["splits"].values()), " ".join(report["notes"])
+
+    count, notes = prepared()
+    assert count == 4
+    assert "other.png (shows another scene)" in notes
+    listed = Path("ready/pairs.csv")
+    text = listed.read_text(encoding="utf-8-sig")
+    assert re.search("input/other.png,gt/other.png,.*,shows another scene", text)
+    assert prepared("--pairs ready/pairs.csv")[0] == 4
+    listed.write_text(text.replace("shows another scene", ""))
+    assert prepared("--pairs ready/pairs.csv")[0] == 5
+
+
 def test_the_note_on_portraits_gives_their_own_size(candle):
     write_pairs("data", 2, size=(32, 48))
     assert "from 32×48 to 64×96" in candle("prepare data -o ready --size 96x64").err
@@ -111,7 +145,7 @@ def test_a_source_of_the_same_name_size_and_time_is_copied_again(candle):
         write_image(source := Path("data/input/3_9.bmp"), photo(seed))
         write_image(Path("data/gt/3_9.bmp"), photo(3))
         os.utime(source, (1, 1))
-        candle("prepare data -o ready --size 48x32")
+        candle("prepare data -o ready --size 48x32 --allow misaligned")
         assert (read_image(next(Path("ready").glob("*/input/3_9.bmp"))) == photo(seed)).all()
 
 
