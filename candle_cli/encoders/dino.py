@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
 from candle_cli.encoders import pretrained
@@ -26,12 +26,14 @@ class EncoderConfig(Settings):
     file: Path | None = None
     """Local weights for `name`, as a file or a folder, instead of a download."""
     layers: (
-        Literal["quarters", "last"] | tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+        Literal["quarters", "last"] | Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
     ) = "quarters"
-    """Four blocks, counted from 1: evenly spaced, the last four, or those listed. For a pyramid
-    such as ConvNeXt these are stages, and both words mean the last four."""
-    tokens: Literal["unit", "normed"] = "unit"
-    """Raw hidden states at unit length (CANDLE), or after the final LayerNorm (DenseSR)."""
+    """Blocks, counted from 1: four that are evenly spaced, the last four, or those listed. For a
+    pyramid such as ConvNeXt these are stages, and both words mean the last four."""
+    tokens: Literal["unit", "last-normed", "normed"] = "unit"
+    """`unit` scales the raw hidden states to unit length. `last-normed` first applies the final
+    LayerNorm to the last block's (CANDLE). `normed` applies only that LayerNorm, to all (DenseSR).
+    """
     pixels_per_token: PositiveInt | None = None
     """Resize the image so that a token covers this many pixels. By default, the patch size."""
     grid: PositiveInt | None = None
@@ -56,7 +58,7 @@ class EncoderConfig(Settings):
 
 
 class Encoder(nn.Module):
-    """Maps B×3×H×W in [0, 1] to four B×`width`×h×w maps of tokens.
+    """Maps B×3×H×W in [0, 1] to a B×`width`×h×w map of tokens for each layer.
 
     A pyramid's stages are resampled to one grid, and padded with zeros to the widest one's width.
     """
@@ -106,6 +108,8 @@ class Encoder(nn.Module):
         with torch.autocast(kind, torch.bfloat16, enabled=mixed):
             maps = self._maps(self._prepare(image, grid), [layer - 1 for layer in layers], norm)
         with torch.autocast(kind, enabled=False):
+            if self.config.tokens == "last-normed" and layers[-1] == len(self._maps):
+                maps[-1] = self._maps.through_final_norm(maps[-1].float())
             tokens = [self._as_tokens(features.float(), grid) for features in maps]
         return [tokens[layers.index(layer)] for layer in self.layers]
 
@@ -132,7 +136,7 @@ class Encoder(nn.Module):
             mode = "area" if features.shape[2] > grid[0] else "bilinear"
             features = F.interpolate(features, grid, mode=mode)
         features = features.contiguous(memory_format=torch.channels_last)
-        if self.config.tokens == "unit":
+        if self.config.tokens != "normed":
             features = F.normalize(features)
         elif self._maps.is_pyramid:  # It has no final LayerNorm that fits every stage.
             features = F.layer_norm(features.movedim(1, -1), features.shape[1:2]).movedim(-1, 1)
@@ -192,6 +196,11 @@ class FeatureMaps:
                 image, indices=list(indices), norm=norm, stop_early=True, intermediates_only=True
             )
         )
+
+    def through_final_norm(self, features: Tensor) -> Tensor:
+        """A pyramid, or a transformer that normalises only after pooling, has no such layer."""
+        norm = None if self.is_pyramid else getattr(self._network, "norm", None)
+        return norm(features.movedim(1, -1)).movedim(-1, 1) if norm else features
 
     def _through_hooks(self, image: Tensor, indices: Sequence[int]) -> list[Tensor]:
         maps: list[Tensor] = []

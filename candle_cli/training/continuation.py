@@ -118,7 +118,10 @@ def starting_recipe(
     overrides: Sequence[str],
     code: Sequence[str],
 ) -> Recipe:
-    """The recipe of a new run. If it has no `model` table, the model is that of `init`."""
+    """The recipe of a new run. If it has no `model` table, the model is that of `init`.
+
+    The weights keep the kind of tokens that they were trained with, unless the user names another.
+    """
     if recipe is None:
         if init is None:
             raise CandleError(
@@ -129,8 +132,22 @@ def starting_recipe(
             del stored["data"]["validation_share"]
         return build_recipe(stored, {}, overrides, code)
     written = read_recipe(recipe)
-    stored = {"model": init.config.document()} if init and "model" not in written else {}
+    stored = {}
+    if init:
+        is_chosen = "tokens" in _encoder_of(read_recipe(recipe, built_in=False))
+        if init.config.uses_encoder and not is_chosen:
+            _encoder_of(written).pop("tokens", None)
+        if written.get("model", {}) in ({}, {"encoder": {}}):
+            stored = {"model": init.config.document()}
+        elif init.config.uses_encoder:
+            stored = {"model": {"encoder": {"tokens": init.config.encoder.tokens}}}
     return build_recipe(stored, written, overrides, code, recipe_label(recipe))
+
+
+def _encoder_of(document: Document) -> Document:
+    model = document.get("model")
+    encoder = model.get("encoder") if isinstance(model, dict) else None
+    return encoder if isinstance(encoder, dict) else {}
 
 
 def resumed_recipe(

@@ -5,9 +5,11 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import Encoder, EncoderConfig, pooled_features
 from candle_cli.errors import CandleError
+from candle_cli.training.continuation import starting_recipe
 from tests.support import TINY_ENCODER, stir
 
 DINOV3_SMALL = "vit_small_patch16_dinov3.lvd1689m"
@@ -81,6 +83,33 @@ def test_dinov3_from_transformers_gives_its_tokens_by_name_folder_and_file(monke
     assert_same_tokens(Encoder.load(EncoderConfig(name=DINOV3_SMALL, file="dino")), theirs)
     for path in ("dino", "dino/model.safetensors"):
         assert EncoderConfig(name=path) == EncoderConfig(name=THEIR_DINOV3, file=path)
+
+
+def test_last_normed_tokens_are_the_hidden_states_of_the_authors_transformers():
+    """Up to release 4.56, the last of the hidden states had passed the final LayerNorm."""
+    theirs, image = their_dinov3(), torch.rand(1, 3, 48, 80)
+    theirs.save_pretrained("dino")
+    encoder = Encoder.load(EncoderConfig(name="dino", tokens="last-normed"))
+    with torch.no_grad():
+        states = theirs(pretrained.normalise(image, encoder.network), output_hidden_states=True)
+    expected = [*states.hidden_states[3:10:3], states.last_hidden_state]
+    for tokens, state in zip(encoder(image), expected, strict=True):
+        torch.testing.assert_close(
+            tokens.flatten(2).mT, F.normalize(state[:, 5:], dim=2), atol=1e-4, rtol=0
+        )
+
+
+@pytest.mark.parametrize("recipe", ["color", "white", "ablation"])
+def test_the_papers_recipes_have_its_tokens_but_weights_keep_their_own(recipe, weights):
+    def tokens(init, *overrides):
+        return starting_recipe(
+            recipe, init, ["stages.*.crop=32", *overrides], ()
+        ).model.encoder.tokens
+
+    init = Checkpoint.read(weights)
+    assert (tokens(None), tokens(init)) == ("last-normed", "unit")
+    assert tokens(init, "model.encoder.tokens=normed") == "normed"
+    assert starting_recipe("ablation", init, ["stages.*.crop=32"], ()).model == init.config
 
 
 def test_a_gated_dinov3_in_shards_gives_its_tokens():
