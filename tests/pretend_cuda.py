@@ -182,6 +182,10 @@ def _check_devices(operator, args, tensors):
 
 def _compute(operator, args, kwargs):
     """Run on the CPU, which lacks cuDNN, and the kernels from half precision to float32."""
+    if operator is aten._fft_r2c.default and args[0].dtype in (torch.float16, torch.bfloat16):
+        if any(args[0].shape[axis].bit_count() != 1 for axis in args[1]):
+            raise RuntimeError("cuFFT only supports sizes that are powers of two in half precision")
+        return operator(args[0].float(), *args[1:])
     if operator is aten.cudnn_batch_norm.default:
         return *aten.native_batch_norm(*args), torch.empty(0, dtype=torch.uint8)
     if operator in (aten._softmax.default, aten._log_softmax.default) and args[2]:

@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 import torch
 
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.cli.app import run
 from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.writing import write_image
@@ -205,10 +206,44 @@ def test_tiles_on_two_gpus_equal_the_cpus(on_gpu, model):
     random_networks.write_third_party_network("nafnet.pth")
     write_photos("in", ["a.png", "b.png"], (56, 36), tinted)
     infer = f"infer in --weights {model} --mode tiled --tile 32"
-    assert "bfloat16" in convolutions(candle_on(on_gpu, H100, f"{infer} -o gpu --devices 2").work)
+    work = candle_on(on_gpu, H100, f"{infer} -o gpu --devices 2").work
+    assert ("bfloat16" in convolutions(work)) == (model == "tiny.safetensors")
     candle_on(on_gpu, H100, f"{infer} -o cpu --device cpu")
     for name in ("a.png", "b.png"):
         assert psnr(read_image(Path("gpu", name)), read_image(Path("cpu", name))) > 40
+
+
+WITH_FFT = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix, self.gain = torch.nn.Conv2d(3, 3, 1), torch.full((3, 1, 1), 0.1).cuda()
+
+    def forward(self, image):
+        spectrum = torch.fft.rfft2(self.mix(image))
+        return image + self.gain * torch.fft.irfft2(spectrum, image.shape[2:])
+"""
+
+
+@pytest.mark.usefixtures("data")
+def test_a_network_with_an_fft_and_its_own_gpu_tensor_runs_on_any_device(on_gpu, candle):
+    Path("fft.py").write_text(WITH_FFT)
+    torch.save(torch.nn.Conv2d(3, 3, 1).state_dict(prefix="mix."), "w.pth")
+    candle_on(on_gpu, H100, "import w.pth -o fft.safetensors --network fft.py:Net")
+    infer = "infer data/gt/0_0.png --weights fft.safetensors --code fft.py"
+    candle(f"{infer} -o cpu.png --device cpu")
+    assert convolutions(candle_on(on_gpu, H100, f"{infer} -o gpu.png --device cuda:1").work) == {
+        "float32"
+    }
+    retried = candle_on(on_gpu, H100, f"{infer} -o half.png --precision bf16")
+    assert convolutions(retried.work) == {"bfloat16", "float32"}
+    for name in ("gpu.png", "half.png"):
+        assert psnr(read_image(Path(name)), read_image(Path("cpu.png"))) > 60
+
+    start = "--init fft.safetensors --code fft.py --set stages.continue.steps=1 --workers 0"
+    candle_on(on_gpu, H100, f"train data -o run {start}")
+    assert Checkpoint.read(Path("run/last.safetensors")).training.precision == "fp32"
 
 
 def _with_a_module_left_on_the_cpu(kind, command):

@@ -6,7 +6,7 @@ import torch
 
 import candle_cli
 from candle_cli.metrics.fidelity import psnr
-from tests.support import photo, tinted
+from tests.support import photo, start, tinted
 
 pytestmark = pytest.mark.gpu
 
@@ -38,3 +38,20 @@ def test_training_and_inference_run_on_cuda(candle):
     assert (outcome["steps"], outcome["skipped"]) == (6, 0)
     candle("infer data/input -o out --weights run/last.safetensors")
     assert json.loads(Path("out/candle-run.json").read_text())["device"] == "cuda"
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.usefixtures("data")
+def test_a_process_that_fails_under_nccl_ends_the_run():
+    Path("fail.py").write_text(
+        "import itertools, torch\ncalls = itertools.count()\ndef term(restored, gt):\n"
+        "    assert next(calls) < 8 or torch.distributed.get_rank() == 0, 'rank 1 has failed'\n"
+        "    return restored.mean()"
+    )
+    line = "train data -o run --recipe tiny.toml --devices 2 --set loss.fail.py:term=1"
+    with start(f"{line} --set stages.first.steps=50") as process:
+        try:
+            assert "rank 1 has failed" in process.communicate(timeout=600)[1]
+        finally:
+            process.kill()
+    assert process.returncode != 0

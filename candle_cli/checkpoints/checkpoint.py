@@ -41,6 +41,7 @@ from candle_cli.runtime.settings import Stored
 from candle_cli.runtime.user_code import with_references, without_folders
 from candle_cli.storage.files import to_json, write_bytes
 from candle_cli.storage.hashing import content_hash, file_hash
+from candle_cli.storage.migrations import migrate_imported_model
 from candle_cli.storage.records import TrainingRecord
 from candle_cli.storage.torch_files import is_safetensors, load_strictly
 
@@ -85,7 +86,10 @@ class Checkpoint:
                 weights = {key: _cast(file.get_tensor(key), torch.float32) for key in file.keys()}  # noqa: SIM118
         except SafetensorError as error:
             raise CandleError(f"{path} is cut off or damaged; copy it again") from error
-        return cls(metadata.model, weights, metadata.training, metadata.local_files)
+        config = metadata.model
+        if metadata.format_version < 4 and metadata.training.imported_from:
+            config = ModelConfig.parse(migrate_imported_model(config.document()), path)
+        return cls(config, weights, metadata.training, metadata.local_files)
 
     def write(self, path: Path, dtype: torch.dtype = torch.float32) -> None:
         """Store floats as `dtype`, and other tensors as they are. No local path is stored."""
@@ -110,14 +114,20 @@ class Checkpoint:
 
         `has_maps` says that each image will come with its own depth or normal map.
         """
-        geometry = GeometrySource(self.geometry, self.config.depth, device, has_maps=has_maps)
+        geometry = GeometrySource(
+            self.geometry,
+            self.config.depth,
+            device,
+            has_maps=has_maps,
+            normals=self.config.procedure.normals,
+        )
         network, encoder = self.build_networks(device)
         if compiled:
             network.compile()
         elif device.type == "cpu":
             convert_to_strips(network)
         model = InferenceModel(self.config, network, encoder, device, geometry)
-        model.enlarges = self.training.steps + self.training.earlier_samples > 0
+        model.is_trained_here = self.training.steps + self.training.earlier_samples > 0
         return model
 
     def build_networks(self, device: torch.device) -> tuple[Model, Encoder | None]:

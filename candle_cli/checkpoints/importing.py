@@ -65,7 +65,8 @@ def _network(
         raise CandleError(f"--root {options.root} is not a folder")
     kind = name.lower()
     flags = {"output_index": options.output_index, "size_multiple": options.size_multiple}
-    given = {key: value for key, value in flags.items() if value is not None}
+    given: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
+    given |= {"eval": not options.no_eval, "imported": True}
     network: OwnNetwork
     if baseline := BASELINES.get(kind):
         if not options.root:
@@ -86,6 +87,8 @@ def _network(
     if options.root and is_file_source(source):
         files = options.root.rglob(Path(source).name)
         if not any(attribute.encode() in file.read_bytes() for file in files):
+            if not baseline and Path(source).is_file():  # A subclass, outside the clone.
+                return network.with_code([source, str(options.root)])
             raise CandleError(
                 f"{options.root} holds no {source} that defines {attribute}; check --network and "
                 "--root"
@@ -104,7 +107,11 @@ def _load_and_try(
     if remark := network.misnamed_priors():
         progress.notice(remark)
     encoder = {"name": encoder_name} if encoder_name else {}
-    sizes = {"working_size": "native", "tile": FOREIGN_TILE}
+    procedure = network.procedure
+    sizes = {
+        "working_size": procedure.size or "native",
+        "tile": procedure.tiles.across.tile if procedure.tiles else FOREIGN_TILE,
+    }
     config = ModelConfig.parse({"network": network, "encoder": encoder} | sizes, "--encoder")
     # The trial needs only the shape of the tokens, so the encoder is not downloaded.
     meta_encoder = config.meta_encoder()

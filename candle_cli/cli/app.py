@@ -76,8 +76,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-    # A user cannot act on timm's warnings about the way in which a network imports it.
+    # A user cannot act on warnings about the old ways in which a network calls timm and torch.
     warnings.filterwarnings("ignore", message="Importing from .*timm", category=FutureWarning)
+    warnings.filterwarnings("ignore", message="torch.meshgrid: in an upcoming")
     logging.getLogger("timm").setLevel(logging.ERROR)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -62,6 +62,10 @@ def infer(
     if modes := sorted({record.images[name].mode for name in result.written}):
         parts.append(f"{record.seconds_per_image:.2f} s each on {record.device_name}")
         parts.append(f"mode {' and '.join(modes)}")
+    if tiles := sorted(
+        {str(tile) for name in result.written if (tile := record.images[name].tile)}
+    ):
+        parts.append(f"tiles of {' and '.join(tiles)} px")
     parts += [f"{len(result.skipped)} already done"] if result.skipped else []
     parts += [f"{len(result.failed)} failed"] if result.failed else []
     lines = [", ".join(parts), *describe(record.allowed)]

@@ -59,10 +59,18 @@ def geometry_from_depth(depth: Image, *, upstream_quirks: bool = False) -> Image
     return np.dstack([normals, points / max(2 * float(depth.mean()), 1e-6)]).astype(np.float32)
 
 
-def read_geometry(path: Path, size: Size, depth: DepthConfig | None) -> Image:
-    """Read a depth map, or a normal map if `depth` is None, and return geometry at `size`."""
+def read_geometry(path: Path, size: Size, depth: DepthConfig | None, order: str = "xyz") -> Image:
+    """Geometry at `size`, from a depth map. If `depth` is None, from normals in `order`."""
     if depth is None:
-        return _unit(resize(read_normals(path), size))
+        normals = _unit(resize(read_normals(path), size))
+        if order == "xyz":
+            return normals
+        if normals[..., 0].min() < -0.1 < normals[..., 2].min():  # z is never negative.
+            raise CandleError(
+                f"{path} seems to hold x, y, z. This network's maps hold z, y, x, as its "
+                "repository's depth2normal.py saves them; make them with that script"
+            )
+        return normals[..., ::-1].copy()
     return geometry_from_depth(
         resize(read_depth(path), size), upstream_quirks=depth.upstream_quirks
     )

@@ -1,12 +1,16 @@
 """Cutting an image into overlapping tiles, and the weights that join them again."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from candle_cli.imaging.sizes import Size
+
+OnTile = Callable[[int, int], None]
+"""A callback that takes the number of finished tiles, and the total."""
 
 
 class Region(NamedTuple):

@@ -34,6 +34,7 @@ class RestoringModule(nn.Module):
         """The pretrained encoder. It is frozen, but passes gradients on to the image."""
         self.working_size: Size | None = config.resize_to
         self._runners, self._geometry, self._depth = model.runners, config.geometry, config.depth
+        self._tiles = config.procedure.tiles
         self.eval()
 
     def forward(self, image: Tensor, geometry: Tensor | None = None) -> Tensor:
@@ -51,6 +52,11 @@ class RestoringModule(nn.Module):
         return color_map.apply_with_gradients(image).contiguous()
 
     def _restore(self, image: Tensor, geometry: Tensor | None) -> Tensor:
+        if self._tiles and not self.training:
+            return self._tiles.restore(lambda tiles: self._in_one_pass(tiles, None), image)
+        return self._in_one_pass(image, geometry)
+
+    def _in_one_pass(self, image: Tensor, geometry: Tensor | None) -> Tensor:
         if geometry is None and self._geometry != "none":
             geometry = self._estimate_geometry(image)
         priors = Priors(self.dino(image) if self.dino else (), geometry, image)

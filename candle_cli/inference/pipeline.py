@@ -12,7 +12,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from candle_cli.errors import CandleError, is_out_of_memory, quote_memory_error
+from candle_cli.errors import CandleError, first_line, is_out_of_memory, quote_memory_error
 from candle_cli.imaging.arrays import (
     Image,
     convert,
@@ -30,13 +30,19 @@ from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.profiles import has_usual_curve, wide
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
-from candle_cli.imaging.tiling import Region
+from candle_cli.imaging.tiling import OnTile, Region
 from candle_cli.inference.gamut import SrgbView
 from candle_cli.inference.guided import ColorMap, apply_in_strips
 from candle_cli.inference.keep import keep_in_result
-from candle_cli.inference.restorer import TTA, AutocastRestorer, NotFiniteError, Restorer
+from candle_cli.inference.restorer import (
+    TTA,
+    AutocastRestorer,
+    InAuthorsTiles,
+    NotFiniteError,
+    Restorer,
+)
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
-from candle_cli.inference.tiled import OnTile, Tiling, restore_tiled
+from candle_cli.inference.tiled import Tiling, restore_tiled
 from candle_cli.models.config import DEFAULT_WORKING_SIZE
 from candle_cli.models.inference_model import InferenceModel
 from candle_cli.runtime import devices
@@ -86,19 +92,24 @@ class Pipeline:
 
     def __init__(self, model: InferenceModel, settings: InferenceSettings) -> None:
         self.model, self._device = model, model.device
-        transforms = {"flips": FLIPS, "d4": D4}.get(settings.tta)
-        self._restorer: Restorer = TTA(model, transforms) if transforms else model
         self.working_size = settings.working_size or model.working_size
+        procedure, is_auto = model.procedure, settings.mode == "auto"
         default_mode = "whole" if self.working_size == "native" else "guided"
-        self._mode: str = default_mode if settings.mode == "auto" else settings.mode
-        is_as_trained = settings.mode == "auto" and self.working_size == model.working_size
-        self._enlarges = is_as_trained and model.enlarges
+        self._mode: str = default_mode if is_auto else settings.mode
+        self._enlarges = (
+            is_auto and self.working_size == model.working_size and model.is_trained_here
+        )
+        self._resizes_as_authors = is_auto and self.working_size == procedure.size
+        self._authors_tiles = (
+            procedure.tiles if settings.mode in ("auto", "guided", "resize") else None
+        )
+        precision = procedure.precision if settings.precision == "auto" else settings.precision
         self._user_chose_tile = settings.tile is not None
         tile = settings.tile or max(model.tile, MIN_TILE)
         resolved = {
             "tile": tile,
             "overlap": tile // 8 if settings.overlap is None else settings.overlap,
-            "precision": devices.choose_precision(settings.precision, model.device),
+            "precision": devices.choose_precision(precision, model.device),
         }
         self.settings = InferenceSettings.parse(settings.document() | resolved, "settings")
 
@@ -133,7 +144,7 @@ class Pipeline:
                 return restored.as_dtype(dtype), record
             return restored.in_profile(photo.profile).as_dtype(dtype), record
         image, view = photo.without_hidden_colours(), SrgbView(photo.profile)
-        mode = "resize" if self._is_enlarged(image) else self._mode
+        mode = "resize" if self._is_resized(image) else self._mode
         downscaled = to_float(self._downscale(image, mode))
         maps = (
             self.model.geometry(view.to_srgb(downscaled), map_file) if self.model.geometry else None
@@ -155,7 +166,13 @@ class Pipeline:
                 attempt = replace(attempt, precision="fp32")
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
-                    raise
+                    if attempt.precision == "fp32":
+                        raise
+                    notes.append(
+                        f"{attempt.precision} failed ({first_line(error)}); restarted in fp32"
+                    )
+                    attempt = replace(attempt, precision="fp32")
+                    continue
                 if attempt.mode == self._mode == "whole":
                     attempt = replace(attempt, mode="tiled-plain")
                 else:
@@ -167,7 +184,9 @@ class Pipeline:
                 result, strength, convert(image, dtype), 1 - strength, 0, result
             )
         devices.synchronise(self._device)
-        tile = attempt.tiling.tile if attempt.mode.startswith("tiled") or attempt.limit else None
+        tile = self._authors_tiles.across.tile if self._authors_tiles else None
+        if attempt.mode.startswith("tiled") or attempt.limit:
+            tile = attempt.tiling.tile
         return replace(photo, pixels=result).as_dtype(dtype), ImageRecord(
             seconds=time.perf_counter() - started,
             mode=attempt.mode,
@@ -176,18 +195,32 @@ class Pipeline:
             notes=tuple(notes),
         )
 
-    def _is_enlarged(self, image: Image) -> bool:
-        """Training enlarges a small image to the working size, so by default inference does too."""
-        if not self._enlarges or self.working_size == "native":
+    def _is_resized(self, image: Image) -> bool:
+        """Training enlarges a small image, and some authors shrink a large one. So do we."""
+        if self.working_size == "native":
             return False
-        return math.prod(size_of(image)) < _NOTICEABLY_SMALLER * math.prod(self.working_size)
+        share = math.prod(size_of(image)) / math.prod(self.working_size)
+        return (
+            self._resizes_as_authors
+            if share > 1
+            else self._enlarges and share < _NOTICEABLY_SMALLER
+        )
 
     def _downscale(self, image: Image, mode: str) -> Image:
         """The image at the working size. The encoder and the depth model see this in every mode."""
         size = self.working_size
         if size == "native":
             size = _MAX_NATIVE_CONTEXT if mode in _FULL_SIZE_MODES else DEFAULT_WORKING_SIZE
-        return (to_working_size if mode == "resize" else downscale_to_area)(image, size)
+        if mode != "resize":
+            return downscale_to_area(image, size)
+        if self._resizes_as_authors and image.size > 3 * math.prod(size):
+            turned = size[::-1] if image.shape[0] > image.shape[1] else size
+            return (
+                cv2.resize(image, turned, interpolation=cv2.INTER_LANCZOS4)
+                .clip(0, full_scale(image.dtype))
+                .astype(image.dtype)
+            )
+        return to_working_size(image, size)
 
     def _first_tiling(self) -> Tiling:
         tile, overlap = self.settings.tile or MIN_TILE, self.settings.overlap or 0
@@ -197,13 +230,23 @@ class Pipeline:
         pixels = free // _BYTES_PER_TILE_PIXEL
         while not self._user_chose_tile and tile**2 > pixels and tile >= 2 * MIN_TILE:
             tile, overlap = tile // 2, overlap // 2
-        return Tiling(tile, overlap, min(max(1, pixels // tile**2), _MAX_BATCH))
+        # Another project's network may mix the tiles of a batch, as BatchNorm in training does.
+        most = 1 if self.model.is_foreign else _MAX_BATCH
+        return Tiling(tile, overlap, min(max(1, pixels // tile**2), most))
+
+    def _restorer(self, precision: str, on_tile: OnTile) -> Restorer:
+        restorer: Restorer = self.model
+        if self._authors_tiles:
+            restorer = InAuthorsTiles(restorer, self._authors_tiles, on_tile)
+        if transforms := {"flips": FLIPS, "d4": D4}.get(self.settings.tta):
+            restorer = TTA(restorer, transforms)
+        return AutocastRestorer(restorer, precision)
 
     def _restore(
         self, scene: _Scene, attempt: _Attempt, dtype: DTypeLike, on_tile: OnTile
     ) -> Image:
         mode, image, downscaled = attempt.mode, scene.image, scene.downscaled
-        restorer = scene.view.around(AutocastRestorer(self._restorer, attempt.precision))
+        restorer = scene.view.around(self._restorer(attempt.precision, on_tile))
         network_input = shrink(downscaled, attempt.limit) if attempt.limit else downscaled
         before = to_tensor(network_input, self._device)
         context: Any = restorer.prepare(before, scene.geometry)
@@ -218,7 +261,7 @@ class Pipeline:
 
         if mode == "tiled-plain":
             return kept(image, tiled(image, None, dtype))
-        if mode == self._mode == "whole":
+        if mode == self._mode == "whole" and not self._authors_tiles:
             _check_main_memory(image, restorer, context, self._device)
         if mode == "whole" and image.shape != downscaled.shape:
             pixels = to_tensor(image, self._device)

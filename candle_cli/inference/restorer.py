@@ -1,4 +1,4 @@
-"""The interface between a model and the code that runs it, and two wrappers that follow it."""
+"""The interface between a model and the code that runs it, and the wrappers that follow it."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from candle_cli.imaging.flips import FlipRotation
+from candle_cli.imaging.tiling import OnTile
+from candle_cli.models.procedure import Tiles
 from candle_cli.runtime.devices import autocast
 
 
@@ -41,6 +43,24 @@ class AutocastRestorer:
         if not restored.sum().isfinite():
             raise NotFiniteError
         return restored.clamp(0, 1)
+
+
+@dataclass(frozen=True)
+class InAuthorsTiles:
+    """Runs a restorer on the tiles of its network's authors, which share no context."""
+
+    restorer: Restorer
+    tiles: Tiles
+    on_tile: OnTile
+
+    def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> None:
+        return None
+
+    def restore(self, regions: Tensor, windows: Tensor | None, context: None) -> Tensor:
+        def run(tiles: Tensor) -> Tensor:
+            return self.restorer.restore(tiles, None, self.restorer.prepare(tiles, None))
+
+        return self.tiles.restore(run, regions, self.on_tile)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ On its own, each tile would choose a different white balance. So all tiles share
 downscaled image. Given a colour map, they also take their low frequencies from its result.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +16,9 @@ from torch import Tensor
 from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_tensor
-from candle_cli.imaging.tiling import Region, blend_weights, spread, strips
+from candle_cli.imaging.tiling import OnTile, Region, blend_weights, spread, strips
 from candle_cli.inference.guided import ColorMap, write_pixels
 from candle_cli.inference.restorer import Restorer
-
-OnTile = Callable[[int, int], None]
-"""A callback that takes the number of finished tiles, and the total."""
 
 _MIN_CELL = 8
 

@@ -1,6 +1,7 @@
 """Published networks that candle knows by name. Their code stays in the user's own clone.
 
-Each class says where the network is defined, how to build it, and what to pass it.
+Each class says where the network is defined, how to build it, what to pass it, and how its authors
+test it.
 """
 
 import inspect
@@ -18,9 +19,11 @@ from pydantic import Field, JsonValue, PositiveInt
 from torch import Tensor, nn
 
 from candle_cli.errors import CandleError
-from candle_cli.models.external import OwnNetwork
+from candle_cli.models.external import FOREIGN, OwnNetwork
 from candle_cli.models.priors import Priors
+from candle_cli.models.procedure import Fewest, Sections, Sliding, Tiles
 from candle_cli.models.runner import Runner
+from candle_cli.runtime.parts import asked_for
 
 Shapes = Mapping[str, tuple[int, ...]]
 """The shape of each tensor in a file of weights."""
@@ -29,6 +32,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Baseline(OwnNetwork):
     defined_in: ClassVar[str]
     """The network's FILE.py:CLASS in its repository."""
+    encoder: ClassVar[Mapping[str, Any]] = {}
+    """The `model.encoder` settings that give the authors' features."""
+    imported: bool = True
 
     @property
     def reference(self) -> str:
@@ -81,6 +87,7 @@ class IFBlend(Baseline):
     kind: Literal["ifblend"] = "ifblend"
     size_multiple: PositiveInt | None = 32
     defined_in = "ifblend.py:IFBlend"
+    procedure = replace(FOREIGN, min_side=128)
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -92,13 +99,7 @@ class IFBlend(Baseline):
 
     def create(self, factory: Any, **offered: Any) -> nn.Module:
         with _without_pretrained_files():
-            return factory(**self.args | {"device": "cpu"})
-
-    def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
-        """Its deepest convolution fails on an image with a side under 128 pixels."""
-        height, width = image.shape[2:]
-        padding = (0, max(0, 128 - width), 0, max(0, 128 - height))
-        return network(F.pad(image, padding, mode="replicate"))[..., :height, :width]
+            return factory(**self.args)
 
 
 class RLN2(Baseline):
@@ -106,6 +107,7 @@ class RLN2(Baseline):
     variant: Literal["S", "Sf", "L", "Lf"] = "S"
     """Small or large ConvNeXt, and with `f` the wavelet branch."""
     size_multiple: PositiveInt | None = 32
+    procedure = replace(FOREIGN, size=(1440, 1080), padding="reflect")
 
     @property
     def reference(self) -> str:
@@ -130,6 +132,7 @@ class PromptNorm(Baseline):
     geometry: Literal["depth", "normals", "none"] = "normals"
     size_multiple: PositiveInt | None = 8
     defined_in = "model.py:PromptNorm"
+    procedure = replace(FOREIGN, normals="zyx")
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -137,30 +140,45 @@ class PromptNorm(Baseline):
 
     def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
         normals = priors.aligned(priors.required_geometry()[:, :3], image.shape[2:])
-        return network(image, (normals + 1) / 2)
+        return network(image, (normals.flip(1) + 1) / 2)
 
 
 class SFNet(Baseline):
     kind: Literal["sfnet"] = "sfnet"
     output_index: int | None = -1
     size_multiple: PositiveInt | None = 8
+    test_set: str = ""
+    """The data set whose pooling windows it is tested with. By default, that of its script."""
     defined_in = "Image_dehazing/models/SFNet.py:SFNet"
     """The repository has a copy for each task. The root may be another task's folder."""
+    procedure = replace(FOREIGN, padding="reflect")
+
+    def needs(self, factory: Any) -> dict[str, Any]:
+        by_task = {"Image_desnowing": "CSD", "Motion_deblurring": "GOPRO"}
+        task = self.user_code.file and self.user_code.file.parent.parent.name
+        return {"test_set": by_task.get(str(task), "Indoor")}
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
         return _as_arguments(num_res=len(_indices(shapes, "Encoder.0.layers.#.")) or None)
 
     def create(self, factory: Any, **offered: Any) -> nn.Module:
-        # Its test mode pools over windows whose size is known only for the authors' data sets.
         has_mode = "mode" in inspect.signature(factory).parameters
-        return factory(**({"mode": ["train", ""]} if has_mode else {}) | self.args)
+        test_set = self.test_set or self.needs(factory)["test_set"]
+        return factory(**({"mode": ["test", test_set]} if has_mode else {}) | self.args)
+
+    def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
+        """Its pooling is global in training. In tests, it sizes a window by the first image."""
+        for pool in (module for module in network.modules() if hasattr(module, "base_size")):
+            vars(pool)["kernel_size"] = image.shape[2:] if network.training else None
+        return network(image)
 
 
 class HINet(Baseline):
     kind: Literal["hinet"] = "hinet"
     output_index: int | None = -1
     defined_in = "basicsr/models/archs/hinet_arch.py:HINet"
+    procedure = replace(FOREIGN, tiles=Tiles(Fewest(256), Fewest(256)))
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -183,6 +201,7 @@ class MambaIR(Baseline):
     kind: Literal["mambair"] = "mambair"
     size_multiple: PositiveInt | None = 1
     defined_in = "basicsr/archs/mambair_arch.py:MambaIR"
+    procedure = replace(FOREIGN, tiles=Tiles(Sections(200), Sections(200)))
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -197,6 +216,23 @@ class MambaIR(Baseline):
         )
 
 
+def _check_width(saved: object, token_width: int) -> None:
+    if saved not in (None, token_width):
+        raise CandleError(
+            f"these weights take tokens of {saved} channels, and the encoder gives {token_width}; "
+            "name the one that they were trained with, with --encoder"
+        )
+
+
+def _tokens_in_view(priors: Priors) -> list[Tensor]:
+    """The tokens of what the network sees. A crop keeps their density."""
+    grid = priors.semantic[0].shape[2:]
+    if priors.windows is not None:
+        shares = priors.windows[0, 2:].flip(0).tolist()
+        grid = torch.Size(max(1, round(n * s)) for n, s in zip(grid, shares, strict=True))
+    return [priors.aligned(tokens, grid) for tokens in priors.semantic]
+
+
 class AuthorsCandle(Baseline):
     """CANDLE as its authors released it, and not candle's own implementation of the paper."""
 
@@ -204,8 +240,10 @@ class AuthorsCandle(Baseline):
     refiner_args: dict[str, JsonValue] | None = None
     """The arguments of their NAFNet, if the weights are from their joint training."""
     dino: bool = True
-    size_multiple: PositiveInt | None = 8
+    size_multiple: PositiveInt | None = 1
     defined_in = "model.py:CANDLE"
+    encoder: ClassVar = {"tokens": "last-normed"}
+    procedure = replace(FOREIGN, min_side=8, encoder_size=(1024, 768))
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
@@ -227,12 +265,7 @@ class AuthorsCandle(Baseline):
         return settings
 
     def create(self, factory: Any, **offered: Any) -> nn.Module:
-        token_width = offered["token_width"]
-        if self.args.get("dino_dim", token_width) != token_width:
-            raise CandleError(
-                f"these weights take tokens of {self.args['dino_dim']} channels, and the encoder "
-                f"gives {token_width}; name the one that they were trained with, with --encoder"
-            )
+        _check_width(self.args.get("dino_dim"), offered["token_width"])
         coarse = factory(**self.args)
         if self.refiner_args is None:
             return coarse
@@ -240,11 +273,13 @@ class AuthorsCandle(Baseline):
         return _CoarseThenRefine(coarse, refiner(**self.refiner_args))
 
     def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
-        grid = priors.semantic[0].shape[2:]
-        if priors.windows is not None:  # A crop keeps the tokens' density.
-            shares = priors.windows[0, 2:].flip(0).tolist()
-            grid = torch.Size(max(1, round(n * s)) for n, s in zip(grid, shares, strict=True))
-        return network(image, torch.stack([priors.aligned(t, grid) for t in priors.semantic], 1))
+        """It crops an image to multiples of 8. The rest gets the change of the nearest pixels."""
+        restored = network(image, torch.stack(_tokens_in_view(priors), 1))
+        height, width = restored.shape[2:]
+        rest = (0, image.shape[3] - width, 0, image.shape[2] - height)
+        if not any(rest):
+            return restored
+        return image + F.pad(restored - image[..., :height, :width], rest, mode="replicate")
 
 
 class _CoarseThenRefine(nn.Module):
@@ -258,7 +293,54 @@ class _CoarseThenRefine(nn.Module):
         return self.refine(self.coarse(image, tokens))
 
 
-_AnyBaseline = IFBlend | RLN2 | PromptNorm | SFNet | HINet | MambaIR | AuthorsCandle
+class _LightingRestoration(Baseline):
+    """What DINOLight and OmniLight share. The procedure is that of their script for CL3AN."""
+
+    dino: bool = True
+    size_multiple: PositiveInt | None = 64
+    encoder: ClassVar = {
+        "name": "vit_base_patch14_reg4_dinov2.lvd142m",
+        "layers": (2, 7, 12),
+        "tokens": "last-normed",
+    }
+
+    @classmethod
+    def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
+        return _as_arguments(
+            channels=_size(shapes, "conv_in.weight"),
+            dim_dino=_size(shapes, "ff_mid.conv_dino.1.weight", 1),
+        )
+
+    def create(self, factory: Any, **offered: Any) -> nn.Module:
+        _check_width(self.args.get("dim_dino"), offered["token_width"])
+        return factory(**asked_for(factory, {"dim_dino": offered["token_width"]}) | self.args)
+
+    def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
+        *earlier, last = _tokens_in_view(priors)
+        return network(image, torch.cat([last, *earlier], 1))
+
+
+_CL3AN_TILES = Tiles(across=Sliding(448, overlap=264), down=Sliding(448, overlap=324))
+
+
+class DINOLight(_LightingRestoration):
+    kind: Literal["dinolight"] = "dinolight"
+    defined_in = "model_DINOLight_amp.py:DINOLight_amp"
+    procedure = replace(FOREIGN, size=(1920, 1440), tiles=_CL3AN_TILES)
+
+
+class OmniLight(_LightingRestoration):
+    """In eval mode, each tile gets the experts that all tiles of its batch chose."""
+
+    kind: Literal["omnilight"] = "omnilight"
+    output_index: int | None = 0
+    defined_in = "model_OmniLight.py:OmniLight"
+    procedure = replace(FOREIGN, size=(1920, 1440), tiles=replace(_CL3AN_TILES, batch=12))
+
+
+_AnyBaseline = (
+    IFBlend | RLN2 | PromptNorm | SFNet | HINet | MambaIR | AuthorsCandle | DINOLight | OmniLight
+)
 BaselineConfig = Annotated[_AnyBaseline, Field(discriminator="kind")]
 BASELINES: dict[str, type[Baseline]] = {
     baseline.model_fields["kind"].default: baseline for baseline in get_args(_AnyBaseline)

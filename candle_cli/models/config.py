@@ -18,6 +18,7 @@ from candle_cli.models.members import Member, collecting
 from candle_cli.models.model import Model
 from candle_cli.models.nafnet import NafNetConfig
 from candle_cli.models.parts import ModelPart, own_parts_in, with_own_parts
+from candle_cli.models.procedure import Procedure
 from candle_cli.runtime.code_roots import merged_files
 from candle_cli.runtime.settings import Settings, unset_by
 from candle_cli.runtime.user_code import is_reference
@@ -80,6 +81,25 @@ class ModelConfig(Settings):
             raise ValueError('write it like [1024, 768], or write "native"')
         return size
 
+    @model_validator(mode="before")
+    @classmethod
+    def _give_a_baseline_its_encoder(cls, table: Any) -> Any:
+        if isinstance(table, dict) and isinstance(encoder := table.get("encoder", {}), dict):
+            network = table.get("network")
+            kind = (
+                network.get("kind") if isinstance(network, dict) else getattr(network, "kind", "")
+            )
+            if baseline := BASELINES.get(str(kind)):
+                return table | {"encoder": {**baseline.encoder, **encoder}}
+        return table
+
+    @model_validator(mode="after")
+    def _check_layers(self) -> Self:
+        takes_four = self.network.dino and not isinstance(self.network, OwnNetwork)
+        if takes_four and isinstance(self.encoder.layers, tuple) and len(self.encoder.layers) != 4:
+            raise ValueError(f"encoder.layers must list four layers for {self.network.kind}")
+        return self
+
     @model_validator(mode="after")
     def _check_size(self) -> Self:
         if not all(16 <= side <= MAX_WORKING_SIDE for side in self.resize_to or ()):
@@ -90,6 +110,10 @@ class ModelConfig(Settings):
     def networks(self) -> dict[str, Any]:
         """The settings of each network, by its name in a `Model`."""
         return {"backbone": self.network} | ({"refiner": self.refiner} if self.refiner else {})
+
+    @property
+    def procedure(self) -> Procedure:
+        return self.network.procedure
 
     @property
     def resize_to(self) -> Size | None:

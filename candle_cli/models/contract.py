@@ -7,6 +7,7 @@ A network is an `nn.Module` that maps B×3×H×W in [0, 1] to the same shape. It
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -71,16 +72,19 @@ def choose_output(name: str, outputs: list[Tensor], image: Tensor, index: int | 
 
 
 @contextmanager
-def eval_mode(network: nn.Module) -> Iterator[None]:
-    """Put a network in eval mode for a while. `train()` is called, since layers may override it."""
+def in_mode(network: nn.Module, *, training: bool) -> Iterator[None]:
+    """Change a network's mode for a while. `train()` is called, since layers may override it."""
     modes = [(module, module.training) for module in network.modules()]
-    network.eval()
+    network.train(training)
     try:
         yield
     finally:
-        for module, training in modes:  # A parent comes before its children, and sets them too.
-            if module.training != training:
-                module.train(training)
+        for module, before in modes:  # A parent comes before its children, and sets them too.
+            if module.training != before:
+                module.train(before)
+
+
+eval_mode = partial(in_mode, training=False)
 
 
 def declaring(network: nn.Module, method: str) -> Iterator[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch.nn.functional as F
@@ -14,8 +15,12 @@ from torch import Tensor, nn
 from candle_cli.errors import CandleError, first_line
 from candle_cli.models.contract import declared_needs, priors_argument
 from candle_cli.models.parts import ModelPart
+from candle_cli.models.procedure import Procedure
 from candle_cli.models.runner import NetworkSettings, Runner
 from candle_cli.runtime.user_code import quietly
+
+FOREIGN = Procedure(precision="fp32")
+"""Test scripts run in fp32, and on CUDA some operations, such as FFTs, fail in half precision."""
 
 
 class OwnNetwork(ModelPart, NetworkSettings):
@@ -25,6 +30,16 @@ class OwnNetwork(ModelPart, NetworkSettings):
     """Which of the returned tensors is the restored image, if several have the input's shape."""
     size_multiple: PositiveInt | None = None
     """By default, the class's own. If it has none, `try_model` finds it."""
+    eval: bool = True
+    """False for weights that are tested in training mode, as those of the pix2pix family are."""
+    imported: bool = False
+    """Whether it is another project's, and so expects to be built in that project's folder."""
+
+    procedure: ClassVar[Procedure] = FOREIGN
+
+    @property
+    def folders(self) -> list[Path]:
+        return [*self.user_code.folders, Path()] if self.imported else super().folders
 
     def needs(self, factory: Any) -> dict[str, Any]:
         return declared_needs(factory)
@@ -33,9 +48,10 @@ class OwnNetwork(ModelPart, NetworkSettings):
         return self.build_module(**{"token_width": token_width} if self.dino else {})
 
     def runner(self, network: nn.Module) -> Runner:
-        declared = Runner.of(network)
+        declared = super().runner(network)
         return replace(
             declared,
+            always_trains=not self.eval,
             name=self.kind,
             size_multiple=math.lcm(declared.size_multiple, self.size_multiple or 1),
             output_index=declared.output_index if self.output_index is None else self.output_index,
@@ -68,6 +84,7 @@ class SpandrelConfig(NetworkSettings):
     kind: Literal["spandrel"] = "spandrel"
     architecture: str = ""
 
+    procedure: ClassVar[Procedure] = FOREIGN
     dino: ClassVar[bool] = False
     geometry: ClassVar[str] = "none"
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candle_cli.encoders.depth import (
@@ -19,6 +20,7 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.contract import declared_needs, eval_mode
+from candle_cli.models.external import FOREIGN
 from candle_cli.models.model import Model
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.seeds import seeded
@@ -28,9 +30,15 @@ class GeometrySource:
     """Gives an image's normals and points, from its map file or else from the depth model."""
 
     def __init__(
-        self, kind: str, depth: DepthConfig, device: torch.device, *, has_maps: bool
+        self,
+        kind: str,
+        depth: DepthConfig,
+        device: torch.device,
+        *,
+        has_maps: bool,
+        normals: str = "xyz",
     ) -> None:
-        self._kind, self._depth = kind, depth
+        self._kind, self._depth, self._normals = kind, depth, normals
         self._estimator = cache(lambda: DepthEstimator(depth.model, device))
         if kind == "normals" and not has_maps:
             raise CandleError("this model is guided by normal maps; name their folder with --maps")
@@ -43,7 +51,7 @@ class GeometrySource:
             return None
         if map_file:
             depth = self._depth if self._kind == "depth" else None
-            return read_geometry(map_file, size_of(image), depth)
+            return read_geometry(map_file, size_of(image), depth, self._normals)
         if self._kind == "normals":
             raise CandleError("this model is guided by normal maps; give the image's as map_file=")
         return geometry_from_depth(
@@ -69,9 +77,10 @@ class InferenceModel:
         self.network = network.to(device)
         self.encoder = encoder.to(device) if encoder else None
         self.geometry = geometry
-        self.enlarges = False
-        """Whether training enlarged small images to the working size."""
-        self._is_foreign, self._is_borrowed = config.is_foreign, False
+        self.procedure = config.procedure
+        self.is_trained_here = False
+        """Whether candle trained it. If so, small images were enlarged to the working size."""
+        self.is_foreign, self._is_borrowed = config.is_foreign, False
 
     @classmethod
     def from_module(
@@ -83,15 +92,19 @@ class InferenceModel:
         geometry = GeometrySource(needs["geometry"], config.depth, device, has_maps=has_maps)
         encoder = Encoder.load(config.encoder) if needs["dino"] else None
         model = cls(config, Model(module), encoder, device, geometry)
-        model._is_foreign = model._is_borrowed = True
+        model.is_foreign = model._is_borrowed = True
+        model.procedure = FOREIGN
         return model
 
     def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> Priors:
-        return Priors(self.encoder(downscaled) if self.encoder else (), geometry, downscaled)
+        seen = downscaled
+        if (size := self.procedure.encoder_size) and not self.is_trained_here:
+            seen = F.interpolate(seen, size[::-1], mode="bicubic", antialias=True).clamp(0, 1)
+        return Priors(self.encoder(seen) if self.encoder else (), geometry, downscaled)
 
     def restore(self, regions: Tensor, windows: Tensor | None, context: Priors) -> Tensor:
         with ExitStack() as stack:
-            if self._is_foreign:  # Some networks draw random numbers in eval mode too.
+            if self.is_foreign:  # Some networks draw random numbers in eval mode too.
                 stack.enter_context(seeded(0, self.device))
             if self._is_borrowed:  # The user may still be training it.
                 stack.enter_context(eval_mode(self.network))

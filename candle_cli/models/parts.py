@@ -1,18 +1,20 @@
 """The parts of a model that may be the user's code, and the files that such a part imports."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field, PrivateAttr
 from torch import nn
 
 from candle_cli.errors import CandleError
+from candle_cli.runtime.building import build_as_authors
 from candle_cli.runtime.code_roots import ImportedFiles
 from candle_cli.runtime.parts import Part, asked_for
 from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import UserCode, find_code, quietly, user_code_errors
 
-FILLED_IN = ("main_file", "files", "size_multiple", "members")
+FILLED_IN = ("main_file", "files", "size_multiple", "test_set", "members")
 """The keys of the `model` table that candle finds by importing and trying the user's code."""
 
 Table = TypeVar("Table", bound=Settings)
@@ -40,11 +42,16 @@ class ModelPart(Part):
     def create(self, factory: Any, **offered: Any) -> Any:
         return factory(**asked_for(factory, offered) | self.args)
 
+    @property
+    def folders(self) -> list[Path]:
+        """The working directories in which to try the constructor."""
+        return [Path(), *self.user_code.folders] if self.is_own else [Path()]
+
     def build_module(self, **offered: Any) -> nn.Module:
         """Call the class or function with `args`, and with those of `offered` that it asks for."""
         factory = self.find_to_call()
         with user_code_errors(f"cannot build {self.kind} from its args"), quietly():
-            module = self.create(factory, **offered)
+            module = build_as_authors(lambda: self.create(factory, **offered), self.folders)
         if not isinstance(module, nn.Module):
             raise CandleError(f"{self.kind} gave a {type(module).__name__}, not an nn.Module")
         return module
@@ -54,7 +61,7 @@ class ModelPart(Part):
         found = self.model_copy()
         found._code = find_code(self.reference, code, self.main_file, self.files)
         given = self.model_dump(exclude_unset=True)
-        bound = self.parse(self.needs(found.find_to_call()) | given, self.kind)
+        bound = self.parse(found.needs(found.find_to_call()) | given, self.kind)
         bound._code = found._code
         return bound.with_imported_files()
 
@@ -69,8 +76,8 @@ class ModelPart(Part):
 
     @property
     def code(self) -> tuple[str, ...]:
-        """The value of --code that holds the part."""
-        return (self._code.given,) if self._code else ()
+        """The values of --code that hold the part."""
+        return tuple(filter(None, (self._code.given, self._code.clone))) if self._code else ()
 
     def code_files(self) -> ImportedFiles:
         return self.user_code.files(also=self.files)

@@ -1,15 +1,17 @@
 """Running a network at any size: padding its input, calling it, and choosing its output."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candle_cli.models.contract import choose_output, priors_argument, tensors_in
+from candle_cli.models.contract import choose_output, in_mode, priors_argument, tensors_in
 from candle_cli.models.priors import Priors
+from candle_cli.models.procedure import Procedure
 from candle_cli.runtime.settings import Settings
 
 
@@ -21,6 +23,8 @@ class Runner:
     name: str
     size_multiple: int
     output_index: int | None
+    procedure: Procedure = field(default_factory=Procedure)
+    always_trains: bool = False
 
     @classmethod
     def of(cls, network: nn.Module) -> "Runner":
@@ -36,20 +40,45 @@ class Runner:
         self, network: nn.Module, image: Tensor, priors: Priors
     ) -> tuple[Tensor, list[Tensor]]:
         """The restored image, and all the tensors that the network returned, without padding."""
-        padded = _padded(image, self.size_multiple, network)
+        padded = self._padded(image, memory_layout(network))
         if padded.shape != image.shape:
             priors = _priors_after_padding(priors, image, padded)
-        outputs = tensors_in(self.call(network, padded, priors))
+        with _in_training_mode(network) if self.always_trains else nullcontext():
+            outputs = tensors_in(self.call(network, padded, priors))
         index = choose_output(self.name, outputs, padded, self.output_index)
         outputs = [_without_padding(each, image, padded) for each in outputs]
         return outputs[index], outputs
+
+    def _padded(self, image: Tensor, layout: torch.memory_format) -> Tensor:
+        """Pad the bottom and right edges. It is always a copy, which a network may change."""
+        height, width = image.shape[2:]
+        sides = (max(side, self.procedure.min_side) for side in (height, width))
+        rows, columns = (side + -side % self.size_multiple for side in sides)
+        if (rows, columns) == (height, width):
+            return image.clone(memory_format=layout)
+        can_reflect = rows < 2 * height and columns < 2 * width
+        mode = self.procedure.padding if can_reflect else "replicate"
+        padded = F.pad(image, (0, columns - width, 0, rows - height), mode=mode)
+        return padded.contiguous(memory_format=layout)
 
 
 class NetworkSettings(Settings):
     """The base class of each kind of network. All have `kind`, `dino`, `geometry` and `build`."""
 
+    procedure: ClassVar[Procedure] = Procedure()
+
     def runner(self, network: nn.Module) -> Runner:
-        return Runner.of(network)
+        return replace(Runner.of(network), procedure=self.procedure)
+
+
+@contextmanager
+def _in_training_mode(network: nn.Module) -> Iterator[None]:
+    """If the caller is not training it, its buffers are restored, so no image affects the next."""
+    buffers = [] if network.training else [(each, each.clone()) for each in network.buffers()]
+    with in_mode(network, training=True):
+        yield
+    for buffer, before in buffers:
+        buffer.data.copy_(before)
 
 
 def _with_priors(network: nn.Module, image: Tensor, priors: Priors) -> Any:
@@ -64,15 +93,6 @@ def memory_layout(network: nn.Module) -> torch.memory_format:
     """Channels-last is faster, but breaks `view`, so a network must ask for it."""
     asks = getattr(network, "channels_last", False)
     return torch.channels_last if asks else torch.contiguous_format
-
-
-def _padded(image: Tensor, multiple: int, network: nn.Module) -> Tensor:
-    """Pad the bottom and right edges. It is always a copy, which a network may change in place."""
-    pad_y, pad_x = (-side % multiple for side in image.shape[2:])
-    if pad_y or pad_x:
-        padded = F.pad(image, (0, pad_x, 0, pad_y), mode="replicate")
-        return padded.contiguous(memory_format=memory_layout(network))
-    return image.clone(memory_format=memory_layout(network))
 
 
 def _without_padding(output: Tensor, image: Tensor, padded: Tensor) -> Tensor:

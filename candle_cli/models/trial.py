@@ -30,7 +30,6 @@ def try_model(
     encoder: Encode | None,
     device: torch.device,
     *,
-    precision: str = "fp32",
     more_sides: Sequence[int] = (),
     unguided: bool = False,
 ) -> ModelConfig:
@@ -43,7 +42,7 @@ def try_model(
     if not (config.own_parts or unguided):
         return config
     model.to(device)
-    with torch.no_grad(), eval_mode(model), seeded(0, device), autocast(device, precision):
+    with torch.no_grad(), eval_mode(model), seeded(0, device):
         for key, name in (("network", "backbone"), ("refiner", "refiner")):
             if not (settings := getattr(config, key)):
                 continue
@@ -60,6 +59,28 @@ def try_model(
                 _Trial(config, model, name, None, device).run(side, side, _WITHOUT_ENCODER)
     config = config.model_copy(update={"members": model.members})
     return with_own_parts(config, lambda part: part.with_imported_files())
+
+
+def failure_in(
+    precision: str, config: ModelConfig, model: Model, encoder: Encode | None, device: torch.device
+) -> CandleError | None:
+    """Why a model that passed `try_model` cannot run in `precision`. None if it can.
+
+    On CUDA, an FFT in half precision fails unless the sides are powers of two.
+    """
+    if precision == "fp32" or not config.is_foreign:
+        return None
+    with torch.no_grad(), eval_mode(model), seeded(0, device):
+        for name in config.networks:
+            trial = _Trial(config, model.to(device), name, encoder, device)
+            with suppress(CandleError):  # It may take only one size, which is then not tried.
+                side = trial.find_side([3 * side for side in _SIDES[:2]])
+                try:
+                    with autocast(device, precision):
+                        trial.run(side, side, f" in {precision}")
+                except CandleError as error:
+                    return error
+    return None
 
 
 _WITHOUT_ENCODER = " without DINO's features, which a stage with guided=false does not give"

@@ -33,7 +33,7 @@ PRIVATE_PREFIX = re.compile(r"_candle_code_\d+\.")
 
 _NEVER_THE_USERS = {*sys.stdlib_module_names, "candle_cli", "__main__"}
 _package_numbers = itertools.count()
-_roots: dict[Path, "CodeRoot"] = {}
+_roots: dict[tuple[Path, Path | None], "CodeRoot"] = {}
 _root_of_package: dict[str, "CodeRoot"] = {}
 
 
@@ -51,6 +51,8 @@ class ImportedFiles:
     """The files as they were imported. The keys of both are paths relative to the root."""
     libraries: set[str] = field(default_factory=set)
     """The installed packages that they import, by import name."""
+    missing: set[str] = field(default_factory=set)
+    """The names that they import, and that are nowhere to be found."""
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -90,8 +92,10 @@ def merged_files(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
 class CodeRoot:
     """One root and its modules. Use `CodeRoot.at` to get one."""
 
-    def __init__(self, folder: Path, added_folders: Sequence[Path] = ()) -> None:
+    def __init__(self, folder: Path, clone: Path | None, added_folders: Sequence[Path]) -> None:
         self.folder = folder
+        self.homes = [*filter(None, [clone]), folder]
+        """Where imports start. A file that lies outside a clone gets the clone's modules first."""
         self._added_folders = list(added_folders)
         """The folders that the code has put on `sys.path`."""
         self._known_sys_path = set(sys.path)
@@ -100,12 +104,12 @@ class CodeRoot:
         self._imported_by: dict[Path, set[Path]] = defaultdict(set)
 
     @classmethod
-    def at(cls, folder: Path) -> "CodeRoot":
+    def at(cls, folder: Path, clone: Path | None = None) -> "CodeRoot":
         """The root in `folder`. It starts afresh if a file that it has read was edited since."""
-        root = _roots.get(folder)
+        root = _roots.get((folder, clone))
         if root is None or root._is_edited():
             importlib.invalidate_caches()
-            root = _roots[folder] = cls(folder, root._added_folders if root else ())
+            root = _roots[folder, clone] = cls(folder, clone, root._added_folders if root else ())
         return root
 
     def _is_edited(self) -> bool:
@@ -154,7 +158,7 @@ class CodeRoot:
         pending = [(self.folder, path) for path in (*also, main)]
         while pending:
             folder, path = pending.pop()
-            folder = self.folder if path.is_relative_to(self.folder) else folder
+            folder = next(filter(path.is_relative_to, self.homes), folder)
             if not path.is_relative_to(folder):
                 folder = next(filter(path.is_relative_to, self._added_folders), path.parent)
             if (name := path.relative_to(folder).as_posix()) in found.paths:
@@ -174,6 +178,7 @@ class CodeRoot:
                     found.libraries.add(package)
                 elif package not in _NEVER_THE_USERS:
                     pending += _files_on_python_path(package)
+                    found.missing |= set() if places_of(package) else {package}
         return found
 
     def folder_of(self, package: str, importer: Path) -> Path | None:
@@ -184,8 +189,10 @@ class CodeRoot:
             self._known_sys_path.add(entry)
             if not is_installed(Path(entry).resolve()):
                 self._added_folders.append(Path(entry).resolve())
-        first = [self.folder, *self._added_folders]
-        beside = [folder for folder in importer.parents if folder.is_relative_to(self.folder)]
+        first = [*self.homes, *self._added_folders]
+        beside = [
+            folder for folder in importer.parents if any(map(folder.is_relative_to, self.homes))
+        ]
         for folder in (*first, *beside):
             file, place = module_file(folder, package), folder / package
             is_own_package = importer.is_relative_to(place)

@@ -11,7 +11,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -31,6 +31,8 @@ from candle_cli.runtime.code_roots import (
     source_hash,
 )
 from candle_cli.storage.hashing import file_hash, json_hash
+
+_LEVELS_IN_A_CLONE = 4
 
 
 class MissingCodeError(CandleError):
@@ -102,6 +104,16 @@ class UserCode:
     file: Path | None = None
     root: CodeRoot | None = None
     """Both are None for a module that is installed."""
+    clone: str | None = None
+    """Another folder in `code` that the file imports from, as a subclass of their network does."""
+
+    @property
+    def folders(self) -> list[Path]:
+        """Where the code's authors may have run it from, most likely first."""
+        if not (self.root and self.file):
+            return []
+        given = [Path(self.given)] if Path(self.given).is_dir() else []
+        return [*self.root.homes, *given, *self.file.parents[:_LEVELS_IN_A_CLONE]]
 
     @property
     def main_file(self) -> str:
@@ -136,8 +148,8 @@ class UserCode:
         if not (self.root and self.file):
             return ImportedFiles(libraries={self.source.partition(".")[0]})
         names = (name for name in also if is_file_source(name) and ".." not in name)
-        paths = (self.root.folder / name for name in names)
-        inside = (path for path in paths if self.root.folder in path.parents and path.is_file())
+        places = ((home, home / name) for name in names for home in self.root.homes)
+        inside = (path for home, path in places if home in path.parents and path.is_file())
         return self.root.files_of(self.file, also=inside)
 
 
@@ -192,6 +204,7 @@ def find_code(
             ):
                 candidates.append(found)
 
+    candidates = [_with_its_clone(each, code, hashes) for each in candidates]
     ranks = [rank(each) for each in candidates]
     if missing and not any(map(any, ranks)):
         raise CandleError(f"no Python file at {missing[0]}")
@@ -209,6 +222,27 @@ def find_code(
                 "right one with --code"
             )
     return best
+
+
+def _with_its_clone(found: UserCode, code: Sequence[str], hashes: Mapping[str, str]) -> UserCode:
+    """Let a file import from the folder in `code` that has its missing files, if one does."""
+    folders = {given: Path(given).resolve() for given in code if Path(given).is_dir()}
+    if not (folders and found.root and found.file and (missing := found.files().missing)):
+        return found
+
+    def completeness(each: UserCode) -> tuple[int, int]:
+        files = each.files()
+        unchanged = sum(digest in files.hashes.values() for digest in hashes.values())
+        return len(missing - files.missing), unchanged
+
+    with_clones = (
+        replace(found, root=CodeRoot.at(found.root.folder, folder), clone=given)
+        for given, folder in folders.items()
+        if folder not in found.file.parents
+    )
+    best = max([found, *with_clones], key=completeness)
+    # An optional import that was missing when the code was recorded stays missing.
+    return best if not hashes or hashes.keys() - found.files(hashes).hashes.keys() else found
 
 
 def _shared_end(file: Path | None, path: str) -> int:

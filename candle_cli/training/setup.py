@@ -26,7 +26,7 @@ from candle_cli.imaging.tensors import CPU
 from candle_cli.models.external import OwnNetwork
 from candle_cli.models.model import Model
 from candle_cli.models.restormer.strips import convert_to_strips
-from candle_cli.models.trial import try_model
+from candle_cli.models.trial import failure_in, try_model
 from candle_cli.runtime.code_roots import source_hash
 from candle_cli.runtime.devices import choose_devices, choose_precision
 from candle_cli.runtime.progress import SILENT, Progress
@@ -187,7 +187,7 @@ def build_run(
     encoder, problems = _load_encoder(recipe, options, progress)
     model = build_model(recipe, encoder or recipe.model.meta_encoder(), init, saved)
     if not options.memory:  # The network may need the GPU that is only being planned for.
-        recipe = _with_trial_results(recipe, model, encoder, group.device)
+        recipe = _with_trial_results(recipe, model, encoder, group.device, progress)
     state.recipe = recipe.document()
     trainer = Trainer(
         recipe,
@@ -320,7 +320,7 @@ def _load_data(
 
 
 def _with_trial_results(
-    recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device
+    recipe: Recipe, model: Model, encoder: Encoder | None, device: torch.device, progress: Progress
 ) -> Recipe:
     """Run the user's parts once, and add their size multiples and imports to the recipe."""
     config = try_model(
@@ -328,10 +328,15 @@ def _with_trial_results(
         model,
         encoder.to(device) if encoder else None,
         device,
-        precision=choose_precision(recipe.precision, device),
         more_sides=[stage.crop for stage in recipe.stages],
         unguided=bool(encoder) and not all(stage.guided for stage in recipe.stages),
     )
+    precision = choose_precision(recipe.precision, device)
+    if error := failure_in(precision, config, model, encoder, device):
+        if recipe.precision != "auto":
+            raise CandleError(f"{error}.\nUse --set precision=fp32") from error.__cause__
+        progress.notice(f"training in fp32, because {error}")
+        recipe = recipe.model_copy(update={"precision": "fp32"})
     return recipe.model_copy(update={"model": config})
 
 

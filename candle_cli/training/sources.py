@@ -72,6 +72,7 @@ class PairSource:
     """Whether each crop comes with its whole image, for the encoder."""
     jitter: float = 0.0
     """The probability that a training pair gets photometric augmentation."""
+    normals: str = "xyz"
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -120,7 +121,11 @@ class PairSource:
         if self.size:
             image, gt = to_working_size(image, self.size), to_working_size(gt, self.size)
         path = {"depth": pair.depth, "normals": pair.normal}.get(self.geometry)
-        return Sample(image, gt, read_geometry(path, size_of(image), self.depth) if path else None)
+        return Sample(
+            image,
+            gt,
+            read_geometry(path, size_of(image), self.depth, self.normals) if path else None,
+        )
 
 
 def _cut(sample: Sample, part: tuple[slice, slice]) -> Sample:

@@ -216,9 +216,15 @@ class Trainer:
 
     def evaluate(self, batch: Batch) -> Tensor:
         """Restore a batch with `eval_model`, in eval mode and without gradients."""
+
+        def in_one_pass(batch: Batch) -> Tensor:
+            return self.predict(self.eval_model, batch).restored
+
         # Eager mode, because each new image size would be compiled again.
         with torch.no_grad(), torch.compiler.set_stance("force_eager"), eval_mode(self.eval_model):
-            return self.predict(self.eval_model, batch).restored
+            if tiles := self.recipe.model.procedure.tiles:  # As in inference.
+                return tiles.restore(lambda images: in_one_pass(Batch(images, images)), batch.input)
+            return in_one_pass(batch)
 
     def compile(self) -> None:
         """Compile block by block. This is quicker, since blocks of one width share their code."""

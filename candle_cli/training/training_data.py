@@ -212,4 +212,6 @@ def pair_source(
         pairs = [replace(pair, depth=pair.depth or made.get(pair.input)) for pair in pairs]
     with_context = recipe.data.context == "whole"
     depth, jitter = model.used_depth, recipe.data.jitter
-    return PairSource(pairs, model.resize_to, geometry, depth, with_context, jitter)
+    return PairSource(
+        pairs, model.resize_to, geometry, depth, with_context, jitter, model.procedure.normals
+    )

@@ -1,25 +1,23 @@
 """`candle import`, on small repositories with the traits of published ones."""
 
 import runpy
+import shutil
 import textwrap
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 import candle_cli
 from candle_cli.checkpoints.assets import Assets
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.cli.import_weights import _parse_argument
-from candle_cli.encoders.dino import Encoder, EncoderConfig
 from candle_cli.imaging.arrays import to_float
 from candle_cli.imaging.reading import read_image
-from candle_cli.models.baselines import BASELINES
-from tests.support import TINY_ENCODER, photo, stir, write_photos
+from tests.support import photo, write_photos
 
 HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
 TWO_STAGES = """
@@ -50,12 +48,12 @@ def prefixed(prefix, network):
     return network.state_dict(prefix=prefix)
 
 
-def assert_restores_like(forward, map_file=None):
-    image = to_float(photo(size=(64, 32)))
+def assert_restores_like(forward, map_file=None, size=(64, 32), atol=1e-5):
+    image = to_float(photo(size=size))
     with torch.no_grad():
         expected = forward(torch.from_numpy(image).permute(2, 0, 1)[None])
     restored = candle_cli.load("ours.safetensors", code="repo")(image, map_file)
-    np.testing.assert_allclose(restored, expected[0].permute(1, 2, 0).clamp(0, 1), atol=1e-5)
+    np.testing.assert_allclose(restored, expected[0].permute(1, 2, 0).clamp(0, 1), atol=atol)
     assert np.abs(restored - image).max() > 0.01
 
 
@@ -165,120 +163,70 @@ def test_an_argument_may_be_written_as_python_or_as_json(text, value):
     assert _parse_argument(f"key={text}") == ("key", value)
 
 
-@pytest.fixture
-def ifblend(candle):
-    source = """
-        class IFBlend(nn.Module):
-            def __init__(self, in_channels, device="cuda", use_gcb=False, blend=False):
-                super().__init__()
-                self.in_conv = nn.Conv2d(3, in_channels, 1, device=device)
-                self.gcb = nn.Conv2d(in_channels, 3, 1) if use_gcb else None
-                self.gcb.load_state_dict(torch.load("pretrained.pth")["model"])
+GAIN = """
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = nn.Parameter(torch.ones(()))
+            self.fixed = {fixed}
 
-            def forward(self, image):
-                return self.gcb(self.in_conv(image)).sigmoid()
-    """
-    torch.save({"model": nn.Conv2d(4, 3, 1).state_dict()}, "pretrained.pth")
-    network = stir(define("repo/ifblend.py", source)["IFBlend"](4, "cpu", use_gcb=True))
-    Path("pretrained.pth").unlink()
-    torch.save({"model_state_dict": prefixed("module.", network)}, "theirs.pth")
-    candle(f"{IMPORT} --network ifblend --root repo")
-    return network
-
-
-def test_ifblend_needs_neither_cuda_nor_its_pretrained_file(ifblend):
-    assert_restores_like(ifblend)
-
-
-def test_a_baseline_is_finetuned_and_ranked_against_its_start(candle, ifblend, data):
-    stage = "--set stages.continue.steps=10 --set stages.continue.lr=0.02"
-    candle(f"train data -o run --init ours.safetensors --code repo {stage}")
-    both = "ours.safetensors run/last.safetensors --code repo"
-    table = candle(f"evaluate {both} --data data --metrics psnr").out
-    assert table.index("last") < table.index("ours")
-    assert "imported from theirs.pth" in candle("info run/last.safetensors --code run/code").out
-
-
-def test_promptnorm_gets_normals_from_0_to_1(candle):
-    source = """
-        class PromptNorm(nn.Module):
-            def __init__(self, decoder=False):
-                super().__init__()
-                self.mix = nn.Conv2d(3, 3, 1) if decoder else None
-
-            def forward(self, image, depth_map):
-                return self.mix(image) / 4 + depth_map / 2
-    """
-    network = define("repo/model.py", source)["PromptNorm"](decoder=True)
-    torch.save({"state_dict": prefixed("net.", network)}, "theirs.pth")
-    assert "--maps" in candle(f"{IMPORT} --network promptnorm --root repo").out
-    normals = nn.functional.normalize(torch.randn(1, 3, 32, 64))
-    np.save("normals.npy", normals[0].numpy())
-    assert_restores_like(lambda image: network(image, normals / 2 + 0.5), "normals.npy")
-
-
-def test_the_authors_candle_gets_stacked_tokens_and_keeps_its_refiner(candle):
-    backbone = """
-        class CANDLE(nn.Module):
-            def __init__(self, dino_dim, query_dim, **switches):
-                super().__init__()
-                self.dino_to_query = nn.ModuleList([nn.Conv2d(dino_dim, query_dim, 1)])
-
-            def forward(self, image, tokens):
-                query = self.dino_to_query[0](tokens[:, 0] + 2 * tokens[:, 3])
-                return image + F.interpolate(query, image.shape[2:])
-    """
-    refiner = """
-        class RefineNAFNet(nn.Module):
-            def __init__(self, width, **counts):
-                super().__init__()
-                self.intro = nn.Conv2d(3, width, 1)
-
-            def forward(self, image):
-                return self.intro(image).sigmoid()
-    """
-    encoder = Encoder.load(EncoderConfig(name=TINY_ENCODER))
-    coarse = define("repo/model.py", backbone)["CANDLE"](encoder.width, 3)
-    refine = define("repo/refine_nafnet.py", refiner)["RefineNAFNet"](3)
-    saved = prefixed("coarse.", coarse) | prefixed("refine.", refine)
-    saved |= prefixed("lpips_loss.", nn.Linear(1, 1))
-    torch.save({"state_dict": saved}, "theirs.pth")
-    line = f"{IMPORT} --network authors-candle --root repo"
-    assert "--encoder" in candle(line, code=1).err
-    found = candle(f"{line} --encoder {TINY_ENCODER} --json").json
-    assert sorted(found["files"]) == ["model.py", "refine_nafnet.py"]
-    assert_restores_like(lambda image: refine(coarse(image, torch.stack(encoder(image), 1))))
+        def forward(self, image):
+            return image * self.gain * self.fixed
+"""
 
 
 @pytest.mark.parametrize(
-    ("name", "shapes", "settings"),
+    "fixed",
     [
-        (
-            "rln2",
-            {
-                "encoder.downsample_layers.0.0.weight": (256, 3, 4, 4),
-                "dwtl_1.conv.weight": (1,),
-                **{f"inner_stage.{block}.gamma": (1,) for block in range(4)},
-            },
-            {"variant": "Lf", "args": {"num_blocks": 4}},
-        ),
-        (
-            "hinet",
-            {
-                "conv_01.weight": (32, 3, 3, 3),
-                **{f"down_path_1.{level}.conv_1.weight": (1,) for level in range(5)},
-                **{f"down_path_1.{level}.norm.weight": (1,) for level in (3, 4)},
-            },
-            {"args": {"wf": 32, "depth": 5, "hin_position_left": 3, "hin_position_right": 4}},
-        ),
+        'torch.load("init/half.pt")',
+        'torch.load("init/half.pt", map_location="cuda")',
+        "torch.tensor(0.5).cuda()",
+        "torch.tensor(0.5).to(torch.device('cuda:0'))",
+        "torch.full((), 0.5, device='cuda')",
+        "nn.Parameter(torch.tensor(0.5)).cuda()",
+        "[nn.Linear(1, 1).cuda(), nn.Linear(1, 1).to('cuda'), 0.5][2]",
     ],
 )
-def test_a_baselines_variant_is_read_from_its_weights(name, shapes, settings):
-    assert BASELINES[name].read_settings(shapes) == settings
+@pytest.mark.parametrize("network", ["nets/model.py:Net --root repo", "repo/nets/model.py:Net"])
+def test_a_constructor_may_need_its_own_folder_and_a_gpu(candle, fixed, network):
+    define("repo/nets/model.py", GAIN.format(fixed=fixed))
+    for folder, value in (("repo/init", 0.5), ("init", 9.0)):
+        Path(folder).mkdir()
+        with patch("torch.serialization.location_tag", lambda _: "cuda:3"):
+            torch.save(torch.tensor(value), f"{folder}/half.pt")
+    torch.save({"gain": torch.tensor(1.5)}, "theirs.pth")
+    here = Path.cwd()
+    candle(f"{IMPORT} --network {network} --device cpu")
+    assert Path.cwd() == here
+    assert_restores_like(lambda image: 0.75 * image)
 
 
-@given(st.integers(1, 999), st.integers(1, 4000))
-def test_mambairs_ratio_gives_back_the_saved_width(width, inner):
-    scan = "layers.0.residual_group.blocks.0.self_attention"
-    shapes = {"conv_first.weight": (width,), f"{scan}.out_norm.weight": (inner,)}
-    assert int(BASELINES["mambair"].read_settings(shapes)["args"]["mlp_ratio"] * width) == inner
+def test_subclasses_outside_their_clones_run_are_finetuned_and_are_released(candle, data):
+    for name, fixed in (("one", 0.5), ("two", 0.25)):
+        define(f"{name}/nets/model.py", GAIN.format(fixed=fixed))
+        Path(f"{name}_sub.py").write_text(
+            "from nets.model import Net\nclass Sub(Net):\n"
+            "    def forward(self, image):\n        return super().forward(image) + 0.25"
+        )
+        torch.save({"gain": torch.tensor(1.0)}, "theirs.pth")
+        line = f"import theirs.pth -o {name}.safetensors --network {name}_sub.py:Sub --root {name}"
+        assert candle(f"{line} --json").json["code"] == [f"{name}_sub.py", name]
+    image, code = to_float(photo()), ["one_sub.py", "two_sub.py", "one", "two"]
+    for name, fixed in (("one", 0.5), ("two", 0.25)):
+        restored = candle_cli.load(f"{name}.safetensors", code=code)(image)
+        np.testing.assert_allclose(restored, image * fixed + 0.25, atol=1e-6)
+
+    start = "--init two.safetensors --code two_sub.py --code two"
+    candle(f"train data -o run {start} --set stages.continue.steps=1")
+    shutil.rmtree("two")
+    candle("infer data/gt/0_0.png -o out --weights run/last.safetensors --code run/code")
+    assert "exactly" in candle("release out -o release").out
+
+
+def test_weights_that_are_tested_without_eval_use_each_images_statistics(candle, theirs):
+    candle(f"{COMPLETE} --no-eval")
+    assert_restores_like(lambda image: theirs.train()(image)[1])
+    module = candle_cli.module("ours.safetensors", code="repo")
+    before = module.backbone.norm.running_mean.clone()
+    module(torch.rand(1, 3, 8, 8)).sum().backward()
+    assert torch.equal(module.backbone.norm.running_mean, before)

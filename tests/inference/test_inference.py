@@ -21,6 +21,7 @@ from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.config import ModelConfig
 from candle_cli.models.priors import Priors
+from candle_cli.models.procedure import Procedure
 from tests.support import photo
 
 MODES = ("guided", "tiled", "tiled-plain")
@@ -30,7 +31,7 @@ class FakeModel:
     """A model made of a function, which remembers the sizes that it was shown."""
 
     working_size, tile, device, geometry = (48, 32), 32, torch.device("cpu"), None
-    enlarges = False
+    procedure, is_trained_here, is_foreign = Procedure(), False, False
 
     def __init__(self, function=lambda pixels: pixels):
         self.function, self.sizes = function, []
