@@ -119,7 +119,7 @@ class Checkpoint:
             self.config.depth,
             device,
             has_maps=has_maps,
-            normals=self.config.procedure.normals,
+            normals=self.config.normals_order,
         )
         network, encoder = self.build_networks(device)
         if compiled:

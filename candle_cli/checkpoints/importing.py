@@ -84,11 +84,20 @@ def _network(
             f"{', '.join(BASELINES)}"
         )
     source, attribute = split_reference(network.reference)
+
+    def defines(file: Path) -> bool:
+        return attribute.encode() in file.read_bytes()
+
     if options.root and is_file_source(source):
-        files = options.root.rglob(Path(source).name)
-        if not any(attribute.encode() in file.read_bytes() for file in files):
-            if not baseline and Path(source).is_file():  # A subclass, outside the clone.
-                return network.with_code([source, str(options.root)])
+        is_outside = options.root.resolve() not in Path(source).resolve().parents
+        is_theirs = baseline or (
+            not Path(source).is_absolute()
+            and (options.root / source).is_file()
+            and defines(options.root / source)
+        )
+        if is_outside and not is_theirs and Path(source).is_file():
+            return network.with_code([source, str(options.root)])  # It is a subclass of theirs.
+        if not any(map(defines, options.root.rglob(Path(source).name))):
             raise CandleError(
                 f"{options.root} holds no {source} that defines {attribute}; check --network and "
                 "--root"

@@ -241,7 +241,10 @@ def _misaligned(
         names = name_some((f"{item.pair.input} ({how})" for item, how in pairs), 20)
         return f"{counted(len(pairs), 'misaligned pair')}: {names}"
 
-    remedy = f"To keep one, clear its cell left_out in {PAIR_LIST}; for all, add --allow misaligned"
+    remedy = (
+        f"To keep one, clear its cell under left_out in {PAIR_LIST}, and give that file to "
+        "--pairs. To keep all, add --allow misaligned"
+    )
     notes = [f"left out {named(left_out)}. {remedy}"] if left_out else []
     return left_out, notes + ([f"kept {named(staying)}"] if staying else [])
 

@@ -196,15 +196,13 @@ class Pipeline:
         )
 
     def _is_resized(self, image: Image) -> bool:
-        """Training enlarges a small image, and some authors shrink a large one. So do we."""
+        """Whether to resize as the authors do a large image, or as training does a small one."""
         if self.working_size == "native":
             return False
         share = math.prod(size_of(image)) / math.prod(self.working_size)
-        return (
-            self._resizes_as_authors
-            if share > 1
-            else self._enlarges and share < _NOTICEABLY_SMALLER
-        )
+        if self._resizes_as_authors:
+            return share > 1
+        return self._enlarges and share < _NOTICEABLY_SMALLER
 
     def _downscale(self, image: Image, mode: str) -> Image:
         """The image at the working size. The encoder and the depth model see this in every mode."""
@@ -213,7 +211,7 @@ class Pipeline:
             size = _MAX_NATIVE_CONTEXT if mode in _FULL_SIZE_MODES else DEFAULT_WORKING_SIZE
         if mode != "resize":
             return downscale_to_area(image, size)
-        if self._resizes_as_authors and image.size > 3 * math.prod(size):
+        if self._resizes_as_authors and not self.model.is_trained_here:
             turned = size[::-1] if image.shape[0] > image.shape[1] else size
             return (
                 cv2.resize(image, turned, interpolation=cv2.INTER_LANCZOS4)

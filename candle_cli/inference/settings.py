@@ -26,13 +26,15 @@ class InferenceSettings(Settings):
     mode: Mode = flag(
         "auto", "guided and resize run the network on a downscaled image; whole and tiled do not."
     )
-    tile: int | None = flag(None, "Tile side in pixels. By default, the checkpoint's.", ge=MIN_TILE)
+    tile: int | None = flag(
+        None, "Tile side in the tiled modes. By default, the checkpoint's.", ge=MIN_TILE
+    )
     overlap: int | None = flag(None, "Tile overlap. By default, an eighth of the tile.", ge=0)
     tta: Literal["none", "flips", "d4"] = flag(
         "none", "Average over 4 flips, or 8 flips and rotations."
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = flag(
-        "auto", "auto is mixed precision on CUDA, and fp32 elsewhere."
+        "auto", "auto is mixed precision for a built-in network on CUDA, and otherwise fp32."
     )
     working_size: tuple[_Side, _Side] | Literal["native"] | None = flag(
         None,

@@ -131,16 +131,19 @@ class PromptNorm(Baseline):
     kind: Literal["promptnorm"] = "promptnorm"
     geometry: Literal["depth", "normals", "none"] = "normals"
     size_multiple: PositiveInt | None = 8
+    normals_order: Literal["xyz", "zyx"] = "xyz"
+    """The order of the channels in its files of normals, and in its input."""
     defined_in = "model.py:PromptNorm"
-    procedure = replace(FOREIGN, normals="zyx")
 
     @classmethod
     def read_settings(cls, shapes: Shapes) -> dict[str, Any]:
-        return _as_arguments(decoder=True)
+        # The authors save x, y, z with OpenCV, which reverses them, and read them with Pillow.
+        return {"normals_order": "zyx", **_as_arguments(decoder=True)}
 
     def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
         normals = priors.aligned(priors.required_geometry()[:, :3], image.shape[2:])
-        return network(image, (normals.flip(1) + 1) / 2)
+        normals = normals.flip(1) if self.normals_order == "zyx" else normals
+        return network(image, (normals + 1) / 2)
 
 
 class SFNet(Baseline):
@@ -168,7 +171,10 @@ class SFNet(Baseline):
         return factory(**({"mode": ["test", test_set]} if has_mode else {}) | self.args)
 
     def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
-        """Its pooling is global in training. In tests, it sizes a window by the first image."""
+        """Pool globally in training. In a test, let each image set the size of the windows.
+
+        The authors' layer would keep the size that the first image gave it.
+        """
         for pool in (module for module in network.modules() if hasattr(module, "base_size")):
             vars(pool)["kernel_size"] = image.shape[2:] if network.training else None
         return network(image)
@@ -273,7 +279,10 @@ class AuthorsCandle(Baseline):
         return _CoarseThenRefine(coarse, refiner(**self.refiner_args))
 
     def call(self, network: nn.Module, image: Tensor, priors: Priors) -> Any:
-        """It crops an image to multiples of 8. The rest gets the change of the nearest pixels."""
+        """Their network drops the last rows and columns, to have sides that are multiples of 8.
+
+        We fill those in from the input, changed by as much as the nearest restored pixels.
+        """
         restored = network(image, torch.stack(_tokens_in_view(priors), 1))
         height, width = restored.shape[2:]
         rest = (0, image.shape[3] - width, 0, image.shape[2] - height)

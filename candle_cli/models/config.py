@@ -116,6 +116,15 @@ class ModelConfig(Settings):
         return self.network.procedure
 
     @property
+    def normals_order(self) -> str:
+        return getattr(self.network, "normals_order", "xyz")
+
+    @property
+    def only_shrinks(self) -> bool:
+        """Whether the working size is that of a baseline's authors. No image is enlarged to it."""
+        return self.working_size == self.procedure.size
+
+    @property
     def resize_to(self) -> Size | None:
         """The working size, or None if it is native."""
         return None if self.working_size == "native" else self.working_size

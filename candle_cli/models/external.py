@@ -17,6 +17,7 @@ from candle_cli.models.contract import declared_needs, priors_argument
 from candle_cli.models.parts import ModelPart
 from candle_cli.models.procedure import Procedure
 from candle_cli.models.runner import NetworkSettings, Runner
+from candle_cli.runtime.building import build_as_authors
 from candle_cli.runtime.user_code import quietly
 
 FOREIGN = Procedure(precision="fp32")
@@ -41,6 +42,10 @@ class OwnNetwork(ModelPart, NetworkSettings):
     def folders(self) -> list[Path]:
         return [*self.user_code.folders, Path()] if self.imported else super().folders
 
+    def find(self) -> Any:
+        """Another project's files may need its folder and its GPU as soon as they are imported."""
+        return build_as_authors(super().find, self.folders) if self.imported else super().find()
+
     def needs(self, factory: Any) -> dict[str, Any]:
         return declared_needs(factory)
 
@@ -51,7 +56,9 @@ class OwnNetwork(ModelPart, NetworkSettings):
         declared = super().runner(network)
         return replace(
             declared,
-            always_trains=not self.eval,
+            is_tested_in_training_mode=not self.eval,
+            names_cuda=self.imported
+            and any(b"cuda" in text for text in self.code_files().texts.values()),
             name=self.kind,
             size_multiple=math.lcm(declared.size_multiple, self.size_multiple or 1),
             output_index=declared.output_index if self.output_index is None else self.output_index,

@@ -14,7 +14,7 @@ from candle_cli.runtime.parts import Part, asked_for
 from candle_cli.runtime.settings import Settings
 from candle_cli.runtime.user_code import UserCode, find_code, quietly, user_code_errors
 
-FILLED_IN = ("main_file", "files", "size_multiple", "test_set", "members")
+FILLED_IN = ("main_file", "files", "size_multiple", "test_set", "imported", "members")
 """The keys of the `model` table that candle finds by importing and trying the user's code."""
 
 Table = TypeVar("Table", bound=Settings)

@@ -145,5 +145,3 @@ class Procedure:
     precision: Literal["auto", "fp32"] = "auto"
     encoder_size: Size | None = None
     """The encoder sees each image at this size."""
-    normals: Literal["xyz", "zyx"] = "xyz"
-    """The order of the channels in their files of normals."""

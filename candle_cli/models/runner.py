@@ -1,7 +1,7 @@
 """Running a network at any size: padding its input, calling it, and choosing its output."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from candle_cli.models.contract import choose_output, in_mode, priors_argument, tensors_in
 from candle_cli.models.priors import Priors
 from candle_cli.models.procedure import Procedure
+from candle_cli.runtime.building import MissingGpuAsCpu
 from candle_cli.runtime.settings import Settings
 
 
@@ -24,7 +25,9 @@ class Runner:
     size_multiple: int
     output_index: int | None
     procedure: Procedure = field(default_factory=Procedure)
-    always_trains: bool = False
+    is_tested_in_training_mode: bool = False
+    names_cuda: bool = False
+    """Whether the network's code may ask for a GPU, which this machine may lack."""
 
     @classmethod
     def of(cls, network: nn.Module) -> "Runner":
@@ -43,7 +46,11 @@ class Runner:
         padded = self._padded(image, memory_layout(network))
         if padded.shape != image.shape:
             priors = _priors_after_padding(priors, image, padded)
-        with _in_training_mode(network) if self.always_trains else nullcontext():
+        with ExitStack() as stack:
+            if self.is_tested_in_training_mode:
+                stack.enter_context(_in_training_mode(network))
+            if self.names_cuda and image.is_cpu:
+                stack.enter_context(MissingGpuAsCpu())
             outputs = tensors_in(self.call(network, padded, priors))
         index = choose_output(self.name, outputs, padded, self.output_index)
         outputs = [_without_padding(each, image, padded) for each in outputs]

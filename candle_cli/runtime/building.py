@@ -1,9 +1,9 @@
-"""Running another project's constructor as its authors ran it: in their folder, and with a GPU."""
+"""Running another project's code as its authors ran it: in their folder, and with their GPU."""
 
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager, nullcontext
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -31,39 +31,48 @@ def build_as_authors(construct: Callable[[], Built], folders: Sequence[Path]) ->
             _register_gpu_tensors(built)
         return built
     # An attempt that found its files came further than one that did not.
-    raise next((error for error in errors if not isinstance(error, OSError)), errors[0])
+    raise next(
+        (each for each in errors if not isinstance(each.__cause__ or each, OSError)), errors[0]
+    )
 
 
 @contextmanager
 def _without_their_gpu() -> Iterator[None]:
-    """What is meant for a GPU that this machine lacks goes to the CPU, and candle then moves it."""
     restore = torch.serialization.default_restore_location
-
-    def restore_if_possible(storage: Any, location: str) -> Any:
-        return restore(storage, "cpu" if _is_absent_gpu(location) else location)
-
-    with (
-        patch("torch.serialization.default_restore_location", restore_if_possible),
-        nullcontext() if torch.cuda.is_available() else _CudaAsCpu(),
-    ):
+    stand_ins: dict[str, Any] = {
+        "torch.serialization.default_restore_location": lambda storage, location: restore(
+            storage, "cpu" if _names_a_missing_gpu(location) else location
+        )
+    }
+    if not torch.cuda.is_available():
+        stand_ins["torch.cuda.FloatTensor"] = torch.FloatTensor
+        stand_ins["torch.cuda.current_device"] = lambda: 0
+        stand_ins["torch.UntypedStorage.cuda"] = lambda storage, *_: storage
+    with ExitStack() as stack, MissingGpuAsCpu():
+        for name, stand_in in stand_ins.items():
+            stack.enter_context(patch(name, stand_in))
         yield
 
 
-def _is_absent_gpu(device: object) -> bool:
-    found = isinstance(device, str | torch.device) and re.fullmatch(r"cuda:?(\d*)", str(device))
+def _names_a_missing_gpu(device: object) -> bool:
+    name = f"cuda:{device}" if type(device) is int else device
+    found = isinstance(name, str | torch.device) and re.fullmatch(r"cuda:?(\d*)", str(name))
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return bool(found and int(found[1] or 0) >= count)
 
 
-class _CudaAsCpu(TorchFunctionMode):
+class MissingGpuAsCpu(TorchFunctionMode):
+    """Inside it, a tensor that is meant for a GPU which this machine lacks goes to the CPU."""
+
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         options = dict(kwargs or {})
         if function is Tensor.cuda:
-            function, args, options = Tensor.to, (args[0], "cuda"), {}
-        if function is Tensor.to and any(map(_is_absent_gpu, (*args, options.get("device")))):
-            # A parameter that is moved to a GPU becomes a plain tensor, which is not saved.
-            args = args[0].detach(), *("cpu" if _is_absent_gpu(each) else each for each in args[1:])
-        if _is_absent_gpu(options.get("device")):
+            device = next((each for each in (*args[1:2], options.get("device")) if each), "cuda")
+            function, args, options = Tensor.to, (args[0], device), {}
+        if function is Tensor.to and any(map(_names_a_missing_gpu, (*args, options.get("device")))):
+            # A real move makes a copy. That turns a parameter into a tensor that is not saved.
+            args = args[0].clone(), *("cpu" if _names_a_missing_gpu(a) else a for a in args[1:])
+        if "device" in options and _names_a_missing_gpu(options["device"]):
             options["device"] = "cpu"
         return function(*args, **options)
 

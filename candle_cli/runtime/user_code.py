@@ -32,7 +32,8 @@ from candle_cli.runtime.code_roots import (
 )
 from candle_cli.storage.hashing import file_hash, json_hash
 
-_LEVELS_IN_A_CLONE = 4
+_MAX_DEPTH = 4
+"""How many folders deep a network's file may lie in its repository."""
 
 
 class MissingCodeError(CandleError):
@@ -113,7 +114,14 @@ class UserCode:
         if not (self.root and self.file):
             return []
         given = [Path(self.given)] if Path(self.given).is_dir() else []
-        return [*self.root.homes, *given, *self.file.parents[:_LEVELS_IN_A_CLONE]]
+        folders = [*self.root.homes, *given]
+        for file in self.files().paths.values():
+            above = file.parents[:_MAX_DEPTH]
+            top = next(
+                (n for n, folder in enumerate(above) if (folder / ".git").exists()), _MAX_DEPTH
+            )
+            folders += above[: top + 1]
+        return folders
 
     @property
     def main_file(self) -> str:
@@ -326,6 +334,8 @@ def describe_error(error: BaseException) -> str:
             f".\nIf {name} is a library, install it with pip install. If it is a part of the "
             "repository, name the folder that holds it with --code (--root in candle import)"
         )
+    if isinstance(error, FileNotFoundError) and not Path(str(error.filename)).is_absolute():
+        text += ".\nIf it is in a clone, name that with --code (--root in candle import)"
     return text
 
 

@@ -33,10 +33,12 @@ def migrate_folder_record(document: Any) -> Any:
 def migrate_imported_model(model: dict[str, Any]) -> dict[str, Any]:
     """Update the `model` table of weights that version 3 imported, and that nobody trained since.
 
-    It gave two baselines other features, or another size, than their authors trained them with.
+    It gave three baselines other features, normals or sizes than their authors trained them with.
     """
     if model["network"]["kind"] == "authors-candle":
         model["encoder"]["tokens"], model["network"]["size_multiple"] = "last-normed", 1
+    if model["network"]["kind"] == "promptnorm":
+        model["network"]["normals_order"] = "zyx"
     if model["network"]["kind"] == "rln2" and model["working_size"] == "native":
         model["working_size"] = [1440, 1080]
     return model

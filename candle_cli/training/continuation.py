@@ -135,12 +135,12 @@ def starting_recipe(
     stored = {}
     if init:
         is_chosen = "tokens" in _encoder_of(read_recipe(recipe, built_in=False))
-        if init.config.uses_encoder and not is_chosen:
-            _encoder_of(written).pop("tokens", None)
-        if written.get("model", {}) in ({}, {"encoder": {}}):
-            stored = {"model": init.config.document()}
-        elif init.config.uses_encoder:
-            stored = {"model": {"encoder": {"tokens": init.config.encoder.tokens}}}
+        tokens = "unit" if is_chosen else _encoder_of(written).pop("tokens", "unit")
+        tokens = init.config.encoder.tokens if init.config.uses_encoder else tokens
+        has_no_model = written.get("model", {}) in ({}, {"encoder": {}})
+        stored["model"] = (
+            init.config.document() if has_no_model else {"encoder": {"tokens": tokens}}
+        )
     return build_recipe(stored, written, overrides, code, recipe_label(recipe))
 
 

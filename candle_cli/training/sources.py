@@ -72,7 +72,9 @@ class PairSource:
     """Whether each crop comes with its whole image, for the encoder."""
     jitter: float = 0.0
     """The probability that a training pair gets photometric augmentation."""
-    normals: str = "xyz"
+    normals_order: str = "xyz"
+    only_shrinks: bool = False
+    """Whether an image that is smaller than the working size stays as it is."""
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -118,13 +120,15 @@ class PairSource:
     def _read(self, index: int) -> Sample:
         pair = self.pairs[index]
         image, gt = read_image(pair.input), read_image(pair.gt)
-        if self.size:
+        if self.size and not (
+            self.only_shrinks and math.prod(size_of(image)) <= math.prod(self.size)
+        ):
             image, gt = to_working_size(image, self.size), to_working_size(gt, self.size)
         path = {"depth": pair.depth, "normals": pair.normal}.get(self.geometry)
         return Sample(
             image,
             gt,
-            read_geometry(path, size_of(image), self.depth, self.normals) if path else None,
+            read_geometry(path, size_of(image), self.depth, self.normals_order) if path else None,
         )
 
 

@@ -213,5 +213,12 @@ def pair_source(
     with_context = recipe.data.context == "whole"
     depth, jitter = model.used_depth, recipe.data.jitter
     return PairSource(
-        pairs, model.resize_to, geometry, depth, with_context, jitter, model.procedure.normals
+        pairs,
+        model.resize_to,
+        geometry,
+        depth,
+        with_context,
+        jitter,
+        model.normals_order,
+        model.only_shrinks,
     )

@@ -101,6 +101,10 @@ def test_promptnorm_gets_its_own_normal_maps_and_flips_them_rightly(candle):
     with pytest.raises(CandleError, match="hold z, y, x"):
         restore(to_image(image), "normals.npy")
 
+    # Weights that an earlier release finetuned get the channels in the order of their files.
+    as_version_3(network={"normals_order": "xyz"}, is_finetuned=True)
+    assert_restores_like(lambda image: network(image, their_map(depth).flip(1)), "normals.npy")
+
 
 def test_the_authors_candle_gets_stacked_tokens_and_keeps_its_refiner(candle):
     backbone = """
@@ -194,6 +198,15 @@ def test_rln2_reflects_its_padding_and_shrinks_a_large_image_with_lanczos(candle
     expected = cv2.resize(theirs, (1800, 1200), interpolation=cv2.INTER_CUBIC)
     as_version_3(working_size="native")
     assert psnr(candle_cli.load("ours.safetensors", code="repo")(image), expected.clip(0, 1)) > 55
+
+
+def test_finetuning_rln2_does_not_enlarge_small_images(candle, data):
+    imported(candle, "rln2", "basicsr/models/archs/cc83_arch.py", "CC83")
+    stage = "--set stages.continue.steps=1 --set stages.continue.crop=32"
+    candle(f"train data -o run --init ours.safetensors --code repo {stage}")
+    line = "evaluate ours.safetensors run/last.safetensors --code repo --data data --metrics psnr"
+    scores = sorted(row["mean"]["psnr"] for row in candle(f"{line} --json").json["rows"])
+    assert scores == pytest.approx(sorted(map(float, column("run", "psnr"))), abs=1e-3)
 
 
 def test_hinet_averages_the_fewest_tiles_of_256_px_unless_told_otherwise(candle):

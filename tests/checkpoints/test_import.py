@@ -183,6 +183,9 @@ GAIN = """
         "torch.tensor(0.5).cuda()",
         "torch.tensor(0.5).to(torch.device('cuda:0'))",
         "torch.full((), 0.5, device='cuda')",
+        'torch.load("init/half.pt", map_location=lambda storage, _: storage.cuda())',
+        "torch.cuda.FloatTensor([0.5]).to(torch.cuda.current_device())",
+        "torch.tensor(0.5).type(torch.cuda.FloatTensor)",
         "nn.Parameter(torch.tensor(0.5)).cuda()",
         "[nn.Linear(1, 1).cuda(), nn.Linear(1, 1).to('cuda'), 0.5][2]",
     ],
@@ -199,6 +202,19 @@ def test_a_constructor_may_need_its_own_folder_and_a_gpu(candle, fixed, network)
     candle(f"{IMPORT} --network {network} --device cpu")
     assert Path.cwd() == here
     assert_restores_like(lambda image: 0.75 * image)
+
+
+def test_a_file_may_need_them_at_its_import_and_a_gpu_in_forward(candle):
+    source = textwrap.dedent(GAIN.format(fixed="HALF")).replace("self.gain *", "self.gain.cuda() *")
+    Path("repo").mkdir()
+    Path("repo/model.py").write_text(f'{HEADER}HALF = torch.load("half.pt").cuda()\n{source}')
+    torch.save(torch.tensor(0.5), "repo/half.pt")
+    torch.save({"gain": torch.tensor(1.5)}, "theirs.pth")
+    candle(OWN)
+    assert_restores_like(lambda image: 0.75 * image)
+    module = candle_cli.module("ours.safetensors", code="repo")
+    module(torch.ones(1, 3, 2, 2)).sum().backward()
+    assert module.backbone.gain.grad == 6
 
 
 def test_subclasses_outside_their_clones_run_are_finetuned_and_are_released(candle, data):

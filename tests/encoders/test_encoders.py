@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from candle_cli.encoders import pretrained
 from candle_cli.encoders.dino import Encoder, EncoderConfig, pooled_features
 from candle_cli.errors import CandleError
 from candle_cli.training.continuation import starting_recipe
-from tests.support import TINY_ENCODER, stir
+from tests.support import TINY_ENCODER, stir, tiny_config
 
 DINOV3_SMALL = "vit_small_patch16_dinov3.lvd1689m"
 THEIR_DINOV3 = "facebook/dinov3-vits16-pretrain-lvd1689m"
@@ -110,6 +111,8 @@ def test_the_papers_recipes_have_its_tokens_but_weights_keep_their_own(recipe, w
     assert (tokens(None), tokens(init)) == ("last-normed", "unit")
     assert tokens(init, "model.encoder.tokens=normed") == "normed"
     assert starting_recipe("ablation", init, ["stages.*.crop=32"], ()).model == init.config
+    plain = replace(init, config=tiny_config(kind="nafnet"))
+    assert starting_recipe("ablation", plain, ["stages.*.crop=32"], ()).model == plain.config
 
 
 def test_a_gated_dinov3_in_shards_gives_its_tokens():
