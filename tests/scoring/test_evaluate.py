@@ -16,8 +16,8 @@ from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.writing import write_image
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.models.config import ModelConfig
-from candle_cli.scoring.recipe_differences import recipe_differences
 from candle_cli.storage.records import TrainingRecord
+from candle_cli.training.differences import recipe_differences
 from tests.support import photo, tinted, write_photos
 
 GAIN = """\
