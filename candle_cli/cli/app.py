@@ -104,4 +104,6 @@ def main() -> None:
     gc.set_threshold(10_000)  # By default, importing torch runs the collector 1,000 times.
     for number in SCHEDULER_SIGNALS:
         signal.signal(number, signal.default_int_handler)  # Clean up as for Ctrl-C.
-    sys.exit(run())
+    code = run()
+    gc.freeze()  # Otherwise, Python searches all of torch's objects for garbage as it exits.
+    sys.exit(code)

@@ -7,9 +7,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from rich import progress as bars
-from rich.console import Console
-
 from candle_cli.runtime.progress import Progress
 
 PLAIN_LINE_SECONDS = 30
@@ -58,9 +55,9 @@ class _Lines(Progress):
 class _Bars(_Lines):
     """Progress bars, for when stderr is a terminal."""
 
-    def __init__(self, display: bars.Progress) -> None:
+    def __init__(self, display: Any) -> None:
         self._display = display
-        self._tasks: dict[str, bars.TaskID] = {}
+        self._tasks: dict[str, int] = {}
 
     def update(self, task: str, done: int, total: int, detail: str = "") -> None:
         if task not in self._tasks:
@@ -76,6 +73,9 @@ def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _Lines()
         return
+    from rich import progress as bars  # It is slow to import.
+    from rich.console import Console
+
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

@@ -18,7 +18,7 @@ def explain(error: Exception) -> str | None:
         if re.search("CUDA|CUBLAS|CUDNN|cuDNN|an engine|HIP|MPS", str(error)):
             return (
                 "the GPU is out of memory; use smaller tiles, crops or batches, or choose another "
-                f"GPU with --device.\n{quote_memory_error(error)}"
+                f"GPU with --device. {quote_memory_error(error)}"
             )
         return "out of memory; close other programs, or use smaller images, crops or batches"
     if _DISK_FULL.search(str(error)):

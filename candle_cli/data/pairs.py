@@ -9,8 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from candle_cli.doubts import refuse
 from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.runtime.progress import SILENT, Progress
@@ -100,6 +98,8 @@ def content_keys(files: Sequence[Path]) -> list[str]:
 
 def merge_scenes(scenes: Sequence[str], contents: Sequence[str]) -> list[str]:
     """Merge the scenes that have a content key in common. The first one gives the name."""
+    from scipy.cluster.hierarchy import DisjointSet  # It is slow to import.
+
     groups = DisjointSet(scenes)
     first_with: dict[str, str] = {}
     for scene, content in zip(scenes, contents, strict=True):
