@@ -46,7 +46,7 @@ def write_gallery(
     """`notes` are shown above the images. They say which checks were overridden."""
     versions = {
         "input": Version.of_paths("Input", [item.before for item in items]),
-        "result": Version.of_paths("Result", [item.after for item in items]),
+        "result": Version.of_paths("Result", [item.after for item in items], are_results=True),
     }
     viewer = Viewer(page, [item.name for item in items], versions, progress=progress)
     cards = [

@@ -2,8 +2,9 @@
 
 A page embeds each image: whole if it is small, or else as a preview. The more images there are, the
 smaller the previews, so that the page's size stays about the same. For native size, the page links
-to the file. An image that a browser cannot open (a TIFF, or one in a zip) is copied to a folder
-beside the page. Only pixels are embedded or copied, since a photo's tags may name a place or owner.
+to the file. Results are copied to a folder beside the page, because a later run may replace them.
+So is an image that a browser cannot open: a TIFF, or one in a zip.
+Only pixels are embedded or copied, since a photo's tags may name a place or owner.
 """
 
 import math
@@ -44,10 +45,12 @@ class Version:
 
     label: str
     files: Sequence[ImageFile]
+    are_results: bool = False
 
     @classmethod
-    def of_paths(cls, label: str, paths: Sequence[Path]) -> "Version":
-        return cls(label, [ImageFile(Path(path.name), path, path.read_bytes) for path in paths])
+    def of_paths(cls, label: str, paths: Sequence[Path], *, are_results: bool = False) -> "Version":
+        files = [ImageFile(Path(path.name), path, path.read_bytes) for path in paths]
+        return cls(label, files, are_results)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,9 @@ class Viewer:
         # Images may share a ground truth, and the page holds it only once.
         self._files = {file.path: file for each in versions.values() for file in each.files}
         self._large = {each.files[index].path for each in versions.values() for index in large}
+        self._results = {
+            f.path for each in versions.values() if each.are_results for f in each.files
+        }
         embedded = map_ahead(self._embed, self._files.values())
         self._embedded = list(progress.track("writing the page", embedded, len(self._files)))
 
@@ -113,8 +119,8 @@ class Viewer:
             self._folder.rmdir()  # This succeeds only if it is empty.
         if self._copies:
             self._progress.line(
-                f"copied {counted(len(self._copies), 'image')} to {self._folder}, because a "
-                "browser cannot open a TIFF or a zip; without that folder, the page shows previews"
+                f"copied {counted(len(self._copies), 'image')} to {self._folder}; without that "
+                "folder, the page shows previews"
             )
 
     def _embed(self, file: ImageFile) -> dict[str, Any]:
@@ -127,12 +133,14 @@ class Viewer:
         preview = shrink(image, _MAX_SIDE if file.path in self._large else min(side, _MAX_SIDE))
         self._previews[file.path] = preview
         header, limit = read_header(data), _EMBEDDED_BYTES / len(self._files)
-        link = file.path if header.format in _BROWSER_FORMATS and file.path.is_file() else None
+        can_open = header.format in _BROWSER_FORMATS and file.path.is_file()
+        link = file.path if can_open and file.path not in self._results else None
         if not link or len(data) <= limit:
             pixels = encode(image, ".png")
             if len(pixels) <= limit:
                 return {"size": size_of(image), "embedded": data_url("png", pixels)}
-            link = link or self._copy(pixels)
+            is_jpeg = header.format == "JPEG"  # As a PNG, it would be ten times as large.
+            link = link or self._copy(encode(image, ".jpg", quality=98) if is_jpeg else pixels)
         url = _link(link, self._page.path.parent)
         return {"size": size_of(image), "embedded": jpeg_url(preview, 75), "link": url}
 
