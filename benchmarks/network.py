@@ -56,7 +56,7 @@ def measure():
     from candle_cli.checkpoints.summary import summarise
     from candle_cli.training.recipe_io import load_recipe
 
-    gmacs = summarise(load_recipe("color").model, side=SIDE)["gmacs"]
+    gmacs = summarise(load_recipe("color").model, size=(SIDE, SIDE))["gmacs"]
     forms, rate = {"candle": 5, "textbook": 1}, matmul_rate()
     if importlib.util.find_spec("spandrel_extra_arches"):
         forms["restormer"] = 1

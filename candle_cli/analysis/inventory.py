@@ -1,4 +1,4 @@
-"""`candle info`: describing a model, or this installation."""
+"""`candle info`: describing a model, a folder, or this installation."""
 
 import os
 from collections.abc import Sequence
@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from candle_cli.analysis.analyze import DEFAULT_ENCODERS
+from candle_cli.analysis.folders import describe_data, describe_runs, find_runs
 from candle_cli.checkpoints.assets import Assets, bundled_models, is_model_name
 from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.encoders import pretrained
 from candle_cli.errors import CandleError
+from candle_cli.imaging.sizes import Size
 from candle_cli.metrics.perceptual import find_metric_weights
 from candle_cli.models.config import ModelConfig
 from candle_cli.runtime.devices import available_devices
@@ -41,20 +43,28 @@ def open_model(
     return checkpoint.config, checkpoint
 
 
-def describe_model(
-    name: str, overrides: Sequence[str], code: Sequence[str], progress: Progress
+def describe(
+    name: str, overrides: Sequence[str], code: Sequence[str], size: Size, progress: Progress
 ) -> dict[str, Any]:
+    """A recipe, a checkpoint, a folder of runs or a data set. A finished run is its checkpoint."""
     if overrides and not is_recipe(name):
         raise CandleError(f"--set changes recipes, and {name} is not one")
+    folder = Path(name)
+    if folder.is_dir() and not (is_model_name(name) or is_recipe(name)):
+        if not (runs := find_runs(folder)):
+            return describe_data(folder, progress)
+        listed = describe_runs(runs)
+        if runs != [folder] or listed["runs"][0]["state"] in ("unfinished", "damaged"):
+            return listed
     config, opened = open_model(name, overrides, code, progress)
     found = {"name": name, "model": config.document(), "recipe": None, "training": None}
     if isinstance(opened, Recipe):
-        return found | summarise(config) | {"recipe": opened.document(), "allowed": []}
+        return found | summarise(config, size=size) | {"recipe": opened.document(), "allowed": []}
     # The lists of hashes are long, and mean nothing to a reader.
     hashes = Lineage.model_fields.keys() - Provenance.model_fields.keys()
     training = opened.training.with_overridden().model_dump(mode="json", exclude=hashes)
     about = {"training": training, "allowed": training["allowed"]}
-    return found | summarise(config, opened.weights) | about
+    return found | summarise(config, opened.weights, size) | about
 
 
 def describe_installation() -> dict[str, Any]:

@@ -5,6 +5,7 @@ This module does not import torch, so a command can check these names before it 
 
 from pathlib import Path
 
+from candle_cli.doubts import refuse
 from candle_cli.encoders.hub import download_address, is_hub_address
 from candle_cli.errors import CandleError
 from candle_cli.runtime.settings import Settings, flag
@@ -39,14 +40,29 @@ def is_model_name(name: str) -> bool:
 
 
 def find_checkpoint(name: str | Path | None) -> Path:
-    """The file for a `--weights` value: a model's name, a path, or None for the default model."""
+    """The file for a `--weights` value: a model's name, a file or a run's folder, or None."""
     if name and is_hub_address(name):
         return download_address(name)
     path = bundled_models().get(str(name or DEFAULT_MODEL), Path(name or DEFAULT_MODEL))
     if path.is_dir():
-        raise CandleError(f"{path} is a folder; name a file, such as {path / 'best.safetensors'}")
+        return _best_of_run(path)
     if not path.is_file():
         raise CandleError(
             f"no weights at {path}; the bundled ones are {', '.join(bundled_models())}"
         )
     return path
+
+
+def _best_of_run(folder: Path) -> Path:
+    from candle_cli.storage.records import FolderRecord  # It is not needed for `--help`.
+
+    best, record = folder / "best.safetensors", FolderRecord.read_in(folder)
+    if not best.is_file():
+        raise CandleError(f"{folder} has no {best.name}; name a checkpoint, or a run's folder")
+    if record and not record.finished:
+        refuse(
+            "unfinished",
+            f"the run in {folder} is unfinished; finish it with --resume or, to use its best "
+            f"weights so far, name {best}",
+        )
+    return best

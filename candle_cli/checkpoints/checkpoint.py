@@ -195,6 +195,17 @@ def open_checkpoint(
     return replace(checkpoint, config=config, training=training, path=path, sha256=file_hash(path))
 
 
+def read_training_record(path: Path) -> TrainingRecord:
+    """Read only the header of a checkpoint, which is quick."""
+    try:
+        with safe_open(path, "pt") as file:
+            return _Metadata.from_json(
+                (file.metadata() or {}).get(_METADATA_KEY, ""), path
+            ).training
+    except SafetensorError as error:
+        raise CandleError(f"{path} is cut off or damaged; copy it again") from error
+
+
 def with_origin(training: TrainingRecord, path: Path) -> TrainingRecord:
     """The record of the weights at `path`, with their name on the hub if they came from there."""
     return training.model_copy(

@@ -20,26 +20,27 @@ def evaluate(
         Argument(
             metavar="[NAME=]PATH...",
             help="Checkpoints, bundled names, run folders, or folders of results. "
-            "Those with one NAME are seeds.",
+            "Those with one NAME are seeds, as in NAME='runs/a-*'.",
         ),
     ],
     data: Annotated[Path, Option(metavar="DIR", help="A data set, raw or prepared.")],
     chosen: EvaluateOptions,
     choices: list[InferenceSettings],
     assets: Assets,
+    cost_size: options.CostSize = "128x128",
     device: options.Device = "auto",
     metric_weights: options.MetricWeights = None,
 ) -> Output:
     """Rank checkpoints and folders of results on a split, and write a paper's table."""
-    from candle_cli.scoring.named_paths import parse_named_path
+    from candle_cli.scoring.named_paths import parse_named_paths
     from candle_cli.scoring.scorer import Scorer
 
-    given = [parse_named_path(each) for each in candidates]
+    given = parse_named_paths(candidates)
     say_loading("the models")
     from candle_cli.scoring.evaluate import rank_candidates, ranking_document
     from candle_cli.scoring.text import terminal_lines
 
     scorer = Scorer(chosen, metric_weights, device, needs_all=True)
-    ranking = rank_candidates(given, data, choices, scorer, assets, chosen, progress)
+    ranking = rank_candidates(given, data, choices, scorer, assets, chosen, cost_size, progress)
     errors = [f"{source.label}: {error}" for source, error in ranking.failed]
     return Output(ranking_document(ranking), terminal_lines(ranking), errors)

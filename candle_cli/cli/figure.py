@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from candle_cli.checkpoints.assets import Assets
+from candle_cli.cli import options
 from candle_cli.cli.command import Output, command
 from candle_cli.runtime.progress import Progress, format_table
 from candle_cli.scoring.settings import FigureOptions
@@ -14,18 +16,23 @@ def figure(
     progress: Progress,
     methods: Annotated[
         list[str],
-        Argument(metavar="NAME=DIR...", help="Each method's folder or zip of results, yours last."),
+        Argument(
+            metavar="NAME=PATH...",
+            help="Each method's results, checkpoint or run folder, yours last. Of several runs "
+            "with one NAME, the first is shown.",
+        ),
     ],
-    inputs: Annotated[Path, Option(metavar="DIR", help="The input images.")],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.pdf|.png", help="Where to write.")
     ],
     chosen: FigureOptions,
+    assets: Assets,
+    device: options.Device = "auto",
 ) -> Output:
     """Draw a paper's comparison figure: a column for each method, with enlarged crops."""
     from candle_cli.scoring.figure import write_figure
 
-    drawn = write_figure(output, methods, inputs, chosen, progress)
+    drawn = write_figure(output, methods, chosen, assets, device, progress)
     return Output(drawn, _lines(drawn))
 
 

@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import BadParameter, Option
+
+from candle_cli.imaging.sizes import Size, parse_size
 
 
 def _check_device(name: str) -> str:
@@ -11,6 +13,13 @@ def _check_device(name: str) -> str:
     if name not in ("auto", "cpu", "cuda", "mps") and not (kind == "cuda" and index.isdigit()):
         raise BadParameter("choose auto, cpu, cuda, cuda:N or mps")
     return name
+
+
+def _parse_size(text: str) -> Size:
+    try:
+        return parse_size(text, max_side=8192)
+    except ValueError as error:
+        raise BadParameter(str(error)) from error
 
 
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
@@ -30,7 +39,7 @@ Weights = Annotated[
     str | None,
     Option(
         metavar="NAME|FILE",
-        help="A checkpoint, a bundled model's name, or hf://OWNER/REPO/FILE.",
+        help="A checkpoint, a run's folder, a bundled model's name, or hf://OWNER/REPO/FILE.",
         show_default="candle-small",
     ),
 ]
@@ -58,6 +67,10 @@ Overrides = Annotated[
 ]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Write a web page that shows inputs and results.")
+]
+CostSize = Annotated[
+    Any,
+    Option(metavar="WxH", parser=_parse_size, help="The image size at which to count GMACs."),
 ]
 ChallengeInputs = Annotated[
     Path | None,

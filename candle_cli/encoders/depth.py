@@ -82,6 +82,12 @@ def depth_folder(name: str) -> Path | None:
     return None if is_hub_name else Path(name)
 
 
+def is_on_disk(name: str) -> bool:
+    if folder := depth_folder(name):
+        return folder.is_dir()
+    return all(hub.cached_file(name, names) for names in _MODEL_FILES)
+
+
 def fetch_depth_model(name: str) -> Path:
     """The folder of a depth model. One from the hub is downloaded, unless it is in the cache."""
     advice = f"Name a local folder that holds the depth model (--depth-model), {_USE_MAPS}"

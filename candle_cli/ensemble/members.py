@@ -18,7 +18,7 @@ from candle_cli.results import ResultSet
 from candle_cli.runtime.progress import SILENT, Progress
 from candle_cli.storage.hashing import file_hash, json_hash
 from candle_cli.storage.output_folder import lock_folder
-from candle_cli.storage.records import Lineage, RunRecord
+from candle_cli.storage.records import Lineage, RunRecord, is_run_folder
 
 Group = Sequence[ImageFile]
 """Every member's result for one input image."""
@@ -78,7 +78,7 @@ def stored_name(name: str) -> str:
 
 def _is_model(name: str) -> bool:
     if Path(name).is_dir() or is_zip(Path(name)):
-        return False
+        return is_run_folder(Path(name))
     if not is_model_name(name) and not Path(name).is_file():
         raise CandleError(
             f"the member {name} is not a folder, a file, or one of {', '.join(bundled_models())}"

@@ -5,6 +5,8 @@ from typing import TypeAlias
 
 Size: TypeAlias = tuple[int, int]
 """Width, then height."""
+COST_SIZE = (128, 128)
+"""The size at which the paper counts GMACs."""
 
 
 def scaled_size(size: Size, scale: float) -> Size:

@@ -24,7 +24,6 @@ from candle_cli.imaging.arrays import (
     to_float,
     to_working_size,
 )
-from candle_cli.imaging.flips import D4, FLIPS
 from candle_cli.imaging.headers import MAX_PIXELS
 from candle_cli.imaging.photo import Photo
 from candle_cli.imaging.profiles import has_usual_curve, wide
@@ -36,6 +35,7 @@ from candle_cli.inference.guided import ColorMap, apply_in_strips
 from candle_cli.inference.keep import keep_in_result
 from candle_cli.inference.restorer import (
     TTA,
+    TTA_TRANSFORMS,
     AutocastRestorer,
     InAuthorsTiles,
     NotFiniteError,
@@ -236,7 +236,7 @@ class Pipeline:
         restorer: Restorer = self.model
         if self._authors_tiles:
             restorer = InAuthorsTiles(restorer, self._authors_tiles, on_tile)
-        if transforms := {"flips": FLIPS, "d4": D4}.get(self.settings.tta):
+        if transforms := TTA_TRANSFORMS.get(self.settings.tta):
             restorer = TTA(restorer, transforms)
         return AutocastRestorer(restorer, precision)
 

@@ -6,10 +6,12 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from candle_cli.imaging.flips import FlipRotation
+from candle_cli.imaging.flips import D4, FLIPS, FlipRotation
 from candle_cli.imaging.tiling import OnTile
 from candle_cli.models.procedure import Tiles
 from candle_cli.runtime.devices import autocast
+
+TTA_TRANSFORMS = {"flips": FLIPS, "d4": D4}
 
 
 class Restorer(Protocol):

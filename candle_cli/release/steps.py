@@ -192,7 +192,9 @@ def _used_assets(record: RunRecord, given: Assets) -> Assets:
 
 def _weights_file(record: RunRecord, given: Sequence[Path]) -> Path:
     recorded = Path(record.weights_path or record.weights)
-    moved = (find_checkpoint(each) if is_hub_address(each) else each for each in given)
+    moved = (
+        find_checkpoint(each) if is_hub_address(each) or each.is_dir() else each for each in given
+    )
     for path in (*moved, recorded, *bundled_models().values()):
         if joined_hashes(path) == record.weights_sha256:
             return path

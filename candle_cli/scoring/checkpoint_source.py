@@ -37,7 +37,7 @@ class CheckpointSource(Source):
 
     def identity(self, index: int) -> object:
         map_hash = self.maps and joined_hashes(self.maps[index])
-        return [self.model, self.settings, device_name(self.device), map_hash]
+        return [self.model, self.settings, self.device_name, map_hash]
 
     def load(self) -> Callable[[int, Photo], tuple[Photo, ImageRecord]]:
         checkpoint = open_checkpoint(self.given.location, self.assets)
@@ -91,6 +91,8 @@ def checkpoint_sources(
             settings=settings.model_dump(mode="json"),
             flags=" ".join(as_flags({key: document[key] for key in varied})),
             recipe=recipe_as_trained(checkpoint),
+            tta=settings.tta,
+            device_name=device_name(device),
             command=shlex.join(["candle", "infer", "INPUTS", "-o", "results", *as_flags(flags)]),
             assets=assets,
             device=device,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from candle_cli.imaging.files import ImageFile
 from candle_cli.metrics.metric import Metric
 from candle_cli.scoring.marks import footnotes
 from candle_cli.scoring.recipe_differences import compare_recipes
@@ -34,6 +35,8 @@ class Run:
     trained_on: int = 0
     marks: Sequence[str] = ()
     """What must be said wherever these scores appear."""
+    results: Sequence[ImageFile] = ()
+    """Its images. Those of a checkpoint are kept only for a page."""
 
     def is_same_seed(self, other: "Run") -> bool:
         shared = self.source.fingerprints & other.source.fingerprints
@@ -112,6 +115,8 @@ class Difference:
     first: Row
     second: Row
     gaps: dict[str, Gap]
+    comparisons: int = 1
+    """The number of differences that the intervals are corrected for."""
 
     @property
     def covers_seeds(self) -> bool:
@@ -125,7 +130,10 @@ class Difference:
 
     def document(self) -> dict[str, Any]:
         covers = ["scenes", "seeds"] if self.covers_seeds else ["scenes"]
-        return {name: gap._asdict() | {"covers": covers} for name, gap in self.gaps.items()}
+        return {
+            name: gap._asdict() | {"covers": covers, "comparisons": self.comparisons}
+            for name, gap in self.gaps.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -146,6 +154,8 @@ class Comparison:
     """The checks that failed in this command, and were allowed."""
     placing: dict[str, Any] | None = None
     """The first row's ranks on a leaderboard, if a track was given."""
+    baseline: Row | None = None
+    """The row that a ranking sets every other row against."""
 
     @property
     def scenes(self) -> int:
@@ -174,22 +184,40 @@ class Comparison:
         sign = -1 if first.higher_is_better else 1
         return sorted(self.rows, key=lambda row: (self.ranks[row], sign * row.mean[first.name]))
 
-    def difference(self, first: Row, second: Row) -> Difference:
+    def difference(self, first: Row, second: Row, comparisons: int = 1) -> Difference:
         # The same checkpoints under other settings are paired seed by seed.
         is_paired, gaps = first.locations == second.locations, {}
         for metric in self.metrics if self.is_ranked else self.scorer.computed:
             if metric.per_image:
                 name = metric.name
-                margin = seed_margin(first.values(name), second.values(name), is_paired=is_paired)
+                margin = seed_margin(
+                    first.values(name),
+                    second.values(name),
+                    is_paired=is_paired,
+                    comparisons=comparisons,
+                )
                 values = first.images[name], second.images[name]
-                gaps[name] = paired_gap(*values, self.images.scenes, metric, margin)
-        return Difference(first, second, gaps)
+                gaps[name] = paired_gap(*values, self.images.scenes, metric, margin, comparisons)
+        return Difference(first, second, gaps, comparisons)
 
     @cached_property
     def differences(self) -> list[Difference]:
-        """The first row minus each other row. A ranking tests only its two best rows."""
+        """Each row minus the baseline. Without one, a ranking's lead, or the first minus each."""
+        if self.is_ranked and not self.baseline:
+            return [self.lead] if self.lead else []
         first, *others = self.shown
-        return [self.difference(first, row) for row in (others[:1] if self.is_ranked else others)]
+        pairs = [(first, row) for row in others]
+        if self.baseline:
+            pairs = [(row, self.baseline) for row in self.shown if row is not self.baseline]
+        return [self.difference(*pair, len(pairs)) for pair in pairs]
+
+    @cached_property
+    def lead(self) -> Difference | None:
+        """The first row minus the second."""
+        return self.difference(self.shown[0], self.shown[1]) if self.shown[1:] else None
+
+    def against_baseline(self, row: Row) -> Difference | None:
+        return next((d for d in self.differences if self.baseline and d.first is row), None)
 
     @property
     def checkpoints(self) -> list[Source]:

@@ -1,7 +1,8 @@
 """`candle figure`: choose the images and the crops that compare several methods in a paper."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from candle_cli.checkpoints.assets import Assets
 from candle_cli.data.guess.names import parse_names
 from candle_cli.data.guess.partners import pair_versions
 from candle_cli.data.matching import match_ground_truth
@@ -17,6 +19,8 @@ from candle_cli.errors import CandleError, counted, name_some
 from candle_cli.imaging.arrays import Image, to_float
 from candle_cli.imaging.files import ImageFile, check_same_size
 from candle_cli.imaging.sizes import Size, format_size
+from candle_cli.imaging.writing import encode
+from candle_cli.inference.settings import InferenceSettings
 from candle_cli.metrics.lookup import Psnr
 from candle_cli.metrics.protocols import NTIRE, Protocol
 from candle_cli.reports.figure_grid import Box, FigureGrid, Panel, check_letters
@@ -24,8 +28,9 @@ from candle_cli.results import ResultSet
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 from candle_cli.scoring.marks import check_history, footnotes, marked
-from candle_cli.scoring.named_paths import parse_named_path, with_short_names
+from candle_cli.scoring.named_paths import NamedPath, parse_named_paths, with_short_names
 from candle_cli.scoring.settings import FigureOptions
+from candle_cli.scoring.split import choose_images
 from candle_cli.scoring.statistics import best_median_worst
 from candle_cli.storage.files import make_output_folder
 from candle_cli.storage.output_file import OutputFile
@@ -56,26 +61,43 @@ class _Row(NamedTuple):
 
 
 def write_figure(
-    path: Path, given: Sequence[str], inputs: Path, options: FigureOptions, progress: Progress
+    path: Path,
+    given: Sequence[str],
+    options: FigureOptions,
+    assets: Assets,
+    device: str,
+    progress: Progress,
 ) -> dict[str, Any]:
     """Return the JSON document."""
-    gt, names, protocol = options.gt, options.image, options.find_protocol()
-    methods = [parse_named_path(text) for text in given]
-    labels = [method.label for method in with_short_names(methods)]
+    names, protocol = options.image, options.find_protocol()
+    methods = _first_seeds(with_short_names(parse_named_paths(given)), progress)
+    labels = [method.label for method in methods]
     _check_request(path, labels, names)
     output = OutputFile.claim(path, "figure", overwrite=options.overwrite)
     if path.suffix.lower() == ".png":  # The next command would take it for one of the images.
-        sources = [inputs, *(method.path for method in methods), *filter(None, [gt])]
-        make_output_folder(path.parent, apart_from=sources)
-    opened = [ResultSet.open(method.path, progress, partial=True) for method in methods]
-    rows = _find_rows(opened, inputs, gt, names, progress)
-    gts = [row.gt for row in rows if row.gt]
+        results = (method.path for method in methods if not method.is_checkpoint)
+        folders = filter(None, [options.inputs, options.gt, options.data])
+        make_output_folder(path.parent, apart_from=[*folders, *results])
+    opened = [
+        _Model(method, assets, device, progress)
+        if method.is_checkpoint
+        else ResultSet.open(method.path, progress, partial=True)
+        for method in methods
+    ]
+    lineages = {method: each.lineage for method, each in zip(methods, opened, strict=True)}
+    rows = _find_rows(opened, *_inputs_and_gts(options, lineages, progress), options)
+    gt = [row.gt for row in rows if row.gt]
     marks = {
-        label: check_history(label, results.lineage, gts).marks
-        for label, results in zip(labels, opened, strict=True)
+        method.label: check_history(method.label, each, gt).marks
+        for method, each in lineages.items()
     }
     check_same_size([row.files for row in rows], progress)
-    rows = rows if names else _choose_rows(rows, protocol if gt else NTIRE, progress)
+    if not names:
+        rows = _choose_rows(rows, opened[-1], protocol if gt else NTIRE, progress)
+    for column, model in enumerate(opened):
+        if isinstance(model, _Model):
+            for row, result in zip(rows, model.restore([row.input for row in rows]), strict=True):
+                row.results[column] = result
     asked = zip(rows, cycle(options.zoom))
     zooms = [_zoom(*each) for each in progress.track("choosing crops", asked, len(rows))]
 
@@ -109,6 +131,60 @@ def write_figure(
     }
 
 
+class _Model:
+    """A method that is given as a checkpoint. It runs only on the images that are needed."""
+
+    def __init__(self, given: NamedPath, assets: Assets, device: str, progress: Progress) -> None:
+        from candle_cli.checkpoints.checkpoint import open_checkpoint  # It imports torch.
+
+        self._given, self._assets, self._device, self._progress = given, assets, device, progress
+        self._checkpoint = replace(open_checkpoint(given.location, assets, progress), weights={})
+        self.lineage = self._checkpoint.training
+
+    def restore(self, inputs: list[ImageFile]) -> Iterator[ImageFile]:
+        from candle_cli.runtime.devices import choose_device
+        from candle_cli.scoring.checkpoint_source import checkpoint_sources
+
+        (source,) = checkpoint_sources(
+            self._given,
+            self._checkpoint,
+            [InferenceSettings()],
+            [],
+            inputs,
+            self._assets,
+            choose_device(self._device),
+        )
+        restore = source.load()
+        for index, file in self._progress.track(source.label, enumerate(inputs), len(inputs)):
+            data = encode(restore(index, file.photo())[0].shown(), ".png")
+            yield ImageFile(file.name, self._given.path / file.name, partial(bytes, data))
+
+
+def _first_seeds(methods: Sequence[NamedPath], progress: Progress) -> list[NamedPath]:
+    """Checkpoints with one name are seeds, as in `evaluate`. A column can show only one."""
+    kept: list[NamedPath] = []
+    for method in methods:
+        first = next((each for each in kept if each.label == method.label), None)
+        if not (first and first.is_checkpoint and method.is_checkpoint):
+            kept.append(method)
+    for method in kept if len(kept) < len(methods) else ():
+        progress.line(f"{method.label} shows {method.location}")
+    return kept
+
+
+def _inputs_and_gts(
+    options: FigureOptions, lineages: Mapping[NamedPath, Lineage], progress: Progress
+) -> tuple[list[ImageFile], list[ImageFile] | None]:
+    if options.data:
+        chosen = choose_images(options.data, options.split, lineages, progress)
+        return chosen.inputs, chosen.gts
+    assert options.inputs
+    images, gt = ResultSet.open(options.inputs, progress, role="input").images, options.gt
+    if not gt:
+        return images, None
+    return images, match_ground_truth(images, gt, partial=True, noun="input", progress=progress)
+
+
 def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> None:
     if path.suffix.lower() not in (".pdf", ".png"):
         raise CandleError(f"cannot write the figure to {path}; name a .pdf or .png file")
@@ -120,18 +196,22 @@ def _check_request(path: Path, labels: Sequence[str], names: Sequence[str]) -> N
 
 
 def _find_rows(
-    methods: Sequence[ResultSet],
-    inputs: Path,
-    gt: Path | None,
-    names: Sequence[str],
-    progress: Progress,
+    methods: Sequence[ResultSet | _Model],
+    images: list[ImageFile],
+    gts: list[ImageFile] | None,
+    options: FigureOptions,
 ) -> list[_Row]:
-    """The files of the named images, or of all inputs. Only those images need a result."""
-    images = ResultSet.open(inputs, progress, role="input").images
-    wanted = [_find_image(name, images, inputs) for name in names] or range(len(images))
-    gts = gt and match_ground_truth(images, gt, partial=True, noun="input", progress=progress)
+    """The files of the named images, or of all inputs. Only those images need a result.
+
+    Until a model has run, its column holds the inputs.
+    """
+    gt, names, folder = options.gt, options.image, options.inputs or options.data
+    wanted = [_find_image(name, images, folder) for name in names] or range(len(images))
     columns = []
     for method in methods:
+        if isinstance(method, _Model):
+            columns.append(dict(enumerate(images)))
+            continue
         results = method.images
         # Names are paired by what they have in common, so the whole set is paired.
         partners = pair_versions(
@@ -155,7 +235,7 @@ def _find_rows(
     ]
 
 
-def _find_image(name: str, images: Sequence[ImageFile], folder: Path) -> int:
+def _find_image(name: str, images: Sequence[ImageFile], folder: Path | None) -> int:
     """The index of the input with this name. Its folder and its suffix may be left out."""
     for spell in (
         lambda image: image.name,
@@ -180,13 +260,19 @@ def _psnr(result: Image, gt: Image, protocol: Protocol) -> float:
     return Psnr(protocol).measure(*protocol.prepare_pair(result, gt))
 
 
-def _choose_rows(rows: Sequence[_Row], protocol: Protocol, progress: Progress) -> list[_Row]:
+def _choose_rows(
+    rows: Sequence[_Row], last: ResultSet | _Model, protocol: Protocol, progress: Progress
+) -> list[_Row]:
     """Rank the images by the last method, where a paper puts its own, and take three."""
 
     def measure(row: _Row) -> float:
         return _psnr(row.results[-1].read(), (row.gt or row.input).read(), protocol)
 
-    values = list(progress.track("choosing images", map_ahead(measure, rows, 2), len(rows)))
+    ranked: Iterable[_Row] = rows
+    if isinstance(last, _Model):
+        results = last.restore([row.input for row in rows])
+        ranked = (row._replace(results=[each]) for row, each in zip(rows, results, strict=True))
+    values = list(progress.track("choosing images", map_ahead(measure, ranked, 2), len(rows)))
     chosen = best_median_worst(values, higher_is_better=True)
     words = {} if rows[0].gt else {"best": "least changed", "worst": "most changed"}
     return [rows[n]._replace(chosen_as=words.get(place, place)) for n, place in chosen.items()]

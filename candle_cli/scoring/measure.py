@@ -3,12 +3,14 @@
 import statistics
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path, PurePath
 
 from candle_cli.doubts import overridden
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.arrays import Image
 from candle_cli.imaging.files import ImageFile
 from candle_cli.imaging.photo import Photo
+from candle_cli.imaging.writing import write_image
 from candle_cli.runtime.parallel import map_ahead
 from candle_cli.runtime.progress import Progress
 from candle_cli.scoring.cache import ScoreCache
@@ -30,8 +32,12 @@ def compare(
     *,
     is_ranked: bool = False,
     cache: ScoreCache | None = None,
+    pictures: Path | None = None,
 ) -> Comparison:
-    """Make every check, and then score. A checkpoint that fails does not stop the others."""
+    """Make every check, and then score. A checkpoint that fails does not stop the others.
+
+    The results of each row's first checkpoint are saved below `pictures`, for a page.
+    """
     gts = images.pairs or images.gts
     histories = [check_history(each.label, each.lineage, gts) for each in sources]
     check_seeds(sources)
@@ -44,16 +50,18 @@ def compare(
         masks = find_masks(scorer.masks, files, images.gts, scorer.protocol, progress)
     scorer.load()
 
-    def measure(source: Source, history: History) -> Run:
-        return _measure(source, history, images.gts, masks, scorer, cache, progress)
+    def measure(source: Source, history: History, folder: Path | None = None) -> Run:
+        return _measure(source, history, images.gts, masks, scorer, cache, folder, progress)
 
     # Scoring the inputs first reads every file, so a damaged one is not blamed on a model.
     unchanged = Row([measure(inputs, History(0, []))]) if inputs else None
     runs, failed = [], []
     seeds: dict[object, list[Run]] = {}
-    for source, history in zip(sources, histories, strict=True):
+    for number, (source, history) in enumerate(zip(sources, histories, strict=True)):
+        is_shown = source.is_checkpoint and source.label not in seeds
         try:
-            runs.append(run := measure(source, history))
+            folder = pictures / str(number) if pictures and is_shown else None
+            runs.append(run := measure(source, history, folder))
         except CandleError as error:
             if isinstance(error, WriteError) or not source.is_checkpoint:
                 raise
@@ -78,6 +86,7 @@ def _measure(
     masks: Sequence[Mask],
     scorer: Scorer,
     cache: ScoreCache | None,
+    folder: Path | None,
     progress: Progress,
 ) -> Run:
     indices, paths, measured = range(len(gts)), [], {}
@@ -89,7 +98,9 @@ def _measure(
             indices,
         )
         paths = list(progress.track("hashing", found, len(gts)))
-        measured = {n: each for n in indices if (each := cache.read(paths[n]))}
+        measured = {n: each for n in indices if not folder and (each := cache.read(paths[n]))}
+
+    kept = [folder / f"{index}.png" for index in indices] if folder else []
 
     def decode(index: int) -> tuple[Photo, Photo, list[Image]]:
         photo, gt = map_ahead(ImageFile.photo, (source.files[index], gts[index]), 2)
@@ -105,8 +116,12 @@ def _measure(
                 # The ground truth's values count as they are stored, as in a challenge's script.
                 pair = result.shown(gt.profile), gt.shown(gt.profile)
                 measured[n] = scorer.measure(*pair, *mask), made
+                if kept:
+                    write_image(kept[n], result.shown())
                 if cache and not made.is_fallback:  # Next time, the model may run as asked.
                     cache.write(paths[n], *measured[n])
     times = [made.seconds for _, made in measured.values() if made.seconds is not None]
     scores = scorer.summarise([measured[index][0] for index in indices])
-    return Run(source, scores, statistics.median(times) if times else None, *history)
+    seconds = statistics.median(times) if times else source.recorded_seconds
+    saved = [ImageFile(PurePath(path.name), path, path.read_bytes) for path in kept]
+    return Run(source, scores, seconds, *history, saved if source.is_checkpoint else source.files)

@@ -1,12 +1,15 @@
 """Arguments of the form `NAME=PATH`, which label a row of a table or a column of a figure."""
 
+import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from candle_cli.checkpoints.assets import is_model_name
+from candle_cli.checkpoints.assets import find_checkpoint, is_model_name
 from candle_cli.errors import CandleError
+from candle_cli.imaging.files import is_zip
+from candle_cli.storage.records import is_run_folder
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,18 @@ class NamedPath:
     @property
     def path(self) -> Path:
         return Path(self.location)
+
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether it names weights, and not results."""
+        if self.path.is_dir() and not is_model_name(self.location):
+            return is_run_folder(self.path) or any(self.path.glob("*.safetensors"))
+        return not is_zip(self.path)
+
+    def with_best_of_run(self) -> "NamedPath":
+        """The folder of a training run stands for its `best.safetensors`."""
+        is_run = self.is_checkpoint and self.path.is_dir() and not is_model_name(self.location)
+        return replace(self, location=str(find_checkpoint(self.location))) if is_run else self
 
 
 def short_names(paths: Sequence[str | Path]) -> list[str]:
@@ -48,6 +63,19 @@ def short_names(paths: Sequence[str | Path]) -> list[str]:
 def with_short_names(given: Sequence[NamedPath]) -> list[NamedPath]:
     names = iter(short_names([each.name for each in given if not each.is_labelled]))
     return [each if each.is_labelled else replace(each, short_name=next(names)) for each in given]
+
+
+def parse_named_paths(arguments: Sequence[str]) -> list[NamedPath]:
+    """A shell does not expand the `*` in `NAME=runs/a-*`, so it is expanded here."""
+    found = []
+    for text in arguments:
+        name, _, pattern = text.partition("=")
+        is_pattern = name and "*" in pattern and not os.path.exists(text)
+        paths = sorted(glob.glob(os.path.expanduser(pattern))) if is_pattern else []
+        found += [NamedPath(name, path, is_labelled=True) for path in paths] or [
+            parse_named_path(text)
+        ]
+    return found
 
 
 def parse_named_path(argument: str | os.PathLike[str]) -> NamedPath:

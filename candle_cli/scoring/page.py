@@ -1,13 +1,13 @@
 """The HTML page of a comparison, for `--report` of `score` and `evaluate`."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from candle_cli.imaging.arrays import resize, shrink, size_of, to_float
-from candle_cli.imaging.color import brightness
-from candle_cli.imaging.sheets import heat_map
 from candle_cli.metrics.metric import Metric
 from candle_cli.reports.pages import data_url, jpeg_url
 from candle_cli.reports.plots import as_png, literal, new_figure
@@ -20,8 +20,8 @@ from candle_cli.scoring.named_paths import short_names
 from candle_cli.scoring.statistics import best_median_worst
 from candle_cli.storage.output_file import OutputFile
 
-ERROR_SCALE = 0.25
-"""The error that an error map shows as its brightest colour."""
+_ERROR_GAIN = 4
+"""The viewer too shows a difference this many times brighter."""
 _COLOURS = ("#d9730d", "#2f6fb3", "#2a9d6f", "#8a4fb3", "#b3372f")
 _INPUT_COLOUR = "#9aa0a6"
 _MAX_COLUMNS = 16
@@ -41,7 +41,7 @@ def write_comparison_page(page: OutputFile, comparison: Comparison, progress: Pr
     first = next(iter(whole), None)
 
     keys, versions = _versions(comparison)
-    # The large pictures are those of the first row that has any. A checkpoint's are not kept.
+    # The large pictures are those of the first row that has any.
     pictured = next(seed for row in rows for seed in row.seeds if seed in keys)
     featured = {} if keys[pictured] == "inputs" else {0: ""}
     if featured and first:
@@ -74,12 +74,13 @@ def write_comparison_page(page: OutputFile, comparison: Comparison, progress: Pr
         featured=featured,
         featured_scores=captions[keys[pictured]],
         error_maps={index: _error_map(viewer, keys[pictured], index) for index in featured},
-        error_scale=round(255 * ERROR_SCALE),
-        differences=[each for each in differences if each.gaps],
+        differences=[d for d in differences if d.gaps and d.second is not comparison.baseline],
         worse_means=worse_means,
         worse_images=worse_images,
         colours=colours,
         histograms={metric.title: _histogram(metric, colours) for metric in whole},
+        scenes=_scenes(comparison, rows, first) if first else [],
+        rows=rows,
         columns=_columns(rows, differences, measured, keys),
     )
 
@@ -91,11 +92,45 @@ def _versions(comparison: Comparison) -> tuple[dict[Run, str], dict[str, Version
         keys[inputs.seeds[0]], versions["inputs"] = "inputs", Version("Input", inputs.source.files)
     for row in comparison.shown:
         for seed, place in zip(row.seeds, short_names(row.locations), strict=True):
-            if not seed.source.is_checkpoint:
+            if seed.results:
                 keys[seed] = f"run{len(keys)}"
                 label = f"{row.label} ({place})" if row.seeds[1:] else row.label
-                versions[keys[seed]] = Version(marked(label, seed.marks), seed.source.files)
+                versions[keys[seed]] = Version(
+                    marked(label, seed.marks), seed.results, are_results=True
+                )
     return keys, versions | {"gt": Version("Ground truth", comparison.images.gts)}
+
+
+class _Scene(NamedTuple):
+    name: str
+    indices: list[int]
+    """Its images, worst first."""
+    cells: list[str]
+    """The mean of each row."""
+
+
+def _scenes(comparison: Comparison, rows: Sequence[Row], metric: Metric) -> list[_Scene]:
+    """Worst first, by the first row. Scenes without a score come last."""
+    members = defaultdict(list)
+    for index, scene in enumerate(comparison.images.scenes):
+        members[scene].append(index)
+
+    def mean(row: Row, indices: Sequence[int]) -> float:
+        known = [v for index in indices if not math.isnan(v := row.images[metric.name][index])]
+        return sum(known) / len(known) if known else math.nan
+
+    def badness(indices: Sequence[int]) -> tuple[bool, float]:
+        value = mean(rows[0], indices)
+        return math.isnan(value), value if metric.higher_is_better else -value
+
+    return [
+        _Scene(
+            name,
+            sorted(indices, key=lambda n: badness([n])),
+            [metric.show(mean(row, indices)) for row in rows],
+        )
+        for name, indices in sorted(members.items(), key=lambda item: badness(item[1]))
+    ]
 
 
 def _captions(metrics: Sequence[Metric], run: Run) -> list[str]:
@@ -128,7 +163,10 @@ def _columns(
                 for a, b in zip(ours, theirs, strict=True)
             ]
             sides = keys.get(each.first.seeds[0]), keys.get(each.second.seeds[0])
-            columns.append(Column(f"Δ {metric.title}", f"vs {each.second.label}", cells, *sides))
+            who = f"{each.first.label} " if each.first is not rows[0] else ""
+            columns.append(
+                Column(f"Δ {metric.title}", f"{who}vs {each.second.label}", cells, *sides)
+            )
     return columns
 
 
@@ -155,5 +193,5 @@ def _error_map(viewer: Viewer, key: str, index: int) -> str:
     if result is None or gt is None:
         return "data:,"
     gt = shrink(gt, 480)
-    error = brightness(np.abs(to_float(resize(result, size_of(gt))) - to_float(gt)))
-    return jpeg_url(heat_map(error / ERROR_SCALE))
+    error = np.abs(to_float(resize(result, size_of(gt))) - to_float(gt))
+    return jpeg_url(np.minimum(_ERROR_GAIN * error, 1))

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
 from candle_cli.errors import CandleError
 from candle_cli.runtime.settings import Settings, flag
@@ -73,11 +73,19 @@ class EvaluateOptions(ScoringSettings):
     split: Literal["val", "test", "all"] = flag(
         "val", "The split to score. val is the one that training uses."
     )
+    against: str | None = flag(
+        None, "The baseline's row. Every other row gets its difference from it.", metavar="NAME"
+    )
     table: Path | None = flag(None, "Write a paper's table: .tex, .md or .csv.", metavar="FILE")
     overwrite: bool = flag(False, "Ignore cached scores, and replace an edited table or page.")
 
 
 class FigureOptions(ProtocolSettings):
+    inputs: Path | None = flag(None, "The input images.", metavar="DIR")
+    data: Path | None = flag(
+        None, "Instead of --inputs and --gt: the pairs that evaluate scores.", metavar="DIR"
+    )
+    split: Literal["val", "test", "all"] = flag("val", "The split of --data.")
     gt: Path | None = flag(None, "The ground truth. It adds a column, and PSNR.", metavar="DIR")
     image: tuple[str, ...] = flag(
         (), "An input to show. By default, the best, median and worst.", metavar="NAME"
@@ -89,6 +97,12 @@ class FigureOptions(ProtocolSettings):
         metavar="X,Y,W,H|auto",
     )
     overwrite: bool = flag(False, _OVERWRITE)
+
+    @model_validator(mode="after")
+    def _check_images(self) -> Self:
+        if bool(self.inputs) == bool(self.data) or (self.data and self.gt):
+            raise ValueError("give either --data, or --inputs and perhaps --gt")
+        return self
 
     @field_validator("zoom")
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from candle_cli.data.pairs import Pair
@@ -26,6 +27,12 @@ class ScoredImages:
     notes: Sequence[str] = ()
     """What must be said with the scores, such as which pairs were left out."""
 
+    @property
+    def inputs(self) -> list[ImageFile]:
+        return [
+            ImageFile(Path(pair.name), pair.input, pair.input.read_bytes) for pair in self.pairs
+        ]
+
 
 @dataclass(frozen=True)
 class Source:
@@ -40,6 +47,10 @@ class Source:
     fingerprints: frozenset[str] = frozenset()
     """Hashes of the weights and of their training run. Sources that share one are one seed."""
     recipe: dict[str, Any] | None = None
+    tta: str = "none"
+    device_name: str = ""
+    recorded_seconds: float | None = None
+    """The time for an image that `infer` recorded."""
 
     # Only a checkpoint has these.
     settings: dict[str, Any] | None = None
@@ -53,7 +64,17 @@ class Source:
         if not (run := results.run):
             return cls(given, files, results.lineage)
         hashes = frozenset({run.weights_sha256, run.training_run} - {""})
-        return cls(given, files, results.lineage, results.find_weights(), hashes, run.recipe)
+        return cls(
+            given,
+            files,
+            results.lineage,
+            results.find_weights(),
+            hashes,
+            run.recipe,
+            run.settings.get("tta", "none"),
+            run.device_name,
+            run.seconds_per_image,
+        )
 
     @classmethod
     def of_inputs(cls, files: list[ImageFile]) -> "Source":

@@ -66,11 +66,13 @@ def paired_gap(
     scenes: Sequence[str],
     metric: Metric,
     margin: float = 0,
+    comparisons: int = 1,
 ) -> Gap:
     """The one rule for certainty: a difference counts if its 95% interval excludes zero.
 
     The lists have an item for each image. The bootstrap draws whole scenes, because a scene's
-    images are correlated. `margin` is that of the seeds.
+    images are correlated. `margin` is that of the seeds. With several `comparisons`, the interval
+    is widened by Bonferroni's rule, so that the 95% holds for all of them together.
     """
     from scipy.stats import bootstrap
 
@@ -91,8 +93,11 @@ def paired_gap(
             batch=1000,
             random_state=np.random.default_rng(0),
         ).confidence_interval
+        # A bootstrap of few scenes has no far tails, so Student's t gives the widening.
+        wider = _t_limit(len(sums) - 1, comparisons) / _t_limit(len(sums) - 1, 1)
         # The errors from scenes and from seeds are independent, so their squares add up.
-        low, high = mean - math.hypot(mean - low, margin), mean + math.hypot(high - mean, margin)
+        below, above = (math.hypot(wider * (end - mean), margin) for end in (low, high))
+        low, high = mean - below, mean + above
     numbers = mean, low, high, int((gaps > 0).sum()), int((gaps < 0).sum())
     if len(sums) < MIN_SCENES or math.isnan(low):
         return Gap(*numbers, "unknown")
@@ -101,13 +106,13 @@ def paired_gap(
     return Gap(*numbers, "better" if metric.is_better(mean, 0) else "worse")
 
 
-def seed_margin(first: Sequence[float], second: Sequence[float], *, is_paired: bool) -> float:
+def seed_margin(
+    first: Sequence[float], second: Sequence[float], *, is_paired: bool, comparisons: int = 1
+) -> float:
     """Half the width of Student's 95% interval for the difference of two means over seeds.
 
     The variance is pooled, so a row with one seed is assumed to vary as much as the other.
     """
-    from scipy.stats import t
-
     samples = (
         [[a - b for a, b in zip(first, second, strict=True)]] if is_paired else [first, second]
     )
@@ -116,4 +121,10 @@ def seed_margin(first: Sequence[float], second: Sequence[float], *, is_paired: b
         return 0.0
     squares = sum(mean_and_std(each)[1] ** 2 * (len(each) - 1) for each in samples if each[1:])
     variance = squares / degrees * sum(1 / len(each) for each in samples)
-    return float(t.ppf(0.975, degrees)) * math.sqrt(variance)
+    return _t_limit(degrees, comparisons) * math.sqrt(variance)
+
+
+def _t_limit(degrees: int, comparisons: int) -> float:
+    from scipy.stats import t
+
+    return float(t.ppf(1 - 0.025 / comparisons, degrees))

@@ -6,7 +6,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from candle_cli.errors import CandleError
 from candle_cli.metrics.metric import Metric
 from candle_cli.scoring.marks import marked
 from candle_cli.scoring.masks import RegionMetric
-from candle_cli.scoring.statistics import mean_and_std
+from candle_cli.scoring.statistics import Gap, mean_and_std
 from candle_cli.storage.files import write_csv
 from candle_cli.storage.output_file import OutputFile
 
@@ -23,16 +23,26 @@ _NOTE_LETTERS = 56
 """A line of a note that is this long fits one column of a paper."""
 
 
+class Cost(NamedTuple):
+    """None where it is not known."""
+
+    parameters: float | None = None
+    trainable: float | None = None
+    gmacs: float | None = None
+    seconds: float | None = None
+
+
 @dataclass(frozen=True)
 class TableRow:
     name: str
     seeds: Sequence[Mapping[str, float]]
     """For each seed, the score of each metric by its name."""
-    parameters: float | None = None
-    gmacs: float | None = None
+    cost: Cost = field(default_factory=Cost)
     is_ranked: bool = True
     """False for a row that cannot be marked as best or second, such as the unchanged inputs."""
     marks: Sequence[str] = ()
+    gaps: Mapping[str, Gap] = field(default_factory=dict)
+    """Its difference from the baseline, by metric."""
 
     @property
     def title(self) -> str:
@@ -74,13 +84,33 @@ def _csv_table(
 ) -> tuple[list[str], list[list[object]]]:
     """Numbers are not rounded, and an unknown one is an empty cell."""
     scores = [f"{metric.name}{ending}" for metric in metrics for ending in ("", "_std")]
+    compared = list(dict.fromkeys(name for row in rows for name in row.gaps))
+    endings = ("difference", "low", "high", "verdict")
     lines: list[list[object]] = []
     for row in rows:
-        values = [value for metric in metrics for value in row.mean_and_std(metric)]
-        cells = ["" if math.isnan(value) else value for value in values]
-        marks = " ".join(row.marks)
-        lines.append([row.name, len(row.seeds), *cells, row.parameters, row.gmacs, note, marks])
-    return ["name", "seeds", *scores, "parameters", "gmacs", "note", "marks"], lines
+        cells: list[object] = [value for metric in metrics for value in row.mean_and_std(metric)]
+        cost = row.cost
+        cells += [
+            cost.parameters,
+            cost.gmacs,
+            note,
+            " ".join(row.marks),
+            cost.trainable,
+            cost.seconds,
+        ]
+        for gap in map(row.gaps.get, compared):
+            limits = [gap.low, gap.high] if gap and gap.verdict != "unknown" else ["", ""]
+            cells += [gap and gap.mean, *limits, gap and gap.verdict]
+        lines.append(
+            [
+                row.name,
+                len(row.seeds),
+                *("" if isinstance(c, float) and math.isnan(c) else c for c in cells),
+            ]
+        )
+    header = ["name", "seeds", *scores, "parameters", "gmacs", "note", "marks"]
+    header += ["trainable_parameters", "seconds_per_image"]
+    return header + [f"{name}_{ending}" for name in compared for ending in endings], lines
 
 
 class _Cell(NamedTuple):
@@ -100,13 +130,20 @@ class _Column(NamedTuple):
 
 def _columns(rows: Sequence[TableRow], metrics: Iterable[Metric]) -> list[_Column]:
     """Every column but the names. A column of seeds or of costs is left out if it is empty."""
-    columns = [_score_column(rows, metric) for metric in metrics]
+    columns = []
+    for metric in metrics:
+        columns.append(_score_column(rows, metric))
+        if any(metric.name in row.gaps for row in rows):
+            cells = [_Cell(_format_gap(row.gaps.get(metric.name), metric)) for row in rows]
+            columns.append(_Column(f"Δ {metric.title}", cells))
     if any(len(row.seeds) > 1 for row in rows):
         seeds = [_Cell(str(len(row.seeds)) if row.is_ranked else "-") for row in rows]
         columns.append(_Column("Seeds", seeds))
     costs = {
-        "Params (M)": [row.parameters and row.parameters / 1e6 for row in rows],
-        "GMACs": [row.gmacs for row in rows],
+        "Params (M)": [row.cost.parameters and row.cost.parameters / 1e6 for row in rows],
+        "Trainable (M)": [row.cost.trainable and row.cost.trainable / 1e6 for row in rows],
+        "GMACs": [row.cost.gmacs for row in rows],
+        "Time (s)": [row.cost.seconds for row in rows],
     }
     for title, values in costs.items():
         if any(value is not None for value in values):
@@ -122,9 +159,21 @@ def _format_cost(value: float | None) -> str:
     return f"{value:.{digits}f}"
 
 
+def _digits(metric: Metric) -> int:
+    return 2 if metric.name in ("psnr", "fid") else metric.digits
+
+
+def _format_gap(gap: Gap | None, metric: Metric) -> str:
+    if gap is None or math.isnan(gap.mean):
+        return "-"
+    texts = (f"{value:+.{_digits(metric)}f}" for value in (gap.mean, gap.low, gap.high))
+    mean, low, high = (text.replace("-", "\N{MINUS SIGN}").replace("inf", "∞") for text in texts)
+    return mean if gap.verdict == "unknown" else f"{mean} ({low}, {high})"
+
+
 def _score_column(rows: Sequence[TableRow], metric: Metric) -> _Column:
     whole = metric.whole if isinstance(metric, RegionMetric) else metric
-    digits = 2 if whole.name in ("psnr", "fid") else metric.digits
+    digits = _digits(whole)
 
     def show(value: float) -> str:
         return "" if math.isnan(value) else f"{value:.{digits}f}".replace("inf", "∞")

@@ -1,16 +1,17 @@
 """The tables and sentences of a comparison, for the terminal and for the page."""
 
-import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from candle_cli.runtime.progress import format_table
 from candle_cli.scoring.comparison import Comparison, Difference, Row
 from candle_cli.scoring.leaderboard import describe_placing
 from candle_cli.scoring.marks import marked
 from candle_cli.scoring.statistics import MIN_SCENES, rank_sums
+from candle_cli.training.differences import setting_text
 
 _SHOWN_RECIPE_KEYS = 15
+_SCENES_ONLY = "The interval covers scenes only"
 
 
 class TextTable(NamedTuple):
@@ -28,12 +29,13 @@ def terminal_lines(comparison: Comparison) -> Iterator[str]:
     if keys[_SHOWN_RECIPE_KEYS:]:
         yield f"and {len(keys) - _SHOWN_RECIPE_KEYS} more, which --report and --json list"
     differences = [each for each in comparison.differences if each.gaps]
-    for difference in differences:
+    if comparison.baseline and differences:
+        yield from ["", *format_table(*baseline_table(comparison))]
+    for difference in () if comparison.baseline else differences:
         yield f"\n{difference.first.label} minus {difference.second.label}"
         yield from format_table(*difference_table(comparison, difference))
-    covered = dict.fromkeys(coverage(comparison, each) for each in differences)
     command = ["To run the best checkpoint:", comparison.command] if comparison.command else []
-    if lines := [*verdicts(comparison), *covered, *command]:
+    if lines := [*verdicts(comparison), *interval_notes(comparison), *command]:
         yield from ["", *lines]
 
 
@@ -75,6 +77,30 @@ def difference_table(comparison: Comparison, difference: Difference) -> TextTabl
     return TextTable(["", "mean", "95% interval", "the first is", "better in", "worse in"], lines)
 
 
+def baseline_table(comparison: Comparison) -> TextTable:
+    """The lines of `difference_table` for all rows in one table, with one metric after another."""
+    tables = [(title(d.first), difference_table(comparison, d)) for d in comparison.differences]
+    rows = [[name, *table.rows[n]] for n in range(len(tables[0][1].rows)) for name, table in tables]
+    baseline = comparison.differences[0].second.label
+    return TextTable(
+        [f"minus {baseline}", "", "mean", "95% interval", "it is", "better in", "worse in"], rows
+    )
+
+
+def interval_notes(comparison: Comparison, *, with_advice: bool = True) -> list[str]:
+    """What the intervals cover, and what they are corrected for."""
+    differences = [each for each in comparison.differences if each.gaps]
+    notes = list(dict.fromkeys(coverage(comparison, each) for each in differences))
+    if len(differences) > 1 and comparison.scenes >= MIN_SCENES:
+        notes.append(
+            f"The intervals are widened for {len(differences)} comparisons (Bonferroni), so in "
+            "each metric the 95% holds for all rows together."
+        )
+    if with_advice and any(note.startswith(_SCENES_ONLY) for note in notes):
+        notes.append("To include seeds, give several runs one name, as NAME=PATH.")
+    return notes
+
+
 def coverage(comparison: Comparison, difference: Difference) -> str:
     """What the intervals cover. It is shown wherever they are."""
     scenes = comparison.scenes
@@ -87,26 +113,17 @@ def coverage(comparison: Comparison, difference: Difference) -> str:
             f"The interval covers the {scenes} scenes and the spread of the seeds "
             f"({len(difference.first.seeds)} against {len(difference.second.seeds)})."
         )
-    return (
-        f"The interval covers scenes only ({scenes}), not seeds: another training seed may "
-        "reverse the order. To include seeds, give several runs one name, as NAME=PATH."
-    )
+    return f"{_SCENES_ONLY} ({scenes}), not seeds: another training seed may reverse the order."
 
 
 def recipes_table(comparison: Comparison) -> TextTable:
     """A column for each label that has a checkpoint."""
     labels = list(dict.fromkeys(source.given.label for source in comparison.checkpoints))
     lines = [
-        [key, *(_recipe_cell(values.get(label)) for label in labels)]
+        [key, *(setting_text(values.get(label)) for label in labels)]
         for key, values in comparison.recipes.items()
     ]
     return TextTable(["recipes differ in", *labels], lines)
-
-
-def _recipe_cell(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or "-"
-    return ",".join(map(_recipe_cell, value)) if isinstance(value, list) else json.dumps(value)
 
 
 def verdicts(comparison: Comparison) -> list[str]:
@@ -114,7 +131,7 @@ def verdicts(comparison: Comparison) -> list[str]:
     if not comparison.is_ranked:
         return [describe_placing(comparison.placing)] if comparison.placing else []
     lines, metrics = [], comparison.scorer.metrics
-    for lead in comparison.differences:
+    for lead in () if comparison.baseline else comparison.differences:
         ahead, behind = (
             " and ".join(metrics[n].title for n, gap in lead.gaps.items() if gap.verdict == verdict)
             for verdict in ("better", "worse")

@@ -96,6 +96,14 @@ class FolderRecord(Stored):
         return json.loads(json.dumps(self.model_dump()))
 
 
+def is_run_folder(folder: Path) -> bool:
+    """Whether training wrote the folder. It may not hold any weights yet."""
+    if (folder / "best.safetensors").is_file() or (folder / "state.pt").is_file():
+        return True
+    record = FolderRecord.read_in(folder)
+    return bool(record and record.command in ("train", "finetune"))
+
+
 @dataclass
 class FolderStatus:
     """How the files in a folder differ from its records."""

@@ -1,5 +1,6 @@
 """The settings in which several recipes differ."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,3 +27,10 @@ def recipe_differences(values: Mapping[str, Any], key: str = "") -> dict[str, di
         present = {name: table[child] for name, table in tables.items() if child in table}
         found |= recipe_differences(missing | present, f"{key}.{child}".lstrip("."))
     return found
+
+
+def setting_text(value: Any) -> str:
+    """A setting's value, for a cell of a table."""
+    if value is None or isinstance(value, str):
+        return value or "-"
+    return ",".join(map(setting_text, value)) if isinstance(value, list) else json.dumps(value)

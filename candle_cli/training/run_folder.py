@@ -19,6 +19,7 @@ from candle_cli.runtime.progress import Progress
 from candle_cli.storage.files import WriteError, to_json, write_bytes, write_csv, write_text
 from candle_cli.storage.migrations import unrecorded_run_files
 from candle_cli.storage.output_folder import OutputFolder, lock_folder
+from candle_cli.training.differences import setting_text
 from candle_cli.training.recipe import Recipe
 from candle_cli.training.state import STATE_FILE, HistoryRow, RunState
 from candle_cli.training.validation import ValidationResult
@@ -91,6 +92,7 @@ class RunFolder:
         progress: Progress,
     ) -> None:
         from torch.utils.tensorboard import SummaryWriter  # Slow to import.
+        from torch.utils.tensorboard.summary import hparams
 
         self.output, self.state, self.progress = output, state, progress
         self.best_metric, self.average_best = best_metric, recipe.average_best
@@ -99,6 +101,9 @@ class RunFolder:
         self._try_to_write("recipe.json", lambda path: write_text(path, text))
         # `purge_step` hides what a killed run logged after its last save.
         self._board = SummaryWriter(str(output.path / "tensorboard"), purge_step=state.step + 1)
+        # `add_hparams` would write a second run, with one made-up score.
+        _, start, _ = hparams(dict(_flattened(recipe.document())), {})
+        self._board._get_file_writer().add_summary(start, state.step)
 
     def keep_code(self, texts: Mapping[str, bytes]) -> None:
         """Copy the user's code into code/. If it changes on resuming, it gets another folder."""
@@ -176,6 +181,17 @@ class RunFolder:
             if name not in self._open_elsewhere:
                 self.progress.notice(f"{error}; it will be brought up to date once it is closed")
             self._open_elsewhere.add(name)
+
+
+def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting under its key as `--set` spells it, as a number, a switch or text."""
+    if key == "stages":
+        value = {stage["name"]: stage for stage in value}
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flattened(item, f"{key}.{name}".lstrip("."))
+    elif value is not None:
+        yield key, value if isinstance(value, int | float) else setting_text(value)
 
 
 def _top_checkpoint(step: int) -> str:

@@ -94,6 +94,12 @@ class Browser:
         entry = history["entries"][history["currentIndex"] - 1]
         self._navigate("Page.navigateToHistoryEntry", entryId=entry["id"])
 
+    @contextmanager
+    def as_printed(self):
+        self._call("Emulation.setEmulatedMedia", media="print")
+        yield
+        self._call("Emulation.setEmulatedMedia", media="")
+
     def get(self, script):
         """The value of a script, which may use the functions in `HELPERS`."""
         answer = self._call(

@@ -5,13 +5,17 @@ import os
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
+import torch
 
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
+from candle_cli.imaging.reading import decode, read_image
 from candle_cli.imaging.writing import write_image
 from candle_cli.reports import viewer
 from candle_cli.reports.gallery import BeforeAfter, write_gallery
@@ -47,6 +51,10 @@ def wait_for_files(browser):
     browser.get("until(() => !one('#labels').textContent.includes('(preview)'))")
     browser.get("Promise.all(all('#pair img').map(image => image.decode()))")
     return browser.get("all('#pair img').map(image => image.naturalWidth)")
+
+
+def wait_until_closed(browser):
+    browser.get("until(() => !one('#viewer').open && !history.state).then(frame)")
 
 
 def colours_at(browser, *fractions):
@@ -90,7 +98,7 @@ def test_the_viewer_compares_any_two_versions_by_mouse_and_keyboard(candle, brow
     browser.press("d")
     assert colours_at(browser, 0.9) == [(0, 4 * 50, 4 * 60)]
     browser.press("Escape")
-    assert not browser.get("one('#viewer').open")
+    wait_until_closed(browser)
     browser.get("one('#images tbody button').focus()")
     browser.press("Enter")
     assert browser.get("one('#viewer').open")
@@ -126,6 +134,7 @@ def test_the_score_page_names_and_judges_each_run(candle, browser):
         "PSNR " + browser.texts("#images tbody tr:last-child td:nth-child(3)")[0]
     )
     browser.click("#viewer form button")
+    wait_until_closed(browser)
     assert "No LPIPS" not in browser.get("document.body.innerText")
     browser.click("#omitted summary")
     assert "No LPIPS" in browser.get("document.body.innerText")
@@ -180,7 +189,9 @@ def test_zips_and_tiffs_open_at_native_size_and_a_moved_page_shows_previews(cand
     assert (
         candle("score pred pred --metrics psnr --report pred/report.html --json").json["count"] == 2
     )
-    assert os.listdir("pred/report.html_files") == ["notes.txt"]
+    kept = {path.name for path in Path("pred/report.html_files").iterdir()}
+    assert len(kept) == 3  # The two results.
+    assert "notes.txt" in kept
 
 
 @pytest.mark.usefixtures("no_file_is_embedded")
@@ -217,18 +228,103 @@ def test_the_gallery_of_750_finds_sorts_and_opens_the_files(browser):
     assert browser.texts(listed) == ["444.png"]
 
 
-def test_the_ranking_opens_the_results_of_folders(candle, browser, weights):
-    write_pairs("data/test", scenes=2)
-    write_photos("half", ["0_0.png", "1_0.png"], change=lambda image: image // 2)
+def test_the_ranking_opens_checkpoints_and_folders_and_names_what_failed(candle, browser, weights):
+    write_pairs("data/test", scenes=3, each=2)
+    for scene, level in enumerate((2, 9, 4)):
+        for light in range(2):
+            write_image(Path(f"half/{scene}_{light}.png"), photo(scene) + np.uint8(level + light))
     shutil.make_archive("half", "zip", "half")
+    broken = Checkpoint.read(weights)
+    nans = {key: value * torch.nan for key, value in broken.weights.items()}
+    replace(broken, weights=nans).write(Path("nan.safetensors"))
+    rows = "Tiny=tiny.safetensors Half=half.zip Lost=nan.safetensors"
     candle(
-        "evaluate tiny.safetensors Half=half.zip --data data/test --metrics psnr --report r.html"
+        f"evaluate {rows} --against Tiny --data data/test --metrics psnr --report r.html", code=1
     )
     browser.open("r.html")
-    browser.click("#images tbody tr:last-child td")
-    assert shown(browser)[1:] == ["Input", "Half"]
-    assert browser.texts("#left option") == ["Input", "Half", "Ground truth"]
-    assert wait_for_files(browser) == [48, 48]
+    assert any(text.startswith("Lost failed") for text in browser.texts(".warning"))
+    assert browser.texts("#against td:first-child") == ["Half"]
+    assert browser.texts("#left option") == ["Input", "Half", "Tiny", "Ground truth"]
+    assert browser.texts("#scenes tbody button") == ["1", "2", "0"]
+    browser.click("#scenes tbody td")
+    assert shown(browser) == ["input/1_1.png", "Input", "Half"]
+
+    browser.press("r")
+    candle("infer data/test/input -o made --weights tiny.safetensors")
+    data = base64.b64decode(browser.get("one('#right-image').src").partition(",")[2])
+    assert np.array_equal(decode(data, "page"), read_image(Path("made/1_1.png")))
+
+
+def test_a_24_mp_result_opens_at_native_size_as_it_was_scored(candle, browser, no_file_is_embedded):
+    for folder, colour in (("out", GREEN), ("gt", BLUE)):
+        write_image(Path(folder, "a.png"), np.full((4000, 6000, 3), colour, np.uint8))
+    candle("score out gt --metrics psnr --report report.html")
+    write_image(Path("out/a.png"), np.full((40, 60, 3), RED, np.uint8))
+    browser.open("report.html")
+    browser.click("#images tbody td")
+    assert wait_for_files(browser) == [6000, 6000]
+    browser.press("z")
+    assert browser.box("#pair")["width"] == 6000
+    assert colours_at(browser, 0.4, 0.6) == [BLUE, GREEN]
+
+
+@pytest.fixture
+def long_page(candle, browser):
+    """58 images and a table that is wider than the window."""
+    names = [f"a scene with a long name {n}.png" for n in range(58)]
+    write_photos("gt", names)
+    for folder, green in (("first method", 0.9), ("second method", 0.8), ("inputs", 0.5)):
+        write_photos(folder, names, change=lambda image, g=green: tinted(image, (1, g, 1)))
+    options = "--inputs inputs --metrics psnr,ssim,colour --report page.html --against"
+    candle("score", "first method", "gt", *options.split(), "second method")
+    browser.open("page.html", 800, 700)
+
+
+@pytest.mark.usefixtures("long_page")
+def test_the_viewer_opens_fresh_and_closes_on_the_image_last_seen(browser):
+    browser.click("#images tbody td")
+    browser.press(*["ArrowLeft"] * 10, shift=True)
+    browser.press("z", "ArrowLeft")  # The image fits, so the key does not have to scroll.
+    assert browser.texts("#caption span")[0].endswith("58 of 58")
+    browser.get("history.back()")
+    wait_until_closed(browser)
+    last = browser.box("#images tbody tr:last-child")
+    assert 0 < last["top"] < last["bottom"] <= 700
+
+    browser.click("#featured [data-difference]")
+    assert browser.get("[one('#split').value, one('#native').checked]") == ["50", False]
+    thumbnail = browser.get("one('#featured [data-difference] img').src").partition(",")[2]
+    expected = decode(base64.b64decode(thumbnail), "page").mean((0, 1))
+    seen = colours_at(browser, *np.linspace(0.02, 0.98, 30))
+    assert np.mean(seen, 0) == pytest.approx(expected, abs=15)
+
+
+@pytest.mark.usefixtures("long_page")
+def test_the_table_shows_whole_numbers_sorts_from_the_top_finds_and_prints(browser):
+    frame = "one('#images').parentElement"
+    for scrolled in (0, 130):
+        browser.get(f"{frame}.scrollTo({scrolled}, 500); frame().then(frame)")
+        assert browser.get(f"{frame}.scrollLeft") == scrolled
+        right = browser.get(f"{frame}.getBoundingClientRect().right")
+        name, *numbers = browser.get(
+            "all('#images tbody tr:first-child td:not(.cut)').map(cell => "
+            "cell.getBoundingClientRect().toJSON())"
+        )
+        assert name["left"] >= 0
+        assert numbers
+        assert all(name["right"] - 8 <= n["left"] and n["right"] <= right + 8 for n in numbers)
+    browser.get("one('#images th:nth-child(2)').click()")
+    assert browser.get(f"{frame}.scrollTop") == 0
+
+    browser.click("#find")
+    browser.press(*" name 57 ")
+    assert browser.texts("#count") == ["Images: 1 of 58"]
+    browser.press("x")
+    assert browser.texts("#count") == ["No image has such a name."]
+
+    browser.open("page.html", 800, 700)
+    with browser.as_printed():
+        assert browser.get(f"{frame}.scrollHeight - {frame}.clientHeight") == 0
 
 
 @pytest.mark.parametrize("embedded_bytes", [0, 10**6])

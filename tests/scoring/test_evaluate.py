@@ -186,6 +186,54 @@ def test_a_table_holds_checkpoints_run_folders_and_results_with_their_known_cost
 
 
 @pytest.mark.usefixtures("raw")
+def test_an_ablation_gives_every_row_its_difference_from_the_baseline(candle):
+    for name, green in (("base", 1.2), ("more", 1.4), ("less", 1.0)):
+        for seed in range(2):
+            run = Path(f"runs/{name}-{seed}")
+            run.mkdir(parents=True)
+            gain, recipe = (1.0, green + seed / 1000, 2.2), {"ema": green, "seed": seed}
+            write_gain(str(run / "best.safetensors"), gain, recipe=recipe)
+    rows = " ".join(f"{name}=runs/{name}-*" for name in ("base", "more", "less"))
+    line = f"evaluate {rows} --data raw --metrics psnr --code gain.py --against"
+    ranking = candle(f"{line} base --json --table t.csv").json
+    found = {row["name"]: row for row in ranking["rows"]}
+    assert (ranking["against"], found["base"]["difference"]) == ("base", None)
+    with open("t.csv", encoding="utf-8") as file:
+        table = {row["name"]: row for row in csv.DictReader(file)}
+    ran = candle(f"{line} runs/base-1 --table t.md --report t.html")
+    texts = [ran.out, *(Path(f"t.{end}").read_text(encoding="utf-8") for end in ("md", "html"))]
+    assert all("2 comparisons" in text and "Bonferroni" in text for text in texts)
+    for name, verdict in (("more", "better"), ("less", "worse")):
+        gap = found[name]["difference"]["psnr"]
+        assert gap["mean"] == pytest.approx(
+            found[name]["mean"]["psnr"] - found["base"]["mean"]["psnr"]
+        )
+        assert (gap["verdict"], gap["covers"]) == (verdict, ["scenes", "seeds"])
+        assert float(table[name]["psnr_low"]) == pytest.approx(gap["low"])
+        shown = f"{abs(gap['mean']):.3f}", f"{abs(gap['mean']):.2f} (", f"{abs(gap['mean']):.3f}"
+        assert all(number in text for number, text in zip(shown, texts, strict=True))
+    assert "must name one row" in candle(f"{line} other", code=1).err
+
+
+@pytest.mark.usefixtures("raw")
+def test_the_table_counts_the_encoder_and_every_pass_at_the_size_asked_for(candle, weights):
+    info = candle(f"info {weights} --cost-size 256x128 --json").json
+    assert info["total"]["gmacs"] == pytest.approx(info["gmacs"] + info["encoder"]["gmacs"])
+    assert info["gmacs"] == pytest.approx(2 * candle(f"info {weights} --json").json["gmacs"], 0.05)
+    candle(
+        f"evaluate {weights} --data raw --metrics psnr --tta none --tta flips "
+        "--cost-size 256x128 --table t.csv"
+    )
+    with open("t.csv", encoding="utf-8") as file:
+        _, plain, flipped = csv.DictReader(file)
+    assert float(plain["gmacs"]) == pytest.approx(info["total"]["gmacs"])
+    assert float(flipped["gmacs"]) == pytest.approx(4 * info["total"]["gmacs"])
+    assert int(plain["trainable_parameters"]) == info["parameters"]
+    assert int(plain["parameters"]) == info["parameters"] + info["encoder"]["parameters"]
+    assert float(plain["seconds_per_image"]) > 0
+
+
+@pytest.mark.usefixtures("raw")
 def test_copies_and_checkpoints_of_one_run_are_one_seed(candle):
     write_results("made", 0.9)
     shutil.copytree("made", "copy")

@@ -30,6 +30,22 @@ def _folders():
         write_image(Path("ours", name), photo(seed, SIZE) + np.uint8(offset))
 
 
+def test_a_run_folder_is_shown_as_its_results_would_be(candle, weights):
+    for seed in range(2):
+        Path(f"run{seed}").mkdir()
+        shutil.copy(weights, f"run{seed}/best.safetensors")
+    shutil.copytree("in", "data/test/input")
+    shutil.copytree("gt", "data/test/gt")
+    candle("infer in -o made --weights run0")
+    ran = candle("figure Old=old Ours=run* --data data --split test -o a.png --json")
+    folders = candle("figure Old=old Ours=made --inputs in --gt gt -o b.png --json")
+    assert "Ours shows run0" in ran.err
+    assert [row["psnr"] for row in ran.json["images"]] == [
+        row["psnr"] for row in folders.json["images"]
+    ]
+    assert np.array_equal(read_image(Path("a.png")), read_image(Path("b.png")))
+
+
 def test_the_figure_shows_each_image_its_box_its_crop_and_its_psnr(candle, monkeypatch):
     figures = record_figures(monkeypatch)
     ran = candle(f"{FIGURE} --gt gt --image c --zoom 60,20,30,10 -o figure.png --json")

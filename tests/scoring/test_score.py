@@ -200,7 +200,10 @@ def test_every_run_given_to_against_is_compared(candle):
     both = candle(f"{SCORE} --against b --against c --json").json
     for comparison, run in zip(both["comparisons"], "bc", strict=True):
         alone = candle(f"{SCORE} --against {run} --json").json
-        assert comparison == {"location": run, "difference": alone["difference"]} | alone["against"]
+        assert comparison | alone["against"] | {"location": run} == comparison
+        corrected, single = comparison["difference"]["psnr"], alone["difference"]["psnr"]
+        assert corrected["mean"] == single["mean"]
+        assert corrected["low"] < single["low"] < single["high"] < corrected["high"]
     assert both["difference"] == both["comparisons"][0]["difference"]
     assert both["against"]["mean"] == both["comparisons"][0]["mean"]
     assert candle(f"{SCORE} --against b --against c").out.count("pred minus") == 2

@@ -36,6 +36,22 @@ def test_with_equal_scenes_the_interval_is_students_over_the_seeds(seed, first_c
     assert mean_and_std(second.tolist())[1] == pytest.approx(second.std(ddof=1))
 
 
+@given(st.integers(0, 1000), st.integers(2, 18))
+def test_several_comparisons_get_bonferronis_level(seed, count):
+    rng = np.random.default_rng(seed)
+    first, second = rng.normal(21, 0.5, 3).tolist(), rng.normal(20, 0.5, 3).tolist()
+    low, high = stats.ttest_ind(first, second).confidence_interval(1 - 0.05 / count)
+    margin = seed_margin(first, second, is_paired=False, comparisons=count)
+    assert margin == pytest.approx((high - low) / 2)
+
+
+def test_with_many_scenes_the_corrected_interval_is_students():
+    gaps = np.random.default_rng(0).normal(1, 1, 200)
+    found = paired_gap(gaps, [0] * 200, list(map(str, range(200))), Psnr(), comparisons=10)
+    expected = stats.ttest_1samp(gaps, 0).confidence_interval(0.995)
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=0.01)
+
+
 def test_the_same_checkpoints_with_other_settings_are_paired_by_seed():
     first, second = [20.11, 22.1, 24.12], [20.0, 22.0, 24.0]
     low, high = stats.ttest_rel(first, second).confidence_interval()

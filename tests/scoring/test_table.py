@@ -14,6 +14,7 @@ from candle_cli.errors import CandleError
 from candle_cli.metrics.lookup import LabMae, Psnr
 from candle_cli.scoring.masks import region_metrics
 from candle_cli.scoring.table import (
+    Cost,
     TableRow,
     claim_table,
     format_latex,
@@ -25,7 +26,11 @@ METRICS = [Psnr(), LabMae()]
 ROWS = [
     TableRow("Input", [{"psnr": 40, "lab-mae": 0.1}], is_ranked=False),
     TableRow("poor", [{"psnr": 20.004, "lab-mae": 3}]),
-    TableRow("ours", [{"psnr": 30, "lab-mae": 5}, {"psnr": 31, "lab-mae": 5}], 1_234_000, 0.0123),
+    TableRow(
+        "ours",
+        [{"psnr": 30, "lab-mae": 5}, {"psnr": 31, "lab-mae": 5}],
+        Cost(1_234_000, gmacs=0.0123),
+    ),
     TableRow("other", [{"psnr": 25.126, "lab-mae": math.nan}]),
 ]
 AWKWARD = [
