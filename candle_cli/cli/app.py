@@ -101,7 +101,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def main() -> None:
     # Put large tensors in huge pages. Otherwise, page faults take a third of the time on a CPU.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    gc.set_threshold(10_000)  # By default, importing torch runs the collector 1,000 times.
+    gc.set_threshold(10_000, 100)  # By default, importing torch runs the collector 1,000 times.
     for number in SCHEDULER_SIGNALS:
         signal.signal(number, signal.default_int_handler)  # Clean up as for Ctrl-C.
     code = run()

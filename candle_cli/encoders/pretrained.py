@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from candle_cli.encoders import hub, transformers_format
 from candle_cli.errors import CandleError, first_line
@@ -111,6 +112,16 @@ def _shards(folder: Path) -> list[Path]:
     return sorted(folder.glob("model-*-of-*.safetensors"))
 
 
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Skips the random initialisation, which takes far longer than loading the real weights."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.__name__ in ("uniform_", "kaiming_uniform_", "normal_", "erfinv_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
 def load_pretrained(name: str, file: Path | None = None, advice: str = "") -> Any:
     """Load and freeze a network. The format may be timm's, transformers' or the original."""
     architecture = _timm_architecture(name)
@@ -120,7 +131,8 @@ def load_pretrained(name: str, file: Path | None = None, advice: str = "") -> An
     has_biases = "dinov3" in architecture and any(
         key.endswith((".qkv.bias", ".q_bias")) for key in weights
     )
-    network: nn.Module = build_untrained(name, **({"qkv_bias": True} if has_biases else {}))
+    with _WithoutRandomWeights():
+        network: nn.Module = build_untrained(name, **({"qkv_bias": True} if has_biases else {}))
     mismatch = f"{file} does not hold {name}"
     load_strictly(network, _as_timm(weights, network, mismatch), mismatch)
     return network.eval().requires_grad_(False)
