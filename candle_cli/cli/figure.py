@@ -19,7 +19,7 @@ def figure(
         Argument(
             metavar="NAME=PATH...",
             help="Each method's results, checkpoint or run folder, yours last. Of several runs "
-            "with one NAME, the first is shown.",
+            "with one NAME, the median in validation is shown.",
         ),
     ],
     output: Annotated[

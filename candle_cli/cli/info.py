@@ -53,7 +53,7 @@ def _run_lines(runs: list[dict[str, Any]]) -> Iterator[str]:
         rows.append(
             [run["run"], state, steps, score, *(setting_text(run["settings"][k]) for k in shown)]
         )
-    yield from format_table(["run", "state", "steps", "best", *shown], rows)
+    yield from format_table(["run", "state", "steps", "best validation", *shown], rows)
     if rest := keys[_SHOWN_SETTINGS:]:
         yield f"They also differ in {name_some(rest)}. --json lists every value."
     yield from (run["error"] for run in runs if "error" in run)

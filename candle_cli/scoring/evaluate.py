@@ -29,6 +29,7 @@ from candle_cli.scoring.scorer import Scorer
 from candle_cli.scoring.settings import EvaluateOptions
 from candle_cli.scoring.sources import Source
 from candle_cli.scoring.split import choose_images
+from candle_cli.scoring.statistics import MIN_SCENES
 from candle_cli.scoring.table import Cost, TableRow, claim_table, write_table
 from candle_cli.scoring.text import heading, interval_notes
 from candle_cli.storage.output_file import OutputFile
@@ -197,6 +198,7 @@ def _write_table(
     if devices := sorted({seed.source.device_name or "an unknown device" for seed in timed}):
         caption += f" Times are for one whole image, on {' or '.join(devices)}."
     if ranking.baseline and ranking.differences:
-        first = f"Δ is the difference from {ranking.baseline.label}, with its 95% interval."
+        interval = ", with its 95% interval" if ranking.scenes >= MIN_SCENES else ""
+        first = f"Δ is the difference from {ranking.baseline.label}{interval}."
         notes = [first, *interval_notes(ranking, with_advice=False), *notes]
     write_table(file, rows, ranking.scorer.computed, caption, notes)

@@ -70,7 +70,7 @@ def write_figure(
 ) -> dict[str, Any]:
     """Return the JSON document."""
     names, protocol = options.image, options.find_protocol()
-    methods = _first_seeds(with_short_names(parse_named_paths(given)), progress)
+    methods = _median_seeds(with_short_names(parse_named_paths(given)), assets, progress)
     labels = [method.label for method in methods]
     _check_request(path, labels, names)
     output = OutputFile.claim(path, "figure", overwrite=options.overwrite)
@@ -160,15 +160,24 @@ class _Model:
             yield ImageFile(file.name, self._given.path / file.name, partial(bytes, data))
 
 
-def _first_seeds(methods: Sequence[NamedPath], progress: Progress) -> list[NamedPath]:
-    """Checkpoints with one name are seeds, as in `evaluate`. A column can show only one."""
-    kept: list[NamedPath] = []
+def _median_seeds(
+    methods: Sequence[NamedPath], assets: Assets, progress: Progress
+) -> list[NamedPath]:
+    """Checkpoints with one name are seeds. A column shows the typical one, and not a lucky one."""
+
+    def validation_psnr(seed: NamedPath) -> float:
+        from candle_cli.checkpoints.checkpoint import open_checkpoint  # It imports torch.
+
+        return open_checkpoint(seed.location, assets).training.validation.get("psnr") or 0
+
+    kept = []
     for method in methods:
-        first = next((each for each in kept if each.label == method.label), None)
-        if not (first and first.is_checkpoint and method.is_checkpoint):
+        seeds = [each for each in methods if each.label == method.label and each.is_checkpoint]
+        if not (method.is_checkpoint and seeds[1:]):
             kept.append(method)
-    for method in kept if len(kept) < len(methods) else ():
-        progress.line(f"{method.label} shows {method.location}")
+        elif method is seeds[0]:
+            kept.append(median := sorted(seeds, key=validation_psnr)[(len(seeds) - 1) // 2])
+            progress.line(f"{median.label} shows {median.location}, the median seed in validation")
     return kept
 
 

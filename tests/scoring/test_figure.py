@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ import pytest
 from matplotlib.figure import Figure
 from skimage.metrics import peak_signal_noise_ratio
 
+from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.writing import write_image
 from candle_cli.reports.figure_grid import Box, FigureGrid
+from candle_cli.storage.records import TrainingRecord
 from tests.reports.figures import record_figures
 from tests.support import photo, tinted, write_photos
 
@@ -31,15 +34,18 @@ def _folders():
 
 
 def test_a_run_folder_is_shown_as_its_results_would_be(candle, weights):
-    for seed in range(2):
+    for seed, psnr in enumerate((30, 10, 20)):
         Path(f"run{seed}").mkdir()
-        shutil.copy(weights, f"run{seed}/best.safetensors")
+        record = TrainingRecord(validation={"psnr": psnr})
+        replace(Checkpoint.read(weights), training=record).write(
+            Path(f"run{seed}/best.safetensors")
+        )
     shutil.copytree("in", "data/test/input")
     shutil.copytree("gt", "data/test/gt")
     candle("infer in -o made --weights run0")
     ran = candle("figure Old=old Ours=run* --data data --split test -o a.png --json")
     folders = candle("figure Old=old Ours=made --inputs in --gt gt -o b.png --json")
-    assert "Ours shows run0" in ran.err
+    assert "Ours shows run2" in ran.err
     assert [row["psnr"] for row in ran.json["images"]] == [
         row["psnr"] for row in folders.json["images"]
     ]
