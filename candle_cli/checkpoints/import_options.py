@@ -18,12 +18,16 @@ class ImportOptions(Settings):
         metavar="FILE.py:CLASS|NAME",
     )
     root: Path | None = flag(None, "Your clone of the network's repository.", metavar="DIR")
-    output_index: int | None = flag(None, "Which of several outputs is the image, from 0.")
+    output_index: int | None = flag(
+        None, "Which of several outputs is the image, from 0. -1 is the last."
+    )
     size_multiple: int | None = flag(
         None, "Pad images to this multiple. By default, found by trial.", ge=1
     )
     working_size: Size | Literal["native"] | None = flag(
-        None, "The size to downscale an image to. By default, the authors'.", metavar="WxH|native"
+        None,
+        "The size to downscale an image to. By default, the authors', or else native.",
+        metavar="WxH|native",
     )
     key: str | None = flag(None, "Which network to take, if the file has several.", metavar="NAME")
     encoder: str | None = flag(

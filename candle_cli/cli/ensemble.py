@@ -35,7 +35,8 @@ def ensemble(
     ] = None,
     blend: Annotated[Path | None, Option(metavar="FILE", help="Apply a saved blend.json.")] = None,
     inputs: Annotated[
-        Path | None, Option(metavar="DIR", help="The input images, if a member is a model.")
+        Path | None,
+        Option(metavar="DIR", help="The inputs, to run models on and to check folders."),
     ] = None,
     settings: InferenceSettings,
     files: FileSettings,

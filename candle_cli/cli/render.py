@@ -21,7 +21,7 @@ def render(
         Path | None, Option(metavar="DIR", help="Images to use as textures for the objects.")
     ] = None,
     backdrops: Annotated[
-        Path | None, Option(metavar="DIR", help="Textures for the table, such as wood and stone.")
+        Path | None, Option(metavar="DIR", help="Textures for the table. By default, --textures.")
     ] = None,
     cutouts: Annotated[
         Path | None, Option(metavar="DIR", help="Photos of objects on white, to put on the table.")

@@ -28,7 +28,10 @@ def synth(
     ] = None,
     seed: Seed = 0,
     material: Annotated[
-        Literal["auto", "photos", "pairs", "shots"], Option(help="What DATA holds.")
+        Literal["auto", "photos", "pairs", "shots"],
+        Option(
+            metavar="auto|photos|pairs|shots", help="The kind of source images. auto guesses it."
+        ),
     ] = "auto",
     light: Annotated[
         Literal["coloured", "colored", "colour", "color", "white", "mixed"],

@@ -64,7 +64,7 @@ class ScoreOptions(ScoringSettings):
     track: Literal["color", "colour", "white"] | None = flag(
         None, "Place the scores on a 2026 leaderboard."
     )
-    partial: bool = flag(False, "Allow ground truth images that have no result.")
+    partial: bool = flag(False, "Score the results that exist, although some are missing.")
     csv: Path | None = flag(None, "Write a CSV file with one row for each image.", metavar="FILE")
     overwrite: bool = flag(False, _OVERWRITE)
 

@@ -23,7 +23,7 @@ class RunOptions(Settings):
     )
     devices: int = flag(1, "GPUs to use, or workers on a CPU.", ge=1)
     nodes: int = flag(1, "Machines, under torchrun or srun.", ge=1, le=4096)
-    workers: int | None = flag(None, "Loader processes per device.", ge=0, le=256)
+    workers: int | None = flag(None, "Data loader processes for each device.", ge=0, le=256)
     compiled: bool = flag(
         False, "Use torch.compile: slow to start, and needs a compiler.", name="--compile"
     )
