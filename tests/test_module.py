@@ -150,9 +150,9 @@ def test_a_student_learns_from_the_teacher_and_inherits_its_record(candle, data)
     # Downloads of weights lie in such a folder, beside those of encoders.
     teacher = write(".cache/teacher.safetensors", tiny_config(), extra_data=True)
     only = f"loss={{l1=0,ssim=0,'distil.py:Teacher'={{args={{weights='{teacher}'}}}}}}"
-    candle(f"{TRAIN} -o run --set {only} --set stages.second.steps=12")
+    candle(f"{TRAIN} -o run --set {only} --set stages.second.steps=30")
     losses = list(map(float, column("run", "loss/Teacher")))
-    assert losses[-1] < 0.7 * losses[0]
+    assert sum(losses[-4:]) < 0.7 * sum(losses[:4])  # One batch alone is too noisy.
     assert last("run").training.extra_data is True
 
 
