@@ -83,9 +83,14 @@ def blend_members(
     groups = group_by_image(members, progress)
     first = [group[0] for group in groups]
     gts, fitted_on = _ground_truth(members, gt, progress) if gt else ([], {})
+    result_names = [image.name for image in first]
+    if given and options.files.format == "same":
+        originals = match_versions(first, given.images, given.location, partial=True)
+        pairs = zip(result_names, originals, strict=True)
+        result_names = [name.with_suffix(original.name.suffix) for name, original in pairs]
     jobs = [
-        Job(image.path, result_name(image.name, options.files), _image_record(members, group))
-        for image, group in zip(first, groups, strict=True)
+        Job(group[0].path, result_name(name, options.files), _image_record(members, group))
+        for name, group in zip(result_names, groups, strict=True)
     ]
     # No model has run yet, so a model's file in each group is its input, whose depth is wanted.
     depths = {
@@ -121,6 +126,8 @@ def blend_members(
             groups = [list(compress(group, blend.used)) for group in groups]
 
         settings = (options.settings.document() if has_models else {}) | options.files.document()
+        if given and options.files.format == "same":
+            settings["format_of_inputs"] = True
         # A release runs the members in 16 bits, so its script must be told the blend's depth.
         if len(set(depths.values())) == 1:
             settings["bit_depth"] = depths[jobs[0].name]

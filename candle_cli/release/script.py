@@ -74,6 +74,7 @@ def script_text(last: Step, paths: Mapping[str, Mapping[str, PurePosixPath]]) ->
             # Before a record held the depth, every blend had 8 bits.
             files = _stored(FileSettings, {"bit_depth": 8} | step.record.settings)
             lines += [shlex.join(as_flags(files))] if files else []
+            lines += ['--inputs "$inputs"'] if step.record.settings.get("format_of_inputs") else []
         else:
             inputs = _results_of(step.source) if step.source else '"$inputs"'
             lines = [f'candle infer {inputs} -o {output} --device "${{DEVICE:-auto}}"']

@@ -77,6 +77,14 @@ def skip_the_check(monkeypatch):
 OWN = "infer in -o own --weights own.safetensors --code mine/net.py"
 
 
+@pytest.mark.usefixtures("weights")
+def test_a_blend_in_the_format_of_its_inputs_is_reproduced(candle):
+    write_photos("photos", ["a.jpeg"])
+    candle("infer photos -o made --weights tiny.safetensors")
+    candle("ensemble made tiny.safetensors --inputs photos -o results --format same")
+    assert candle("release results -o release --json").json["check"]["image"] == "a.jpeg"
+
+
 @pytest.mark.usefixtures("unchecked", "weights")
 def test_a_moved_release_of_an_ensemble_with_tta_reproduces_its_images(
     candle, tmp_path, tmp_path_factory
