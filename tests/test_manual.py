@@ -1,6 +1,7 @@
 """Runs the examples in the manual, and checks its links and its lists of flags."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -75,14 +76,18 @@ def test_what_a_page_shows_works(candle, page, monkeypatch, request):
         exec(program, {})
 
 
+def test_the_flag_tables_are_those_of_the_help_texts():
+    pages = dict(runpy.run_path(ROOT / "docs/flag_tables.py")["current_pages"]())
+    assert len(pages) == len(COMMANDS)
+    for path, text in pages.items():
+        assert path.read_text(encoding="utf-8") == text, "run python docs/flag_tables.py"
+
+
 @pytest.mark.parametrize("name", COMMANDS)
-def test_the_reference_gives_each_flag_of_a_command_and_no_other(name):
-    common, own = (
-        set(re.findall(r"(?<![\w-])--[a-z][\w-]*", page.read_text(encoding="utf-8")))
-        for page in (ROOT / "docs/commands.md", ROOT / f"docs/commands/{name}.md")
-    )
-    assert flags_of(COMMANDS[name]) - common - own == set()
-    assert own - set().union(*map(flags_of, COMMANDS.values())) == set()
+def test_a_commands_page_names_only_flags_that_exist(name):
+    text = (ROOT / f"docs/commands/{name}.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text))
+    assert named <= set().union(*map(flags_of, COMMANDS.values()))
 
 
 def test_the_manual_lists_each_check_that_the_source_makes_and_no_other():
@@ -98,10 +103,10 @@ def flags_of(command):
     return {flag for flag in spellings if flag.startswith("--")}
 
 
-@pytest.mark.parametrize("page", ["method.md", "development.md"])
+@pytest.mark.parametrize("page", ["method.md", "development.md", "formats.md"])
 def test_the_source_files_that_a_page_names_exist(page):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     paths = re.findall(r"`([\w/]+(?:\.py|\.toml|/))`", text)
-    assert len(paths) > 10
+    assert len(paths) > 4
     for path in paths:
         assert (ROOT / "candle_cli" / path).exists() or (ROOT / path).exists(), path
