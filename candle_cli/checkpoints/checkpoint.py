@@ -8,9 +8,11 @@ This is the one way from `--weights` to restored images:
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -77,15 +79,12 @@ class Checkpoint:
         foreign = ForeignCheckpointError(f"{path} is not a candle checkpoint")
         if not is_safetensors(path):
             raise foreign
-        try:
-            with safe_open(path, "pt") as file:
-                text = (file.metadata() or {}).get(_METADATA_KEY)
-                if text is None:
-                    raise foreign
-                metadata = _Metadata.from_json(text, path)
-                weights = {key: _cast(file.get_tensor(key), torch.float32) for key in file.keys()}  # noqa: SIM118
-        except SafetensorError as error:
-            raise CandleError(f"{path} is cut off or damaged; copy it again") from error
+        with _opened(path) as file:
+            text = (file.metadata() or {}).get(_METADATA_KEY)
+            if text is None:
+                raise foreign
+            metadata = _Metadata.from_json(text, path)
+            weights = {key: _cast(file.get_tensor(key), torch.float32) for key in file.keys()}  # noqa: SIM118
         config = metadata.model
         if metadata.format_version < 4 and metadata.training.imported_from:
             config = ModelConfig.parse(migrate_imported_model(config.document()), path)
@@ -197,11 +196,16 @@ def open_checkpoint(
 
 def read_training_record(path: Path) -> TrainingRecord:
     """Read only the header of a checkpoint, which is quick."""
+    with _opened(path) as file:
+        text = (file.metadata() or {}).get(_METADATA_KEY, "")
+    return _Metadata.from_json(text, path).training
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with safe_open(path, "pt") as file:
-            return _Metadata.from_json(
-                (file.metadata() or {}).get(_METADATA_KEY, ""), path
-            ).training
+            yield file
     except SafetensorError as error:
         raise CandleError(f"{path} is cut off or damaged; copy it again") from error
 

@@ -27,7 +27,7 @@ def evaluate(
     chosen: EvaluateOptions,
     choices: list[InferenceSettings],
     assets: Assets,
-    cost_size: options.CostSize = "128x128",
+    cost_size: options.CostSize = options.DEFAULT_COST_SIZE,
     device: options.Device = "auto",
     metric_weights: options.MetricWeights = None,
 ) -> Output:

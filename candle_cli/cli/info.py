@@ -25,7 +25,7 @@ def info(
     ] = None,
     overrides: options.Overrides = None,
     code: options.Code = None,
-    cost_size: options.CostSize = "128x128",
+    cost_size: options.CostSize = options.DEFAULT_COST_SIZE,
 ) -> Output:
     """Describe a checkpoint, a recipe, a folder of runs, a data set, or this installation."""
     from candle_cli.analysis import inventory

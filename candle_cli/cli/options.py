@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from candle_cli.imaging.sizes import Size, parse_size
+from candle_cli.imaging.sizes import COST_SIZE, Size, parse_size
 
 
 def _check_device(name: str) -> str:
@@ -68,6 +68,7 @@ Overrides = Annotated[
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Write a web page that shows inputs and results.")
 ]
+DEFAULT_COST_SIZE = "x".join(map(str, COST_SIZE))
 CostSize = Annotated[
     Any,
     Option(metavar="WxH", parser=_parse_size, help="The image size at which to count GMACs."),

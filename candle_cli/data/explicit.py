@@ -178,7 +178,7 @@ class PairList:
     path: Path
 
     def is_reviewed(self) -> bool:
-        """Whether the list has `prepare`'s column `left_out`, so the user has seen its doubts."""
+        """Whether the list has the column `left_out`, so the user chose which pairs to keep."""
         return any("left_out" in row for row in _read_rows(self.path).values())
 
     def __call__(self, root: Path, names: Sequence[ParsedName]) -> FoundPairs:

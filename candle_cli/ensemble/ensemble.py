@@ -84,7 +84,8 @@ def blend_members(
     first = [group[0] for group in groups]
     gts, fitted_on = _ground_truth(members, gt, progress) if gt else ([], {})
     result_names = [image.name for image in first]
-    if given and options.files.format == "same":
+    takes_format_of_inputs = given is not None and options.files.format == "same"
+    if given and takes_format_of_inputs:
         originals = match_versions(first, given.images, given.location, partial=True)
         pairs = zip(result_names, originals, strict=True)
         result_names = [name.with_suffix(original.name.suffix) for name, original in pairs]
@@ -126,7 +127,7 @@ def blend_members(
             groups = [list(compress(group, blend.used)) for group in groups]
 
         settings = (options.settings.document() if has_models else {}) | options.files.document()
-        if given and options.files.format == "same":
+        if takes_format_of_inputs:  # A release's script must then pass --inputs too.
             settings["format_of_inputs"] = True
         # A release runs the members in 16 bits, so its script must be told the blend's depth.
         if len(set(depths.values())) == 1:

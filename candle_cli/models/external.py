@@ -57,7 +57,7 @@ class OwnNetwork(ModelPart, NetworkSettings):
         return replace(
             declared,
             is_tested_in_training_mode=not self.eval,
-            names_cuda=self.imported
+            mentions_cuda=self.imported
             and any(b"cuda" in text for text in self.code_files().texts.values()),
             name=self.kind,
             size_multiple=math.lcm(declared.size_multiple, self.size_multiple or 1),

@@ -26,7 +26,7 @@ class Runner:
     output_index: int | None
     procedure: Procedure = field(default_factory=Procedure)
     is_tested_in_training_mode: bool = False
-    names_cuda: bool = False
+    mentions_cuda: bool = False
     """Whether the network's code may ask for a GPU, which this machine may lack."""
 
     @classmethod
@@ -49,7 +49,7 @@ class Runner:
         with ExitStack() as stack:
             if self.is_tested_in_training_mode:
                 stack.enter_context(_in_training_mode(network))
-            if self.names_cuda and image.is_cpu:
+            if self.mentions_cuda and image.is_cpu:
                 stack.enter_context(MissingGpuAsCpu())
             outputs = tensors_in(self.call(network, padded, priors))
         index = choose_output(self.name, outputs, padded, self.output_index)

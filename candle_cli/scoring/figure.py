@@ -86,14 +86,14 @@ def write_figure(
     ]
     lineages = {method: each.lineage for method, each in zip(methods, opened, strict=True)}
     rows = _find_rows(opened, *_inputs_and_gts(options, lineages, progress), options)
-    gt = [row.gt for row in rows if row.gt]
+    gts = [row.gt for row in rows if row.gt]
     marks = {
-        method.label: check_history(method.label, each, gt).marks
+        method.label: check_history(method.label, each, gts).marks
         for method, each in lineages.items()
     }
     check_same_size([row.files for row in rows], progress)
     if not names:
-        rows = _choose_rows(rows, opened[-1], protocol if gt else NTIRE, progress)
+        rows = _choose_rows(rows, opened[-1], protocol if gts else NTIRE, progress)
     for column, model in enumerate(opened):
         if isinstance(model, _Model):
             for row, result in zip(rows, model.restore([row.input for row in rows]), strict=True):
@@ -101,7 +101,7 @@ def write_figure(
     asked = zip(rows, cycle(options.zoom))
     zooms = [_zoom(*each) for each in progress.track("choosing crops", asked, len(rows))]
 
-    headings = ["Input", *map(marked, labels, marks.values()), *(["Ground truth"] if gt else [])]
+    headings = ["Input", *map(marked, labels, marks.values()), *(["Ground truth"] if gts else [])]
     grid = FigureGrid(headings, [(row.size, box) for row, box in zip(rows, zooms, strict=True)])
     panels, captions, images = [], [], []
     for row, box in progress.track("drawing", zip(rows, zooms, strict=True), len(rows)):
@@ -113,16 +113,16 @@ def write_figure(
                 "name": row.input.name.as_posix(),
                 "chosen_as": row.chosen_as,
                 "zoom": box,
-                "input_psnr": psnrs[0] if gt else None,
-                "psnr": dict(zip(labels, psnrs[1:], strict=True)) if gt else None,
+                "input_psnr": psnrs[0] if gts else None,
+                "psnr": dict(zip(labels, psnrs[1:], strict=True)) if gts else None,
             }
         )
     notes = footnotes(marks.items(), overridden())
     output.write(grid.draw(panels, captions, path.suffix.lower()[1:], notes))
-    measure = f"the PSNR of {labels[-1]}" if gt else f"how much {labels[-1]} changes them"
+    measure = f"the PSNR of {labels[-1]}" if gts else f"how much {labels[-1]} changes them"
     return {
         "output": str(path),
-        "protocol": protocol.document() if gt else None,
+        "protocol": protocol.document() if gts else None,
         "methods": labels,
         "chosen_by": None if names else measure,
         "images": images,

@@ -101,7 +101,9 @@ class FigureOptions(ProtocolSettings):
     @model_validator(mode="after")
     def _check_images(self) -> Self:
         if bool(self.inputs) == bool(self.data) or (self.data and self.gt):
-            raise ValueError("give either --data, or --inputs and perhaps --gt")
+            raise ValueError(
+                "name the images with either --data or --inputs; --gt goes only with --inputs"
+            )
         return self
 
     @field_validator("zoom")

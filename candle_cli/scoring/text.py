@@ -29,11 +29,12 @@ def terminal_lines(comparison: Comparison) -> Iterator[str]:
     if keys[_SHOWN_RECIPE_KEYS:]:
         yield f"and {len(keys) - _SHOWN_RECIPE_KEYS} more, which --report and --json list"
     differences = [each for each in comparison.differences if each.gaps]
-    if comparison.baseline and differences:
+    if not comparison.baseline:
+        for difference in differences:
+            yield f"\n{difference.first.label} minus {difference.second.label}"
+            yield from format_table(*difference_table(comparison, difference))
+    elif differences:
         yield from ["", *format_table(*baseline_table(comparison))]
-    for difference in () if comparison.baseline else differences:
-        yield f"\n{difference.first.label} minus {difference.second.label}"
-        yield from format_table(*difference_table(comparison, difference))
     command = ["To run the best checkpoint:", comparison.command] if comparison.command else []
     if lines := [*verdicts(comparison), *interval_notes(comparison), *command]:
         yield from ["", *lines]
@@ -131,7 +132,8 @@ def verdicts(comparison: Comparison) -> list[str]:
     if not comparison.is_ranked:
         return [describe_placing(comparison.placing)] if comparison.placing else []
     lines, metrics = [], comparison.scorer.metrics
-    for lead in () if comparison.baseline else comparison.differences:
+    leads = [] if comparison.baseline else comparison.differences
+    for lead in leads:
         ahead, behind = (
             " and ".join(metrics[n].title for n, gap in lead.gaps.items() if gap.verdict == verdict)
             for verdict in ("better", "worse")
