@@ -168,7 +168,13 @@ def _median_seeds(
     def validation_psnr(seed: NamedPath) -> float:
         from candle_cli.checkpoints.checkpoint import open_checkpoint  # It imports torch.
 
-        return open_checkpoint(seed.location, assets).training.validation.get("psnr") or 0
+        psnr = open_checkpoint(seed.location, assets).training.validation.get("psnr")
+        if psnr is None:
+            raise CandleError(
+                f"{seed.location} has no validation PSNR, so the median seed of {seed.label} is "
+                "not known; name the one run to show"
+            )
+        return psnr
 
     kept = []
     for method in methods:

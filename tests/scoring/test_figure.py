@@ -52,6 +52,12 @@ def test_a_run_folder_is_shown_as_its_results_would_be(candle, weights):
     assert np.array_equal(read_image(Path("a.png")), read_image(Path("b.png")))
 
 
+def test_seeds_without_a_validation_score_have_no_median(candle, weights):
+    shutil.copy(weights, "other.safetensors")
+    ran = candle("figure Ours=*.safetensors --inputs in -o a.png", code=1)
+    assert "name the one run to show" in ran.err
+
+
 def test_the_figure_shows_each_image_its_box_its_crop_and_its_psnr(candle, monkeypatch):
     figures = record_figures(monkeypatch)
     ran = candle(f"{FIGURE} --gt gt --image c --zoom 60,20,30,10 -o figure.png --json")
