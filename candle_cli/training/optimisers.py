@@ -20,7 +20,7 @@ class OptimiserConfig(Settings):
     clip: NonNegativeFloat = 0.0
     """Clip the gradient norm to this value. 0 turns clipping off."""
 
-    def build(self, model: Model) -> list[torch.optim.Optimizer]:
+    def build(self, model: Model, precision: str = "fp32") -> list[torch.optim.Optimizer]:
         """Each parameter goes to one optimiser, in a group named after its `part` of the model."""
         # Output layers start at zero. They stay with Adam, since Muon would grow them too fast.
         outputs = model.output_parameters()
@@ -41,18 +41,23 @@ class OptimiserConfig(Settings):
             options: dict[str, Any] = {"betas": self.betas, "weight_decay": self.weight_decay}
             optimisers.append(torch.optim.AdamW(adam_groups, fused=True, **options))
         if muon_groups := groups(muon=True):
-            optimisers.append(Muon(muon_groups, self.weight_decay))
+            dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+            optimisers.append(Muon(muon_groups, self.weight_decay, dtype))
         return optimisers
 
 
 class Muon(torch.optim.Optimizer):
     """Orthogonalised momentum (Jordan et al., 2024), scaled so that it can use Adam's LR.
 
-    torch's Muon does not accept convolutions, and works in bf16, which most CPUs only emulate.
+    torch's Muon does not accept convolutions, and always orthogonalises in bf16, which most CPUs
+    only emulate. This one does so in `dtype`.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], weight_decay: float) -> None:
+    def __init__(
+        self, groups: list[dict[str, Any]], weight_decay: float, dtype: torch.dtype
+    ) -> None:
         super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.92})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -60,7 +65,8 @@ class Muon(torch.optim.Optimizer):
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 velocity = self.state[weight].setdefault("velocity", torch.zeros_like(weight))
                 velocity.lerp_(weight.grad, 1 - group["momentum"])
-                direction = _orthogonalise(weight.grad.lerp(velocity, group["momentum"]).flatten(1))
+                update = weight.grad.lerp(velocity, group["momentum"]).flatten(1)
+                direction = _orthogonalise(update.to(self.dtype))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 scale = 0.2 * max(direction.shape) ** 0.5
                 weight.add_(direction.reshape(weight.shape), alpha=-group["lr"] * scale)

@@ -79,8 +79,8 @@ class Trainer:
         """The model inside DistributedDataParallel. With one process, the model itself."""
         self.encoder = encoder.to(self.device) if encoder else None
         self.trainable: set[Tensor] = {p for p in model.parameters() if p.requires_grad}
-        self.optimisers = recipe.optimiser.build(model)
         self.precision = choose_precision(recipe.precision, self.device)
+        self.optimisers = recipe.optimiser.build(model, self.precision)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
         self.ema: Model | None = None
         """The exponential moving average (EMA) of the weights and buffers. It stays in training

@@ -17,6 +17,7 @@ from candle_cli.metrics.fidelity import psnr
 from candle_cli.training import run_folder
 from candle_cli.training.losses import TERMS
 from candle_cli.training.memory import random_batch
+from candle_cli.training.optimisers import Muon
 from candle_cli.training.trainer import Trainer
 from tests.reports.figures import record_figures
 from tests.runs import REFINE, TRAIN, column, last, stop_after, tiny_trainer
@@ -210,6 +211,16 @@ LRS = {"backbone": 1e-3}
 
 def weights_of(trainer):
     return torch.cat([weight.detach().flatten() for weight in trainer.model.parameters()])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_muon_steps_along_the_orthogonal_factor_of_the_gradient(dtype):
+    weight = torch.zeros(16, 48, requires_grad=True)
+    weight.grad = torch.randn(16, 48, generator=torch.Generator().manual_seed(0))
+    Muon([{"params": [weight], "lr": 1.0}], 0, dtype).step()
+    left, _, right = torch.linalg.svd(weight.grad, full_matrices=False)
+    assert torch.cosine_similarity(weight.flatten(), -(left @ right).flatten(), 0) > 0.97
+    assert weight.square().mean().sqrt().item() == pytest.approx(0.2, rel=0.25)
 
 
 @pytest.mark.parametrize("method", ["adam", "muon"])
