@@ -13,6 +13,8 @@ GT_LEVEL = 0.8
 """The `white_level` of a well exposed image, in linear light."""
 LINEAR_BLACK = 0.004
 """Added before dividing one image by another, so that noise in black pixels stays small."""
+_TOE = 0.01
+"""Below this level of linear light, a tone curve adds little contrast."""
 
 
 def white_level(light: Image) -> float:
@@ -51,17 +53,20 @@ def _through_tone_curve(light: Image, gt: Image, contrast: float, ceiling: float
     """Apply a camera's S-shaped curve to the difference in exposure between `light` and `gt`.
 
     The ground truth has been through that curve already, so it is the curve's fixed point. A shadow
-    comes out deeper on a dark surface and lighter on a white one, and highlights roll off.
+    comes out deeper on a dark surface and lighter on a white one, and highlights roll off towards
+    `ceiling`, or towards a little above the ground truth where that is brighter.
     """
-    gt = np.minimum(gt, 1) + LINEAR_BLACK
-    exposed = gt * (np.maximum(light + LINEAR_BLACK, 0) / gt) ** contrast
-    return ceiling * exposed / (ceiling - gt + exposed) - LINEAR_BLACK
+    gt = np.minimum(gt, 1) + 1e-6
+    slope = 1 + (contrast - 1) * gt / (gt + _TOE)
+    exposed = gt * (np.maximum(light + 1e-6, 0) / gt) ** slope
+    headroom = np.maximum(ceiling - gt, 0.1)
+    return (gt + headroom) * exposed / (headroom + exposed)
 
 
 def develop(light: Image, gt: Image, rng: Generator, *, curve_probability: float = 0.0) -> Image:
     """Clip and encode as 8-bit sRGB, with a random tone curve, noise and JPEG artefacts."""
     has_curve = rng.random() < curve_probability
-    contrast, ceiling = rng.uniform(1, 1.35), 1 + log_uniform(rng, 0.08, 1.5)
+    contrast, ceiling = rng.triangular(1, 1.3, 1.45), 0.85 + log_uniform(rng, 0.06, 0.6)
     image = np.empty_like(light)
     for rows in strips(len(light), 256):  # Strips save memory on large images.
         part = light[rows]

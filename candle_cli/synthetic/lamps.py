@@ -125,8 +125,8 @@ def draw_colours(kind: str, count: int, rng: Generator, *, led: bool = False) ->
 def _draw_fill(kind: str, led: bool, rng: Generator) -> Image | float:
     if kind == "sunlit":
         is_outdoors = rng.random() < 0.25  # Then the sky makes the shadows blue.
-        blue = rng.uniform(0.1, 0.55) if is_outdoors else rng.normal(-0.05, 0.07)
-        return log_uniform(rng, 0.13, 1.5) * np.exp(blue * np.array([-1, 0, 1], np.float32))
+        blue = rng.uniform(0.1, 0.55) if is_outdoors else rng.normal(-0.08, 0.07)
+        return log_uniform(rng, 0.06, 0.7) * np.exp(blue * np.array([-1, 0, 1], np.float32))
     if kind in ("pure", "night"):
         return log_uniform(rng, 0.003, 0.03)
     return log_uniform(rng, 0.005, 0.12) if led or kind == "white" else log_uniform(rng, 0.02, 0.25)
@@ -138,7 +138,7 @@ def draw_direction(rng: Generator) -> Image:
     return np.array([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
 
 
-def draw_beam(size: Size, rng: Generator) -> Image:
+def draw_beam(size: Size, rng: Generator, *, is_alone: bool = False) -> Image:
     """Draw a map of how a lamp's light falls off, sometimes with a shadow from outside the view."""
     x, y = coordinates(size)
     tilt = rng.normal(0, 1, 2) * log_uniform(rng, 0.05, 1.4)
@@ -147,7 +147,7 @@ def draw_beam(size: Size, rng: Generator) -> Image:
         centre, width = rng.uniform(-0.5, 0.5, 2), rng.uniform(0.25, 0.8)
         away = (x - float(centre[0])) ** 2 + (y - float(centre[1])) ** 2
         beam *= 1.5 / (1 + away / width**2) ** 1.5
-    return beam * draw_shadow(size, rng) if rng.random() < 0.25 else beam
+    return beam * draw_shadow(size, rng) if rng.random() < (0.5 if is_alone else 0.25) else beam
 
 
 @dataclass(frozen=True)
@@ -158,12 +158,13 @@ class Shine:
     highlight: Image
 
 
-def shine(relief: Relief, sharpness: float, rng: Generator) -> Shine:
+def shine(relief: Relief, sharpness: float, rng: Generator, *, is_alone: bool = False) -> Shine:
     """Light a height field with one random lamp. `sharpness` is the specular exponent."""
     size = size_of(relief.height)
     direction = draw_direction(rng)
     seen = relief.visibility(direction, max(size) * log_uniform(rng, 0.004, 0.06))
-    arriving = blur(seen, max(size) * log_uniform(rng, 0.003, 0.015)) * draw_beam(size, rng)
+    arriving = blur(seen, max(size) * log_uniform(rng, 0.003, 0.015))
+    arriving = arriving * draw_beam(size, rng, is_alone=is_alone)
     diffuse = np.maximum(relief.facing(direction), 0) * arriving
     # Bounced light keeps a real shadow from being black.
     diffuse += float(diffuse.mean()) * rng.uniform(0, 0.2)

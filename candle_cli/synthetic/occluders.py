@@ -1,4 +1,4 @@
-"""The shadows of things outside the view: hands, plants, bars and the edges of furniture."""
+"""The shadows of things outside the view: hands, plants, bars, furniture and flying things."""
 
 import cv2
 import numpy as np
@@ -14,10 +14,9 @@ _SIDE = 192
 def draw_shadow(size: Size, rng: Generator) -> Image:
     """The fraction of a lamp's light that passes a random occluder."""
     mask = np.zeros((_SIDE, _SIDE), np.uint8)
+    kinds = (_draw_branches, _draw_branches, _draw_bars, _draw_slab, _draw_blots, _draw_island)
     for _ in range(rng.integers(1, 3)):
-        (_draw_branches, _draw_branches, _draw_bars, _draw_slab, _draw_blots)[rng.integers(5)](
-            mask, rng
-        )
+        kinds[rng.integers(len(kinds))](mask, rng)
     # The penumbra widens with the distance from the occluder, so it differs across the view.
     width = _SIDE * log_uniform(rng, 0.002, 0.025)
     near, far = (blur(mask / np.float32(255), sigma) for sigma in (width, 2 * width))
@@ -73,6 +72,16 @@ def _draw_slab(mask: Image, rng: Generator) -> None:
     corner = complex(*rng.uniform(0.15, 0.85, 2))
     angles = 2 * np.pi * rng.random() + rng.uniform(1, np.pi) * np.array([0, 0.5, 1])
     points = [corner, *(corner + 3 * np.exp(1j * angles))]
+    cv2.fillPoly(mask, [np.array([_pixel(point) for point in points])], 255, cv2.LINE_AA)
+
+
+def _draw_island(mask: Image, rng: Generator) -> None:
+    """A rounded or angular shape with light all around it, which could pass for a dark object."""
+    corners = 48 if rng.random() < 0.5 else int(rng.integers(3, 8))
+    angles = 2 * np.pi * np.arange(corners) / corners
+    outline = np.cos(angles) + 1j * np.sin(angles) * rng.uniform(0.4, 1)
+    outline *= rng.uniform(0.1, 0.4) * np.exp(2j * np.pi * rng.random())
+    points = complex(*rng.uniform(0.25, 0.75, 2)) + outline
     cv2.fillPoly(mask, [np.array([_pixel(point) for point in points])], 255, cv2.LINE_AA)
 
 

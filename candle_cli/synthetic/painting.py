@@ -10,12 +10,12 @@ from candle_cli.imaging.arrays import Image, resize, size_of
 from candle_cli.imaging.color import brightness, to_linear
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic import lamps
-from candle_cli.synthetic.patterns import draw_cloth, plain_colours
+from candle_cli.synthetic.patterns import draw_cloth, dye, plain_colours
 from candle_cli.synthetic.relief import blur, blur_within, log_uniform, smooth_noise
 from candle_cli.synthetic.shading import BACKDROPS, Shading, decode_light
 
 _WHITE = 0.85
-_BACKDROP_SHARES = {"paper": 0.38, "cloth": 0.3, "material": 0.19, "plain": 0.05, "black": 0.08}
+_BACKDROP_SHARES = {"paper": 0.38, "cloth": 0.28, "material": 0.14, "dyed": 0.15, "black": 0.05}
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class PaintedScene:
         diffuse, specular = [], []
         for lamp in chosen:
             direct = resize(decode_light(self.shading.diffuse[lamp]), size)
-            beam = lamps.draw_beam(size, rng)
+            beam = lamps.draw_beam(size, rng, is_alone=len(chosen) == 1)
             beam /= float((direct * beam).mean()) + 0.02 * float(beam.mean()) + 1e-6
             diffuse.append(direct * beam)
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
@@ -80,14 +80,19 @@ def paint(
     np.copyto(albedo, 0.9 * pattern + 0.003, where=printed[label][..., None])
     np.copyto(albedo, np.clip(scans, 0.003, 0.9), where=own[label][..., None])
 
-    paper = np.float32(rng.uniform(0.78, 0.9) * _faint_tint(rng))
+    paper = np.float32(rng.uniform(0.77, 0.88) * _faint_tint(rng))
     kind = rng.choice(list(_BACKDROP_SHARES), p=list(_BACKDROP_SHARES.values()))
     cover = paper if natural or kind == "paper" else _backdrop(kind, shading, prints[0], rng)
     is_on_paper = kind != "black" and rng.random() < 0.6
-    np.copyto(albedo, cover, where=(label == 0)[..., None])
+    is_covered = np.arange(count) == 0
+    if kind in ("dyed", "material") and not natural and rng.random() < 0.4:
+        # One material fills the view, so that its colour is not always taken for a lamp's.
+        is_covered |= rng.random(count) < 0.9
+        is_on_paper, gloss = False, np.where(is_covered, 0.1 * gloss, gloss)
+    np.copyto(albedo, cover, where=is_covered[label][..., None])
     np.copyto(albedo, paper if is_on_paper else cover, where=(label == 1)[..., None])
     # A camera's tone curve deepens dark colours, and so saturates them.
-    albedo = _WHITE * (albedo / _WHITE) ** np.float32(rng.uniform(1, 1.3))
+    albedo = _WHITE * (albedo / _WHITE) ** np.float32(rng.uniform(1.15, 1.6))
     # Labels have one sample a pixel, so their outlines need smoothing.
     outline = cv2.morphologyEx(shading.label, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
     np.copyto(albedo, cv2.GaussianBlur(albedo, (3, 3), 0.6), where=outline[..., None])
@@ -98,10 +103,10 @@ def paint(
     shine = resize(gloss.astype(np.float32)[label], size)
     # Broad lights from above leave the table nearly even, and the sides of objects dimmer.
     sky = decode_light(shading.ambient)
-    on_objects = sky ** rng.uniform(0.8, 1.4) * rng.uniform(0.7, 1)
+    on_objects = sky ** rng.uniform(1, 1.6) * rng.uniform(0.5, 0.9)
     on_table = 1 - (1 - sky) * rng.uniform(0.45, 0.9)
     ambient = resize(np.where(label < BACKDROPS, on_table, on_objects), size)
-    gt = albedo * ambient[..., None] + (0.008 * shine * ambient)[..., None]
+    gt = albedo * ambient[..., None] + (0.004 * shine * ambient)[..., None]
     return PaintedScene(gt, albedo, shine, ambient, shading)
 
 
@@ -114,9 +119,9 @@ def _backdrop(kind: str, shading: Shading, material: Image, rng: Generator) -> I
     """The albedo of the table's cover, at every pixel or as one colour."""
     if kind == "black":
         return np.full(3, log_uniform(rng, 0.001, 0.02), np.float32)
-    if kind == "plain":
-        return plain_colours(1, rng)[0]
-    texture = material if kind == "material" else draw_cloth(max(128, len(material)), rng)
+    texture = draw_cloth(max(128, len(material)), rng) if kind == "cloth" else material
+    if kind == "dyed":
+        texture = dye(material, rng)
     # The stored coordinates are whole numbers, which would make stripes jagged.
     uv = blur_within(shading.uv, shading.label < BACKDROPS, 1)
     if kind == "cloth":  # Folds bend the pattern.

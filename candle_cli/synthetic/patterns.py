@@ -64,6 +64,8 @@ def draw_cloth(side: int, rng: Generator) -> Image:
     colours = np.array([_ink(rng) for _ in range(rng.integers(2, 6))], np.float32)
     if kind != "ribs" and rng.random() < 0.6:
         colours[0] = rng.uniform(205, 240) + rng.normal(0, 3, 3)
+    if kind != "ribs" and rng.random() < 0.4:  # Black threads, which are easily taken for shadows.
+        colours[1::2] = rng.uniform(12, 45) + rng.uniform(0, [4, 4, 14])
     widths = rng.uniform(0.4, 1.6, len(colours))
     if kind == "ribs":
         colours = colours[0] * rng.uniform(0.85, 1, (len(colours), 1)).astype(np.float32)
@@ -86,3 +88,15 @@ def draw_cloth(side: int, rng: Generator) -> Image:
         colour = colours[rng.integers(1, len(colours))].tolist()
         cv2.ellipse(pattern, centre, axes, rng.uniform(0, 180), 0, 360, colour, -1, cv2.LINE_AA)
     return pattern
+
+
+def dye(material: Image, rng: Generator) -> Image:
+    """An 8-bit texture in one strong colour, with the material's grain or with woven ribs."""
+    hue = rng.normal(0, 0.04) % 1 if rng.random() < 0.35 else rng.random()  # Red is common.
+    colour = colorsys.hsv_to_rgb(hue, rng.triangular(0.4, 0.9, 0.97), rng.uniform(110, 225))
+    grain = material.mean(2) + 20
+    grain = (grain / grain.mean()) ** rng.uniform(0, 1)
+    if rng.random() < 0.5:
+        ribs = np.sin(np.arange(len(grain)) * log_uniform(rng, 0.8, 2.5))
+        grain = grain * (1 + rng.uniform(0, 0.25) * ribs)
+    return np.clip(grain[..., None] * colour, 0, 255).astype(np.uint8)

@@ -57,7 +57,8 @@ class SculptedScene:
         return cls(photo, Relief(guess_height(small, foreground(small, rng), rng)))
 
     def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
-        shines = [lamps.shine(self.relief, self.sharpness, rng) for _ in colours]
+        is_alone = len(colours) == 1
+        shines = [lamps.shine(self.relief, self.sharpness, rng, is_alone=is_alone) for _ in colours]
         diffuse = _mix([shine.diffuse for shine in shines], colours)
         lit = resize(diffuse, size_of(self.gt)) * self.gt
         lit += self.gt * (fill * float(diffuse.mean()))
@@ -147,10 +148,10 @@ def photograph(scene: Scene, lighting: lamps.Lighting, rng: Generator, gain: flo
         error = rng.uniform(0.6, 1.5) if rng.random() < 0.65 else log_uniform(rng, 0.2, 1.8)
         lit = camera.expose(lit, error * camera.white_level(gt))
     elif kind == "sunlit":  # The camera balances the white for what the lamp lights.
-        lit = lit * (camera.gain_where_lit(lit, gt) * log_uniform(rng, 1, 1.35))
-        lit += rng.uniform(0, 0.008) * float(lit.mean())  # Flare in the lens lifts the blacks.
+        lit = lit * (camera.gain_where_lit(lit, gt) * log_uniform(rng, 1, 1.8))
+        lit += rng.uniform(0, 0.012) * float(lit.mean())  # Flare in the lens lifts the blacks.
     else:
-        error = log_uniform(rng, 0.4, 1.5) if kind == "white" else log_uniform(rng, 0.8, 1.25)
+        error = log_uniform(rng, 0.33, 1.5) if kind == "white" else log_uniform(rng, 0.8, 1.25)
         lit = lit * (error / float(np.mean(1 / camera.gain_where_lit(lit, gt))))
     is_studio = lighting.led or kind in ("white", "sunlit")
-    return camera.develop(lit, gt, rng, curve_probability=0.8 if is_studio else 0.3)
+    return camera.develop(lit, gt, rng, curve_probability=0.9 if is_studio else 0.3)

@@ -26,8 +26,8 @@ def stage(photo: Image, rng: Generator) -> SculptedScene:
     if rng.random() < 0.15:  # A camera's raw colours are duller than its JPEGs'.
         photo = photo + (brightness(photo)[..., None] - photo) * rng.uniform(0.1, 0.6)
     subject, is_on_black = foreground(photo, rng), rng.random() < 0.12
-    if is_on_black and not 0.15 < subject.mean() < 0.8:
-        subject = _draw_blob(size, rng)
+    if is_on_black:
+        subject = _as_one_object(subject, rng)
     height = guess_height(photo, subject, rng)
     gloss = np.full_like(height, rng.uniform(0, 0.4) * (rng.random() < 0.3))
     if is_on_black:
@@ -37,6 +37,18 @@ def stage(photo: Image, rng: Generator) -> SculptedScene:
         height += dome(subject, rng) * 0.6 + folds * subject
         gloss *= subject
     return SculptedScene(photo, Relief(height), gloss, log_uniform(rng, 20, 200))
+
+
+def _as_one_object(mask: Image, rng: Generator) -> Image:
+    """The convex hull of the mask's largest part, or a blob if that is too small or too large."""
+    is_inside = (mask > 0.5).astype(np.uint8)
+    outlines, _ = cv2.findContours(is_inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    filled = np.zeros_like(is_inside)
+    if outlines:
+        hull = cv2.convexHull(max(outlines, key=cv2.contourArea))
+        cv2.fillConvexPoly(filled, hull, 255, cv2.LINE_AA)
+    shape = filled / np.float32(255)
+    return shape if 0.15 < shape.mean() < 0.75 else _draw_blob(size_of(mask), rng)
 
 
 def _draw_blob(size: Size, rng: Generator) -> Image:

@@ -80,7 +80,7 @@ class RelitSource:
             lighting = self.mix.draw_one_colour(rng)
         else:
             lighting = self.mix.draw(rng, is_rendered=isinstance(scene, PaintedScene))
-        gain = _gt_gain(scene.gt, lighting, rng)
+        gain = _gt_gain(scene, lighting, rng)
         image, gt = photograph(scene, lighting, rng, gain), to_srgb(scene.gt * gain)
         if rng.random() < _GLINT_PROBABILITY:
             glints, white = staging.draw_glints((side, side), rng), rng.uniform(0.94, 1)
@@ -121,7 +121,7 @@ class RelitSource:
             self._cached(file, Shading.read) for file in (path, self._draw(rng).shading or path)
         )
         size = size_of(shading.label)
-        square = random_square(size, max(1, int(min(size) * zoom * rng.uniform(0.6, 1))), rng)
+        square = random_square(size, max(1, int(min(size) * zoom * rng.uniform(0.7, 1))), rng)
         return paint(shading.cropped(*square), other.prints, (side, side), rng)
 
     def _draw(self, rng: Generator) -> Capture:
@@ -148,12 +148,15 @@ class RelitSource:
         return self._loaded[path]
 
 
-def _gt_gain(gt: Image, lighting: Lighting, rng: Generator) -> float:
+def _gt_gain(scene: Scene, lighting: Lighting, rng: Generator) -> float:
     """The factor on the ground truth's exposure, which a model must infer from the input.
 
     Under coloured lamps, it brings the image to a standard brightness. Under white light a photo
     keeps its exposure, so some pairs are dimmed to show that a dark photo may be right as it is.
+    A rendered scene under white lamps is not, so that dim white paper beside a shadow is lifted.
     """
     if lighting.hides_exposure:
-        return min(camera.GT_LEVEL / camera.white_level(gt), _MAX_GAIN)
-    return log_uniform(rng, 0.35, 1) if lighting.kind != "white" and rng.random() < 0.3 else 1.0
+        return min(camera.GT_LEVEL / camera.white_level(scene.gt), _MAX_GAIN)
+    if lighting.kind == "white" or (lighting.kind == "sunlit" and isinstance(scene, PaintedScene)):
+        return 1.0
+    return log_uniform(rng, 0.35, 1) if rng.random() < 0.3 else 1.0

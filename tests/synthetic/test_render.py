@@ -186,6 +186,17 @@ def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
     assert scene.gt.min() >= 0
 
 
+def test_some_well_lit_scenes_are_one_strong_colour_all_over():
+    shading, filled = Shading.read(STORED), 0
+    for seed in range(100):
+        scene = paint(shading, shading.prints, (24, 24), np.random.default_rng(seed))
+        pixels = scene.gt.reshape(-1, 3)
+        colours = pixels / np.linalg.norm(pixels, axis=1, keepdims=True)
+        typical = np.median(colours, 0)
+        filled += typical.min() < 0.1 and np.mean(colours @ typical > 0.98) > 0.95
+    assert 2 <= filled <= 15
+
+
 def test_training_repaints_a_render_and_still_reads_one_without_shading(candle, objects):
     candle("render objects -o renders --count 1 --size 24")
 

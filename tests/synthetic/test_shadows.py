@@ -34,6 +34,16 @@ def test_an_occluder_only_takes_light_away(seed, width, height):
     assert shadow.mean() < 1
 
 
+def test_some_shadows_have_light_all_around_them():
+    shadows = [draw_shadow((48, 48), np.random.default_rng(seed)) for seed in range(200)]
+    edges = [np.concatenate([each[[0, -1]], each.T[[0, -1]]]) for each in shadows]
+    islands = [
+        edge.min() > 0.95 and shadow.mean() < 0.92
+        for shadow, edge in zip(shadows, edges, strict=True)
+    ]
+    assert 6 <= sum(islands) <= 40
+
+
 def test_a_real_pair_keeps_its_inputs_exposure_and_white_balance():
     for scene in range(3):
         gt = photo(10 + scene)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.ndimage
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +23,7 @@ from candle_cli.synthetic.captures import find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.relief import Relief
 from candle_cli.synthetic.scenes import ShadowedScene, ShotScene, photograph, scene_from
+from candle_cli.synthetic.staging import stage
 from candle_cli.synthetic.synth import LIGHTS
 from candle_cli.training.relit import RelitSource
 from tests.support import TINY_RECIPE, photo, tinted, write_photos
@@ -113,6 +115,26 @@ def test_the_tone_curve_makes_a_shadow_deeper_on_dark_cloth_than_on_white_paper(
         to_linear(camera.develop(0.3 * gt, gt, np.random.default_rng(0), curve_probability=1)) / gt
     )
     assert left[:16].mean() < 0.85 * left[16:].mean()
+
+
+def test_the_tone_curve_neither_crushes_a_dark_shadow_nor_clips_overexposed_paper():
+    gt = np.float32([0.006, 0.75]).repeat(3 * 16 * 16).reshape(32, 16, 3)
+    light = gt * np.float32([0.08, 1.6]).repeat(16)[:, None, None]
+    images = [
+        camera.develop(light, gt, np.random.default_rng(seed), curve_probability=1)
+        for seed in range(21)
+    ]
+    assert np.median([image[:16].mean() for image in images]) >= 1
+    assert 230 < np.median([image[16:].mean() for image in images]) < 250
+
+
+def test_a_photo_on_black_is_one_object_and_not_scraps():
+    scraps = np.full((64, 64, 3), 0.5, np.float32)
+    for corner in (8, 24, 40):
+        scraps[corner : corner + 12, 8:56] = (0.8, 0.1, 0.1)
+    scenes = [stage(scraps, np.random.default_rng(seed)) for seed in range(60)]
+    on_black = [scene.gt.max(2) > 0.1 for scene in scenes if scene.gt[0, 0].max() < 0.1]
+    assert np.median([scipy.ndimage.label(mask)[1] for mask in on_black]) == 1
 
 
 def test_synth_is_seeded_and_keeps_the_gt(candle):
