@@ -1,8 +1,9 @@
-"""The README's picture: photos that scikit-image ships, before and after the default model.
+"""The pictures of the README and the model card: photos before and after the default model.
 
-    python experiments/picture.py docs/before-after.jpg
+    python experiments/picture.py docs
 
-The first three are the demo's photos under our synthetic lamps. The last has its own, real light.
+The photos are scikit-image's. Three in the README are under our synthetic lamps, and the others
+have their own, real light.
 """
 
 import sys
@@ -19,16 +20,28 @@ from candle_cli.synthetic.folders import PAIRS
 from candle_cli.synthetic.synth import LIGHTS, light_capture
 
 SEEDS = {"astronaut": 5, "chelsea": 2, "coffee": 7}
+REAL = ("text", "coins", "rocket", "coffee")
 SIZE = (400, 300)
 
+
+def real_photo(name):
+    """The photo's left part, in the shape of a cell."""
+    photo = np.atleast_3d(getattr(skimage.data, name)())
+    part = photo[:, : len(photo) * 4 // 3]
+    return resize(part.repeat(3 // part.shape[2], 2), SIZE)
+
+
+def save(path, before, restore):
+    picture = np.vstack([np.hstack(before), np.hstack(list(map(restore, before)))])
+    path.write_bytes(encode(picture, ".jpg", quality=92))
+
+
 if __name__ == "__main__":
+    folder, restore = Path(sys.argv[1]), candle_cli.load()
     captures = {capture.gt.stem: capture for capture in find_captures(PAIRS / "test")}
-    before = [
+    relit = [
         light_capture(captures[name], LIGHTS["coloured"], np.random.default_rng(seed))[0]
         for name, seed in SEEDS.items()
     ]
-    page = skimage.data.page()[:, :255, None].repeat(3, 2)
-    before.append(resize(page, SIZE))
-    after = list(map(candle_cli.load(), before))
-    picture = np.vstack([np.hstack(before), np.hstack(after)])
-    Path(sys.argv[1]).write_bytes(encode(picture, ".jpg", quality=92))
+    save(folder / "before-after.jpg", [*relit, real_photo("page")], restore)
+    save(folder / "real-light.jpg", list(map(real_photo, REAL)), restore)
