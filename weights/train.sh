@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Train candle-small, in legs. Run the same line again to resume.
-#   weights/train.sh DATA RUNS              repeats the legs that the bundled weights have had
+#   weights/train.sh DATA RUNS              trains as many legs as the bundled weights have had
 #   weights/train.sh DATA RUNS LAST_LEG     trains the bundled weights further, up to that leg
 # DATA has the folders objects/, materials/, SRD/ and photos/SOURCE/, as README.md describes.
 set -euo pipefail
