@@ -139,7 +139,10 @@ def draw_direction(rng: Generator) -> Image:
 
 
 def draw_beam(size: Size, rng: Generator, *, is_alone: bool = False) -> Image:
-    """Draw a map of how a lamp's light falls off, sometimes with a shadow from outside the view."""
+    """Draw a map of how a lamp's light falls off, sometimes with a shadow from outside the view.
+
+    A lamp that `is_alone`, as the only one in its scene, casts that shadow twice as often.
+    """
     x, y = coordinates(size)
     tilt = rng.normal(0, 1, 2) * log_uniform(rng, 0.05, 1.4)
     beam = np.exp(x * float(tilt[0]) + y * float(tilt[1]))

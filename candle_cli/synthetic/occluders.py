@@ -32,6 +32,10 @@ def _line(mask: Image, start: complex, end: complex, width: float) -> None:
     cv2.line(mask, _pixel(start), _pixel(end), 255, max(1, round(width * _SIDE)), cv2.LINE_AA)
 
 
+def _polygon(mask: Image, corners: list[complex]) -> None:
+    cv2.fillPoly(mask, [np.array([_pixel(corner) for corner in corners])], 255, cv2.LINE_AA)
+
+
 def _draw_branches(mask: Image, rng: Generator) -> None:
     """A limb that reaches into the view and forks, like an arm with fingers or a leafy stem."""
     has_leaves = rng.random() < 0.4
@@ -71,8 +75,7 @@ def _draw_slab(mask: Image, rng: Generator) -> None:
     """A corner or an edge of something large."""
     corner = complex(*rng.uniform(0.15, 0.85, 2))
     angles = 2 * np.pi * rng.random() + rng.uniform(1, np.pi) * np.array([0, 0.5, 1])
-    points = [corner, *(corner + 3 * np.exp(1j * angles))]
-    cv2.fillPoly(mask, [np.array([_pixel(point) for point in points])], 255, cv2.LINE_AA)
+    _polygon(mask, [corner, *(corner + 3 * np.exp(1j * angles))])
 
 
 def _draw_island(mask: Image, rng: Generator) -> None:
@@ -81,8 +84,8 @@ def _draw_island(mask: Image, rng: Generator) -> None:
     angles = 2 * np.pi * np.arange(corners) / corners
     outline = np.cos(angles) + 1j * np.sin(angles) * rng.uniform(0.4, 1)
     outline *= rng.uniform(0.1, 0.4) * np.exp(2j * np.pi * rng.random())
-    points = complex(*rng.uniform(0.25, 0.75, 2)) + outline
-    cv2.fillPoly(mask, [np.array([_pixel(point) for point in points])], 255, cv2.LINE_AA)
+    centre = complex(*rng.uniform(0.25, 0.75, 2))
+    _polygon(mask, list(centre + outline))
 
 
 def _draw_blots(mask: Image, rng: Generator) -> None:
