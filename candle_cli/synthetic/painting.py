@@ -15,7 +15,7 @@ from candle_cli.synthetic.relief import blur, blur_within, log_uniform, smooth_n
 from candle_cli.synthetic.shading import BACKDROPS, Shading, decode_light
 
 _WHITE = 0.85
-_BACKDROP_SHARES = {"paper": 0.38, "cloth": 0.28, "material": 0.14, "dyed": 0.15, "black": 0.05}
+_BACKDROP_SHARES = {"paper": 0.48, "cloth": 0.23, "material": 0.11, "dyed": 0.12, "black": 0.06}
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ class PaintedScene:
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
         lit = (np.stack(diffuse, -1) @ colours) * self.albedo
         # Light bounces into the shadows from the walls, and from coloured surfaces nearby.
-        total = colours.sum(0)
-        from_walls = total * log_uniform(rng, 0.01, 0.25) + fill * float(total.mean())
-        from_near = resize(blur(resize(lit, (12, 12)), 1), size) * rng.uniform(0, 0.2)
+        # A room without ambient light has dark walls too, so its shadows are nearly black.
+        total, bounce = colours.sum(0), min(2 * float(np.mean(fill)), 0.2)
+        from_walls = total * bounce * rng.uniform(0.1, 1) + fill * float(total.mean())
+        from_near = resize(blur(resize(lit, (12, 12)), 1), size) * (bounce * rng.random())
         lit += (self.ambient[..., None] * from_walls + from_near) * self.albedo
         return lit + (np.stack(specular, -1) @ colours) * self.gloss[..., None]
 
@@ -103,7 +104,7 @@ def paint(
     shine = resize(gloss.astype(np.float32)[label], size)
     # Broad lights from above leave the table nearly even, and the sides of objects dimmer.
     sky = decode_light(shading.ambient)
-    on_objects = sky ** rng.uniform(1, 1.6) * rng.uniform(0.5, 0.9)
+    on_objects = sky ** rng.uniform(0.9, 1.5) * rng.uniform(0.6, 0.95)
     on_table = 1 - (1 - sky) * rng.uniform(0.45, 0.9)
     ambient = resize(np.where(label < BACKDROPS, on_table, on_objects), size)
     gt = albedo * ambient[..., None] + (0.004 * shine * ambient)[..., None]

@@ -1,5 +1,7 @@
 """Varying a photo before it is lit, so that a model cannot memorise a small set."""
 
+import colorsys
+
 import cv2
 import numpy as np
 from numpy.random import Generator
@@ -7,6 +9,7 @@ from numpy.random import Generator
 from candle_cli.imaging.arrays import Image, size_of
 from candle_cli.imaging.color import brightness
 from candle_cli.imaging.sizes import Size
+from candle_cli.synthetic.camera import LINEAR_BLACK, expose
 from candle_cli.synthetic.relief import (
     Relief,
     blur,
@@ -25,18 +28,33 @@ def stage(photo: Image, rng: Generator) -> SculptedScene:
     size, side = size_of(photo), max(photo.shape)
     if rng.random() < 0.15:  # A camera's raw colours are duller than its JPEGs'.
         photo = photo + (brightness(photo)[..., None] - photo) * rng.uniform(0.1, 0.6)
-    subject, is_on_black = foreground(photo, rng), rng.random() < 0.12
+    subject, is_on_black = foreground(photo, rng), rng.random() < 0.16
     if is_on_black:
         subject = _as_one_object(subject, rng)
     height = guess_height(photo, subject, rng)
     gloss = np.full_like(height, rng.uniform(0, 0.4) * (rng.random() < 0.3))
     if is_on_black:
-        backdrop = float(photo.mean()) * log_uniform(rng, 0.001, 0.04)
-        photo = backdrop + (photo - backdrop) * subject[..., None]
+        if rng.random() < 0.5:
+            photo = _in_one_material(photo, rng)
         folds = smooth_noise(size, int(rng.integers(5, 14)), rng) * (side * rng.uniform(0, 0.025))
         height += dome(subject, rng) * 0.6 + folds * subject
         gloss *= subject
+        # Even light from the front leaves the sides of an object dimmer.
+        facing = Relief(height).facing(np.array([0, 0, 1])) ** rng.uniform(0.3, 1.5)
+        backdrop = float(photo.mean()) * log_uniform(rng, 0.001, 0.04)
+        photo = backdrop + (photo * facing[..., None] - backdrop) * subject[..., None]
     return SculptedScene(photo, Relief(height), gloss, log_uniform(rng, 20, 200))
+
+
+def _in_one_material(photo: Image, rng: Generator) -> Image:
+    """The photo as if it were made of clay, wood or plastic.
+
+    Nearly every photo has something white in it, so a model learns to bleach whatever is brightest.
+    """
+    hue = rng.uniform(0.02, 0.13) if rng.random() < 0.7 else rng.random()
+    colour = colorsys.hsv_to_rgb(hue, rng.uniform(0.3, 0.95), rng.uniform(0.5, 0.85))
+    grain = (photo + LINEAR_BLACK) ** rng.uniform(0.35, 1)
+    return expose(grain * np.array(colour, np.float32), max(colour))
 
 
 def _as_one_object(mask: Image, rng: Generator) -> Image:

@@ -26,6 +26,7 @@ _CACHE_BYTES = 1_200_000_000
 _VALIDATION_SEED = 20260
 _GLINT_PROBABILITY = 0.08
 _MAX_GAIN = 3.0
+_DIMMEST_WHITE = 0.7
 
 Loaded = TypeVar("Loaded")
 
@@ -151,12 +152,15 @@ class RelitSource:
 def _gt_gain(scene: Scene, lighting: Lighting, rng: Generator) -> float:
     """The factor on the ground truth's exposure, which a model must infer from the input.
 
-    Under coloured lamps, it brings the image to a standard brightness. Under white light a photo
-    keeps its exposure, so some pairs are dimmed to show that a dark photo may be right as it is.
-    A rendered scene under white lamps is not, so that dim white paper beside a shadow is lifted.
+    Under coloured lamps, it brings the image to a standard brightness. Under white lamps alone, it
+    only brightens a dim scene. With ambient white light a photo keeps its exposure, so some pairs
+    are dimmed to show that a dark photo may be right as it is. A rendered scene under a lamp is
+    not, so that dim white paper beside a shadow is lifted.
     """
     if lighting.hides_exposure:
         return min(camera.GT_LEVEL / camera.white_level(scene.gt), _MAX_GAIN)
-    if lighting.kind == "white" or (lighting.kind == "sunlit" and isinstance(scene, PaintedScene)):
+    if lighting.kind == "white":
+        return float(np.clip(_DIMMEST_WHITE / camera.white_level(scene.gt), 1, _MAX_GAIN))
+    if lighting.kind == "sunlit" and isinstance(scene, PaintedScene):
         return 1.0
     return log_uniform(rng, 0.35, 1) if rng.random() < 0.3 else 1.0

@@ -186,6 +186,18 @@ def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
     assert scene.gt.min() >= 0
 
 
+def test_without_ambient_light_a_shadow_is_black_and_with_it_grey():
+    shading, white = Shading.read(STORED), np.ones((1, 3), np.float32)
+    scene = paint(shading, shading.prints, shading.label.shape[::-1], np.random.default_rng(0))
+    in_shadow = (decode_light(shading.diffuse[0]) == 0) & (scene.gt.min(2) > 0.05)
+    dark, filled = (
+        scene.under_lamps([0], white, fill, np.random.default_rng(0)) / (scene.gt + 1e-6)
+        for fill in (0.002, 0.1)
+    )
+    assert np.median(dark[in_shadow]) < 0.015
+    assert np.median(filled[in_shadow]) > 0.1
+
+
 def test_some_well_lit_scenes_are_one_strong_colour_all_over():
     shading, filled = Shading.read(STORED), 0
     for seed in range(100):

@@ -91,6 +91,11 @@ def test_under_coloured_lamps_the_ground_truth_has_a_standard_exposure():
     assert np.median(levels) == pytest.approx(camera.GT_LEVEL, abs=0.01)
 
 
+def test_under_white_lamps_alone_a_dim_ground_truth_is_brightened():
+    levels = [camera.white_level(to_linear(pair.gt)) for pair in samples("white")]
+    assert np.median(levels) == pytest.approx(0.7, abs=0.01)
+
+
 def test_the_meter_reads_the_lit_part_whatever_the_shadow():
     gt = to_linear(photo(0, (64, 64)))
     light = gt * np.float32([2, 1, 0.5])
@@ -135,6 +140,14 @@ def test_a_photo_on_black_is_one_object_and_not_scraps():
     scenes = [stage(scraps, np.random.default_rng(seed)) for seed in range(60)]
     on_black = [scene.gt.max(2) > 0.1 for scene in scenes if scene.gt[0, 0].max() < 0.1]
     assert np.median([scipy.ndimage.label(mask)[1] for mask in on_black]) == 1
+
+
+def test_some_objects_on_black_are_coloured_and_have_nothing_white():
+    grey = np.full((32, 32, 3), 0.5, np.float32)
+    scenes = [stage(grey, np.random.default_rng(seed)) for seed in range(200)]
+    coloured = [scene.gt for scene in scenes if mean_saturation(scene.gt[16:17, 16:17]) > 0.25]
+    assert 8 <= len(coloured) <= 30
+    assert all(gt[0, 0].max() < 0.05 for gt in coloured)
 
 
 def test_synth_is_seeded_and_keeps_the_gt(candle):
