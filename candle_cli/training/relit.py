@@ -152,15 +152,17 @@ class RelitSource:
 def _gt_gain(scene: Scene, lighting: Lighting, rng: Generator) -> float:
     """The factor on the ground truth's exposure, which a model must infer from the input.
 
-    Under coloured lamps, it brings the image to a standard brightness. Under white lamps alone, it
-    only brightens a dim scene. With ambient white light a photo keeps its exposure, so some pairs
-    are dimmed to show that a dark photo may be right as it is. A rendered scene under a lamp is
-    not, so that dim white paper beside a shadow is lifted.
+    Under coloured lamps, it brings a photo to a standard brightness. A rendered scene already has
+    a studio camera's exposure, and is only brightened if it is dim. So is any scene under white
+    lamps alone. With ambient white light a photo keeps its exposure, so some pairs are dimmed to
+    show that a dark photo may be right as it is. A rendered scene under a lamp is not, so that dim
+    white paper beside a shadow is lifted.
     """
-    if lighting.hides_exposure:
-        return min(camera.GT_LEVEL / camera.white_level(scene.gt), _MAX_GAIN)
-    if lighting.kind == "white":
-        return float(np.clip(_DIMMEST_WHITE / camera.white_level(scene.gt), 1, _MAX_GAIN))
-    if lighting.kind == "sunlit" and isinstance(scene, PaintedScene):
+    level, is_rendered = camera.white_level(scene.gt), isinstance(scene, PaintedScene)
+    if lighting.hides_exposure and not is_rendered:
+        return min(camera.GT_LEVEL / level, _MAX_GAIN)
+    if lighting.hides_exposure or lighting.kind == "white":
+        return float(np.clip(_DIMMEST_WHITE / level, 1, _MAX_GAIN))
+    if lighting.kind == "sunlit" and is_rendered:
         return 1.0
     return log_uniform(rng, 0.35, 1) if rng.random() < 0.3 else 1.0

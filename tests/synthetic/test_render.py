@@ -17,7 +17,8 @@ from candle_cli.imaging.color import to_linear
 from candle_cli.imaging.reading import read_image
 from candle_cli.imaging.writing import write_image
 from candle_cli.storage.hashing import file_hash
-from candle_cli.synthetic.captures import find_captures
+from candle_cli.synthetic.camera import white_level
+from candle_cli.synthetic.captures import Capture, find_captures
 from candle_cli.synthetic.lamps import LightMix
 from candle_cli.synthetic.painting import paint
 from candle_cli.synthetic.render.cutouts import read_cutout
@@ -27,6 +28,7 @@ from candle_cli.synthetic.render.tabletop import Lamp, Tabletop
 from candle_cli.synthetic.render.tracing import trace
 from candle_cli.synthetic.scenes import photograph
 from candle_cli.synthetic.shading import Shading, decode_light
+from candle_cli.synthetic.synth import LIGHTS
 from candle_cli.training.relit import RelitSource
 from tests.support import write_photos
 
@@ -207,6 +209,14 @@ def test_some_well_lit_scenes_are_one_strong_colour_all_over():
         typical = np.median(colours, 0)
         filled += typical.min() < 0.1 and np.mean(colours @ typical > 0.98) > 0.95
     assert 2 <= filled <= 15
+
+
+def test_under_coloured_lamps_a_render_has_a_cameras_exposure_and_not_one_fixed_level():
+    source = RelitSource([Capture("table", STORED, shading=STORED)], (24, 24), LIGHTS["coloured"])
+    pairs = [source.crop(0, 24, np.random.default_rng(seed)) for seed in range(60)]
+    levels = np.array([white_level(to_linear(pair.gt)) for pair in pairs])
+    assert np.median(levels) == pytest.approx(0.72, abs=0.04)
+    assert np.mean(abs(levels - 0.8) < 0.005) < 0.2
 
 
 def test_training_repaints_a_render_and_still_reads_one_without_shading(candle, objects):
