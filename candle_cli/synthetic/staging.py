@@ -33,23 +33,26 @@ def stage(photo: Image, rng: Generator) -> SculptedScene:
         subject = _as_one_object(subject, rng)
     height = guess_height(photo, subject, rng)
     gloss = np.full_like(height, rng.uniform(0, 0.4) * (rng.random() < 0.3))
-    if is_on_black:
-        if rng.random() < 0.5:
-            photo = _in_one_material(photo, rng)
-        folds = smooth_noise(size, int(rng.integers(5, 14)), rng) * (side * rng.uniform(0, 0.025))
-        height += dome(subject, rng) * 0.6 + folds * subject
-        gloss *= subject
-        # Even light from the front leaves the sides of an object dimmer.
-        facing = Relief(height).facing(np.array([0, 0, 1])) ** rng.uniform(0.3, 1.5)
-        backdrop = float(photo.mean()) * log_uniform(rng, 0.001, 0.04)
-        photo = backdrop + (photo * facing[..., None] - backdrop) * subject[..., None]
-    return SculptedScene(photo, Relief(height), gloss, log_uniform(rng, 20, 200))
+    if not is_on_black:
+        return SculptedScene(photo, Relief(height), gloss, log_uniform(rng, 20, 200))
+
+    if rng.random() < 0.5:
+        photo = _in_one_material(photo, rng)
+    folds = smooth_noise(size, int(rng.integers(5, 14)), rng) * (side * rng.uniform(0, 0.025))
+    height += dome(subject, rng) * 0.6 + folds * subject
+    relief = Relief(height)
+    # The ground truth is lit from the front, so the sides of the object are dimmer.
+    facing = relief.facing(np.array([0, 0, 1])) ** rng.uniform(0.3, 1.5)
+    backdrop = float(photo.mean()) * log_uniform(rng, 0.001, 0.04)
+    photo = backdrop + (photo * facing[..., None] - backdrop) * subject[..., None]
+    return SculptedScene(photo, relief, gloss * subject, log_uniform(rng, 20, 200))
 
 
 def _in_one_material(photo: Image, rng: Generator) -> Image:
     """The photo as if it were made of clay, wood or plastic.
 
-    Nearly every photo has something white in it, so a model learns to bleach whatever is brightest.
+    Nearly every photo has something white in it. Without objects that have nothing white, a model
+    would learn to bleach whatever is brightest.
     """
     hue = rng.uniform(0.02, 0.13) if rng.random() < 0.7 else rng.random()
     colour = colorsys.hsv_to_rgb(hue, rng.uniform(0.3, 0.95), rng.uniform(0.5, 0.85))

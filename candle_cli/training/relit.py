@@ -152,11 +152,11 @@ class RelitSource:
 def _gt_gain(scene: Scene, lighting: Lighting, rng: Generator) -> float:
     """The factor on the ground truth's exposure, which a model must infer from the input.
 
-    Under coloured lamps, it brings a photo to a standard brightness. A rendered scene already has
-    a studio camera's exposure, and is only brightened if it is dim. So is any scene under white
-    lamps alone. With ambient white light a photo keeps its exposure, so some pairs are dimmed to
-    show that a dark photo may be right as it is. A rendered scene under a lamp is not, so that dim
-    white paper beside a shadow is lifted.
+    - A photo under coloured lamps is brought to a standard brightness.
+    - A rendered scene under coloured lamps, and any scene under white lamps alone, keeps its
+      exposure, unless it is dim.
+    - A sunlit rendered scene keeps its exposure, so that dim white paper beside a shadow is lifted.
+    - The other pairs are sometimes dimmed, to show that a dark photo may be right as it is.
     """
     level, is_rendered = camera.white_level(scene.gt), isinstance(scene, PaintedScene)
     if lighting.hides_exposure and not is_rendered:
