@@ -6,7 +6,10 @@ their colours. So the edge stays as sharp as it is in the full-size image.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil, floor
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -21,6 +24,8 @@ from candle_cli.models.candle.heads import BLACK_LEVEL
 
 RIDGE = 0.015**2
 """The ridge penalty. Below this colour variance the map becomes a gain, which keeps detail."""
+_STRIP_PIXELS = 6_000_000
+_DEPTHS = {"uint8": cv2.CV_8U, "uint16": cv2.CV_16U, "float32": cv2.CV_32F}
 
 
 def _local_mean(maps: Tensor) -> Tensor:
@@ -95,10 +100,6 @@ def _invert(matrices: Tensor) -> Tensor:
     return cofactors / (a * cofactors[:, 0]).sum(1)[:, None, None]
 
 
-_CPU_STRIP_PIXELS = 100_000  # Twelve maps of this size stay in the cache.
-_DEVICE_STRIP_PIXELS = 6_000_000
-
-
 def write_pixels(pixels: Tensor, out: Image) -> None:
     """Round 1×3×H×W `pixels` on their device, and copy them into `out`. This modifies `pixels`."""
     white = full_scale(out.dtype)
@@ -114,12 +115,38 @@ def write_pixels(pixels: Tensor, out: Image) -> None:
             target[..., channel] = plane
 
 
-def apply_in_strips(image: Image, color_map: ColorMap, dtype: DTypeLike) -> Image:
-    device = color_map.coefficients.device
-    width, height = size = size_of(image)
-    result = np.empty(image.shape, dtype)
-    area = _CPU_STRIP_PIXELS if device.type == "cpu" else _DEVICE_STRIP_PIXELS
-    for rows in strips(height, max(1, area // width)):
-        pixels = to_tensor(image[rows], device)
-        write_pixels(color_map.apply(pixels, Region(rows, slice(0, width)), size), result[rows])
+def apply_to_image(image: Image, color_map: ColorMap, dtype: DTypeLike) -> Image:
+    """Map a whole image on the device of `color_map`, in little more memory than the result."""
+    apply = _apply_in_rows if color_map.coefficients.is_cpu else _apply_in_strips
+    apply(image, color_map, result := np.empty(image.shape, dtype))
     return result
+
+
+def _apply_in_strips(image: Image, color_map: ColorMap, out: Image) -> None:
+    width, height = size = size_of(image)
+    for rows in strips(height, max(1, _STRIP_PIXELS // width)):
+        pixels = to_tensor(image[rows], color_map.coefficients.device)
+        write_pixels(color_map.apply(pixels, Region(rows, slice(0, width)), size), out[rows])
+
+
+def _apply_in_rows(image: Image, color_map: ColorMap, out: Image) -> None:
+    """Faster than strips on a CPU, because the twelve maps of one row stay in the cache."""
+    width, height = size_of(image)
+    # h×4×3×w, in the units of the two images.
+    coefficients = color_map.coefficients[0].permute(2, 1, 0, 3).numpy() * full_scale(out.dtype)
+    coefficients[:, :3] /= full_scale(image.dtype)
+    depth = _DEPTHS[out.dtype.name]
+
+    @lru_cache(2)
+    def widened(row: int) -> Image:
+        return cv2.resize(coefficients[row].reshape(12, -1), (width, 12))
+
+    for y, position in enumerate(_positions(slice(0, height), height, len(coefficients)).tolist()):
+        above, below, share = widened(floor(position)), widened(ceil(position)), position % 1
+        terms = cv2.addWeighted(above, 1 - share, below, share, 0).reshape(4, 3, width)
+        terms[:3] *= image[y].T.astype(np.float32, order="C")[:, None]
+        # OpenCV rounds and clips a sum that it stores as integers.
+        planes = cv2.add(terms[0] + terms[1], terms[2] + terms[3], dtype=depth)
+        out[y] = cv2.merge(list(planes[:, None]))
+    if out.dtype.kind == "f":
+        out.clip(0, 1, out=out)

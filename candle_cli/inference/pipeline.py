@@ -31,7 +31,7 @@ from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.imaging.tiling import OnTile, Region
 from candle_cli.inference.gamut import SrgbView
-from candle_cli.inference.guided import ColorMap, apply_in_strips
+from candle_cli.inference.guided import ColorMap, apply_to_image
 from candle_cli.inference.keep import keep_in_result
 from candle_cli.inference.restorer import (
     TTA,
@@ -279,7 +279,7 @@ class Pipeline:
             return convert(to_image(after), dtype)
         if mode == "resize":
             return _enlarge(to_image(after), size_of(image), dtype)
-        return apply_in_strips(image, ColorMap.fit(before, after), dtype)
+        return apply_to_image(image, ColorMap.fit(before, after), dtype)
 
 
 def _choose_mode(mode: str, image: Image, downscaled: Image) -> str:

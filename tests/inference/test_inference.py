@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 import candle_cli
 from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.errors import CandleError
-from candle_cli.imaging.arrays import convert, to_float
+from candle_cli.imaging.arrays import convert, full_scale, to_float
 from candle_cli.imaging.flips import D4
 from candle_cli.imaging.photo import Photo
+from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.imaging.tiling import blend_weights, spread
+from candle_cli.inference import guided
+from candle_cli.inference.guided import ColorMap
 from candle_cli.inference.pipeline import Pipeline
 from candle_cli.inference.settings import InferenceSettings, as_flags
 from candle_cli.metrics.fidelity import psnr
@@ -87,6 +90,21 @@ def test_the_network_never_sees_more_than_a_tile_or_the_working_size(mode):
     restorer = FakeModel()
     pipeline(restorer, mode=mode)(photo(size=(300, 200)))
     assert max(height * width for height, width in restorer.sizes) <= 48 * 32
+
+
+DTYPES = st.sampled_from([np.uint8, np.uint16, np.float32])
+
+
+@given(st.integers(7, 90), st.integers(5, 90), DTYPES, DTYPES)
+def test_rows_and_strips_apply_a_colour_map_as_torch_interpolates_it(width, height, dtype, wanted):
+    generator = torch.Generator().manual_seed(width)
+    color_map = ColorMap(torch.randn(1, 3, 4, 5, 7, generator=generator) / 2)
+    image = convert(photo(size=(width, height)), dtype)
+    expected = to_image(color_map.apply_with_gradients(to_tensor(image))).clip(0, 1)
+    rounding = 0 if wanted == np.float32 else 0.5 / full_scale(wanted)
+    for apply in (guided._apply_in_rows, guided._apply_in_strips):
+        apply(image, color_map, result := np.empty(image.shape, wanted))
+        np.testing.assert_allclose(to_float(result), expected, rtol=0, atol=rounding + 1e-5)
 
 
 def test_guided_mode_keeps_native_detail_under_a_gain():
