@@ -13,16 +13,16 @@ from candle_cli.cli.console import print_json, say
 
 _FINETUNING = (
     "--targets data/test/input --clip none --steps 24 --overwrite"
-    " --set stages.0.batch=4 --set validate_every=3 --set log_every=1"
+    " --set stages.0.batch=4 --set log_every=1"
 )
 STEPS = (
     "synth photos/train -o data/train --count 24",
     "synth photos/val -o data/val --count 6 --seed 1",
     "synth photos/test -o data/test --count 6 --seed 2",
     "prepare data -o prepared --size 128x96",
-    f"finetune prepared -o run {_FINETUNING} --set stages.0.rate=3e-4",
+    f"finetune prepared -o run {_FINETUNING} --set stages.0.rate=3e-4 --set validate_every=3",
     f"finetune prepared -o run-densesr --weights densesr-small {_FINETUNING}"
-    " --set stages.0.rate=1e-3",
+    " --set stages.0.rate=1e-3 --set validate_every=24",
     "ensemble run/last.safetensors run-densesr/last.safetensors"
     " --inputs data/val/input --fit data/val/gt -o val-blend",
     "infer data/test/input -o results-candle --weights run/last.safetensors",
