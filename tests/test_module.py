@@ -35,7 +35,7 @@ def write(name, config, **record):
 
 
 @pytest.mark.parametrize("size", [(48, 32), (21, 37), (131, 70)])
-@pytest.mark.parametrize("kind", ["candle", "refined", "densesr", "spandrel"])
+@pytest.mark.parametrize("kind", ["candle", "refined", "shifted", "densesr", "spandrel"])
 def test_a_module_gives_the_result_of_infer_at_any_size(kind, size):
     assets = {}
     if kind == "spandrel":
@@ -46,6 +46,8 @@ def test_a_module_gives_the_result_of_infer_at_any_size(kind, size):
         name = write("net.safetensors", tiny_config(**TINY_DENSESR))
         write_depth_model(Path("depth"))
         assets = {"depth_model": "depth"}
+    elif kind == "shifted":
+        name = write("net.safetensors", tiny_config().model_copy(update={"tta": "shifts"}))
     else:
         name = write("net.safetensors", tiny_config(TINY_REFINER if kind == "refined" else None))
     images = photos(size)

@@ -18,7 +18,7 @@ from candle_cli.runtime.settings import differences
 from candle_cli.storage.output_file import OutputFile
 from candle_cli.storage.records import Lineage
 
-_MAY_DIFFER = ("tile", "working_size")
+_MAY_DIFFER = ("tile", "working_size", "tta")
 MIN_CORRELATION = 0.5
 """Weights from one run, or from one starting checkpoint, correlate more than this."""
 
@@ -36,8 +36,9 @@ def average_files(
     first = checkpoints[0]
     for name, other in zip(names[1:], checkpoints[1:], strict=True):
         _check_related(first, other, f"{names[0]} and {name}")
-    if len({(each.config.tile, each.config.working_size) for each in checkpoints}) > 1:
-        progress.notice(f"the tiles or working sizes differ; the mean has those of {names[0]}")
+    for key in _MAY_DIFFER:
+        if len({getattr(each.config, key) for each in checkpoints}) > 1:
+            progress.notice(f"the checkpoints differ in {key}; the mean has that of {names[0]}")
 
     records = [checkpoint.training for checkpoint in checkpoints]
     lineage = Lineage.of([*records, mixed_data([each.trained_on for each in records])])

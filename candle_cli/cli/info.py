@@ -90,6 +90,8 @@ def _model_lines(found: dict[str, Any]) -> Iterator[str]:
     size = found["model"]["working_size"]
     size = size if size == "native" else format_size(size)
     yield f"{found['name']}: {found['architecture']}, working size {size}"
+    if (tta := found["model"]["tta"]) != "none":
+        yield f"By default it runs with --tta {tta}. The costs below are for one pass."
     parts = {f"  {name}": part for name, part in found["parts"].items()}
     rows = {"backbone": found, **parts, "refiner": found["refiner"]}
     for part in filter(None, [found["encoder"], found["depth_model"]]):

@@ -10,6 +10,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint
 from candle_cli.checkpoints.local_files import without_paths
 from candle_cli.encoders.dino import Encoder
 from candle_cli.errors import CandleError
+from candle_cli.imaging.shifts import SHIFTS
 from candle_cli.imaging.sizes import Size, size_within_area
 from candle_cli.imaging.tensors import CPU, to_image, to_tensor
 from candle_cli.inference.guided import ColorMap
@@ -34,7 +35,7 @@ class RestoringModule(nn.Module):
         """The pretrained encoder. It is frozen, but passes gradients on to the image."""
         self.working_size: Size | None = config.resize_to
         self._runners, self._geometry, self._depth = model.runners, config.geometry, config.depth
-        self._tiles = config.procedure.tiles
+        self._tiles, self._tta = config.procedure.tiles, config.tta
         self.eval()
 
     def forward(self, image: Tensor, geometry: Tensor | None = None) -> Tensor:
@@ -52,6 +53,15 @@ class RestoringModule(nn.Module):
         return color_map.apply_with_gradients(image).contiguous()
 
     def _restore(self, image: Tensor, geometry: Tensor | None) -> Tensor:
+        if self._tta == "none" or self.training:
+            return self._without_tta(image, geometry)
+        results = []
+        for shift in SHIFTS:
+            maps = None if geometry is None else shift.apply(geometry)
+            results.append(shift.undo(self._without_tta(shift.apply(image), maps)))
+        return torch.stack(results).mean(0)
+
+    def _without_tta(self, image: Tensor, geometry: Tensor | None) -> Tensor:
         if self._tiles and not self.training:
             return self._tiles.restore(lambda tiles: self._in_one_pass(tiles, None), image)
         return self._in_one_pass(image, geometry)

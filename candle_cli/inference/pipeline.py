@@ -34,12 +34,11 @@ from candle_cli.inference.gamut import SrgbView
 from candle_cli.inference.guided import ColorMap, apply_to_image
 from candle_cli.inference.keep import keep_in_result
 from candle_cli.inference.restorer import (
-    TTA,
-    TTA_TRANSFORMS,
     AutocastRestorer,
     InAuthorsTiles,
     NotFiniteError,
     Restorer,
+    with_tta,
 )
 from candle_cli.inference.settings import MIN_TILE, InferenceSettings
 from candle_cli.inference.tiled import Tiling, restore_tiled
@@ -109,6 +108,7 @@ class Pipeline:
         resolved = {
             "tile": tile,
             "overlap": tile // 8 if settings.overlap is None else settings.overlap,
+            "tta": settings.choose_tta(model.tta),
             "precision": devices.choose_precision(precision, model.device),
         }
         self.settings = InferenceSettings.parse(settings.document() | resolved, "settings")
@@ -236,9 +236,7 @@ class Pipeline:
         restorer: Restorer = self.model
         if self._authors_tiles:
             restorer = InAuthorsTiles(restorer, self._authors_tiles, on_tile)
-        if transforms := TTA_TRANSFORMS.get(self.settings.tta):
-            restorer = TTA(restorer, transforms)
-        return AutocastRestorer(restorer, precision)
+        return AutocastRestorer(with_tta(restorer, self.settings.tta), precision)
 
     def _restore(
         self, scene: _Scene, attempt: _Attempt, dtype: DTypeLike, on_tile: OnTile

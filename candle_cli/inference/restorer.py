@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from candle_cli.imaging.flips import D4, FLIPS, FlipRotation
+from candle_cli.imaging.shifts import SHIFTS
+from candle_cli.imaging.sizes import Size
 from candle_cli.imaging.tiling import OnTile
 from candle_cli.models.procedure import Tiles
 from candle_cli.runtime.devices import autocast
 
-TTA_TRANSFORMS = {"flips": FLIPS, "d4": D4}
+_FLIPS = {"flips": FLIPS, "d4": D4}
 
 
 class Restorer(Protocol):
@@ -66,8 +68,8 @@ class InAuthorsTiles:
 
 
 @dataclass(frozen=True)
-class TTA:
-    """Test-time augmentation: the mean result over flipped and rotated copies."""
+class Flipped:
+    """The mean result over flipped and rotated copies."""
 
     restorer: Restorer
     transforms: tuple[FlipRotation, ...]
@@ -87,3 +89,42 @@ class TTA:
             moved = None if windows is None else transform.apply_to_windows(windows)
             total += transform.undo(self.restorer.restore(transform.apply(regions), moved, shared))
         return total / len(self.transforms)
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """The mean result over shifted copies. For tiles, only the context is shifted."""
+
+    restorer: Restorer
+
+    def prepare(self, downscaled: Tensor, geometry: Tensor | None) -> tuple[Size, list[Any]]:
+        return (downscaled.shape[3], downscaled.shape[2]), [
+            self.restorer.prepare(
+                shift.apply(downscaled), None if geometry is None else shift.apply(geometry)
+            )
+            for shift in SHIFTS
+        ]
+
+    def restore(
+        self, regions: Tensor, windows: Tensor | None, context: tuple[Size, list[Any]]
+    ) -> Tensor:
+        (size, contexts), total = context, torch.zeros_like(regions)
+        for shift, shared in zip(SHIFTS, contexts, strict=True):
+            if windows is None:
+                total += shift.undo(self.restorer.restore(shift.apply(regions), None, shared))
+            else:
+                total += self.restorer.restore(
+                    regions, shift.apply_to_windows(windows, *size), shared
+                )
+        return total / len(SHIFTS)
+
+
+def with_tta(restorer: Restorer, tta: str) -> Restorer:
+    """Add the test-time augmentation that `--tta` names."""
+    if tta == "shifts":
+        return Shifted(restorer)
+    return Flipped(restorer, _FLIPS[tta]) if tta in _FLIPS else restorer
+
+
+def tta_passes(tta: str) -> int:
+    return len(SHIFTS if tta == "shifts" else _FLIPS.get(tta, [None]))

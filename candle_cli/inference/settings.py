@@ -30,8 +30,9 @@ class InferenceSettings(Settings):
         None, "Tile side in the tiled modes. By default, the checkpoint's.", ge=MIN_TILE
     )
     overlap: int | None = flag(None, "Tile overlap. By default, an eighth of the tile.", ge=0)
-    tta: Literal["none", "flips", "d4"] = flag(
-        "none", "Average over 4 flips, or 8 flips and rotations."
+    tta: Literal["auto", "none", "shifts", "flips", "d4"] = flag(
+        "auto",
+        "Average over 3 shifts, 4 flips, or 8 flips and rotations. auto is the checkpoint's.",
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = flag(
         "auto", "auto is mixed precision for a built-in network on CUDA, and otherwise fp32."
@@ -47,6 +48,12 @@ class InferenceSettings(Settings):
     keep: tuple[Literal["exposure", "white-balance", "shadows"], ...] = flag(
         (), "What to leave as it was.", metavar="exposure|white-balance|shadows"
     )
+
+    def choose_tta(self, checkpoints_tta: str) -> str:
+        """The modes that run the network at full size are slow, so there `auto` means none."""
+        if self.tta != "auto":
+            return self.tta
+        return checkpoints_tta if self.mode in ("auto", "guided", "resize") else "none"
 
     @field_validator("keep", mode="before")
     @classmethod

@@ -71,6 +71,8 @@ class ModelConfig(Settings):
     """
     tile: PositiveInt = 512
     """The default tile: the crop size that the model was trained on."""
+    tta: Literal["none", "shifts"] = "none"
+    """The default test-time augmentation."""
     members: tuple[Member | None, ...] = ()
     """The checkpoints that the user's code takes in. `try_model` finds them."""
 

@@ -77,7 +77,7 @@ class InferenceModel:
         self.network = network.to(device)
         self.encoder = encoder.to(device) if encoder else None
         self.geometry = geometry
-        self.procedure = config.procedure
+        self.procedure, self.tta = config.procedure, config.tta
         self.is_trained_here = False
         """Whether candle trained it. If so, small images were enlarged to the working size."""
         self.is_foreign, self._is_borrowed = config.is_foreign, False

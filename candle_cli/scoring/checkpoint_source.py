@@ -82,16 +82,17 @@ def checkpoint_sources(
     varied = [key for key in documents[0] if len({each[key] for each in documents}) > 1]
     for settings, document in zip(choices, documents, strict=True):
         flags = {"weights": given.location} | settings.model_dump(exclude_defaults=True) | files
+        tta = settings.choose_tta(config.tta)
         yield CheckpointSource(
             given,
             inputs,
             checkpoint.training,
             given.location,
             frozenset({checkpoint.sha256, training_run(checkpoint)} - {""}),
-            settings=settings.model_dump(mode="json"),
+            settings=settings.model_dump(mode="json") | {"tta": tta},
             flags=" ".join(as_flags({key: document[key] for key in varied})),
             recipe=recipe_as_trained(checkpoint),
-            tta=settings.tta,
+            tta=tta,
             device_name=device_name(device),
             command=shlex.join(["candle", "infer", "INPUTS", "-o", "results", *as_flags(flags)]),
             assets=assets,

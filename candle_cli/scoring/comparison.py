@@ -241,6 +241,11 @@ class Comparison:
         return [
             *footnotes(((row.label, row.marks) for row in self.rows), self.overridden),
             *self.images.notes,
+            *(
+                f"{row.label} used test-time augmentation: {row.source.tta}."
+                for row in self.rows
+                if row.source.tta != "none" and row.source.tta not in row.source.flags
+            ),
             *(f"{source.label} failed, and is not ranked." for source, _ in self.failed),
         ]
 

@@ -12,7 +12,7 @@ from candle_cli.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from candle_cli.checkpoints.summary import summarise
 from candle_cli.errors import CandleError, name_some
 from candle_cli.imaging.sizes import Size, format_size
-from candle_cli.inference.restorer import TTA_TRANSFORMS
+from candle_cli.inference.restorer import tta_passes
 from candle_cli.inference.settings import InferenceSettings
 from candle_cli.reports.pages import claim_page
 from candle_cli.results import ResultSet
@@ -181,7 +181,7 @@ def _write_table(
     rows = [TableRow("Input", [ranking.inputs.mean], is_ranked=False)] if ranking.inputs else []
     for row in ranking.rows:
         costs = cost(row.source.weights) if row.source.weights else Cost()
-        passes = len(TTA_TRANSFORMS.get(row.source.tta, [None]))
+        passes = tta_passes(row.source.tta)
         costs = costs._replace(gmacs=costs.gmacs and costs.gmacs * passes, seconds=row.seconds)
         difference, seeds = ranking.against_baseline(row), [s.scores.mean for s in row.seeds]
         gaps = difference.gaps if difference else {}

@@ -15,6 +15,7 @@ from candle_cli.errors import CandleError
 from candle_cli.imaging.arrays import convert, full_scale, to_float
 from candle_cli.imaging.flips import D4
 from candle_cli.imaging.photo import Photo
+from candle_cli.imaging.shifts import SHIFTS
 from candle_cli.imaging.tensors import to_image, to_tensor
 from candle_cli.imaging.tiling import blend_weights, spread
 from candle_cli.inference import guided
@@ -35,6 +36,7 @@ class FakeModel:
 
     working_size, tile, device, geometry = (48, 32), 32, torch.device("cpu"), None
     procedure, is_trained_here, is_foreign = Procedure(), False, False
+    tta = "none"
 
     def __init__(self, function=lambda pixels: pixels):
         self.function, self.sizes = function, []
@@ -52,7 +54,7 @@ def pipeline(restorer, working_size=(48, 32), **settings):
     return Pipeline(restorer, InferenceSettings(**settings))
 
 
-@pytest.mark.parametrize("tta", ["none", "flips", "d4"])
+@pytest.mark.parametrize("tta", ["none", "shifts", "flips", "d4"])
 @pytest.mark.parametrize("mode", MODES)
 def test_an_identity_model_changes_no_pixel(mode, tta):
     image = photo(size=(97, 131))
@@ -193,6 +195,38 @@ def test_a_rotated_window_sees_the_rotated_priors(symmetry):
     turned = Priors(windows=symmetry.apply_to_windows(window))
     expected = symmetry.apply(Priors(windows=window).aligned(whole, (4, 4)))
     torch.testing.assert_close(turned.aligned(symmetry.apply(whole), (4, 4)), expected)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_a_window_sees_the_same_priors_after_a_shift(shift):
+    whole, window = torch.rand(1, 1, 20, 30), torch.tensor([[0.4, -0.25, 0.5, 0.3]])
+    moved = Priors(windows=shift.apply_to_windows(window, 30, 20))
+    expected = Priors(windows=window).aligned(whole, (4, 6))
+    torch.testing.assert_close(moved.aligned(shift.apply(whole), (4, 6)), expected)
+
+
+def test_shifts_cancel_a_pattern_that_follows_the_grid_of_tokens():
+    def rippled(pixels):
+        rows, columns = (torch.sin(torch.arange(n) * 2 * torch.pi / 14) for n in pixels.shape[2:])
+        return pixels + 0.05 * (rows[:, None] + columns)
+
+    image = to_float(photo()) / 2 + 0.25
+    plain, shifted = (
+        np.abs(pipeline(FakeModel(rippled), tta=tta)(image) - image).max()
+        for tta in ("none", "shifts")
+    )
+    assert shifted < plain / 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "passes"),
+    [({}, 3), ({"tta": "none"}, 1), ({"tta": "flips"}, 4), ({"mode": "whole"}, 1)],
+)
+def test_a_checkpoints_own_augmentation_is_the_default_at_the_working_size(settings, passes):
+    model = FakeModel()
+    model.tta = "shifts"
+    pipeline(model, **settings)(photo())
+    assert len(model.sizes) == passes
 
 
 def test_tiles_in_batches_equal_tiles_one_by_one(weights, monkeypatch):

@@ -91,7 +91,7 @@ def test_a_moved_release_of_an_ensemble_with_tta_reproduces_its_images(
 ):
     members = [tmp_path / "tiny.safetensors", tmp_path / f"{ODD}.safetensors"]
     shutil.move("own.safetensors", members[1])
-    run = "ensemble --inputs in --tta flips --code mine/net.py -o results --weight 1 --weight 3"
+    run = "ensemble --inputs in --tta shifts --code mine/net.py -o results --weight 1 --weight 3"
     candle(run, *members)
     made = candle("release results -o release --include mine/share.json --json").json
     assert made["downloads"] == []

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -231,6 +232,19 @@ def test_the_table_counts_the_encoder_and_every_pass_at_the_size_asked_for(candl
     assert int(plain["trainable_parameters"]) == info["parameters"]
     assert int(plain["parameters"]) == info["parameters"] + info["encoder"]["parameters"]
     assert float(plain["seconds_per_image"]) > 0
+
+
+@pytest.mark.usefixtures("raw")
+def test_a_checkpoints_own_augmentation_is_counted_and_named(candle, weights):
+    plain = Checkpoint.read(weights)
+    config = plain.config.model_copy(update={"tta": "shifts"})
+    replace(plain, config=config).write(Path("shifted.safetensors"))
+    line = f"evaluate a={weights} b=shifted.safetensors --data raw --metrics psnr --table t.csv"
+    assert "b used test-time augmentation: shifts." in candle(line).out
+    with open("t.csv", encoding="utf-8") as file:
+        _, a, b = csv.DictReader(file)
+    assert float(b["gmacs"]) == pytest.approx(3 * float(a["gmacs"]))
+    assert "--tta shifts" in candle("info shifted.safetensors").out
 
 
 @pytest.mark.usefixtures("raw")
