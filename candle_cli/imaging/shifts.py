@@ -21,7 +21,9 @@ class Shift(NamedTuple):
 
     def apply(self, image: Tensor) -> Tensor:
         padding = self.left, _MARGIN - self.left, self.top, _MARGIN - self.top
-        return F.pad(image, padding, "replicate")
+        # A repeated edge draws streaks, and beside them the network leaves more of a shadow.
+        can_reflect = min(image.shape[2:]) > _MARGIN
+        return F.pad(image, padding, "reflect" if can_reflect else "replicate")
 
     def undo(self, image: Tensor) -> Tensor:
         height, width = (side - _MARGIN for side in image.shape[2:])

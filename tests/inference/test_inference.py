@@ -205,6 +205,15 @@ def test_a_window_sees_the_same_priors_after_a_shift(shift):
     torch.testing.assert_close(moved.aligned(shift.apply(whole), (4, 6)), expected)
 
 
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize(("height", "mode"), [(1, "edge"), (9, "edge"), (10, "reflect")])
+def test_a_shift_mirrors_the_edges_of_an_image_that_is_large_enough(shift, height, mode):
+    image = torch.rand(1, 3, height, 30)
+    margins = (0, 0), (0, 0), (shift.top, 9 - shift.top), (shift.left, 9 - shift.left)
+    np.testing.assert_array_equal(shift.apply(image), np.pad(image, margins, mode))
+    assert torch.equal(shift.undo(shift.apply(image)), image)
+
+
 def test_shifts_cancel_a_pattern_that_follows_the_grid_of_tokens():
     def rippled(pixels):
         rows, columns = (torch.sin(torch.arange(n) * 2 * torch.pi / 14) for n in pixels.shape[2:])
