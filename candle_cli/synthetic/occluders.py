@@ -14,7 +14,7 @@ _SIDE = 192
 def draw_shadow(size: Size, rng: Generator) -> Image:
     """The fraction of a lamp's light that passes a random occluder."""
     mask = np.zeros((_SIDE, _SIDE), np.uint8)
-    kinds = (_draw_branches, _draw_branches, _draw_bars, _draw_slab, _draw_blots, _draw_island)
+    kinds = (_draw_branches, _draw_branches, _draw_bars, _draw_slab, _draw_blots, draw_island)
     for _ in range(rng.integers(1, 3)):
         kinds[rng.integers(len(kinds))](mask, rng)
     # The penumbra widens with the distance from the occluder, so it differs across the view.
@@ -78,7 +78,7 @@ def _draw_slab(mask: Image, rng: Generator) -> None:
     _polygon(mask, [corner, *(corner + 3 * np.exp(1j * angles))])
 
 
-def _draw_island(mask: Image, rng: Generator) -> None:
+def draw_island(mask: Image, rng: Generator) -> None:
     """A rounded or angular shape with light all around it, which could pass for a dark object."""
     corners = 48 if rng.random() < 0.5 else int(rng.integers(3, 8))
     angles = 2 * np.pi * np.arange(corners) / corners
