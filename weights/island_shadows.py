@@ -16,15 +16,13 @@ from candle_cli.imaging.arrays import Image, convert, resize
 from candle_cli.imaging.color import to_linear, to_srgb
 from candle_cli.imaging.reading import find_images, read_image
 from candle_cli.imaging.writing import write_image
-from candle_cli.synthetic.occluders import draw_island
+from candle_cli.synthetic.occluders import MASK_SIDE, draw_island
 from candle_cli.synthetic.relief import blur, log_uniform
-
-SIDE = 192
 
 
 def shadowed(gt: Image, rng: Generator) -> Image:
-    """`gt` with a shadow that the sky makes more or less blue."""
-    mask = np.zeros((SIDE, SIDE), np.uint8)
+    """`gt` with one shadow. The light in the shadow is often bluish, like skylight."""
+    mask = np.zeros((MASK_SIDE, MASK_SIDE), np.uint8)
     draw_island(mask, rng)
     shadow = blur(mask / np.float32(255), log_uniform(rng, 0.3, 2))[..., None]
     fill = log_uniform(rng, 0.08, 0.45) * np.exp(rng.uniform(-0.05, 0.4) * np.array([-1, 0, 1]))
@@ -33,7 +31,8 @@ def shadowed(gt: Image, rng: Generator) -> Image:
 
 def main(output: Path, materials: Path) -> None:
     for number, path in enumerate(find_images(materials)):
-        gt, name = resize(read_image(path), (SIDE, SIDE)), f"island{number:05d}.png"
+        gt = resize(read_image(path), (MASK_SIDE, MASK_SIDE))
+        name = f"island{number:05d}.png"
         write_image(output / "input" / name, shadowed(gt, np.random.default_rng(number)))
         write_image(output / "gt" / name, gt)
 

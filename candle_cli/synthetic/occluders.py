@@ -8,28 +8,28 @@ from candle_cli.imaging.arrays import Image, resize
 from candle_cli.imaging.sizes import Size
 from candle_cli.synthetic.relief import blur, log_uniform, smooth_noise
 
-_SIDE = 192
+MASK_SIDE = 192
 
 
 def draw_shadow(size: Size, rng: Generator) -> Image:
     """The fraction of a lamp's light that passes a random occluder."""
-    mask = np.zeros((_SIDE, _SIDE), np.uint8)
+    mask = np.zeros((MASK_SIDE, MASK_SIDE), np.uint8)
     kinds = (_draw_branches, _draw_branches, _draw_bars, _draw_slab, _draw_blots, draw_island)
     for _ in range(rng.integers(1, 3)):
         kinds[rng.integers(len(kinds))](mask, rng)
     # The penumbra widens with the distance from the occluder, so it differs across the view.
-    width = _SIDE * log_uniform(rng, 0.002, 0.025)
+    width = MASK_SIDE * log_uniform(rng, 0.002, 0.025)
     near, far = (blur(mask / np.float32(255), sigma) for sigma in (width, 2 * width))
-    distance = np.clip(0.5 + 0.5 * smooth_noise((_SIDE, _SIDE), 2, rng), 0, 1)
+    distance = np.clip(0.5 + 0.5 * smooth_noise((MASK_SIDE, MASK_SIDE), 2, rng), 0, 1)
     return resize(np.clip(1 - near - (far - near) * distance, 0, 1), size)
 
 
 def _pixel(point: complex) -> tuple[int, int]:
-    return round(point.real * _SIDE), round(point.imag * _SIDE)
+    return round(point.real * MASK_SIDE), round(point.imag * MASK_SIDE)
 
 
 def _line(mask: Image, start: complex, end: complex, width: float) -> None:
-    cv2.line(mask, _pixel(start), _pixel(end), 255, max(1, round(width * _SIDE)), cv2.LINE_AA)
+    cv2.line(mask, _pixel(start), _pixel(end), 255, max(1, round(width * MASK_SIDE)), cv2.LINE_AA)
 
 
 def _polygon(mask: Image, corners: list[complex]) -> None:
@@ -44,7 +44,7 @@ def _draw_branches(mask: Image, rng: Generator) -> None:
         end = start + step
         _line(mask, start, end, width)
         if has_leaves:
-            axes = (_SIDE * rng.uniform([0.03, 0.01], [0.1, 0.05])).astype(int).tolist()
+            axes = (MASK_SIDE * rng.uniform([0.03, 0.01], [0.1, 0.05])).astype(int).tolist()
             cv2.ellipse(mask, _pixel(end), axes, rng.uniform(0, 180), 0, 360, 255, -1, cv2.LINE_AA)
         for _ in range(rng.integers(2, 6) if forks else 0):
             turn = np.exp(1j * rng.normal(0, 0.7)) * rng.uniform(0.4, 0.8)
@@ -90,7 +90,7 @@ def draw_island(mask: Image, rng: Generator) -> None:
 
 def _draw_blots(mask: Image, rng: Generator) -> None:
     """Irregular patches, as under a tree."""
-    size = _SIDE, _SIDE
+    size = MASK_SIDE, MASK_SIDE
     noise = smooth_noise(size, int(rng.integers(2, 6)), rng)
     noise += smooth_noise(size, int(rng.integers(8, 24)), rng) * rng.uniform(0, 0.6)
     mask[noise > np.quantile(noise[::8, ::8], rng.uniform(0.45, 0.85))] = 255
