@@ -1,11 +1,11 @@
 """The model card's scores.
 
-    python experiments/bundled.py WEIGHTS PAIRS...
+    python experiments/bundled.py WEIGHTS PAIRS... [--tta none]
 
 Each of PAIRS has the folders input/ and gt/. WEIGHTS is a checkpoint or a bundled model's name.
 """
 
-import sys
+import argparse
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,9 +47,9 @@ def scores(restore, image, gt):
     }
 
 
-def main(weights, *folders):
-    restore = candle_cli.load(weights)
-    for folder in map(Path, folders):
+def main(weights, folders, tta):
+    restore = candle_cli.load(weights, tta=tta)
+    for folder in folders:
         paths = find_images(folder / "input")
         pairs = [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
         rows = [scores(restore, *pair) for pair in pairs]
@@ -59,4 +59,8 @@ def main(weights, *folders):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("weights")
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--tta", default="auto")
+    main(**vars(parser.parse_args()))
