@@ -23,7 +23,7 @@ python "$here/island_shadows.py" "$runs/islands" "$data/materials"
 if [ $# -ge 3 ]; then
     first=$((bundled_legs + 1)) last=$3 start=candle-small
 else
-    # These are the weights after the leg before. That commit's train.sh says how they were made.
+    # Commit 0206673 has the weights of the previous leg, and the train.sh that made them.
     first=$bundled_legs last=$bundled_legs start=$runs/start.safetensors
     git -C "$here" show 0206673:weights/candle-small.safetensors > "$start"
 fi

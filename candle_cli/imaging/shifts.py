@@ -21,7 +21,8 @@ class Shift(NamedTuple):
 
     def apply(self, image: Tensor) -> Tensor:
         padding = self.left, _MARGIN - self.left, self.top, _MARGIN - self.top
-        # A repeated edge draws streaks, and beside them the network leaves more of a shadow.
+        # Replicate padding makes streaks, near which the network removes shadows less well.
+        # Reflection needs an image that is larger than the padding.
         can_reflect = min(image.shape[2:]) > _MARGIN
         return F.pad(image, padding, "reflect" if can_reflect else "replicate")
 

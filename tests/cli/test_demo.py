@@ -138,7 +138,10 @@ def square_root(image):
     ],
 )
 def test_the_bundled_model_beats_classical_corrections(reference, name, baseline, metrics):
-    """On sets this small, 1° and 0.5 dB are noise, so the lead must be larger."""
+    """On sets this small, 1° and 0.5 dB are noise, so the lead must be larger.
+
+    A case that tests only the colour must still have the higher PSNR.
+    """
     folder = reference / "data/pairs" / name
     paths = find_images(folder / "input")
     pairs = [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
