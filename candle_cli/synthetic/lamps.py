@@ -94,9 +94,14 @@ class Lighting:
         """Whether coloured lamps make it impossible to tell the scene's exposure in white light."""
         return self.kind in ("pale", *SATURATED)
 
+    @property
+    def replaces_room_light(self) -> bool:
+        """Whether the lamps are nearly all the light, so the photo hides how even light looked."""
+        return self.kind == "white" or self.hides_exposure
+
 
 SATURATIONS = {
-    "white": (0, 0.06),
+    "white": (0, 0.14),
     "sunlit": (0, 0.03),
     "soft": (0.05, 0.7),
     "pale": (0.15, 0.65),
@@ -110,7 +115,8 @@ SATURATED = ("coloured", "pure", "night")
 def draw_colours(kind: str, count: int, rng: Generator, *, led: bool = False) -> Image:
     """Draw a count×3 array of lamp colours in linear light. Their brightness varies too."""
     hues = rng.random(count)
-    if kind in ("pale", "soft") and rng.random() < 0.5:  # Warm bulbs beside cool daylight.
+    if kind == "white" or (kind in ("pale", "soft") and rng.random() < 0.5):
+        # Warm bulbs beside cool daylight.
         hues = (0.1 + 0.53 * (np.arange(count) + rng.integers(2)) + rng.normal(0, 0.04, count)) % 1
     if led and rng.random() < 0.25:  # Similar hues, so that one channel stays dark.
         hues = (hues[0] + rng.normal(0, 0.12, count)) % 1

@@ -1,6 +1,6 @@
 """Giving a rendered scene random colours and textures, so that one render gives many samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -28,11 +28,20 @@ class PaintedScene:
     ambient: Image
     shading: Shading
 
+    def in_light_tent(self) -> "PaintedScene":
+        """The scene with a flatter ground truth, lit from all sides, as in the challenge's tracks.
+
+        The sides of objects are nearly as bright as their tops, and glossy blacks mirror the tent.
+        """
+        gt = self.albedo * self.ambient[..., None] ** 0.4 + 0.025 * self.gloss[..., None]
+        return replace(self, gt=gt)
+
     def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
         # The lamps stand in an arc around the camera. A lone lamp is seldom behind the scene.
+        # Several lamps stand mostly at its sides, so that their shadows cross.
         count = len(self.shading.diffuse)
         in_front = np.sin(np.linspace(0.3, np.pi - 0.3, count))
-        weights = in_front if len(colours) == 1 else np.ones(count)
+        weights = in_front if len(colours) == 1 else 1.1 - in_front**6
         chosen = rng.choice(count, len(colours), replace=False, p=weights / weights.sum())
         return self.under_lamps(chosen.tolist(), colours, fill, rng)
 
@@ -48,11 +57,16 @@ class PaintedScene:
             diffuse.append(direct * beam)
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
         lit = (np.stack(diffuse, -1) @ colours) * self.albedo
-        # Light bounces into the shadows from the walls, and from coloured surfaces nearby.
-        # A room without ambient light has dark walls too, so its shadows are nearly black.
+        # Light bounces into the shadows from the walls. A room without ambient light has dark ones.
         total, bounce = colours.sum(0), min(2 * float(np.mean(fill)), 0.2)
         from_walls = total * bounce * rng.uniform(0.1, 1) + fill * float(total.mean())
-        from_near = resize(blur(resize(lit, (12, 12)), 1), size) * (bounce * rng.random())
+        # The table lights the objects, and the objects cast a glow of their colour on the table.
+        objects = resize((self.shading.label >= BACKDROPS).astype(np.float32), size)[..., None]
+        from_table, from_objects = (
+            resize(blur(resize(lit * part, (24, 24)), rng.uniform(0.7, 2)), size)
+            for part in (1 - objects, objects)
+        )
+        from_near = (from_objects + from_table * objects) * log_uniform(rng, 0.03, 0.5)
         lit += (self.ambient[..., None] * from_walls + from_near) * self.albedo
         return lit + (np.stack(specular, -1) @ colours) * self.gloss[..., None]
 

@@ -81,6 +81,8 @@ class RelitSource:
             lighting = self.mix.draw_one_colour(rng)
         else:
             lighting = self.mix.draw(rng, is_rendered=isinstance(scene, PaintedScene))
+        if isinstance(scene, PaintedScene) and lighting.replaces_room_light:
+            scene = scene.in_light_tent()
         gain = _gt_gain(scene, lighting, rng)
         image, gt = photograph(scene, lighting, rng, gain), to_srgb(scene.gt * gain)
         if rng.random() < _GLINT_PROBABILITY:
@@ -161,7 +163,7 @@ def _gt_gain(scene: Scene, lighting: Lighting, rng: Generator) -> float:
     level, is_rendered = camera.white_level(scene.gt), isinstance(scene, PaintedScene)
     if lighting.hides_exposure and not is_rendered:
         return min(camera.GT_LEVEL / level, _MAX_GAIN)
-    if lighting.hides_exposure or lighting.kind == "white":
+    if lighting.replaces_room_light:
         return float(np.clip(_DIMMEST_WHITE / level, 1, _MAX_GAIN))
     if lighting.kind == "sunlit" and is_rendered:
         return 1.0

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -188,8 +189,9 @@ def test_stored_shading_takes_any_paint_at_any_size(seed, width, height):
     assert scene.gt.min() >= 0
 
 
-def test_without_ambient_light_a_shadow_is_black_and_with_it_grey():
+def test_away_from_objects_a_shadow_is_black_without_ambient_light_and_grey_with_it():
     shading, white = Shading.read(STORED), np.ones((1, 3), np.float32)
+    shading = replace(shading, label=np.zeros_like(shading.label))
     scene = paint(shading, shading.prints, shading.label.shape[::-1], np.random.default_rng(0))
     in_shadow = (decode_light(shading.diffuse[0]) == 0) & (scene.gt.min(2) > 0.05)
     dark, filled = (
@@ -198,6 +200,31 @@ def test_without_ambient_light_a_shadow_is_black_and_with_it_grey():
     )
     assert np.median(dark[in_shadow]) < 0.015
     assert np.median(filled[in_shadow]) > 0.1
+
+
+def test_a_red_object_casts_a_red_glow_on_the_table_near_it():
+    shading, white = Shading.read(STORED), np.ones((1, 3), np.float32)
+    label = np.zeros_like(shading.label)
+    label[:, : label.shape[1] // 4] = 2
+    shading = replace(shading, label=label, diffuse=np.full_like(shading.diffuse, 255))
+    scene = paint(shading, shading.prints, (48, 48), np.random.default_rng(0))
+    albedo = np.full((48, 48, 3), 0.8, np.float32)
+    albedo[:, :12, 1:] = 0
+    scene = replace(scene, albedo=albedo, gloss=0 * scene.gloss)
+    lit = scene.under_lamps([0], white, 0, np.random.default_rng(0))
+    redness = np.median(lit[:, 12:, 0] / lit[:, 12:, 1], 0)
+    assert redness[0] > 1.005
+    assert redness[-1] == pytest.approx(1, abs=1e-4)
+
+
+def test_in_a_light_tent_the_ground_truth_has_less_shading():
+    shading = Shading.read(STORED)
+    scene = paint(shading, shading.prints, (48, 48), np.random.default_rng(0))
+    scene = replace(scene, gloss=0 * scene.gloss)
+    is_bright = scene.albedo > 0.1
+    usual, flat = ((each.gt / scene.albedo)[is_bright] for each in (scene, scene.in_light_tent()))
+    assert flat.std() < 0.7 * usual.std()
+    assert usual.mean() < flat.mean() <= 1
 
 
 def test_some_well_lit_scenes_are_one_strong_colour_all_over():
