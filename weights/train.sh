@@ -7,7 +7,7 @@
 set -euo pipefail
 data=${1:?name the folder of data} runs=${2:?name a folder for the runs}
 here=$(dirname "$0")
-bundled_legs=3
+bundled_legs=4
 read -ra flags <<< "${TRAIN_FLAGS:-}"
 
 mkdir -p "$runs"
@@ -15,7 +15,7 @@ if [ ! -e "$runs/selected/done" ]; then
     python "$here/select_photos.py" "$runs/selected" "$data"/photos/*/
     touch "$runs/selected/done"
 fi
-candle render "$data/objects" -o "$runs/renders" --count 1300 --size 192 --samples 3 --seed 13 \
+candle render "$data/objects" -o "$runs/renders" --count 1300 --size 192 --samples 3 --seed 14 \
     --textures "$runs/selected/photos" --cutouts "$runs/selected/cutouts" --backdrops "$data/materials"
 candle prepare "$data/SRD" -o "$runs/srd" --size 210x160 --validation-share 0.05
 python "$here/island_shadows.py" "$runs/islands" "$data/materials"
@@ -23,9 +23,9 @@ python "$here/island_shadows.py" "$runs/islands" "$data/materials"
 if [ $# -ge 3 ]; then
     first=$((bundled_legs + 1)) last=$3 start=candle-small
 else
-    # Commit 0206673 has the weights of the previous leg, and the train.sh that made them.
+    # Commit 86c3926 has the weights of the previous leg, and the train.sh that made them.
     first=$bundled_legs last=$bundled_legs start=$runs/start.safetensors
-    git -C "$here" show 0206673:weights/candle-small.safetensors > "$start"
+    git -C "$here" show 86c3926:weights/candle-small.safetensors > "$start"
 fi
 for leg in $(seq "$first" "$last"); do
     candle train "$runs/renders" "$runs/selected/photos" "$data/materials" "$runs/srd" "$runs/islands" \

@@ -130,7 +130,7 @@ def square_root(image):
             shades_of_grey,
             "psnr",
             marks=pytest.mark.xfail(
-                strict=True, raises=AssertionError, reason="The lead is only 0.4 dB."
+                strict=True, raises=AssertionError, reason="The lead is only 0.48 dB."
             ),
         ),
         ("challenge-colour", shades_of_grey, "psnr colour"),
