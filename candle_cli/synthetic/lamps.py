@@ -96,7 +96,7 @@ class Lighting:
 
     @property
     def replaces_room_light(self) -> bool:
-        """Whether the lamps are nearly all the light, so the photo hides how even light looked."""
+        """Whether the lamps light the scene instead of the room's even light, not on top of it."""
         return self.kind == "white" or self.hides_exposure
 
 

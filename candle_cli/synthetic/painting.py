@@ -31,14 +31,14 @@ class PaintedScene:
     def in_light_tent(self) -> "PaintedScene":
         """The scene with a flatter ground truth, lit from all sides, as in the challenge's tracks.
 
-        The sides of objects are nearly as bright as their tops, and glossy blacks mirror the tent.
+        The sides of objects are nearly as bright as their tops, and glossy black is dark grey.
         """
         gt = self.albedo * self.ambient[..., None] ** 0.4 + 0.025 * self.gloss[..., None]
         return replace(self, gt=gt)
 
     def under(self, colours: Image, fill: Image | float, rng: Generator) -> Image:
         # The lamps stand in an arc around the camera. A lone lamp is seldom behind the scene.
-        # Several lamps stand mostly at its sides, so that their shadows cross.
+        # With several lamps, the middle one is seldom used, since it would fill in the shadows.
         count = len(self.shading.diffuse)
         in_front = np.sin(np.linspace(0.3, np.pi - 0.3, count))
         weights = in_front if len(colours) == 1 else 1.1 - in_front**6
@@ -57,16 +57,16 @@ class PaintedScene:
             diffuse.append(direct * beam)
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
         lit = (np.stack(diffuse, -1) @ colours) * self.albedo
-        # Light bounces into the shadows from the walls. A room without ambient light has dark ones.
+        # Light bounces into the shadows from the walls, which are dark without ambient light.
         total, bounce = colours.sum(0), min(2 * float(np.mean(fill)), 0.2)
         from_walls = total * bounce * rng.uniform(0.1, 1) + fill * float(total.mean())
         # The table lights the objects, and the objects cast a glow of their colour on the table.
-        objects = resize((self.shading.label >= BACKDROPS).astype(np.float32), size)[..., None]
+        is_object = resize((self.shading.label >= BACKDROPS).astype(np.float32), size)[..., None]
         from_table, from_objects = (
             resize(blur(resize(lit * part, (24, 24)), rng.uniform(0.7, 2)), size)
-            for part in (1 - objects, objects)
+            for part in (1 - is_object, is_object)
         )
-        from_near = (from_objects + from_table * objects) * log_uniform(rng, 0.03, 0.5)
+        from_near = (from_objects + from_table * is_object) * log_uniform(rng, 0.03, 0.5)
         lit += (self.ambient[..., None] * from_walls + from_near) * self.albedo
         return lit + (np.stack(specular, -1) @ colours) * self.gloss[..., None]
 
