@@ -210,24 +210,11 @@ def test_a_red_object_casts_a_red_glow_on_the_table_near_it():
     scene = paint(shading, shading.prints, (48, 48), np.random.default_rng(0))
     albedo = np.full((48, 48, 3), 0.8, np.float32)
     albedo[:, :12, 1:] = 0
-    scene = replace(scene, albedo=albedo, gloss=0 * scene.gloss, sheen=0.0)
+    scene = replace(scene, albedo=albedo, gloss=0 * scene.gloss)
     lit = scene.under_lamps([0], white, 0, np.random.default_rng(0))
     redness = np.median(lit[:, 12:, 0] / lit[:, 12:, 1], 0)
     assert redness[0] > 1.005
     assert redness[-1] == pytest.approx(1, abs=1e-4)
-
-
-def test_a_sheen_has_the_colour_of_the_lamp_and_stays_out_of_its_shadows():
-    shading, lamp = Shading.read(STORED), np.array([[0.2, 0.5, 1]], np.float32)
-    scene = paint(shading, shading.prints, shading.label.shape[::-1], np.random.default_rng(0))
-    matt, varnished = (
-        replace(scene, sheen=sheen).under_lamps([0], lamp, 0.1, np.random.default_rng(0))
-        for sheen in (0.0, 0.2)
-    )
-    added, in_shadow = varnished - matt, decode_light(shading.diffuse[0]) == 0
-    assert added[~in_shadow].mean() > 0.01
-    assert not added[in_shadow].any()
-    np.testing.assert_allclose(added, added[..., 2:] * lamp, atol=1e-5)
 
 
 def test_in_a_light_tent_the_ground_truth_has_less_shading():
