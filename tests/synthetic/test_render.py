@@ -242,6 +242,7 @@ def test_under_coloured_lamps_a_render_has_a_cameras_exposure_and_not_one_fixed_
     source = RelitSource([Capture("table", STORED, shading=STORED)], (24, 24), LIGHTS["coloured"])
     pairs = [source.crop(0, 24, np.random.default_rng(seed)) for seed in range(60)]
     levels = np.array([white_level(to_linear(pair.gt)) for pair in pairs])
+    assert np.median(levels) == pytest.approx(0.72, abs=0.04)
     assert np.quantile(levels, 0.2) == pytest.approx(0.7, abs=0.005)  # Dim scenes are raised.
     assert np.mean(levels > 0.75) > 0.3
     assert np.mean(abs(levels - 0.8) < 0.005) < 0.2
