@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_MARGIN = 9
+_MARGIN = 11
 
 
 class Shift(NamedTuple):
@@ -37,5 +37,5 @@ class Shift(NamedTuple):
         return torch.cat([centres, windows[:, 2:] * sides], 1) / (sides + _MARGIN).repeat(2)
 
 
-SHIFTS = (Shift(0, 0), Shift(5, 9), Shift(9, 5))
-"""On each axis, they are a third of a token apart. A token of DINOv2 is 14 pixels wide."""
+SHIFTS = (Shift(0, 0), Shift(7, 4), Shift(4, 11), Shift(11, 7))
+"""On each axis, they are about a quarter of a token apart. A token of DINOv2 is 14 pixels wide."""

@@ -32,7 +32,7 @@ class InferenceSettings(Settings):
     overlap: int | None = flag(None, "Tile overlap. By default, an eighth of the tile.", ge=0)
     tta: Literal["auto", "none", "shifts", "flips", "d4"] = flag(
         "auto",
-        "Average over 3 shifts, 4 flips, or 8 flips and rotations. auto is the checkpoint's.",
+        "Average over 4 shifts, 4 flips, or 8 flips and rotations. auto is the checkpoint's.",
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = flag(
         "auto", "auto is mixed precision for a built-in network on CUDA, and otherwise fp32."

@@ -206,10 +206,10 @@ def test_a_window_sees_the_same_priors_after_a_shift(shift):
 
 
 @pytest.mark.parametrize("shift", SHIFTS)
-@pytest.mark.parametrize(("height", "mode"), [(1, "edge"), (9, "edge"), (10, "reflect")])
+@pytest.mark.parametrize(("height", "mode"), [(1, "edge"), (11, "edge"), (12, "reflect")])
 def test_a_shift_mirrors_the_edges_of_an_image_that_is_large_enough(shift, height, mode):
     image = torch.rand(1, 3, height, 30)
-    margins = (0, 0), (0, 0), (shift.top, 9 - shift.top), (shift.left, 9 - shift.left)
+    margins = (0, 0), (0, 0), (shift.top, 11 - shift.top), (shift.left, 11 - shift.left)
     np.testing.assert_array_equal(shift.apply(image), np.pad(image, margins, mode))
     assert torch.equal(shift.undo(shift.apply(image)), image)
 
@@ -229,7 +229,7 @@ def test_shifts_cancel_a_pattern_that_follows_the_grid_of_tokens():
 
 @pytest.mark.parametrize(
     ("settings", "passes"),
-    [({}, 3), ({"tta": "none"}, 1), ({"tta": "flips"}, 4), ({"mode": "whole"}, 1)],
+    [({}, 4), ({"tta": "none"}, 1), ({"tta": "d4"}, 8), ({"mode": "whole"}, 1)],
 )
 def test_a_checkpoints_own_augmentation_is_the_default_at_the_working_size(settings, passes):
     model = FakeModel()

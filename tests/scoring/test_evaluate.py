@@ -243,7 +243,7 @@ def test_a_checkpoints_own_augmentation_is_counted_and_named(candle, weights):
     assert "b used test-time augmentation: shifts." in candle(line).out
     with open("t.csv", encoding="utf-8") as file:
         _, a, b = csv.DictReader(file)
-    assert float(b["gmacs"]) == pytest.approx(3 * float(a["gmacs"]))
+    assert float(b["gmacs"]) == pytest.approx(4 * float(a["gmacs"]))
     assert "--tta shifts" in candle("info shifted.safetensors").out
 
 
