@@ -30,6 +30,16 @@ def expose(light: Image, level: float = GT_LEVEL) -> Image:
     return light * (level / white_level(light))
 
 
+def metered_gain(light: Image, gt: Image) -> float:
+    """The gain that makes `light` as bright as `gt` on average, as a camera's meter would.
+
+    It is lower if the highlights would then be more than a stop brighter than those of `gt`.
+    """
+    step = 1 + max(light.shape) // 512
+    mean, wanted = (float(brightest_channel(each[::step, ::step]).mean()) for each in (light, gt))
+    return min(wanted / max(mean, 1e-6), 2 * white_level(gt) / white_level(light))
+
+
 def gain_where_lit(light: Image, gt: Image) -> Image:
     """The gain for each channel that makes the well lit parts of `light` equal to `gt`."""
     step = 1 + max(light.shape) // 64

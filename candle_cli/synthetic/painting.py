@@ -27,6 +27,8 @@ class PaintedScene:
     gloss: Image
     ambient: Image
     shading: Shading
+    sheen: float = 0.0
+    """How strongly surfaces reflect each lamp as a broad patch of light, as varnish does."""
 
     def in_light_tent(self) -> "PaintedScene":
         """The scene with a flatter ground truth, lit from all sides, as in the challenge's tracks.
@@ -56,7 +58,8 @@ class PaintedScene:
             beam /= float((direct * beam).mean()) + 0.02 * float(beam.mean()) + 1e-6
             diffuse.append(direct * beam)
             specular.append(resize(decode_light(self.shading.specular[lamp]), size) * beam)
-        lit = (np.stack(diffuse, -1) @ colours) * self.albedo
+        arriving = np.stack(diffuse, -1)
+        lit = (arriving @ colours) * self.albedo
         # Light bounces into the shadows from the walls, which are dark without ambient light.
         total, bounce = colours.sum(0), min(2 * float(np.mean(fill)), 0.2)
         from_walls = total * bounce * rng.uniform(0.1, 1) + fill * float(total.mean())
@@ -68,7 +71,12 @@ class PaintedScene:
         )
         from_near = (from_objects + from_table * is_object) * log_uniform(rng, 0.03, 0.5)
         lit += (self.ambient[..., None] * from_walls + from_near) * self.albedo
-        return lit + (np.stack(specular, -1) @ colours) * self.gloss[..., None]
+        lit += (np.stack(specular, -1) @ colours) * self.gloss[..., None]
+        if self.sheen:  # It has the lamp's colour, and is faint only on the blackest surfaces.
+            patches = np.exp(np.dstack([smooth_noise(size, 3, rng) for _ in chosen]).clip(max=1.5))
+            strength = self.sheen * brightness(self.albedo)[..., None] ** 0.5
+            lit += ((arriving * patches) @ colours) * strength
+        return lit
 
 
 def paint(
@@ -122,7 +130,9 @@ def paint(
     on_table = 1 - (1 - sky) * rng.uniform(0.45, 0.9)
     ambient = resize(np.where(label < BACKDROPS, on_table, on_objects), size)
     gt = albedo * ambient[..., None] + (0.004 * shine * ambient)[..., None]
-    return PaintedScene(gt, albedo, shine, ambient, shading)
+    has_sheen = not natural and rng.random() < 0.3
+    sheen = log_uniform(rng, 0.03, 0.25) if has_sheen else 0.0
+    return PaintedScene(gt, albedo, shine, ambient, shading, sheen)
 
 
 def _faint_tint(rng: Generator) -> Image:

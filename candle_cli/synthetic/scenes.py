@@ -145,8 +145,8 @@ def photograph(scene: Scene, lighting: lamps.Lighting, rng: Generator, gain: flo
         lit = camera.expose(lit, log_uniform(rng, 0.1, 1.2)) + _flood(scene.gt, colours, rng)
 
     if lighting.hides_exposure:
-        error = rng.uniform(0.6, 1.5) if rng.random() < 0.65 else log_uniform(rng, 0.2, 1.8)
-        lit = camera.expose(lit, error * camera.white_level(gt))
+        error = log_uniform(rng, 0.6, 1.35) if rng.random() < 0.85 else log_uniform(rng, 0.15, 0.8)
+        lit = lit * (error * camera.metered_gain(lit, gt))
     elif kind == "sunlit":  # The camera balances the white for what the lamp lights.
         lit = lit * (camera.gain_where_lit(lit, gt) * log_uniform(rng, 1, 1.8))
         lit += rng.uniform(0, 0.012) * float(lit.mean())  # Flare in the lens lifts the blacks.

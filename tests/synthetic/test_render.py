@@ -210,11 +210,24 @@ def test_a_red_object_casts_a_red_glow_on_the_table_near_it():
     scene = paint(shading, shading.prints, (48, 48), np.random.default_rng(0))
     albedo = np.full((48, 48, 3), 0.8, np.float32)
     albedo[:, :12, 1:] = 0
-    scene = replace(scene, albedo=albedo, gloss=0 * scene.gloss)
+    scene = replace(scene, albedo=albedo, gloss=0 * scene.gloss, sheen=0.0)
     lit = scene.under_lamps([0], white, 0, np.random.default_rng(0))
     redness = np.median(lit[:, 12:, 0] / lit[:, 12:, 1], 0)
     assert redness[0] > 1.005
     assert redness[-1] == pytest.approx(1, abs=1e-4)
+
+
+def test_a_sheen_has_the_colour_of_the_lamp_and_stays_out_of_its_shadows():
+    shading, lamp = Shading.read(STORED), np.array([[0.2, 0.5, 1]], np.float32)
+    scene = paint(shading, shading.prints, shading.label.shape[::-1], np.random.default_rng(0))
+    matt, varnished = (
+        replace(scene, sheen=sheen).under_lamps([0], lamp, 0.1, np.random.default_rng(0))
+        for sheen in (0.0, 0.2)
+    )
+    added, in_shadow = varnished - matt, decode_light(shading.diffuse[0]) == 0
+    assert added[~in_shadow].mean() > 0.01
+    assert not added[in_shadow].any()
+    np.testing.assert_allclose(added, added[..., 2:] * lamp, atol=1e-5)
 
 
 def test_in_a_light_tent_the_ground_truth_has_less_shading():
@@ -242,7 +255,7 @@ def test_under_coloured_lamps_a_render_has_a_cameras_exposure_and_not_one_fixed_
     source = RelitSource([Capture("table", STORED, shading=STORED)], (24, 24), LIGHTS["coloured"])
     pairs = [source.crop(0, 24, np.random.default_rng(seed)) for seed in range(60)]
     levels = np.array([white_level(to_linear(pair.gt)) for pair in pairs])
-    assert np.median(levels) == pytest.approx(0.72, abs=0.04)
+    assert 0.7 < np.median(levels) < 0.8
     assert np.quantile(levels, 0.2) == pytest.approx(0.7, abs=0.005)  # Dim scenes are raised.
     assert np.mean(levels > 0.75) > 0.3
     assert np.mean(abs(levels - 0.8) < 0.005) < 0.2

@@ -103,6 +103,14 @@ def test_the_meter_reads_the_lit_part_whatever_the_shadow():
     np.testing.assert_allclose(camera.gain_where_lit(light, gt), [0.5, 1, 2], rtol=0.03)
 
 
+@pytest.mark.parametrize(("highlight", "gain"), [(0.1, 5), (0.15, 0.5 / 0.105), (0.8, 1.25)])
+def test_the_meter_matches_the_mean_until_highlights_are_a_stop_too_bright(highlight, gain):
+    gt = np.full((20, 20, 3), 0.5, np.float32)
+    light = gt * np.array([0.2, 0.1, 0], np.float32)
+    light[:2, :, 0] = highlight
+    assert camera.metered_gain(light, gt) == pytest.approx(gain, rel=1e-4)
+
+
 @given(st.integers(0, 10**6))
 def test_the_tone_curve_changes_nothing_that_is_lit_as_in_the_ground_truth(seed):
     gt = to_linear(photo(seed, (32, 32)))
