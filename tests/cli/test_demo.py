@@ -121,27 +121,16 @@ def square_root(image):
 
 
 @pytest.mark.parametrize(
-    ("name", "baseline", "metrics"),
+    ("name", "baseline", "has_tint"),
     [
-        ("coloured", grey_world, "psnr colour"),
-        ("coloured", shades_of_grey, "colour"),
-        pytest.param(
-            "coloured",
-            shades_of_grey,
-            "psnr",
-            marks=pytest.mark.xfail(
-                strict=True, raises=AssertionError, reason="The lead is only 0.48 dB."
-            ),
-        ),
-        ("challenge-colour", shades_of_grey, "psnr colour"),
-        ("challenge-white", square_root, "psnr"),  # Its light has no colour to remove.
+        ("coloured", grey_world, True),
+        ("coloured", shades_of_grey, True),
+        ("challenge-colour", shades_of_grey, True),
+        ("challenge-white", square_root, False),
     ],
 )
-def test_the_bundled_model_beats_classical_corrections(reference, name, baseline, metrics):
-    """On sets this small, 1° and 0.5 dB are noise, so the lead must be larger.
-
-    A case that tests only the colour must still have the higher PSNR.
-    """
+def test_the_bundled_model_beats_classical_corrections(reference, name, baseline, has_tint):
+    """On sets this small, 1° and 0.5 dB are noise, so the lead must be larger."""
     folder = reference / "data/pairs" / name
     paths = find_images(folder / "input")
     pairs = [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
@@ -151,6 +140,6 @@ def test_the_bundled_model_beats_classical_corrections(reference, name, baseline
         return np.mean([(psnr(*pair), colour_error(*pair)) for pair in results], 0)
 
     psnr_gain, added_colour_error = mean_scores(candle_cli.load()) - mean_scores(baseline)
-    assert psnr_gain > (0.5 if "psnr" in metrics else 0)
-    if "colour" in metrics:
+    assert psnr_gain > 0.5
+    if has_tint:
         assert added_colour_error < -1
