@@ -29,7 +29,7 @@ else
 fi
 for leg in $(seq "$first" "$last"); do
     settings=(--set "seed=$leg")
-    if [ "$leg" = 5 ]; then  # This leg was shorter.
+    if [ "$leg" = 5 ]; then  # The fifth leg had fewer steps and a lower learning rate.
         settings+=(--set stages.0.steps=2250 --set stages.0.lr=5e-4)
     fi
     candle train "$runs/renders" "$runs/selected/photos" "$data/materials" "$runs/srd" "$runs/islands" \
