@@ -229,7 +229,13 @@ def test_shifts_cancel_a_pattern_that_follows_the_grid_of_tokens():
 
 @pytest.mark.parametrize(
     ("settings", "passes"),
-    [({}, 4), ({"tta": "none"}, 1), ({"tta": "d4"}, 8), ({"mode": "whole"}, 1)],
+    [
+        ({}, 4),
+        ({"tta": "none"}, 1),
+        ({"tta": "flips"}, 4),
+        ({"tta": "d4"}, 8),
+        ({"mode": "whole"}, 1),
+    ],
 )
 def test_a_checkpoints_own_augmentation_is_the_default_at_the_working_size(settings, passes):
     model = FakeModel()
