@@ -54,6 +54,8 @@ class DataConfig(Settings):
     """The most crops to take from an image each time that it is decoded and encoded."""
     token_cache: float = Field(default=0.0, ge=0, le=10**6)
     """GiB of each machine's memory for keeping whole images' tokens from epoch to epoch."""
+    token_mixing: float = Field(default=0.0, ge=0, le=1)
+    """How far, at most, each image's mean token is moved towards that of another image."""
     relight: Annotated[LightMix | None, unset_by(False)] = None
     """Make the inputs during training, by putting white-lit images under synthetic lamps."""
     colourful: float = Field(default=0.0, ge=0, le=1)

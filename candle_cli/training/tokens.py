@@ -1,9 +1,11 @@
-"""Running the frozen encoder on a batch, and reusing its tokens for images that come again."""
+"""The tokens of a training batch: running the frozen encoder, caching and mixing its output."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from candle_cli.models.priors import Priors
@@ -63,3 +65,24 @@ def priors_of(
     else:
         semantic = encode(images, grid)
     return Priors(semantic, batch.geometry, batch.overview, batch.windows)
+
+
+def mix_mean_tokens(priors: Priors, most: float) -> Priors:
+    """Move each image's mean token towards another image's, by a random fraction up to `most`.
+
+    The mean token shows which data set an image is from. A network that reads it learns a separate
+    behaviour for each data set, and then does not treat real photos as it treats renders.
+    This follows MixStyle (Zhou et al., ICLR 2021), but mixes only the means. Tokens keep their
+    lengths.
+    """
+    if not priors.semantic:
+        return priors
+    count, device = len(priors.semantic[0]), priors.semantic[0].device
+    fractions = most * torch.rand(count, 1, 1, 1, device=device)
+    others = torch.randperm(count, device=device)
+    mixed = []
+    for tokens in priors.semantic:
+        means = tokens.mean((2, 3), keepdim=True)
+        moved = tokens + fractions * (means[others] - means)
+        mixed.append(F.normalize(moved) * tokens.norm(dim=1, keepdim=True))
+    return replace(priors, semantic=mixed)

@@ -41,7 +41,7 @@ from candle_cli.training.run_folder import RunFolder
 from candle_cli.training.samples import Crops, Request
 from candle_cli.training.schedule import MemoryPlan, ScheduledStage, schedule_stages
 from candle_cli.training.state import HistoryRow, RunState
-from candle_cli.training.tokens import TokenCache, priors_of
+from candle_cli.training.tokens import TokenCache, mix_mean_tokens, priors_of
 from candle_cli.training.training_data import TrainingData
 from candle_cli.training.users_code import UsersCode
 from candle_cli.training.validation import Validator
@@ -174,9 +174,12 @@ class Trainer:
         """Run the frozen encoder and then `model` on a batch, under autocast."""
         with autocast(self.device, self.precision):
             # A stage's own token grid is for training only. Validation uses the model's.
-            grid = self.stage.grid if torch.is_grad_enabled() else None
+            is_training = torch.is_grad_enabled()
+            grid = self.stage.grid if is_training else None
             encoder = self.encoder if self.stage.guided else None
             priors = priors_of(batch, encoder, grid, self.token_cache)
+            if is_training and self.recipe.data.token_mixing:
+                priors = mix_mean_tokens(priors, self.recipe.data.token_mixing)
             if not self.loss.needs_outputs:
                 return Prediction(model(batch.input, priors, self.use_refiner), batch.input)
             restored, outputs = model(batch.input, priors, self.use_refiner, all_outputs=True)

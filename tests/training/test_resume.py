@@ -29,6 +29,7 @@ ALIGNED = "--set data.context=whole --set model.network.aligned=true"
         (3, ALIGNED),
         (3, f"{ALIGNED} --set data.crops_per_image=2 --set data.jitter=0.5 --set stages.*.batch=7"),
         (3, f"{ALIGNED} --set data.token_cache=1 --set model.working_size=native"),
+        (3, "--set data.token_mixing=1"),
         (3, f"{ALIGNED} --set data.crops_per_image=2 --set precision=bf16"),
         (3, f"--set ema=0.9 --set optimiser.method=muon {REFINE}"),
         (2, "--set model.network={kind='densesr',width=4,window=4,geometry='none',drop_path=0.5}"),
