@@ -85,10 +85,7 @@ def test_a_bundled_model_was_trained_with_its_recipe(name, recipe):
     assert shipped.config == recipe.model
     for part in ("data", "loss", "optimiser"):
         assert getattr(trained_with, part) == getattr(recipe, part)
-    runs = [shipped.training]
-    if name == "candle-srd":  # Its last stage ran by itself, from the weights of the others.
-        runs.append(shipped.training.started_from)
-    assert sum(run.samples for run in runs) == sum(s.steps * s.batch for s in recipe.stages)
+    assert shipped.training.samples == sum(s.steps * s.batch for s in recipe.stages)
     assert path.stat().st_size < 12e6
 
 
