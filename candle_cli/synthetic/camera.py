@@ -17,10 +17,15 @@ _TOE = 0.01
 """Below this level of linear light, a tone curve adds little contrast."""
 
 
-def white_level(light: Image) -> float:
-    """The 99th percentile of the brightest channel, from a sample of a large image."""
+def _meter_readings(light: Image) -> Image:
+    """The brightest channel of each pixel or, in a large image, of a sample of the pixels."""
     step = 1 + max(light.shape) // 512
-    values = brightest_channel(light[::step, ::step]).ravel()
+    return brightest_channel(light[::step, ::step])
+
+
+def white_level(light: Image) -> float:
+    """The 99th percentile of the brightest channel."""
+    values = _meter_readings(light).ravel()
     rank = int(0.99 * (len(values) - 1))
     return max(float(np.partition(values, rank)[rank]), 1e-4)
 
@@ -35,8 +40,7 @@ def metered_gain(light: Image, gt: Image) -> float:
 
     It is lower if the highlights would then be more than a stop brighter than those of `gt`.
     """
-    step = 1 + max(light.shape) // 512
-    mean, wanted = (float(brightest_channel(each[::step, ::step]).mean()) for each in (light, gt))
+    mean, wanted = (float(_meter_readings(each).mean()) for each in (light, gt))
     return min(wanted / max(mean, 1e-6), 2 * white_level(gt) / white_level(light))
 
 

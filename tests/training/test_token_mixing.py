@@ -4,12 +4,11 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from candle_cli.imaging.tensors import CPU
 from candle_cli.models.priors import Priors
 from candle_cli.runtime.seeds import seeded
 from candle_cli.training.tokens import mix_mean_tokens
 from tests.runs import TRAIN, column, last
-
-CPU = torch.device("cpu")
 
 
 @given(st.integers(1, 5), st.floats(0, 1), st.integers(0, 1000))
