@@ -4,7 +4,8 @@
 
 RENDERS is a folder from `candle render`, and PHOTOS is a folder of photos. This measures the
 difference between their mean tokens under white lamps, and adds multiples of it to the tokens of
-PAIRS, which have the folders input/ and gt/. The scores should hardly change.
+PAIRS, which have the folders input/ and gt/. A model that treats renders and photos alike gets
+nearly the same score with each multiple.
 """
 
 import sys

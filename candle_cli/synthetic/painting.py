@@ -72,7 +72,7 @@ class PaintedScene:
         from_near = (from_objects + from_table * is_object) * log_uniform(rng, 0.03, 0.5)
         lit += (self.ambient[..., None] * from_walls + from_near) * self.albedo
         lit += (np.stack(specular, -1) @ colours) * self.gloss[..., None]
-        if self.sheen:  # It has the lamp's colour, and is faint only on the blackest surfaces.
+        if self.sheen:  # A sheen has the lamp's colour, and is weaker on dark surfaces.
             patches = np.exp(np.dstack([smooth_noise(size, 3, rng) for _ in chosen]).clip(max=1.5))
             strength = self.sheen * brightness(self.albedo)[..., None] ** 0.5
             lit += ((arriving * patches) @ colours) * strength

@@ -67,8 +67,8 @@ def priors_of(
     return Priors(semantic, batch.geometry, batch.overview, batch.windows)
 
 
-def mix_mean_tokens(priors: Priors, most: float) -> Priors:
-    """Move each image's mean token towards another image's, by a random fraction up to `most`.
+def mix_mean_tokens(priors: Priors, max_fraction: float) -> Priors:
+    """Move each image's mean token towards another image's, by a random fraction of the distance.
 
     The mean token shows which data set an image is from. A network that reads it learns a separate
     behaviour for each data set, and then does not treat real photos as it treats renders.
@@ -78,7 +78,7 @@ def mix_mean_tokens(priors: Priors, most: float) -> Priors:
     if not priors.semantic:
         return priors
     count, device = len(priors.semantic[0]), priors.semantic[0].device
-    fractions = most * torch.rand(count, 1, 1, 1, device=device)
+    fractions = max_fraction * torch.rand(count, 1, 1, 1, device=device)
     others = torch.randperm(count, device=device)
     mixed = []
     for tokens in priors.semantic:

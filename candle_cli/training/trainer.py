@@ -173,7 +173,7 @@ class Trainer:
     def predict(self, model: nn.Module, batch: Batch) -> Prediction:
         """Run the frozen encoder and then `model` on a batch, under autocast."""
         with autocast(self.device, self.precision):
-            # A stage's own token grid is for training only. Validation uses the model's.
+            # A stage's own token grid and token mixing are for training only, not for validation.
             is_training = torch.is_grad_enabled()
             grid = self.stage.grid if is_training else None
             encoder = self.encoder if self.stage.guided else None
