@@ -66,6 +66,17 @@ def plan_for_device(
     return plans
 
 
+def check_token_mixing(recipe: Recipe, plans: Sequence[MemoryPlan]) -> None:
+    """Tokens are mixed within a micro-batch, so a single image would train without mixing."""
+    for stage, plan in zip(recipe.stages, plans, strict=True):
+        if recipe.data.token_mixing and stage.guided and plan.micro_batch == 1:
+            raise CandleError(
+                f"data.token_mixing needs several images in a micro-batch, but stage {stage.name} "
+                "has one.\nUse a larger batch or micro_batch, a smaller crop, or "
+                "--set data.token_mixing=0"
+            )
+
+
 def candidate_plans(stage: Stage, model: Model, world_size: int) -> list[MemoryPlan]:
     """The plans that the stage's settings allow, fastest first."""
     per_device = math.ceil(stage.batch / world_size)

@@ -37,6 +37,7 @@ from candle_cli.training.continuation import asset_overrides, open_start, resume
 from candle_cli.training.distributed import ProcessGroup, process_group
 from candle_cli.training.memory import (
     GIB,
+    check_token_mixing,
     estimate_plans,
     plan_for_device,
     probe_plans,
@@ -240,6 +241,7 @@ def plan_run(run: TrainingRun, options: RunOptions) -> Summary:
         elif group.device == CPU:
             convert_to_strips(trainer.eval_model)  # This makes validation faster.
         probe_validation(trainer, data.validation)
+    check_token_mixing(run.recipe, plans)
 
     spare_cores = 0 if group.device.type == "cpu" else min(8, group.cores - 1)
     run.plans, run.workers = plans, spare_cores if options.workers is None else options.workers

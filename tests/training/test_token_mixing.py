@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -46,3 +48,12 @@ def test_token_mixing_changes_training_but_not_validation(candle):
             f"{TRAIN} -o from{most} --init plain/last.safetensors --set data.token_mixing={most}"
         )
     assert column("from0", "psnr")[0] == column("from1", "psnr")[0]
+
+
+@pytest.mark.usefixtures("data")
+@pytest.mark.parametrize("flags", ["", "--dry-run", "--dry-run --memory 24"])
+def test_token_mixing_is_refused_if_there_is_no_other_image_to_mix_with(candle, flags):
+    settings = "--set data.token_mixing=1 --set stages.second.micro_batch=1"
+    ran = candle(f"{TRAIN} -o run {settings} {flags}", code=1)
+    assert "several images in a micro-batch, but stage second has one" in ran.err
+    assert not Path("run/state.pt").exists()
