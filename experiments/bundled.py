@@ -19,6 +19,11 @@ from candle_cli.metrics.protocols import NTIRE
 CELL, MAX_SHIFT = 32, 5
 
 
+def read_pairs(folder):
+    paths = find_images(folder / "input")
+    return [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
+
+
 def psnr_with_gt_mean(result, gt):
     return psnr(*replace(NTIRE, gt_mean=True).prepare_pair(result, gt))
 
@@ -50,8 +55,7 @@ def scores(restore, image, gt):
 def main(weights, folders, tta):
     restore = candle_cli.load(weights, tta=tta)
     for folder in folders:
-        paths = find_images(folder / "input")
-        pairs = [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
+        pairs = read_pairs(folder)
         rows = [scores(restore, *pair) for pair in pairs]
         means = {name: np.mean([row[name] for row in rows]) for name in rows[0]}
         means["flicker"] = np.mean([flicker(restore, image) for image, _ in pairs[::3]])

@@ -16,9 +16,9 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import torch.nn.functional as F
+from bundled import read_pairs
 
 import candle_cli
-from candle_cli.imaging.reading import find_images, read_image
 from candle_cli.metrics.fidelity import psnr
 from candle_cli.models.model import Model
 from candle_cli.synthetic.captures import find_captures
@@ -57,8 +57,7 @@ def main(weights, renders, photos, *folders):
     restore = candle_cli.load(weights, tta="none")
     difference = mean_tokens(restore, Path(renders)) - mean_tokens(restore, Path(photos))
     for folder in map(Path, folders):
-        paths = find_images(folder / "input")
-        pairs = [(read_image(path), read_image(folder / "gt" / path.name)) for path in paths]
+        pairs = read_pairs(folder)
         for name, multiple in {"towards photos": -1, "unchanged": 0, "towards renders": 1}.items():
             score = psnr_with_offset(restore, pairs, multiple * difference)
             print(f"{folder.name}, {name}: {score:.2f} dB")
