@@ -67,7 +67,7 @@ def plan_for_device(
 
 
 def check_token_mixing(recipe: Recipe, plans: Sequence[MemoryPlan]) -> None:
-    """Tokens are mixed within a micro-batch, so a single image would train without mixing."""
+    """Refuse token mixing with a micro-batch of one image, which has nothing to mix with."""
     for stage, plan in zip(recipe.stages, plans, strict=True):
         if recipe.data.token_mixing and stage.guided and plan.micro_batch == 1:
             raise CandleError(
